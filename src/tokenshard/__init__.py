@@ -1,0 +1,1 @@
+"""Turn pre-training documents into tokenizers and token shards."""

@@ -1,0 +1,1 @@
+"""The settings, checked before anything reads them."""

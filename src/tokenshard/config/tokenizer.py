@@ -1,0 +1,37 @@
+"""The settings of one tokenizer."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from tokenshard.config.fields import Count, PositiveCount, Section, Size
+
+Kind = Literal["byte", "sentencepiece", "bpe", "superbpe", "boundless"]
+
+
+class TokenizerSettings(Section):
+    """An entry under `tokenizers`. None leaves the choice to the kind's trainer."""
+
+    kind: Kind | None = None
+    vocab_size: PositiveCount | None = None
+    model: str | None = None
+    delimiter: str | int | None = None
+
+    train_bytes: Size | None = 2**30
+    train_docs: PositiveCount | None = None
+    train_on_val: bool = False
+    train_on: str | None = None
+    memory: Size | None = None
+
+    trainer_overrides: dict[str, Any] = {}
+
+    pattern: str | None = None
+    special_tokens: list[str] = ["<|endoftext|>"]
+
+    transition: Count | None = None
+    extend: str | None = None
+    superword_pattern: str | None = None
+    max_words: PositiveCount | None = 4
+    banned: list[str] = [": "]
+
+    tau: float = Field(1.1, gt=0, allow_inf_nan=False)

@@ -1,0 +1,48 @@
+"""The one form in which text reaches every encoder and trainer."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+PADDING = 64
+"""Readable bytes, of any value, after a batch's last document: kernels load whole blocks."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive documents. Document i is `text[offsets[i] : offsets[i + 1]]`, valid UTF-8."""
+
+    text: NDArray[np.uint8]
+    offsets: NDArray[np.int64]
+
+    @classmethod
+    def from_texts(cls, texts: Iterable[str]) -> "Batch":
+        """A lone surrogate becomes U+FFFD."""
+        encoded = [_utf8(text) for text in texts]
+        offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
+        return cls(np.frombuffer(b"".join([*encoded, bytes(PADDING)]), np.uint8), offsets)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def text_bytes(self) -> int:
+        return int(self.offsets[-1] - self.offsets[0])
+
+    def slice(self, start: int, stop: int) -> "Batch":
+        """Documents `start` to `stop`, without a copy; so `offsets[0]` need not be 0."""
+        return Batch(self.text, self.offsets[start : stop + 1])
+
+    def texts(self) -> list[str]:
+        view = self.text.data
+        return [str(view[start:stop], "utf-8") for start, stop in pairwise(self.offsets.tolist())]
+
+
+def _utf8(text: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()

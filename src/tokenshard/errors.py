@@ -1,0 +1,50 @@
+"""The one error that users see, and how it reaches them."""
+
+import difflib
+import errno
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from tokenshard import console
+
+_REMEDIES = {
+    errno.ENOSPC: "Free some space, or write to another disk, and run the same command again.",
+    errno.EDQUOT: "Free some of your quota, and run the same command again.",
+    errno.EACCES: "Check its permissions.",
+    errno.EROFS: "Write to another folder.",
+}
+
+
+class InputError(Exception):
+    """Something that the user can put right. The message gives file, line, cause and remedy."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the known word nearest to `word`, or else lists them all."""
+    known = sorted(known)
+    if nearest := difflib.get_close_matches(word, known, n=1):
+        return f"Did you mean {nearest[0]!r}?"
+    return f"Choose from: {', '.join(known)}."
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """End the process with a message alone, for any fault that is not a bug of ours."""
+    try:
+        yield
+    except InputError as error:
+        console.error(str(error))
+        sys.exit(1)
+    except BrokenPipeError:
+        sys.exit(1)
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        remedy = _REMEDIES.get(error.errno or 0, "Check the path, and run the same command again.")
+        console.error(f"{where}{error.strerror or error}.\n{remedy}")
+        sys.exit(1)
+    except MemoryError:
+        console.error("Out of memory.\nUse fewer threads, or a machine with more memory.")
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,88 @@
+"""Reading and writing files so that none is ever seen half-written."""
+
+import codecs
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from tokenshard.errors import InputError
+
+PARTIAL_SUFFIX = ".tokenshard-partial"
+
+
+@contextmanager
+def partial(path: Path) -> Iterator[Path]:
+    """A temporary name beside `path`, matched by no trainer's glob, and gone afterwards."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{os.urandom(8).hex()}{PARTIAL_SUFFIX}")
+    try:
+        yield temporary
+    except OSError as error:
+        if error.filename in (None, str(temporary)):
+            error.filename = str(path)
+        raise
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """A temporary name to write to, which becomes `path` if the block succeeds."""
+    with partial(path) as temporary:
+        yield temporary
+        temporary.replace(path)
+
+
+def write_json(path: Path, value: object) -> None:
+    with atomic(path) as temporary:
+        temporary.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")
+
+
+def read_text(path: Path) -> str:
+    """A small text file as editors save it: UTF-8, or UTF-16 with a byte-order mark."""
+    data = path.read_bytes()
+    if data.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path}: this is a Git LFS pointer, not the file.\nRun `git lfs pull`.")
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}:{line}: not valid UTF-8.\nSave the file as UTF-8.") from error
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{path}:{error.lineno}:{error.colno}: invalid JSON ({error.msg}).\n"
+            "Correct it; if the file was cut short, fetch it again."
+        ) from error
+    except RecursionError as error:
+        raise InputError(f"{path}: the JSON is nested too deeply.\nFlatten it.") from error
+
+
+def sha256_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def fingerprint(*values: object) -> str:
+    """A short name for JSON values, which changes whenever they do."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def inside(root: Path, name: str, origin: object) -> Path:
+    """`root / name`, for a name that was read from `origin` and must not lead out of `root`."""
+    relative = PurePosixPath(name)
+    if not relative.parts or relative.is_absolute() or ".." in relative.parts or "\0" in name:
+        raise InputError(
+            f"{origin}: the path {name!r} does not stay inside {root}.\n"
+            "Paths there must be relative, with no '..'."
+        )
+    return root / relative
