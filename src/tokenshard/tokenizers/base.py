@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenshard.documents.batch import Batch
+from tokenshard.errors import InputError
 
 Ids = NDArray[np.unsignedinteger[Any]]
 
@@ -27,6 +28,17 @@ class Encoded:
     dropped_bytes: int = 0
     """Bytes of text for which the vocabulary has no token."""
 
+    @classmethod
+    def join(
+        cls, documents: Sequence[Sequence[int] | Ids], delimiter: int, vocab_size: int
+    ) -> "Encoded":
+        """Lay out documents that a library encoded one by one."""
+        offsets = np.cumsum([0, *(len(ids) + 1 for ids in documents)], dtype=np.int64)
+        joined = np.full(offsets[-1], delimiter, id_dtype(vocab_size))
+        for start, ids in zip(offsets.tolist(), documents, strict=False):
+            joined[start + 1 : start + 1 + len(ids)] = ids
+        return cls(joined, offsets)
+
 
 class Tokenizer(ABC):
     """Text to ids and back. Only `encode`, `decode` and `vocab_size` are public."""
@@ -43,7 +55,18 @@ class Tokenizer(ABC):
 
     @abstractmethod
     def encode_batch(self, batch: Batch) -> Encoded:
-        """Encode to ids of `id_dtype(vocab_size)`. Many threads may call this at once."""
+        """Encode to ids of `id_dtype(vocab_size)`. Many threads may call this at once.
+
+        Where `bos_id` is -1, id 0 holds the delimiter's place.
+        """
+
+    @abstractmethod
+    def reference_encode(self, texts: Sequence[str]) -> list[list[int]]:
+        """The reference library's ids, with no delimiters."""
+
+    @abstractmethod
+    def token_bytes(self) -> list[bytes]:
+        """What each id spells."""
 
     @abstractmethod
     def decode(self, ids: Sequence[int] | Ids) -> str:
@@ -52,3 +75,15 @@ class Tokenizer(ABC):
     def encode(self, text: str) -> Ids:
         """The ids of `text`, with no delimiter."""
         return self.encode_batch(Batch.from_texts([text])).ids[1:]
+
+    def checked_ids(self, ids: Sequence[int] | Ids) -> NDArray[np.int64]:
+        """`ids` as an array, once each is known to be in the vocabulary."""
+        array = np.asarray(ids)
+        if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+            raise InputError("Cannot decode this value.\nGive a flat sequence of integer ids.")
+        if (outside := array[(array < 0) | (array >= self.vocab_size)]).size:
+            raise InputError(
+                f"Id {outside[0]} is outside this vocabulary of {self.vocab_size:,}.\n"
+                "Decode with the tokenizer that made the ids."
+            )
+        return array.astype(np.int64)

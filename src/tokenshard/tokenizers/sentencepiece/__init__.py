@@ -1,0 +1,5 @@
+"""SentencePiece models: BPE through our kernel, the rest through the library."""
+
+from tokenshard.tokenizers.sentencepiece.tokenizer import SentencePiece, export, load
+
+__all__ = ["SentencePiece", "export", "load"]

@@ -1,0 +1,93 @@
+"""The SentencePiece tokenizer, and its files."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+from sentencepiece import SentencePieceProcessor
+from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
+
+from tokenshard import files
+from tokenshard.documents.batch import Batch
+from tokenshard.errors import InputError, suggest
+from tokenshard.tokenizers.base import Encoded, Ids, Tokenizer
+
+Piece = ModelProto.SentencePiece
+
+
+class SentencePiece(Tokenizer):
+    def __init__(self, path: Path, delimiter: str | None = None) -> None:
+        data = path.read_bytes()
+        try:
+            self.model = ModelProto.FromString(data)
+            self._library = SentencePieceProcessor(model_proto=data)
+        except (DecodeError, RuntimeError, ValueError) as error:
+            raise InputError(
+                f"{path}: this SentencePiece model is damaged ({error}).\nFetch or train it again."
+            ) from error
+        algorithm = TrainerSpec.ModelType.Name(self.model.trainer_spec.model_type).lower()
+        self.kind = f"sentencepiece_{algorithm}"
+        self.vocab_size = len(self.model.pieces)
+        self.bos_id, self.eos_id = self._library.bos_id(), self._library.eos_id()
+        if delimiter is not None:
+            pieces = [piece.piece for piece in self.model.pieces]
+            if delimiter not in pieces:
+                special = [
+                    piece.piece for piece in self.model.pieces if piece.type == Piece.CONTROL
+                ]
+                raise InputError(
+                    f"{path}: the delimiter {delimiter!r} is not in this vocabulary.\n"
+                    + suggest(delimiter, special[:20])
+                )
+            self.bos_id = pieces.index(delimiter)
+        self.library_reason = f"it is a {algorithm} model"
+
+    def encode_batch(self, batch: Batch) -> Encoded:
+        documents = self._library.encode_as_numpy(batch.texts(), num_threads=1)
+        return Encoded.join(documents, max(self.bos_id, 0), self.vocab_size)
+
+    def reference_encode(self, texts: Sequence[str]) -> list[list[int]]:
+        return [self._library.encode(text) for text in texts]
+
+    def token_bytes(self) -> list[bytes]:
+        def spell(piece: Piece) -> bytes:
+            if piece.type == Piece.BYTE:
+                return bytes.fromhex(piece.piece[3:5])
+            if piece.type in (Piece.CONTROL, Piece.UNKNOWN):
+                return b""
+            return str(piece.piece).replace("▁", " ").encode()
+
+        return [spell(piece) for piece in self.model.pieces]
+
+    def decode(self, ids: Sequence[int] | Ids) -> str:
+        values = self.checked_ids(ids).tolist()
+        return str(self._library.decode(values)) if values else ""
+
+    def vocab_text(self) -> str:
+        """The .vocab file that the trainer writes beside a model."""
+        if not self.model.trainer_spec.vocabulary_output_piece_score:
+            return "".join(f"{piece.piece}\n" for piece in self.model.pieces)
+        return "".join(f"{piece.piece}\t{piece.score:g}\n" for piece in self.model.pieces)
+
+
+def load(source: Path | str, delimiter: str | None) -> SentencePiece:
+    return SentencePiece(Path(source), delimiter)
+
+
+def export(source: Path | str, folder: Path) -> list[Path]:
+    """The model, and the .vocab beside it or else one derived from it."""
+    source = Path(source)
+    tokenizer = SentencePiece(source)
+    model = folder / (source.name if source.suffix == ".model" else f"{source.name}.model")
+    given = source.with_suffix(".vocab")
+    has_vocab = given != source and given.is_file()
+    contents = {
+        model: source.read_bytes(),
+        model.with_suffix(".vocab"): (
+            given.read_bytes() if has_vocab else tokenizer.vocab_text().encode()
+        ),
+    }
+    for path, data in contents.items():
+        with files.atomic(path) as temporary:
+            temporary.write_bytes(data)
+    return list(contents)
