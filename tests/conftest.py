@@ -20,3 +20,12 @@ def fixtures():
     if not folder.is_dir():
         pytest.skip("the reference fixtures (../shared/fixtures) are absent")
     return folder
+
+
+@pytest.fixture
+def hub(tmp_path_factory):
+    """A Hub on loopback, at which this process and its children are pointed."""
+    from support.hub import serving
+
+    with serving(tmp_path_factory.mktemp("hf_home")) as server:
+        yield server

@@ -1,0 +1,72 @@
+"""Tokenizer files, kept in huggingface_hub's cache so that they load offline."""
+
+from pathlib import Path
+
+from tokenshard.errors import InputError
+from tokenshard.hub import client
+from tokenshard.hub.paths import HubPath, parse
+from tokenshard.hub.repo import RemoteFile, resolve
+from tokenshard.hub.transfer import sha256_if_same
+
+USUAL_NAMES = ("tokenizer.json", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model")
+
+
+def model_file(location: str) -> Path:
+    """A local copy of `hf://org/repo/file`, or of the tokenizer in a repository or its folder."""
+    where = parse(location, repo_type="model")
+    names = [f"{where.path}/{name}".lstrip("/") for name in USUAL_NAMES]
+    if where.path:
+        names.insert(0, where.path)
+    try:
+        repo = resolve(where.repo_id, where.revision, where.repo_type)
+        file = next(filter(None, map(repo.file, names)), None)
+    except client.UnreachableError:
+        if cached := next(filter(None, (_cached(where, name) for name in names)), None):
+            return cached
+        raise
+    if file is None:
+        raise InputError(
+            f"{location}: no such file, nor a folder with any of {', '.join(USUAL_NAMES)}.\n"
+            "Name the tokenizer's file, as in hf://org/repo/tokenizer.json."
+        )
+    return _checked_copy(file, where.revision)
+
+
+def _cached(where: HubPath, name: str) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    with client.explained(where.repo_id):
+        found = try_to_load_from_cache(
+            where.repo_id, name, revision=where.revision, repo_type=where.repo_type
+        )
+    return Path(found) if isinstance(found, str) else None
+
+
+def _checked_copy(file: RemoteFile, revision: str) -> Path:
+    """Asks by `revision`, not by commit: the cache must know that name when offline."""
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    def fetch(force: bool) -> Path:
+        with disable_progress_bars():
+            return Path(
+                hf_hub_download(
+                    file.repo.repo_id,
+                    file.path,
+                    repo_type=file.repo.repo_type,
+                    revision=revision,
+                    force_download=force,
+                )
+            )
+
+    path = client.call(file, lambda: fetch(force=False))
+    if sha256_if_same(file, path):
+        return path
+    path = client.call(file, lambda: fetch(force=True))
+    if sha256_if_same(file, path):
+        return path
+    path.unlink()
+    raise InputError(
+        f"{file}: the download is damaged: its hash is not the one that the Hub lists.\n"
+        "Run the same command again; if this repeats, check the proxy or mirror."
+    )

@@ -1,0 +1,136 @@
+"""A repository at one commit, and what the Hub says of its files."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any, Self
+from urllib.parse import quote
+
+from tokenshard.errors import InputError
+from tokenshard.hub import client
+from tokenshard.hub.paths import SCHEME, check_repo_id
+
+_SHA1, _SHA256 = 40, 64  # Hex digits.
+
+
+@dataclass(frozen=True)
+class Repo:
+    repo_id: str
+    commit: str
+    repo_type: str = "dataset"
+
+    def __str__(self) -> str:
+        return f"{SCHEME}{self.repo_id}@{self.commit[:12]}"
+
+    def url(self, path: str) -> str:
+        prefix = "datasets/" if self.repo_type == "dataset" else ""
+        return f"{client.endpoint()}/{prefix}{self.repo_id}/resolve/{self.commit}/{quote(path)}"
+
+    def file(self, path: str) -> "RemoteFile | None":
+        """The file at `path`, or None if there is none."""
+        from huggingface_hub import get_hf_file_metadata
+        from huggingface_hub.constants import HF_HUB_ETAG_TIMEOUT
+        from huggingface_hub.errors import EntryNotFoundError
+
+        def ask() -> RemoteFile | None:
+            try:
+                found = get_hf_file_metadata(self.url(path), timeout=HF_HUB_ETAG_TIMEOUT)
+            except EntryNotFoundError:
+                return None
+            if found.size is None or found.commit_hash is None:
+                raise _not_the_hub(f"{self}/{path}")
+            sha256, blob_id = _digest(found.etag, _SHA256), _digest(found.etag, _SHA1)
+            return RemoteFile(self, path, found.size, sha256, blob_id)
+
+        return client.call(f"{self}/{path}", ask)
+
+    def files(self, folder: str = "") -> "list[RemoteFile]":
+        """Every file under `folder`, at any depth, sorted by path; none if it does not exist."""
+        folder = folder.strip("/")
+        tail = "/" + quote(folder, safe="") if folder else ""
+        url = f"{_api(self.repo_id, self.repo_type)}/tree/{self.commit}{tail}?recursive=true"
+        found: list[RemoteFile] = []
+        while url:
+            page, url = client.call(f"{self}/{folder}", partial(self._page, url, not found))
+            found += page
+        return sorted(found, key=lambda file: file.path)
+
+    def _page(self, url: str, may_be_absent: bool) -> "tuple[list[RemoteFile], str]":
+        from huggingface_hub.errors import EntryNotFoundError
+
+        try:
+            response = client.get(url)
+        except EntryNotFoundError:
+            if may_be_absent:
+                return [], ""
+            raise
+        with _understood(self):
+            page = [self._listed(entry) for entry in response.json() if entry["type"] == "file"]
+        return page, response.links.get("next", {}).get("url", "")
+
+    def _listed(self, entry: dict[str, Any]) -> "RemoteFile":
+        path, size = str(entry["path"]), int(entry["size"])
+        if lfs := entry.get("lfs"):  # Then `oid` is the pointer's hash, not the content's.
+            return RemoteFile(self, path, size, _digest(lfs["oid"], _SHA256))
+        return RemoteFile(self, path, size, None, _digest(entry["oid"], _SHA1))
+
+
+@dataclass(frozen=True)
+class RemoteFile:
+    """The Hub knows a large file by its SHA-256, and a small one by its Git blob id."""
+
+    repo: Repo
+    path: str
+    size: int
+    sha256: str | None = None
+    blob_id: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.repo}/{self.path}"
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, value: dict[str, Any]) -> Self:
+        fields = dict(value)
+        return cls(Repo(**fields.pop("repo")), **fields)
+
+
+def resolve(repo_id: str, revision: str = "main", repo_type: str = "dataset") -> Repo:
+    """The repository at the commit that `revision` names now."""
+    check_repo_id(repo_id)
+    subject = f"{SCHEME}{repo_id}@{revision}"
+    url = f"{_api(repo_id, repo_type)}/revision/{quote(revision, safe='')}"
+    response = client.call(subject, lambda: client.get(url))
+    with _understood(subject):
+        commit = _digest(response.json()["sha"], _SHA1)
+    if commit is None:
+        raise _not_the_hub(subject)
+    return Repo(repo_id, commit, repo_type)
+
+
+def _api(repo_id: str, repo_type: str) -> str:
+    return f"{client.endpoint()}/api/{repo_type}s/{repo_id}"
+
+
+def _digest(text: str | None, digits: int) -> str | None:
+    """`text` if it is a hash of this length: a gated repository lists asterisks instead."""
+    return text if text and re.fullmatch(f"[0-9a-f]{{{digits}}}", text) else None
+
+
+def _not_the_hub(subject: object) -> InputError:
+    return InputError(
+        f"{subject}: {client.endpoint()} did not answer as the Hub does.\n"
+        "Check HF_ENDPOINT, and whether a proxy or a log-in page stands in the way."
+    )
+
+
+@contextmanager
+def _understood(subject: object) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, KeyError) as error:
+        raise _not_the_hub(subject) from error
