@@ -31,4 +31,7 @@ def ordered_map(work: Callable[[T], R], items: Iterable[T], threads: int) -> Ite
         while running:
             yield running.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        # Newest first, so that work may wait for an earlier item: that one is sure to run.
+        while running and running.pop().cancel():
+            pass
+        pool.shutdown()

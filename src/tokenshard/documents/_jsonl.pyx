@@ -1,0 +1,355 @@
+"""JSON lines to text. A line is accepted exactly if Python's `json` accepts it.
+
+A first pass marks quotes, backslashes and control characters in a bitmap. The second walks the
+grammar, and copies each string from mark to mark. Every line ends in a newline, which no token
+may hold, so no loop needs to watch for the end of the data.
+"""
+
+import numpy as np
+
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
+from libc.string cimport memchr, memcmp, memcpy, memset
+
+
+cdef extern from "_marks.h" nogil:
+    bint has_avx2()
+    bint mark_avx2(const uint8_t* data, size_t size, uint8_t* marks)
+    int lowest_bit(uint64_t bits)
+
+
+cdef enum:
+    DEEPEST = 200
+    SLACK = 128  # Bytes that loads and stores may run past the end.
+    STRIDE = 56  # Marks that one unaligned load of the bitmap is sure to hold.
+    SHORTEST_LINE = 8  # {"":""} and its newline.
+
+MAX_DEPTH = DEEPEST
+SPARE_BYTES = SLACK
+
+cpdef enum Problem:
+    NONE
+    BAD_UTF8
+    BAD_JSON
+    BAD_ESCAPE
+    CONTROL
+    UNFINISHED
+    EXTRA
+    TOO_DEEP
+    NOT_OBJECT
+    NO_FIELD
+    NOT_STRING
+
+cdef struct Scanner:
+    const uint8_t* data
+    const uint8_t* marks
+    const uint8_t* field
+    size_t field_size
+    size_t at  # The next byte to read; after a problem, where it lies.
+    uint8_t* out  # Just past the last string decoded. Never ahead of `at`: escapes only shrink.
+    size_t surrogates  # Lone ones in the last string decoded.
+
+cdef uint8_t[256] UNESCAPED  # Zero where a byte makes no two-character escape.
+cdef int32_t[256] HEX  # Negative where a byte is no digit.
+for _byte in range(256):
+    UNESCAPED[_byte] = dict(zip(b'"\\/bfnrt', b'"\\/\b\f\n\r\t')).get(_byte, 0)
+    HEX[_byte] = int(chr(_byte), 16) if _byte in b"0123456789abcdefABCDEF" else -1
+
+
+cdef inline uint64_t load_word(const uint8_t* source) noexcept nogil:
+    cdef uint64_t word
+    memcpy(&word, source, 8)
+    return word
+
+
+cdef void mark_portably(const uint8_t* data, size_t size, uint8_t* marks) noexcept nogil:
+    """Like `mark_avx2`, eight bytes to a word, but leaves UTF-8 to `first_bad_utf8`."""
+    cdef uint64_t ones = 0x0101010101010101ULL, word, low, plain
+    cdef size_t i
+    for i in range(size // 8):
+        word = load_word(data + 8 * i)
+        low = word & (ones * 0x7F)  # So that no sum carries into the next byte.
+        plain = word | (
+            (low + ones * (0x80 - 0x20))
+            & ((low ^ (ones * 0x22)) + ones * 0x7F)
+            & ((low ^ (ones * 0x5C)) + ones * 0x7F)
+        )
+        marks[i] = (((~plain >> 7) & ones) * 0x0102040810204080ULL) >> 56  # Gathers eight bits.
+
+
+cdef size_t first_bad_utf8(const uint8_t* data, size_t at, size_t stop) noexcept nogil:
+    """Where the first malformed character starts, or `stop`. Needs an ASCII byte at `stop`."""
+    cdef uint8_t lead, least, most
+    cdef size_t width, i
+    while at < stop:
+        lead = data[at]
+        if lead < 0x80:
+            at += 1 if load_word(data + at) & 0x8080808080808080ULL else 8
+            continue
+        width = 2 if lead < 0xE0 else 3 if lead < 0xF0 else 4
+        least = 0xA0 if lead == 0xE0 else 0x90 if lead == 0xF0 else 0x80
+        most = 0x9F if lead == 0xED else 0x8F if lead == 0xF4 else 0xBF
+        if not (0xC2 <= lead <= 0xF4 and least <= data[at + 1] <= most):
+            return at
+        for i in range(2, width):
+            if data[at + i] & 0xC0 != 0x80:
+                return at
+        at += width
+    return stop
+
+
+cdef inline bint is_unicode_escape(const uint8_t* source) noexcept nogil:
+    return memcmp(source, b"\\u", 2) == 0
+
+
+cdef inline int32_t escaped_unit(const uint8_t* escape) noexcept nogil:
+    """The value of a \\uXXXX escape; negative if a digit is not hexadecimal."""
+    return (
+        HEX[escape[2]] * 4096 | HEX[escape[3]] * 256 | HEX[escape[4]] * 16 | HEX[escape[5]]
+    )
+
+
+cdef inline uint8_t* put_utf8(uint8_t* out, int32_t code) noexcept nogil:
+    if code < 0x80:
+        out[0] = code
+        return out + 1
+    if code < 0x800:
+        out[0] = 0xC0 | code >> 6
+        out[1] = 0x80 | code & 0x3F
+        return out + 2
+    if code < 0x10000:
+        out[0] = 0xE0 | code >> 12
+        out[1] = 0x80 | code >> 6 & 0x3F
+        out[2] = 0x80 | code & 0x3F
+        return out + 3
+    out[0] = 0xF0 | code >> 18
+    out[1] = 0x80 | code >> 12 & 0x3F
+    out[2] = 0x80 | code >> 6 & 0x3F
+    out[3] = 0x80 | code & 0x3F
+    return out + 4
+
+
+cdef Problem read_string(Scanner* scanner, uint8_t* out) noexcept nogil:
+    """Decode the string whose opening quote is next, into `out`."""
+    cdef const uint8_t* data = scanner.data
+    cdef const uint8_t* marks = scanner.marks
+    cdef size_t at = scanner.at + 1, run
+    cdef uint64_t ahead
+    cdef int32_t code, low
+    scanner.surrogates = 0
+    while True:
+        ahead = load_word(marks + at // 8) >> (at % 8)
+        memcpy(out, data + at, 64)
+        if ahead == 0:
+            at += STRIDE
+            out += STRIDE
+            continue
+        run = lowest_bit(ahead)
+        at += run
+        out += run
+        if data[at] != b"\\":
+            break
+        if UNESCAPED[data[at + 1]]:
+            out[0] = UNESCAPED[data[at + 1]]
+            out += 1
+            at += 2
+            continue
+        while True:  # These escapes come in runs, which need no bitmap.
+            code = escaped_unit(data + at)
+            if code < 0 or data[at + 1] != b"u":
+                scanner.at = at
+                return BAD_ESCAPE
+            at += 6
+            if 0xD800 <= code < 0xE000:
+                low = escaped_unit(data + at) if is_unicode_escape(data + at) else 0
+                if code < 0xDC00 <= low < 0xE000:
+                    code = 0x10000 + ((code - 0xD800) << 10) + (low - 0xDC00)
+                    at += 6
+                else:
+                    code = 0xFFFD
+                    scanner.surrogates += 1
+            out = put_utf8(out, code)
+            if not is_unicode_escape(data + at):
+                break
+    scanner.at = at
+    if data[at] != b'"':
+        return CONTROL
+    scanner.at += 1
+    scanner.out = out
+    return NONE
+
+
+cdef inline uint8_t peek(Scanner* scanner) noexcept nogil:
+    """The next byte that is not white space."""
+    while scanner.data[scanner.at] in b" \t\r":
+        scanner.at += 1
+    return scanner.data[scanner.at]
+
+
+cdef inline bint take(Scanner* scanner, const char* word, size_t size) noexcept nogil:
+    if memcmp(scanner.data + scanner.at, word, size) != 0:
+        return False
+    scanner.at += size
+    return True
+
+
+cdef inline bint take_digits(Scanner* scanner) noexcept nogil:
+    cdef size_t start = scanner.at
+    while c"0" <= scanner.data[scanner.at] <= c"9":
+        scanner.at += 1
+    return scanner.at > start
+
+
+cdef bint take_scalar(Scanner* scanner) noexcept nogil:
+    """Pass over a number or a named constant."""
+    if take(scanner, "true", 4) or take(scanner, "false", 5):
+        return True
+    if take(scanner, "null", 4) or take(scanner, "NaN", 3):
+        return True
+    take(scanner, "-", 1)
+    if take(scanner, "Infinity", 8):
+        return True
+    if not (take(scanner, "0", 1) or take_digits(scanner)):
+        return False
+    if take(scanner, ".", 1) and not take_digits(scanner):
+        return False
+    if take(scanner, "e", 1) or take(scanner, "E", 1):
+        if not take(scanner, "+", 1):
+            take(scanner, "-", 1)
+        return take_digits(scanner)
+    return True
+
+
+cdef struct Document:
+    uint8_t* start
+    uint8_t* stop  # Other strings are decoded from here on, and forgotten.
+    size_t surrogates
+    Problem lack  # Why there is no text so far.
+
+
+cdef Problem read_member(Scanner* scanner, Document* document, int depth) noexcept nogil:
+    """Read `"key": value`, and keep the value if it is the text. The last such value wins."""
+    if peek(scanner) != b'"':
+        return BAD_JSON
+    cdef Problem problem = read_string(scanner, document.stop)
+    if problem:
+        return problem
+    if peek(scanner) != b":":
+        return BAD_JSON
+    scanner.at += 1
+    if (
+        depth == 1
+        and scanner.out == document.stop + scanner.field_size
+        and not scanner.surrogates
+        and memcmp(document.stop, scanner.field, scanner.field_size) == 0
+    ):
+        if peek(scanner) == b'"':
+            problem = read_string(scanner, document.start)
+            document.stop = scanner.out
+            document.surrogates = scanner.surrogates
+            document.lack = NONE
+            return problem
+        document.lack = NOT_STRING
+    return read_value(scanner, document, depth)
+
+
+cdef Problem read_value(Scanner* scanner, Document* document, int depth) noexcept nogil:
+    """Read any value, inside `depth` objects and arrays."""
+    cdef uint8_t first = peek(scanner), closer
+    cdef Problem problem
+    if first == b'"':
+        return read_string(scanner, document.stop)
+    if first not in b"{[":
+        return NONE if take_scalar(scanner) else BAD_JSON
+    if depth == DEEPEST:
+        return TOO_DEEP
+    closer = c"}" if first == b"{" else c"]"
+    scanner.at += 1
+    if peek(scanner) != closer:
+        while True:
+            if first == b"{":
+                problem = read_member(scanner, document, depth + 1)
+            else:
+                problem = read_value(scanner, document, depth + 1)
+            if problem:
+                return problem
+            if peek(scanner) != b",":
+                break
+            scanner.at += 1
+        if peek(scanner) != closer:
+            return BAD_JSON
+    scanner.at += 1
+    return NONE
+
+
+cdef Problem read_line(Scanner* scanner, Document* document) noexcept nogil:
+    """Read a line that is not blank, up to its newline."""
+    document.lack = NO_FIELD if peek(scanner) == b"{" else NOT_OBJECT
+    cdef Problem problem = read_value(scanner, document, 0)
+    if not problem:
+        return document.lack if peek(scanner) == b"\n" else EXTRA
+    if problem in (BAD_JSON, CONTROL) and peek(scanner) == b"\n":
+        return UNFINISHED
+    return problem
+
+
+cdef inline size_t line_end(const uint8_t* data, size_t at, size_t size) noexcept nogil:
+    return <const uint8_t*>memchr(data + at, c"\n", size - at) - data
+
+
+def scan(uint8_t[::1] buffer not None, size_t size, bytes field not None, bint simd=True):
+    """Read the lines in `buffer[:size]`, overwriting the `SPARE_BYTES` that must follow them.
+
+    Returns the text, its offsets, the numbers of lines and of lone surrogates, and for each bad
+    line its index, its problem, and where it starts, goes wrong and stops.
+    """
+    if size + SLACK > <size_t>buffer.shape[0]:
+        raise ValueError("the buffer has no spare bytes")
+    cdef uint8_t* data = &buffer[0]
+    memset(data + size, c"\n", SLACK)
+    if size and data[size - 1] != b"\n":
+        size += 1
+
+    cdef size_t marked = (size + 31) // 32 * 32
+    text_array = np.empty(size + SLACK, np.uint8)
+    offsets_array = np.empty(size // SHORTEST_LINE + 1, np.int64)
+    cdef uint8_t[::1] text = text_array
+    cdef int64_t[::1] offsets = offsets_array
+    cdef uint8_t[::1] marks = np.zeros(marked // 8 + 8, np.uint8)
+    cdef Scanner scanner = Scanner(data, &marks[0], field, len(field), 0, &text[0], 0)
+    cdef Document document
+    cdef Problem problem
+    cdef size_t docs = 0, lines = 0, surrogates = 0, start, stop, bad
+    cdef bint all_utf8 = False
+    faults = []
+
+    with nogil:
+        if simd and has_avx2():
+            all_utf8 = mark_avx2(data, marked, &marks[0])
+        else:
+            mark_portably(data, marked, &marks[0])
+        offsets[0] = 0
+        while scanner.at < size:
+            start = scanner.at
+            problem = NONE
+            if not all_utf8:
+                stop = line_end(data, start, size)
+                bad = first_bad_utf8(data, start, stop)
+                if bad < stop:
+                    problem, scanner.at = BAD_UTF8, bad
+            if not problem:
+                take(&scanner, b"\xef\xbb\xbf", 3)  # On any line, since files get joined.
+                if peek(&scanner) != b"\n":
+                    document.start = document.stop = scanner.out = &text[offsets[docs]]
+                    problem = read_line(&scanner, &document)
+                    if not problem:
+                        docs += 1
+                        offsets[docs] = document.stop - &text[0]
+                        surrogates += document.surrogates
+            if problem:
+                stop = line_end(data, scanner.at, size)
+                with gil:
+                    faults.append((lines, <int>problem, start, scanner.at, stop))
+                scanner.at = stop
+            scanner.at += 1
+            lines += 1
+    return text_array, offsets_array[: docs + 1].copy(), lines, surrogates, faults

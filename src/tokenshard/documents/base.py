@@ -1,0 +1,84 @@
+"""The interface that every file format has."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from tokenshard.documents.batch import Batch
+from tokenshard.errors import InputError
+
+BLOCK_BYTES = 2**20
+"""How much is read at a time: little enough to stay in a core's cache until it is encoded."""
+MAX_DOCUMENT_BYTES = 256 * 2**20
+
+EMPTY = Batch.from_texts([])
+
+
+class Fault(NamedTuple):
+    """A line, or row, that is no document."""
+
+    line: int
+    """Counted from 0 within its block."""
+    cause: str
+    remedy: str
+    skippable: bool = True
+    """False where the rest of the file is lost with it."""
+
+
+def too_large(line: int) -> Fault:
+    return Fault(
+        line,
+        f"the document is larger than the limit of {MAX_DOCUMENT_BYTES >> 20} MiB",
+        "Split it into smaller documents, one JSON object a line.",
+    )
+
+
+def changed(path: Path) -> InputError:
+    return InputError(
+        f"{path}: the file changed while the build was using it.\n"
+        "Let whatever writes to it finish, and run the same command again."
+    )
+
+
+@dataclass(frozen=True)
+class Parsed:
+    """What one block holds."""
+
+    batch: Batch
+    lines: int
+    """Lines or rows, blank and bad ones too."""
+    end: int | None = None
+    """The position after the block, if reading can start there."""
+    source_bytes: int = 0
+    """Its size with markup, where that is more than its text."""
+    faults: Sequence[Fault] = ()
+    surrogates: int = 0
+
+
+class Block(NamedTuple):
+    parse: Callable[[], Parsed]
+    """Does the heavy work. Called once, on any thread, perhaps after later blocks were made."""
+    file_bytes: int
+    """Its share of the file's size, for progress."""
+
+
+class Format(Protocol):
+    def blocks(
+        self, path: Path, text_field: str, start: int, stop: int | None, block_bytes: int
+    ) -> Iterator[Block]:
+        """The documents between two positions, in blocks of about `block_bytes`.
+
+        Positions are in the format's own unit. `start` is 0 or some `Parsed.end`; `stop` is
+        another, or None for the end of the file.
+        """
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How files are read."""
+
+    text_field: str = "text"
+    skip_bad: bool = False
+    format: Format | None = None
+    """By default, each file's own name and first bytes decide."""

@@ -1,0 +1,157 @@
+"""JSON lines. Positions are byte offsets of line starts."""
+
+import codecs
+import json
+import os
+import re
+import threading
+import weakref
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from tokenshard.documents import _jsonl, base
+from tokenshard.documents._jsonl import SPARE_BYTES, Problem
+from tokenshard.documents.base import BLOCK_BYTES, EMPTY, Block, Fault, Parsed
+from tokenshard.documents.batch import Batch
+from tokenshard.errors import InputError
+
+HEAD_BYTES = 4096
+_OVERRUN = 2**14  # Read past a block in the hope of finding its last line's end.
+_ONE_A_LINE = "Write one JSON object a line; if the file was cut short, fetch it again."
+_AT_A_BYTE = {
+    Problem.BAD_UTF8: ("invalid UTF-8", "Save the file as UTF-8."),
+    Problem.BAD_JSON: ("invalid JSON", _ONE_A_LINE),
+    Problem.BAD_ESCAPE: ("invalid JSON: a bad escape", "Write a backslash in a string as two."),
+    Problem.CONTROL: ("invalid JSON: a raw control character", "Escape it, as \\t or \\u0000."),
+    Problem.UNFINISHED: ("invalid JSON: the line ends too soon", _ONE_A_LINE),
+    Problem.EXTRA: ("invalid JSON: more follows the first value", _ONE_A_LINE),
+    Problem.TOO_DEEP: (f"nested beyond the limit of {_jsonl.MAX_DEPTH} levels", "Flatten it."),
+}
+# An array whose first line is whole, before a line with an object, is just one bad line.
+_ARRAY = re.compile(rb"\s*\[(?![^\n]*\]\s*\n\s*\{)")
+_INDENTED = re.compile(rb'\s*\{\s*\n\s*"')
+_buffers = threading.local()
+
+
+def check_head(path: Path, head: bytes) -> None:
+    """Refuse a file whose first bytes show that it is something other than JSON lines."""
+    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        raise InputError(f"{path}:1: the file is UTF-32.\nSave it as UTF-8.")
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, b'{\0"\0', b'\0{\0"')):
+        raise InputError(
+            f"{path}:1: the file is UTF-16.\nSave it as UTF-8: `iconv -f UTF-16 -t UTF-8`."
+        )
+    head = head.removeprefix(codecs.BOM_UTF8)
+    if _ARRAY.match(head):
+        raise InputError(
+            f"{path}:1: the file is a JSON array, not one object a line.\n"
+            "Convert it: `jq -c '.[]'`."
+        )
+    if _INDENTED.match(head):
+        raise InputError(
+            f"{path}:1: the file is indented JSON, not one object a line.\nConvert it: `jq -c .`."
+        )
+
+
+def parse_lines(buffer: memoryview, size: int, text_field: str, end: int | None) -> Parsed:
+    """Parse `buffer[:size]`, which `SPARE_BYTES` must follow."""
+    field = text_field.encode(errors="surrogatepass")
+    text, offsets, lines, surrogates, problems = _jsonl.scan(buffer, size, field)
+    faults = [
+        Fault(line, *_explain(Problem(problem), buffer[start:stop], at - start, text_field))
+        for line, problem, start, at, stop in problems
+    ]
+    return Parsed(Batch(text, offsets), lines, end, size, faults, surrogates)
+
+
+def _explain(problem: Problem, line: memoryview, at: int, text_field: str) -> tuple[str, str]:
+    if problem in _AT_A_BYTE:
+        cause, remedy = _AT_A_BYTE[problem]
+        if problem is Problem.EXTRA and line[at - 1] == ord("\r"):
+            remedy = "End lines with LF or CRLF, not with CR alone."
+        return f"{cause} (byte {at + 1} of the line)", remedy
+    if problem is Problem.NOT_OBJECT:
+        return "the line is not a JSON object", f'Write it as {{"{text_field}": "..."}}.'
+    if problem is Problem.NOT_STRING:
+        return f"the field {text_field!r} is not a string", "Correct or remove the line."
+    cause = f"no field {text_field!r}"
+    if len(line) <= BLOCK_BYTES and (keys := list(json.loads(bytes(line), parse_int=float))):
+        cause += f" (it has {', '.join(repr(key[:40]) for key in keys[:20])})"
+    return cause, "Name the field that holds the text with `text_field`."
+
+
+def _buffer(size: int) -> bytearray:
+    """Room for `size` bytes. Each thread keeps one for ordinary blocks, to spare page faults."""
+    if size > 2 * BLOCK_BYTES:
+        return bytearray(size + SPARE_BYTES)
+    if not hasattr(_buffers, "kept"):
+        _buffers.kept = bytearray(2 * BLOCK_BYTES + SPARE_BYTES)
+    kept: bytearray = _buffers.kept
+    return kept
+
+
+class _File:
+    """An open file that many threads read at once. It closes when its last block is done."""
+
+    def __init__(self, path: Path, text_field: str) -> None:
+        self._path, self._text_field = path, text_field
+        self._descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor)
+        self.size = os.fstat(self._descriptor).st_size
+
+    def head(self) -> bytes:
+        return os.pread(self._descriptor, HEAD_BYTES, 0)
+
+    def parse(self, start: int, stop: int) -> Parsed:
+        """The lines that begin in `start:stop`."""
+        origin = max(start - 1, 0)
+        reach = min(stop + _OVERRUN, self.size)
+        buffer = _buffer(reach - origin)
+        self._read(memoryview(buffer)[: reach - origin], origin)
+        first = buffer.find(b"\n", 0, stop - 1 - origin) + 1 if start else 0
+        if start and not first:
+            return Parsed(EMPTY, 0)
+        end = origin + buffer.find(b"\n", stop - 1 - origin, reach - origin) + 1
+        if end == origin:
+            end = self._line_end(reach)
+            last = max(first, buffer.rfind(b"\n", 0, reach - origin) + 1)
+            if end - (origin + last) > base.MAX_DOCUMENT_BYTES:
+                rest = parse_lines(memoryview(buffer)[first:], last - first, self._text_field, end)
+                faults = [*rest.faults, base.too_large(rest.lines)]
+                return Parsed(rest.batch, rest.lines + 1, end, last, faults, rest.surrogates)
+            held, buffer = buffer, _buffer(end - origin)
+            if buffer is not held:
+                buffer[: reach - origin] = memoryview(held)[: reach - origin]
+            self._read(memoryview(buffer)[reach - origin : end - origin], reach)
+        return parse_lines(memoryview(buffer)[first:], end - origin - first, self._text_field, end)
+
+    def _read(self, into: memoryview, position: int) -> None:
+        while into:
+            count = os.preadv(self._descriptor, [into], position)
+            if not count:
+                raise base.changed(self._path)
+            into, position = into[count:], position + count
+
+    def _line_end(self, position: int) -> int:
+        while position < self.size:
+            piece = os.pread(self._descriptor, 4 * _OVERRUN, position)
+            if not piece:
+                raise base.changed(self._path)
+            if length := piece.find(b"\n") + 1:
+                return position + length
+            position += len(piece)
+        return self.size
+
+
+class Jsonl:
+    def blocks(
+        self, path: Path, text_field: str, start: int, stop: int | None, block_bytes: int
+    ) -> Iterator[Block]:
+        file = _File(path, text_field)
+        if start == 0:
+            check_head(path, file.head())
+        stop = file.size if stop is None else min(stop, file.size)
+        for low in range(start, stop, block_bytes):
+            high = min(low + block_bytes, stop)
+            yield Block(partial(file.parse, low, high), high - low)

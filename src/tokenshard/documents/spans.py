@@ -1,0 +1,181 @@
+"""One pass over a file, which checks it, hashes it and cuts it into spans for later jobs."""
+
+import hashlib
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from tokenshard.documents import _checksum
+from tokenshard.documents.base import BLOCK_BYTES, Block, Parsed, Reading, changed
+from tokenshard.documents.formats import detect
+from tokenshard.errors import InputError
+from tokenshard.parallel import ordered_map
+
+READER_VERSION = 1
+"""Raise it whenever a file could give other documents or other spans."""
+SPAN_BYTES = 256 * 2**20
+
+
+@dataclass(frozen=True)
+class Span:
+    """A run of whole documents of one file. It names no path, so it survives a move."""
+
+    start: int
+    stop: int | None
+    """Positions in the format's own unit; None is the end of the file."""
+    line: int
+    """The number of the line at `start`, from 1."""
+    checksum: int
+    """Of all the documents from `start` to `stop`."""
+    docs: int
+    text_bytes: int
+    """Exact for a whole span; for a slice, in proportion to its documents."""
+    first: int = 0
+    """How many documents after `start` are left out."""
+
+    def slice(self, first_doc: int, stop_doc: int | None = None) -> "Span":
+        kept = range(self.docs)[first_doc:stop_doc]
+        text_bytes = self.text_bytes * len(kept) // max(self.docs, 1)
+        return replace(self, first=self.first + kept.start, docs=len(kept), text_bytes=text_bytes)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, value: dict[str, Any]) -> "Span":
+        return cls(**value)
+
+
+@dataclass
+class Findings:
+    """What reading a file had to leave out or replace."""
+
+    skipped: list[tuple[int, str]] = field(default_factory=list)
+    """Line numbers, with causes."""
+    surrogates: int = 0
+
+    def add(self, parsed: Parsed, path: Path, line: int, reading: Reading) -> None:
+        """Take in a block that starts at `line`. Raises at a fault that may not be skipped."""
+        for fault in parsed.faults:
+            if not (reading.skip_bad and fault.skippable):
+                raise InputError(f"{path}:{line + fault.line}: {fault.cause}.\n{fault.remedy}")
+            self.skipped.append((line + fault.line, fault.cause))
+        self.surrogates += parsed.surrogates
+
+    def messages(self, path: Path | str) -> Iterator[str]:
+        for line, cause in self.skipped:
+            yield f"{path}:{line}: skipped: {cause}."
+        if self.surrogates:
+            yield f"{path}: lone surrogate escapes replaced with U+FFFD: {self.surrogates:,}."
+
+
+@dataclass(kw_only=True)
+class Survey(Findings):
+    sha256: str
+    size: int
+    spans: list[Span]
+    """None is empty."""
+
+    @property
+    def docs(self) -> int:
+        return sum(span.docs for span in self.spans)
+
+    @property
+    def text_bytes(self) -> int:
+        return sum(span.text_bytes for span in self.spans)
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"spans": [span.to_json() for span in self.spans]}
+
+    @classmethod
+    def from_json(cls, value: dict[str, Any]) -> "Survey":
+        spans = [Span.from_json(span) for span in value["spans"]]
+        skipped = [(line, cause) for line, cause in value["skipped"]]
+        return cls(
+            skipped, value["surrogates"], sha256=value["sha256"], size=value["size"], spans=spans
+        )
+
+
+def file_state(path: Path) -> tuple[int, int, int]:
+    """Something that changes when a file is written to or replaced."""
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+class _Hasher:
+    """Hashes a file on its own thread, so close behind the parser that the disk is read once."""
+
+    _LAG = 64
+
+    def __init__(self, file: BinaryIO, pool: ThreadPoolExecutor) -> None:
+        self._file, self._pool = file, pool
+        self._digest = hashlib.sha256()
+        self._buffer = memoryview(bytearray(BLOCK_BYTES))
+        self._pending: deque[Future[None]] = deque()
+
+    def advance(self, size: int) -> None:
+        self._pending.append(self._pool.submit(self._hash, size))
+        if len(self._pending) > self._LAG:
+            self._pending.popleft().result()
+
+    def finish(self, file_size: int) -> str:
+        for future in self._pending:
+            future.result()
+        self._hash(file_size)
+        return self._digest.hexdigest()
+
+    def _hash(self, size: int) -> None:
+        while size and (count := self._file.readinto(self._buffer[:size])):  # type: ignore[attr-defined]
+            self._digest.update(self._buffer[:count])
+            size -= count
+
+
+def _parse(block: Block) -> tuple[Parsed, int, int]:
+    parsed = block.parse()
+    return parsed, _checksum.checksum(parsed.batch.text, parsed.batch.offsets), block.file_bytes
+
+
+def survey(
+    path: Path,
+    reading: Reading,
+    span_bytes: int = SPAN_BYTES,
+    threads: int = 1,
+    progress: Callable[[int], None] | None = None,
+) -> Survey:
+    """Read all of `path`. `progress` is told of bytes of the file as they are passed."""
+    before = file_state(path)
+    size = path.stat().st_size
+    block_bytes = min(BLOCK_BYTES, span_bytes // 4 + 1)
+    blocks = (reading.format or detect(path)).blocks(path, reading.text_field, 0, None, block_bytes)
+    found = Survey(sha256="", size=size, spans=[])
+    span, line, filled = Span(0, None, 1, 0, 0, 0), 1, 0
+    with path.open("rb", buffering=0) as file, ThreadPoolExecutor(1) as pool:
+        hasher = _Hasher(file, pool)
+        for parsed, checksum, file_bytes in ordered_map(_parse, blocks, threads):
+            found.add(parsed, path, line, reading)
+            hasher.advance(file_bytes)
+            if progress:
+                progress(file_bytes)
+            batch = parsed.batch
+            line += parsed.lines
+            filled += max(parsed.source_bytes, batch.text_bytes)
+            span = replace(
+                span,
+                checksum=_checksum.extend(span.checksum, checksum, len(batch)),
+                docs=span.docs + len(batch),
+                text_bytes=span.text_bytes + batch.text_bytes,
+            )
+            if filled >= span_bytes and span.docs and parsed.end is not None:
+                found.spans.append(replace(span, stop=parsed.end))
+                span, filled = Span(parsed.end, None, line, 0, 0, 0), 0
+        found.sha256 = hasher.finish(size)
+    if span.docs:
+        found.spans.append(span)
+    elif found.spans:
+        found.spans[-1] = replace(found.spans[-1], stop=None)
+    if file_state(path) != before:
+        raise changed(path)
+    return found

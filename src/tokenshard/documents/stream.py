@@ -1,0 +1,289 @@
+"""Documents from many files, parsed and worked on by a pool of threads."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from tokenshard import console
+from tokenshard.documents import _checksum
+from tokenshard.documents.base import BLOCK_BYTES, EMPTY, Block, Parsed, Reading, changed
+from tokenshard.documents.batch import Batch
+from tokenshard.documents.formats import detect
+from tokenshard.documents.spans import Findings, Span, file_state
+from tokenshard.parallel import ordered_map
+
+T = TypeVar("T")
+_ALL = 2**62
+
+
+class Part(NamedTuple):
+    path: Path
+    span: Span | None
+    """None is the whole file, not surveyed."""
+    reading: Reading
+
+
+@dataclass
+class _Window:
+    """Leaves out `skip` documents, then lets whole ones through while both limits last."""
+
+    skip: int = 0
+    docs: int = _ALL
+    text_bytes: int = _ALL
+
+    def cut(self, batch: Batch) -> Batch:
+        first = min(self.skip, len(batch))
+        self.skip -= first
+        batch = batch.slice(first, min(len(batch), first + self.docs))
+        self.docs -= len(batch)
+        if batch.text_bytes > self.text_bytes:
+            limit = batch.offsets[0] + self.text_bytes
+            batch = batch.slice(0, int(np.searchsorted(batch.offsets, limit, "right")) - 1)
+            self.docs = 0
+        self.text_bytes -= batch.text_bytes
+        return batch
+
+
+class Documents:
+    """A sequence of documents that can be read any number of times."""
+
+    def __init__(self, parts: Sequence[Part]) -> None:
+        self.parts = list(parts)
+        self.findings: dict[Path, Findings] = {}
+        """For files that were not surveyed: filled, with warnings, when each is first read."""
+        self._windows: list[_Window] = []
+
+    @classmethod
+    def whole(cls, paths: Iterable[Path], reading: Reading | None = None) -> "Documents":
+        return cls([Part(path, None, reading or Reading()) for path in paths])
+
+    @property
+    def surveyed(self) -> bool:
+        return all(part.span for part in self.parts)
+
+    @property
+    def docs(self) -> int:
+        """Needs a survey. An upper bound once `head` has limited the bytes."""
+        docs = sum(span.docs for span in self._spans())
+        for window in self._windows:
+            docs = min(max(docs - window.skip, 0), window.docs)
+        return docs
+
+    @property
+    def text_bytes(self) -> int:
+        """Needs a survey. Exact for whole spans, and an estimate once any is cut."""
+        return min([sum(span.text_bytes for span in self._spans()), *self._byte_limits()])
+
+    @property
+    def size(self) -> int:
+        """About as many bytes as `map` reports: of text if surveyed, and else of the files."""
+        sizes = (p.span.text_bytes if p.span else p.path.stat().st_size for p in self.parts)
+        return min([sum(sizes), *self._byte_limits()])
+
+    def after(self, docs: int) -> "Documents":
+        """All but the first `docs`."""
+        if self.surveyed and not self._windows:
+            return self._sliced(docs, _ALL)
+        return self._through(_Window(skip=docs))
+
+    def head(self, docs: int | None = None, text_bytes: int | None = None) -> "Documents":
+        """The most leading whole documents that keep within both limits."""
+        result = self
+        if docs is not None:
+            simple = self.surveyed and not self._windows
+            result = self._sliced(0, docs) if simple else self._through(_Window(docs=docs))
+        return result if text_bytes is None else result._through(_Window(text_bytes=text_bytes))
+
+    def map(
+        self,
+        work: Callable[[Batch], T],
+        threads: int = 1,
+        progress: Callable[[int], None] | None = None,
+    ) -> Iterator[T]:
+        """`work` of each batch, in order. No batch is empty, and `work` may keep its batch.
+
+        A span is checked against its survey once all of it is read, so nothing made from it
+        may be put in place before this iterator ends.
+        """
+        reader = _Pass([replace(window) for window in self._windows], self.findings)
+
+        def run(turn: _Turn) -> tuple[list[T], int]:
+            batch = reader.read(turn)
+            done = batch.text_bytes if turn.cursor.part.span else turn.block.file_bytes
+            return [work(piece) for piece in _pieces(batch)], done
+
+        for results, done in ordered_map(run, reader.turns(self.parts), threads):
+            yield from results
+            if progress:
+                progress(done)
+
+    def batches(self) -> Iterator[Batch]:
+        return self.map(lambda batch: batch)
+
+    def texts(self) -> Iterator[str]:
+        for batch in self.batches():
+            yield from batch.texts()
+
+    def _spans(self) -> list[Span]:
+        if not self.surveyed:
+            raise ValueError("these documents were not surveyed")
+        return [part.span for part in self.parts if part.span]
+
+    def _byte_limits(self) -> list[int]:
+        return [window.text_bytes for window in self._windows]
+
+    def _sliced(self, first: int, stop: int) -> "Documents":
+        parts = []
+        for part, span in zip(self.parts, self._spans(), strict=True):
+            if (kept := span.slice(max(first, 0), max(stop, 0))).docs:
+                parts.append(part._replace(span=kept))
+            first, stop = first - span.docs, stop - span.docs
+        return Documents(parts)
+
+    def _through(self, window: _Window) -> "Documents":
+        result = Documents(self.parts)
+        result.findings, result._windows = self.findings, [*self._windows, window]
+        return result
+
+
+def _pieces(batch: Batch) -> list[Batch]:
+    """Cut a batch that is much larger than a block, as a Parquet row group may be."""
+    if batch.text_bytes <= 2 * BLOCK_BYTES:
+        return [batch] if len(batch) else []
+    marks = np.arange(batch.offsets[0], batch.offsets[-1], BLOCK_BYTES)
+    cuts = sorted({*np.searchsorted(batch.offsets, marks).tolist(), len(batch)})
+    return [batch.slice(start, stop) for start, stop in pairwise(cuts)]
+
+
+@dataclass
+class _Cursor:
+    """How far one part has been read."""
+
+    part: Part
+    state: tuple[int, ...]
+    window: _Window
+    line: int
+    checksum: int = 0
+    findings: Findings = field(default_factory=Findings)
+
+
+class _Turn(NamedTuple):
+    cursor: _Cursor
+    block: Block
+    previous: threading.Event
+    done: threading.Event
+
+
+_END = Block(lambda: Parsed(EMPTY, 0), 0)
+"""Follows each part's last block."""
+
+
+class _Pass:
+    """One reading of the documents.
+
+    Blocks are parsed side by side. Which documents a block gives, and its line numbers, depend on
+    the blocks before it; so each thread then waits its turn for a moment of book-keeping.
+    """
+
+    def __init__(self, windows: list[_Window], findings: dict[Path, Findings]) -> None:
+        self._windows, self._findings = windows, findings
+        self._last: _Cursor | None = None  # The part in which a window closed.
+        self._failed = False
+
+    def turns(self, parts: Iterable[Part]) -> Iterator[_Turn]:
+        previous = threading.Event()
+        previous.set()
+        for cursor, block in self._blocks(parts):
+            done = threading.Event()
+            yield _Turn(cursor, block, previous, done)
+            previous = done
+
+    def _blocks(self, parts: Iterable[Part]) -> Iterator[tuple[_Cursor, Block]]:
+        for part in parts:
+            if self._last:
+                return
+            path, span, reading = part
+            window = _Window(span.first, span.docs) if span else _Window()
+            cursor = _Cursor(part, (), window, span.line if span else 1)
+            start, stop = (span.start, span.stop) if span else (0, None)
+            try:
+                cursor.state = file_state(path)
+                format_ = reading.format or detect(path)
+                for block in format_.blocks(path, reading.text_field, start, stop, BLOCK_BYTES):
+                    if self._last and not (span and cursor is self._last):
+                        break  # A span is read to its end all the same, for its checksum.
+                    yield cursor, block
+            except Exception as error:  # In its turn, so that threads never change which is met.
+                yield cursor, Block(lambda error=error: _raise(error), 0)  # type: ignore[misc]
+            yield cursor, _END
+
+    def read(self, turn: _Turn) -> Batch:
+        outcome: tuple[Parsed, int] | Exception
+        try:
+            try:
+                parsed = turn.block.parse()
+                text, offsets = parsed.batch.text, parsed.batch.offsets
+                outcome = parsed, _checksum.checksum(text, offsets) if turn.cursor.part.span else 0
+            except Exception as error:
+                outcome = error
+            turn.previous.wait()
+            if self._failed or not self._wanted(turn):
+                return EMPTY
+            self._failed = True  # Until this block proves sound.
+            if isinstance(outcome, Exception):
+                raise outcome
+            batch = (
+                self._finish(turn.cursor)
+                if turn.block is _END
+                else self._take(turn.cursor, *outcome)
+            )
+            self._failed = False
+            return batch
+        finally:
+            turn.done.set()
+
+    def _wanted(self, turn: _Turn) -> bool:
+        if self._last is None:
+            return True
+        return turn.cursor is self._last and (turn.block is _END or bool(turn.cursor.part.span))
+
+    def _take(self, cursor: _Cursor, parsed: Parsed, checksum: int) -> Batch:
+        path, span, reading = cursor.part
+        if parsed.faults and file_state(path) != cursor.state:
+            raise changed(path)
+        if span and parsed.faults and not reading.skip_bad:  # The survey met none.
+            raise changed(path)
+        cursor.findings.add(parsed, path, cursor.line, reading)
+        cursor.line += parsed.lines
+        cursor.checksum = _checksum.extend(cursor.checksum, checksum, len(parsed.batch))
+        batch = cursor.window.cut(parsed.batch)
+        for window in self._windows:
+            batch = window.cut(batch)
+            if not window.docs:
+                self._last = cursor
+        return batch
+
+    def _finish(self, cursor: _Cursor) -> Batch:
+        path, span, _ = cursor.part
+        if span:
+            if cursor.checksum != span.checksum:
+                raise changed(path)
+        elif file_state(path) != cursor.state:
+            raise changed(path)
+        else:
+            told = set(self._findings.get(path, Findings()).messages(path))
+            news = [message for message in cursor.findings.messages(path) if message not in told]
+            for message in news:
+                console.warn(message)
+            if news:
+                self._findings[path] = cursor.findings
+        return EMPTY
+
+
+def _raise(error: Exception) -> Parsed:
+    raise error
