@@ -50,7 +50,7 @@ class SentencePiece(Tokenizer):
         return [self._library.encode(text) for text in texts]
 
     def token_bytes(self) -> list[bytes]:
-        def spell(piece: Piece) -> bytes:
+        def spell(piece: ModelProto.SentencePiece) -> bytes:
             if piece.type == Piece.BYTE:
                 return bytes.fromhex(piece.piece[3:5])
             if piece.type in (Piece.CONTROL, Piece.UNKNOWN):

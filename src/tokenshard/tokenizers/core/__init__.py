@@ -1,0 +1,1 @@
+"""What the BPE kernels share: merging, the unit cache, and workers. See docs/kernels.md."""

@@ -1,0 +1,14 @@
+from libc.stdint cimport uint64_t
+
+
+cdef extern from "tokenshard/tokenizers/core/simd.h" nogil:
+    bint has_avx2 "ts_has_avx2" ()
+    uint64_t load64 "ts_load64" (const void* source)
+    uint64_t select "ts_select" (bint condition, uint64_t yes, uint64_t no)
+    void advise_huge_pages "ts_advise_huge_pages" (void* start, size_t size)
+
+    void prefetch "__builtin_prefetch" (const void* address)
+    int lowest_bit "__builtin_ctzll" (uint64_t nonzero)
+    int leading_zeros "__builtin_clzll" (uint64_t nonzero)
+    int count_bits "__builtin_popcountll" (uint64_t bits)
+    bint unlikely(bint condition)  # Cython's own macro.
