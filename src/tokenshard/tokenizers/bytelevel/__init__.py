@@ -1,0 +1,1 @@
+"""Byte-level BPE: tiktoken's vocabularies, `tokenizer.json` files and BoundlessBPE models."""

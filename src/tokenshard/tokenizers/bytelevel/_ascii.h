@@ -1,0 +1,74 @@
+/* Which of 64 bytes are of each ASCII class, and the positions of a mask's bits.
+ *
+ * Only for processors of which ascii_windows_supported() is true: the scanners need neither. */
+#ifndef TOKENSHARD_ASCII_H
+#define TOKENSHARD_ASCII_H
+
+#include <stdint.h>
+
+typedef struct {
+    uint64_t letter, upper, digit, white, space, newline, apostrophe, slash, wide;
+} Window;
+
+#if defined(__x86_64__) && defined(__GNUC__)
+#include <immintrin.h>
+
+#define WINDOW_TARGET __attribute__((target("avx2,bmi,popcnt")))
+
+static inline int ascii_windows_supported(void) {
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi");
+}
+
+WINDOW_TARGET static inline __m256i window_is(__m256i bytes, char value) {
+    return _mm256_cmpeq_epi8(bytes, _mm256_set1_epi8(value));
+}
+
+/* Moves `first` to the lowest signed value, so that one comparison tests both ends. */
+WINDOW_TARGET static inline __m256i window_within(__m256i bytes, int first, int last) {
+    __m256i moved = _mm256_add_epi8(bytes, _mm256_set1_epi8((char)(128 - first)));
+    return _mm256_cmpgt_epi8(_mm256_set1_epi8((char)(last - first - 127)), moved);
+}
+
+WINDOW_TARGET static inline uint64_t window_bits(__m256i low, __m256i high) {
+    return (uint32_t)_mm256_movemask_epi8(low) | (uint64_t)_mm256_movemask_epi8(high) << 32;
+}
+
+WINDOW_TARGET static inline void classify_window(const uint8_t *text, Window *window) {
+    __m256i low = _mm256_loadu_si256((const __m256i *)text);
+    __m256i high = _mm256_loadu_si256((const __m256i *)(text + 32));
+#define IS(value) window_bits(window_is(low, value), window_is(high, value))
+#define WITHIN(a, z) window_bits(window_within(low, a, z), window_within(high, a, z))
+    window->upper = WITHIN('A', 'Z');
+    window->letter = window->upper | WITHIN('a', 'z');
+    window->digit = WITHIN('0', '9');
+    window->space = IS(' ');
+    window->white = window->space | WITHIN('\t', '\r');
+    window->newline = IS('\n') | IS('\r');
+    window->apostrophe = IS('\'');
+    window->slash = IS('/');
+    window->wide = window_bits(low, high);
+#undef IS
+#undef WITHIN
+}
+
+/* Writes in groups of 16, whatever the count, which the branch predictor cannot know. */
+WINDOW_TARGET static inline int list_bits(uint64_t bits, int64_t base, int64_t *positions) {
+    int count = (int)_mm_popcnt_u64(bits);
+    do {
+#pragma GCC unroll 16
+        for (int i = 0; i < 16; i++) {
+            *positions++ = base + (int64_t)_tzcnt_u64(bits);
+            bits = _blsr_u64(bits);
+        }
+    } while (bits);
+    return count;
+}
+
+#else
+
+static inline int ascii_windows_supported(void) { return 0; }
+static inline void classify_window(const uint8_t *text, Window *window) { *window = (Window){0}; }
+static inline int list_bits(uint64_t bits, int64_t base, int64_t *positions) { return 0; }
+
+#endif
+#endif

@@ -1,0 +1,197 @@
+"""The patterns, a character at a time: where does the match that starts at `at` end?
+
+These define the scanners' answers. Text is valid UTF-8, and `at < stop`.
+"""
+
+from libc.stdint cimport int64_t, uint8_t, uint32_t
+
+cdef enum Family:  # See patterns.Family.
+    WHOLE
+    LINES
+    NUMBERS
+    DIGITS
+    GPT2
+    CL100K
+    O200K
+    SUPERWORD
+
+cdef enum:  # A character's classes. Every character has at least one.
+    UPPER = 1  # [\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]
+    LOWER = 2  # [\p{Ll}\p{Lm}\p{Lo}\p{M}]
+    LETTER = 4  # \p{L}
+    NUMBER = 8  # \p{N}
+    WHITE = 16  # \s
+    NEWLINE = 32  # [\r\n]
+    OTHER = 64  # [^\s\p{L}\p{N}]
+    DIGIT = 128  # What the Digits pre-tokenizer splits off.
+
+cdef struct Grammar:  # See patterns.Grammar.
+    Family family
+    int64_t max_digits
+    bint contractions
+    bint whole_last_space
+    const uint8_t* classes  # By code point.
+
+cdef struct Text:
+    const uint8_t* data
+    int64_t stop
+    const uint8_t* classes
+
+cdef struct Character:
+    uint32_t classes  # None, at the end of the text.
+    int64_t end
+
+
+cdef inline Character read(const Text* text, int64_t at) noexcept nogil:
+    cdef const uint8_t* lead = text.data + at
+    cdef uint32_t code
+    if at >= text.stop:
+        return Character(0, at)
+    if lead[0] < 0x80:
+        return Character(text.classes[lead[0]], at + 1)
+    code = (lead[0] & 0x1F) << 6 | lead[1] & 0x3F
+    if lead[0] < 0xE0:
+        return Character(text.classes[code], at + 2)
+    code = code << 6 | lead[2] & 0x3F
+    if lead[0] < 0xF0:
+        return Character(text.classes[code], at + 3)
+    code = (code & 0x7FFF) << 6 | lead[3] & 0x3F
+    return Character(text.classes[min(code, 0x10FFFFU)], at + 4)
+
+
+cdef inline int64_t skip(const Text* text, int64_t at, uint32_t classes) noexcept nogil:
+    """[classes]*"""
+    cdef Character character = read(text, at)
+    while character.classes & classes:
+        at = character.end
+        character = read(text, at)
+    return at
+
+
+cdef inline int64_t skip_some(
+    const Text* text, int64_t at, uint32_t classes, int64_t most
+) noexcept nogil:
+    """[classes]{0,most}"""
+    cdef Character character = read(text, at)
+    while most and character.classes & classes:
+        at = character.end
+        character = read(text, at)
+        most -= 1
+    return at
+
+
+cdef inline int64_t skip_line_ends(const Text* text, int64_t at, bint slashes) noexcept nogil:
+    r"""[\r\n]*, or [\r\n/]*"""
+    while at < text.stop and (text.data[at] in b"\r\n" or slashes and text.data[at] == c"/"):
+        at += 1
+    return at
+
+
+cdef inline int64_t contraction(const Text* text, int64_t at, bint any_case) noexcept nogil:
+    """('s|'t|'re|'ve|'m|'ll|'d)?"""
+    cdef uint8_t first, second, fold = 0x20 if any_case else 0
+    if at + 1 >= text.stop or text.data[at] != c"'":
+        return at
+    first = text.data[at + 1] | fold
+    if first in b"stmd":
+        return at + 2
+    if at + 2 >= text.stop:
+        return at
+    second = text.data[at + 2] | fold
+    if first in b"rv" and second == c"e" or first == second == c"l":
+        return at + 3
+    if any_case and text.data[at + 1] == 0xC5 and text.data[at + 2] == 0xBF:
+        return at + 3  # The long s folds to s.
+    return at
+
+
+cdef inline int64_t white_space(const Text* text, int64_t at, const Grammar* g) noexcept nogil:
+    r"""\s*[\r\n]+|\s+(?!\S)|\s+, of which GPT-2 lacks the first branch."""
+    cdef int64_t start = at, last = at, after_newline = at
+    cdef Character character = read(text, at)
+    while character.classes & WHITE:
+        last, at = at, character.end
+        if character.classes & NEWLINE and g.family != GPT2:
+            after_newline = at
+        character = read(text, at)
+    if at >= text.stop and g.whole_last_space:
+        return at
+    if after_newline > start:
+        return after_newline
+    return at if at >= text.stop or last == start else last
+
+
+cdef inline int64_t match_gpt2(const Text* text, int64_t at, const Grammar* g) noexcept nogil:
+    cdef int64_t end = contraction(text, at, False)
+    cdef Character first = read(text, at + (text.data[at] == c" "))
+    cdef uint32_t kind = first.classes & (LETTER | NUMBER | OTHER)
+    if end > at:
+        return end
+    return skip(text, first.end, kind) if kind else white_space(text, at, g)
+
+
+cdef inline int64_t match_no_word(const Text* text, int64_t at, const Grammar* g) noexcept nogil:
+    """The branches for digits, punctuation and white space that cl100k and o200k share."""
+    cdef Character first = read(text, at)
+    if first.classes & NUMBER:
+        return skip_some(text, at, NUMBER, g.max_digits)
+    if text.data[at] == c" ":
+        first = read(text, at + 1)
+    if first.classes & OTHER:
+        return skip_line_ends(text, skip(text, first.end, OTHER), g.family == O200K)
+    return white_space(text, at, g)
+
+
+cdef inline int64_t match_cl100k(const Text* text, int64_t at, const Grammar* g) noexcept nogil:
+    cdef int64_t end = contraction(text, at, True)
+    cdef Character first = read(text, at)
+    if end > at:
+        return end
+    if not first.classes & (NUMBER | NEWLINE):
+        end = skip(text, first.end, LETTER)
+        if end > first.end or first.classes & LETTER:
+            return end
+    return match_no_word(text, at, g)
+
+
+cdef inline int64_t cased_word(const Text* text, int64_t at) noexcept nogil:
+    """UPPER*LOWER+|UPPER+LOWER*, or else `at`."""
+    cdef int64_t after_caseless = 0
+    cdef Character character = read(text, at)
+    while character.classes & UPPER:
+        at = character.end
+        if character.classes & LOWER:
+            after_caseless = at
+        character = read(text, at)
+    if character.classes & LOWER:
+        return skip(text, character.end, LOWER)
+    return after_caseless if after_caseless else at
+
+
+cdef inline int64_t match_o200k(const Text* text, int64_t at, const Grammar* g) noexcept nogil:
+    cdef Character first = read(text, at)
+    cdef int64_t word, end
+    if not first.classes & (NUMBER | NEWLINE):
+        # A mark may be the prefix or part of the word: the match ends in the same place.
+        word = at if first.classes & (UPPER | LOWER) else first.end
+        end = cased_word(text, word)
+        if end > word:
+            return contraction(text, end, True) if g.contractions else end
+    return match_no_word(text, at, g)
+
+
+cdef inline int64_t match_superword(const Text* text, int64_t at, const Grammar* g) noexcept nogil:
+    """`at`, where nothing matches."""
+    cdef Character first = read(text, at)
+    cdef int64_t end = at
+    if first.classes & NUMBER:
+        return skip_some(text, at, NUMBER, g.max_digits)
+    if text.data[at] == c" ":
+        first = read(text, at + 1)
+    if first.classes & OTHER and read(text, first.end).classes & OTHER:
+        return skip_line_ends(text, skip(text, first.end, OTHER), True)
+    while end < text.stop and text.data[end] == c" ":
+        end += 1
+    if end > at and end < text.stop and not read(text, end).classes & WHITE:
+        return end - 1
+    return end

@@ -1,0 +1,102 @@
+"""The patterns in wide use, and which scanner does the work of each."""
+
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from functools import cache
+from itertools import product
+from typing import Literal
+
+Dialect = Literal["tokenizers", "tiktoken"]
+"""Whose reading of a pattern applies. They differ on `$` and `{1,3}+`; Python reads as tiktoken."""
+
+_SPACES = r"\s+(?!\S)|\s+"
+_CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+_PREFIX = r"[^\r\n\p{L}\p{N}]?"
+_UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
+_LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+
+
+def _cased(suffix: str, digits: str) -> str:
+    return (
+        rf"{_PREFIX}{_UPPER}*{_LOWER}+{suffix}|{_PREFIX}{_UPPER}+{_LOWER}*{suffix}"
+        rf"|{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|\s*[\r\n]+|{_SPACES}"
+    )
+
+
+GPT2 = rf"'s|'t|'re|'ve|'m|'ll|'d| ?\p{{L}}+| ?\p{{N}}+| ?[^\s\p{{L}}\p{{N}}]+|{_SPACES}"
+R50K = r"'(?:[sdmt]|ll|ve|re)| ?\p{L}++| ?\p{N}++| ?[^\s\p{L}\p{N}]++|\s++$|\s+(?!\S)|\s"
+"""tiktoken's spelling of `GPT2`."""
+CL100K = (
+    r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}++|\p{N}{1,3}+| ?[^\s\p{L}\p{N}]++[\r\n]*+"
+    r"|\s++$|\s*[\r\n]|\s+(?!\S)|\s"
+)
+"""In tiktoken's dialect. Unlike `LLAMA3`, it keeps a document's last run of spaces whole."""
+LLAMA3 = (
+    rf"{_CONTRACTIONS}|{_PREFIX}\p{{L}}+|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*"
+    rf"|\s*[\r\n]+|{_SPACES}"
+)
+QWEN = LLAMA3.replace("{1,3}", "")
+O200K = _cased(f"{_CONTRACTIONS}?", r"\p{N}{1,3}")
+"""Also known as GPT-4o's pattern."""
+SUPERBPE_STAGE1 = _cased("", r"\p{N}{1,3}")
+SUPERBPE_STAGE2 = r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]{2,}[\r\n/]*| +(?!\S)"
+
+
+class Family(IntEnum):
+    """Patterns that one scanner serves. `_match.pxd` has the same numbers."""
+
+    WHOLE = 0
+    LINES = 1
+    NUMBERS = 2
+    DIGITS = 3
+    GPT2 = 4
+    CL100K = 5
+    O200K = 6
+    SUPERWORD = 7
+
+
+@dataclass(frozen=True)
+class Grammar:
+    """A scanner and its options."""
+
+    family: Family
+    max_digits: int = 0
+    """The longest run of digits in a pretoken; 0 is no limit."""
+    contractions: bool = False
+    """O200K: a word takes a following `'s`, `'ll` and so on."""
+    whole_last_space: bool = False
+    """CL100K: the white space that ends a document is not cut after its last newline."""
+
+    @property
+    def leaves_gaps(self) -> bool:
+        """Whether some text matches no branch of the pattern."""
+        return self.family in (Family.NUMBERS, Family.SUPERWORD)
+
+
+def recognise(pattern: str, dialect: Dialect) -> Grammar | None:
+    return _spellings(dialect).get(pattern)
+
+
+@cache
+def _spellings(dialect: Dialect) -> dict[str, Grammar]:
+    gpt2 = Grammar(Family.GPT2)
+    known = {GPT2: gpt2, GPT2.replace("'s|'t|'re|'ve|'m|'ll|'d", "'(?:[sdmt]|ll|ve|re)"): gpt2}
+    if dialect == "tiktoken":
+        known |= {R50K: gpt2, CL100K: Grammar(Family.CL100K, 3, whole_last_space=True)}
+    for repeat, most in {"": 1, "{1}": 1, "{1,2}": 2, "{1,3}": 3, "+": 0}.items():
+        digits = rf"\p{{N}}{repeat}"
+        known[digits] = Grammar(Family.NUMBERS, most)
+        known[SUPERBPE_STAGE2.replace("{1,3}", repeat)] = Grammar(Family.SUPERWORD, most)
+        known[_cased("", digits)] = cased = Grammar(Family.O200K, most)
+        known[_cased(f"{_CONTRACTIONS}?", digits)] = replace(cased, contractions=True)
+        for branches in product(
+            [_CONTRACTIONS, r"'(?i:[sdmt]|ll|ve|re)"],
+            [rf"{_PREFIX}\p{{L}}+", rf"{_PREFIX}+\p{{L}}+"],
+            [digits],
+            [r" ?[^\s\p{L}\p{N}]+[\r\n]*", r" ?[^\s\p{L}\p{N}]++[\r\n]*"],
+            [r"\s*[\r\n]+", r"\s*[\r\n]"],
+            [_SPACES],
+        ):
+            known["|".join(branches)] = Grammar(Family.CL100K, most)
+    # Some files hold the two line ends themselves, not their escapes.
+    return known | {pattern.replace(r"\r\n", "\r\n"): each for pattern, each in known.items()}

@@ -1,0 +1,119 @@
+from itertools import pairwise
+
+import numpy as np
+import pytest
+import regex
+import tiktoken
+from support.bytelevel import EVERY_CHARACTER, awkward_texts
+from tokenizers import Regex, normalizers, pre_tokenizers
+
+from tokenshard.documents.batch import Batch
+from tokenshard.errors import InputError
+from tokenshard.tokenizers.bytelevel import patterns, unicode
+from tokenshard.tokenizers.bytelevel._scan import Scanner
+from tokenshard.tokenizers.bytelevel.patterns import Family, Grammar
+from tokenshard.tokenizers.bytelevel.pretokenizer import Pretokenizer
+from tokenshard.tokenizers.bytelevel.translation import translate
+
+TEXTS = awkward_texts(1500)
+EVERYTHING = "".join(EVERY_CHARACTER)
+NAMED = ["GPT2", "LLAMA3", "QWEN", "O200K", "SUPERBPE_STAGE1", "SUPERBPE_STAGE2"]
+
+
+def library_split(splitter, texts):
+    if isinstance(splitter, str):
+        splitter = pre_tokenizers.Split(Regex(splitter), "isolated")
+    return [piece for text in texts for piece, _ in splitter.pre_tokenize_str(text)]
+
+
+def split(pattern, texts, **options):
+    return Pretokenizer(pattern).split(Batch.from_texts(texts), **options).texts()
+
+
+@pytest.mark.parametrize("name", NAMED)
+def test_scanners_split_as_the_library_does(name):
+    pattern = getattr(patterns, name)
+    expected, batch = library_split(pattern, TEXTS), Batch.from_texts(TEXTS)
+    for simd in (True, False):
+        offsets = Scanner(patterns.recognise(pattern, "tokenizers"), simd).split(batch)
+        assert Batch(batch.text, offsets).texts() == expected
+
+
+def test_every_recognised_spelling_means_what_its_scanner_does():
+    texts = TEXTS[:60]
+    for pattern in patterns._spellings("tokenizers"):
+        assert split(pattern, texts) == library_split(pattern, texts), pattern
+
+
+@pytest.mark.parametrize("pattern", [patterns.R50K, patterns.CL100K])
+def test_tiktokens_spellings(pattern):
+    texts = [text.replace("\u088f", "").replace("\U00011de0", "") for text in TEXTS]
+    twin = regex.compile(pattern.replace("$", r"\Z"))
+    found = Pretokenizer(pattern, "tiktoken").split(Batch.from_texts(texts))
+    assert found.texts() == [piece for text in texts for piece in twin.findall(text)]
+
+
+@pytest.mark.parametrize("individual", [True, False])
+def test_digits(individual):
+    numbers = np.flatnonzero(unicode.members("N", "digit"))
+    texts = [*TEXTS, "a".join(map(chr, numbers))]
+    expected = library_split(pre_tokenizers.Digits(individual), texts)
+    assert split(Grammar(Family.DIGITS, int(individual)), texts) == expected
+
+
+@pytest.mark.parametrize("name", ["L", "Lu", "Lt", "Ll", "Lm", "Lo", "M", "N", "space"])
+def test_classes_equal_both_references_on_every_code_point(name):
+    written = r"\s" if name == "space" else rf"\p{{{name}}}"
+    ours = "".join(map(chr, np.flatnonzero(unicode.members(name))))
+    assert normalizers.Replace(Regex(f"[^{written}]+"), "").normalize_str(EVERYTHING) == ours
+    ranks = {bytes([byte]): byte for byte in range(256)}
+    keeper = tiktoken.Encoding(name, pat_str=written, mergeable_ranks=ranks, special_tokens={})
+    assert keeper.decode(keeper.encode_ordinary(EVERYTHING)) == ours
+
+
+@pytest.mark.parametrize("written", [r"\w", r"[\w]", r"\d", r"\p{P}", r"\p{Ll}", r"\p{Han}"])
+def test_translated_classes_on_every_code_point(written):
+    expected = normalizers.Replace(Regex(written), "").normalize_str(EVERYTHING)
+    assert translate(written, "tokenizers").sub("", EVERYTHING) == expected
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        r"\w+|[^\w\s]+",
+        r"\S+",
+        r"(?=(\d{3})+(?!\d))",
+        r"\p{L}*",
+        r"|e",
+        r"\b",
+        r"^\s|.$",
+        r"(?:\d|e){2}?\P{L}{1,2}+",
+        r"[\p{L}&&[^\p{Han}]]+|[\x{4e00}-\x{9fa5}]",
+        r"[!\"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+| ?[\p{P}\p{S}]+[\r\n]*",
+        patterns.CL100K,
+        patterns.O200K + "|x",
+    ],
+)
+def test_other_patterns(pattern):
+    assert Pretokenizer(pattern).grammar is None
+    assert split(pattern, TEXTS[:400]) == library_split(pattern, TEXTS[:400])
+
+
+@pytest.mark.parametrize("pattern", ["(", "[a", r"\h", "(?m).", "[[:alpha:]]", "(?i:ß)", "a\\"])
+def test_a_pattern_that_cannot_be_matched_exactly_is_refused(pattern):
+    with pytest.raises(InputError, match="The pattern"):
+        Pretokenizer(pattern)
+
+
+@pytest.mark.parametrize("pattern", [patterns.SUPERBPE_STAGE1, patterns.SUPERBPE_STAGE2, r"\s+"])
+def test_by_lines(pattern):
+    lines = [line for text in TEXTS for line in regex.findall(r"[^\n]*\n|[^\n]+", text)]
+    assert split(pattern, TEXTS, by_lines=True) == library_split(pattern, lines)
+
+
+@pytest.mark.parametrize("pattern", [patterns.GPT2, r"\w"])
+def test_slices_of_a_batch(pattern):
+    batch = Batch.from_texts(["one two", "", "1é2é" * 999, "three"])
+    for start, stop in pairwise([0, 0, 1, 2, 4]):
+        part = batch.slice(start, stop)
+        assert Pretokenizer(pattern).split(part).texts() == library_split(pattern, part.texts())
