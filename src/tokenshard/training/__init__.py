@@ -1,0 +1,77 @@
+"""Training tokenizers: count the words once, then learn a vocabulary of any size."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from tokenshard.config.tokenizer import TokenizerSettings
+from tokenshard.documents import Documents
+from tokenshard.errors import InputError, suggest
+from tokenshard.training.base import Job, Trained, Trainer
+
+__all__ = [
+    "KINDS",
+    "Trained",
+    "count",
+    "counting_settings",
+    "memory_request",
+    "train",
+    "training_settings",
+]
+
+KINDS = {
+    "sentencepiece": "SentencePieceTrainer",
+}
+"""Each kind's trainer, in the module of the kind's name. Only the one in use is imported."""
+
+
+def _trainer(settings: TokenizerSettings) -> Trainer:
+    kind = str(settings.kind)
+    if kind not in KINDS:
+        raise InputError(f"A tokenizer of kind {kind!r} cannot be trained.\n{suggest(kind, KINDS)}")
+    trainer: type[Trainer] = getattr(import_module(f"{__name__}.{kind}"), KINDS[kind])
+    return trainer(settings)
+
+
+def counting_settings(settings: TokenizerSettings) -> dict[str, Any]:
+    """All that determines the word counts of given documents, as JSON."""
+    return _trainer(settings).counting_settings()
+
+
+def training_settings(settings: TokenizerSettings) -> dict[str, Any]:
+    """All else that determines the model, as JSON. Memory and threads never do."""
+    return _trainer(settings).training_settings()
+
+
+def memory_request(settings: TokenizerSettings, sample_bytes: int) -> int:
+    """The bytes of memory to ask a scheduler for, for either step."""
+    return _trainer(settings).memory_request(sample_bytes)
+
+
+def count(
+    settings: TokenizerSettings, documents: Documents, out: Path, *, threads: int, scratch: Path
+) -> None:
+    """Write the word counts of `documents` into the folder `out`."""
+    trainer = _trainer(settings)
+    for folder in (out, scratch):
+        folder.mkdir(parents=True, exist_ok=True)
+    trainer.count(Job(documents, threads, scratch), out)
+
+
+def train(
+    settings: TokenizerSettings,
+    documents: Documents,
+    counts: Path,
+    out: Path,
+    *,
+    threads: int,
+    scratch: Path,
+) -> Trained:
+    """Write the model into the folder `out`, given the folder that `count` wrote.
+
+    `scratch` must serve these documents and settings alone: a killed run resumes from it.
+    """
+    trainer = _trainer(settings)
+    for folder in (out, scratch):
+        folder.mkdir(parents=True, exist_ok=True)
+    return trainer.train(Job(documents, threads, scratch), counts, out)

@@ -1,0 +1,52 @@
+"""The interface that every kind of trainer has."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tokenshard.config.tokenizer import TokenizerSettings
+from tokenshard.documents import Documents
+from tokenshard.errors import InputError
+
+
+@dataclass(frozen=True)
+class Trained:
+    files: list[Path]
+    """What was written, the model first."""
+    facts: dict[str, Any]
+    """For the manifest. They depend on the documents and the settings alone."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """What to train on, and what may be used to do it."""
+
+    documents: Documents
+    threads: int
+    scratch: Path
+
+
+class Trainer(ABC):
+    """Training is in two steps, so that one count serves many vocabularies."""
+
+    def __init__(self, settings: TokenizerSettings) -> None:
+        if settings.vocab_size is None:
+            raise InputError(f"A {settings.kind} tokenizer needs a size.\nSet vocab_size.")
+        self.settings = settings
+        self.vocab_size = settings.vocab_size
+
+    @abstractmethod
+    def counting_settings(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def training_settings(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def memory_request(self, sample_bytes: int) -> int: ...
+
+    @abstractmethod
+    def count(self, job: Job, out: Path) -> None: ...
+
+    @abstractmethod
+    def train(self, job: Job, counts: Path, out: Path) -> Trained: ...
