@@ -1,8 +1,16 @@
 """Reading documents: one reader for corpora, blends, training and the commands."""
 
-from tokenshard.documents.base import Block, Fault, Format, Parsed, Reading
+from tokenshard.documents.base import Block, Fault, Format, Parsed, Reading, TooLargeError
 from tokenshard.documents.batch import Batch
 from tokenshard.documents.local import find_files
+from tokenshard.documents.locations import (
+    DocumentFile,
+    cached_path,
+    fetch,
+    is_remote,
+    list_files,
+    open_documents,
+)
 from tokenshard.documents.spans import READER_VERSION, Findings, Span, Survey, survey
 from tokenshard.documents.stream import Documents, Part
 
@@ -10,6 +18,7 @@ __all__ = [
     "READER_VERSION",
     "Batch",
     "Block",
+    "DocumentFile",
     "Documents",
     "Fault",
     "Findings",
@@ -19,6 +28,12 @@ __all__ = [
     "Reading",
     "Span",
     "Survey",
+    "TooLargeError",
+    "cached_path",
+    "fetch",
     "find_files",
+    "is_remote",
+    "list_files",
+    "open_documents",
     "survey",
 ]

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
+from tokenshard.units import format_size
 
 BLOCK_BYTES = 2**20
 """How much is read at a time: little enough to stay in a core's cache until it is encoded."""
@@ -24,14 +25,18 @@ class Fault(NamedTuple):
     remedy: str
     skippable: bool = True
     """False where the rest of the file is lost with it."""
+    error: type[InputError] = InputError
 
 
-def too_large(line: int) -> Fault:
-    return Fault(
-        line,
-        f"the document is larger than the limit of {MAX_DOCUMENT_BYTES >> 20} MiB",
-        "Split it into smaller documents, one JSON object a line.",
-    )
+class TooLargeError(InputError):
+    """A document, with its markup, is larger than `Reading.longest`."""
+
+
+def too_large(line: int, longest: int) -> Fault:
+    """Under a lowered limit it is never skipped: memory must not decide what is read."""
+    cause = f"the document is larger than the limit of {format_size(longest)}"
+    remedy = "Split it into smaller documents, one JSON object a line."
+    return Fault(line, cause, remedy, longest == MAX_DOCUMENT_BYTES, TooLargeError)
 
 
 def changed(path: Path) -> InputError:
@@ -65,7 +70,7 @@ class Block(NamedTuple):
 
 class Format(Protocol):
     def blocks(
-        self, path: Path, text_field: str, start: int, stop: int | None, block_bytes: int
+        self, path: Path, reading: "Reading", start: int, stop: int | None, block_bytes: int
     ) -> Iterator[Block]:
         """The documents between two positions, in blocks of about `block_bytes`.
 
@@ -82,3 +87,5 @@ class Reading:
     skip_bad: bool = False
     format: Format | None = None
     """By default, each file's own name and first bytes decide."""
+    longest: int = MAX_DOCUMENT_BYTES
+    """The most bytes in a line or row; at least two blocks."""

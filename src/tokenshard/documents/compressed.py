@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from tokenshard.documents import base
 from tokenshard.documents._jsonl import SPARE_BYTES
-from tokenshard.documents.base import BLOCK_BYTES, EMPTY, Block, Fault, Parsed
+from tokenshard.documents.base import BLOCK_BYTES, EMPTY, Block, Fault, Parsed, Reading
 from tokenshard.documents.jsonl import HEAD_BYTES, check_head, parse_lines
 
 Decompress = Callable[[BinaryIO], Iterator[bytes]]
@@ -113,14 +113,16 @@ def _window(pieces: Iterator[bytes], start: int, stop: int | None, most: int) ->
             return
 
 
-def _whole_lines(pieces: Iterator[bytes], block_bytes: int) -> Iterator[bytearray | int]:
+def _whole_lines(
+    pieces: Iterator[bytes], block_bytes: int, longest: int
+) -> Iterator[bytearray | int]:
     """Regroup a stream into blocks of whole lines. A line beyond the limit gives only its size."""
     held, whole, dropped = bytearray(), 0, 0  # `held[:whole]` ends in a newline.
     try:
         for piece in pieces:
             first = piece.find(b"\n") + 1
             line = dropped + len(held) - whole + (first or len(piece))
-            if line > base.MAX_DOCUMENT_BYTES:
+            if line > longest:
                 if whole:
                     yield held[:whole]
                 held, whole, dropped = bytearray(), 0, 0 if first else line
@@ -149,16 +151,17 @@ class CompressedJsonl:
     decompress: Decompress
 
     def blocks(
-        self, path: Path, text_field: str, start: int, stop: int | None, block_bytes: int
+        self, path: Path, reading: Reading, start: int, stop: int | None, block_bytes: int
     ) -> Iterator[Block]:
         with path.open("rb") as file:
             position, next_end, reported = start, 0, 0
             pieces = _window(self.decompress(file), start, stop, block_bytes)
             try:
-                for lines in _whole_lines(pieces, block_bytes):
+                for lines in _whole_lines(pieces, block_bytes, reading.longest):
                     if isinstance(lines, int):
                         position += lines
-                        yield Block(partial(Parsed, EMPTY, 1, faults=[base.too_large(0)]), 0)
+                        fault = base.too_large(0, reading.longest)
+                        yield Block(partial(Parsed, EMPTY, 1, faults=[fault]), 0)
                         continue
                     if position == 0:
                         check_head(path, bytes(lines[:HEAD_BYTES]))
@@ -167,7 +170,7 @@ class CompressedJsonl:
                     if position >= next_end:
                         end, next_end = position, _GROWTH * position
                     lines += bytes(SPARE_BYTES)
-                    parse = partial(parse_lines, memoryview(lines), size, text_field, end)
+                    parse = partial(parse_lines, memoryview(lines), size, reading.text_field, end)
                     yield Block(parse, file.tell() - reported)
                     reported = file.tell()
             except ArchiveError as error:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tokenshard.documents import _jsonl, base
 from tokenshard.documents._jsonl import SPARE_BYTES, Problem
-from tokenshard.documents.base import BLOCK_BYTES, EMPTY, Block, Fault, Parsed
+from tokenshard.documents.base import BLOCK_BYTES, EMPTY, Block, Fault, Parsed, Reading
 from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
 
@@ -31,6 +31,7 @@ _AT_A_BYTE = {
 # An array whose first line is whole, before a line with an object, is just one bad line.
 _ARRAY = re.compile(rb"\s*\[(?![^\n]*\]\s*\n\s*\{)")
 _INDENTED = re.compile(rb'\s*\{\s*\n\s*"')
+_CR_ALONE = re.compile(rb"[^\n]*\}\r\{[^\n]*\Z")
 _buffers = threading.local()
 
 
@@ -48,6 +49,8 @@ def check_head(path: Path, head: bytes) -> None:
             f"{path}:1: the file is a JSON array, not one object a line.\n"
             "Convert it: `jq -c '.[]'`."
         )
+    if _CR_ALONE.match(head):
+        raise InputError(f"{path}:1: its lines end with CR alone.\nSave it with LF or CRLF.")
     if _INDENTED.match(head):
         raise InputError(
             f"{path}:1: the file is indented JSON, not one object a line.\nConvert it: `jq -c .`."
@@ -68,8 +71,6 @@ def parse_lines(buffer: memoryview, size: int, text_field: str, end: int | None)
 def _explain(problem: Problem, line: memoryview, at: int, text_field: str) -> tuple[str, str]:
     if problem in _AT_A_BYTE:
         cause, remedy = _AT_A_BYTE[problem]
-        if problem is Problem.EXTRA and line[at - 1] == ord("\r"):
-            remedy = "End lines with LF or CRLF, not with CR alone."
         return f"{cause} (byte {at + 1} of the line)", remedy
     if problem is Problem.NOT_OBJECT:
         return "the line is not a JSON object", f'Write it as {{"{text_field}": "..."}}.'
@@ -94,8 +95,8 @@ def _buffer(size: int) -> bytearray:
 class _File:
     """An open file that many threads read at once. It closes when its last block is done."""
 
-    def __init__(self, path: Path, text_field: str) -> None:
-        self._path, self._text_field = path, text_field
+    def __init__(self, path: Path, reading: Reading) -> None:
+        self._path, self._text_field, self._longest = path, reading.text_field, reading.longest
         self._descriptor = os.open(path, os.O_RDONLY)
         weakref.finalize(self, os.close, self._descriptor)
         self.size = os.fstat(self._descriptor).st_size
@@ -116,9 +117,9 @@ class _File:
         if end == origin:
             end = self._line_end(reach)
             last = max(first, buffer.rfind(b"\n", 0, reach - origin) + 1)
-            if end - (origin + last) > base.MAX_DOCUMENT_BYTES:
+            if end - (origin + last) > self._longest:
                 rest = parse_lines(memoryview(buffer)[first:], last - first, self._text_field, end)
-                faults = [*rest.faults, base.too_large(rest.lines)]
+                faults = [*rest.faults, base.too_large(rest.lines, self._longest)]
                 return Parsed(rest.batch, rest.lines + 1, end, last, faults, rest.surrogates)
             held, buffer = buffer, _buffer(end - origin)
             if buffer is not held:
@@ -146,9 +147,9 @@ class _File:
 
 class Jsonl:
     def blocks(
-        self, path: Path, text_field: str, start: int, stop: int | None, block_bytes: int
+        self, path: Path, reading: Reading, start: int, stop: int | None, block_bytes: int
     ) -> Iterator[Block]:
-        file = _File(path, text_field)
+        file = _File(path, reading)
         if start == 0:
             check_head(path, file.head())
         stop = file.size if stop is None else min(stop, file.size)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tokenshard.documents import base
-from tokenshard.documents.base import Block, Fault, Parsed
+from tokenshard.documents.base import Block, Fault, Parsed, Reading
 from tokenshard.documents.batch import PADDING, Batch
 from tokenshard.errors import InputError
 
@@ -84,7 +84,7 @@ def _offsets(column: Any) -> Any:
     return np.frombuffer(column.buffers()[1], np.int64, len(column) + 1, 8 * column.offset)
 
 
-def _parse(column: Any, text_field: str, end: int | None) -> Parsed:
+def _parse(column: Any, reading: Reading, end: int | None) -> Parsed:
     import pyarrow as pa
 
     rows = len(column)
@@ -92,10 +92,13 @@ def _parse(column: Any, text_field: str, end: int | None) -> Parsed:
     remedy = "Correct or remove the row."
     faults = [Fault(row, "invalid UTF-8", remedy) for row in _bad_utf8(column)]
     sizes = np.diff(_offsets(column))
-    faults += map(base.too_large, np.flatnonzero(sizes > base.MAX_DOCUMENT_BYTES).tolist())
+    large = np.flatnonzero(sizes > reading.longest).tolist()
+    faults += [base.too_large(row, reading.longest) for row in large]
     if column.null_count:
         nulls = np.flatnonzero(column.is_null().to_numpy(zero_copy_only=False)).tolist()
-        faults += [Fault(row, f"the column {text_field!r} is null", remedy) for row in nulls]
+        faults += [
+            Fault(row, f"the column {reading.text_field!r} is null", remedy) for row in nulls
+        ]
     if faults:
         faults = sorted({fault.line: fault for fault in faults}.values())
         column = column.take(np.delete(np.arange(rows), [fault.line for fault in faults]))
@@ -107,22 +110,22 @@ def _parse(column: Any, text_field: str, end: int | None) -> Parsed:
     return Parsed(Batch(text, offsets - offsets[0]), rows, end, faults=faults)
 
 
-def _parse_group(path: Path, metadata: Any, group: int, index: int, text_field: str) -> Parsed:
+def _parse_group(path: Path, metadata: Any, group: int, index: int, reading: Reading) -> Parsed:
     import pyarrow as pa
 
     with _opened(path, metadata) as file:
         table = file.reader.read_row_group(group, column_indices=[index], use_threads=False)
     column = table.column(0).cast(pa.large_binary())
     whole = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-    return _parse(whole, text_field, group + 1)
+    return _parse(whole, reading, group + 1)
 
 
 class Parquet:
     def blocks(
-        self, path: Path, text_field: str, start: int, stop: int | None, block_bytes: int
+        self, path: Path, reading: Reading, start: int, stop: int | None, block_bytes: int
     ) -> Iterator[Block]:
         with _opened(path) as file:
-            index, metadata = _column_index(path, file, text_field), file.metadata
+            index, metadata = _column_index(path, file, reading.text_field), file.metadata
             file_bytes_a_row = path.stat().st_size / max(metadata.num_rows, 1)
             for group in range(metadata.num_row_groups)[start:stop]:
                 rows = metadata.row_group(group).num_rows
@@ -131,13 +134,11 @@ class Parquet:
                     continue
                 # Dictionary encoding hides how large the text is, so many rows count as large too.
                 if size <= _WHOLE_GROUP_BYTES and rows <= 2**14:
-                    parse = partial(_parse_group, path, metadata, group, index, text_field)
+                    parse = partial(_parse_group, path, metadata, group, index, reading)
                     yield Block(parse, int(rows * file_bytes_a_row))
                     continue
                 step = min(max(rows * base.BLOCK_BYTES // size, 1), 2**12)
                 for table in file.reader.iter_batches(step, [group], [index], use_threads=False):
                     rows -= len(table)
-                    parse = partial(
-                        _parse, table.column(0), text_field, None if rows else group + 1
-                    )
+                    parse = partial(_parse, table.column(0), reading, None if rows else group + 1)
                     yield Block(parse, int(len(table) * file_bytes_a_row))

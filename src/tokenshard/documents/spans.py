@@ -11,7 +11,6 @@ from typing import Any, BinaryIO
 from tokenshard.documents import _checksum
 from tokenshard.documents.base import BLOCK_BYTES, Block, Parsed, Reading, changed
 from tokenshard.documents.formats import detect
-from tokenshard.errors import InputError
 from tokenshard.parallel import ordered_map
 
 READER_VERSION = 1
@@ -61,7 +60,7 @@ class Findings:
         """Take in a block that starts at `line`. Raises at a fault that may not be skipped."""
         for fault in parsed.faults:
             if not (reading.skip_bad and fault.skippable):
-                raise InputError(f"{path}:{line + fault.line}: {fault.cause}.\n{fault.remedy}")
+                raise fault.error(f"{path}:{line + fault.line}: {fault.cause}.\n{fault.remedy}")
             self.skipped.append((line + fault.line, fault.cause))
         self.surrogates += parsed.surrogates
 
@@ -149,7 +148,7 @@ def survey(
     before = file_state(path)
     size = path.stat().st_size
     block_bytes = min(BLOCK_BYTES, span_bytes // 4 + 1)
-    blocks = (reading.format or detect(path)).blocks(path, reading.text_field, 0, None, block_bytes)
+    blocks = (reading.format or detect(path)).blocks(path, reading, 0, None, block_bytes)
     found = Survey(sha256="", size=size, spans=[])
     span, line, filled = Span(0, None, 1, 0, 0, 0), 1, 0
     with path.open("rb", buffering=0) as file, ThreadPoolExecutor(1) as pool:

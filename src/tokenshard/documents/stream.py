@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
@@ -11,7 +12,15 @@ import numpy as np
 
 from tokenshard import console
 from tokenshard.documents import _checksum
-from tokenshard.documents.base import BLOCK_BYTES, EMPTY, Block, Parsed, Reading, changed
+from tokenshard.documents.base import (
+    BLOCK_BYTES,
+    EMPTY,
+    MAX_DOCUMENT_BYTES,
+    Block,
+    Parsed,
+    Reading,
+    changed,
+)
 from tokenshard.documents.batch import Batch
 from tokenshard.documents.formats import detect
 from tokenshard.documents.spans import Findings, Span, file_state
@@ -99,6 +108,17 @@ class Documents:
             result = self._sliced(0, docs) if simple else self._through(_Window(docs=docs))
         return result if text_bytes is None else result._through(_Window(text_bytes=text_bytes))
 
+    def refusing(self, longest: int) -> "Documents":
+        """The same documents; but a longer line raises `TooLargeError`, before it is held.
+
+        A thread then holds at most twice `longest`, or 8 MiB. Parquet needs up to 64 MiB more,
+        and decodes a long row before it can refuse it.
+        """
+        longest = min(max(longest, 2 * BLOCK_BYTES), MAX_DOCUMENT_BYTES)
+        result = copy(self)
+        result.parts = [p._replace(reading=replace(p.reading, longest=longest)) for p in self.parts]
+        return result
+
     def map(
         self,
         work: Callable[[Batch], T],
@@ -146,8 +166,8 @@ class Documents:
         return Documents(parts)
 
     def _through(self, window: _Window) -> "Documents":
-        result = Documents(self.parts)
-        result.findings, result._windows = self.findings, [*self._windows, window]
+        result = copy(self)
+        result._windows = [*self._windows, window]
         return result
 
 
@@ -214,7 +234,7 @@ class _Pass:
             try:
                 cursor.state = file_state(path)
                 format_ = reading.format or detect(path)
-                for block in format_.blocks(path, reading.text_field, start, stop, BLOCK_BYTES):
+                for block in format_.blocks(path, reading, start, stop, BLOCK_BYTES):
                     if self._last and not (span and cursor is self._last):
                         break  # A span is read to its end all the same, for its checksum.
                     yield cursor, block
@@ -256,8 +276,8 @@ class _Pass:
         path, span, reading = cursor.part
         if parsed.faults and file_state(path) != cursor.state:
             raise changed(path)
-        if span and parsed.faults and not reading.skip_bad:  # The survey met none.
-            raise changed(path)
+        if span and not reading.skip_bad and any(fault.skippable for fault in parsed.faults):
+            raise changed(path)  # The survey met no such fault.
         cursor.findings.add(parsed, path, cursor.line, reading)
         cursor.line += parsed.lines
         cursor.checksum = _checksum.extend(cursor.checksum, checksum, len(parsed.batch))

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from tokenshard.documents import base
-from tokenshard.documents.base import BLOCK_BYTES, EMPTY, Block, Fault, Parsed
+from tokenshard.documents.base import BLOCK_BYTES, EMPTY, Block, Fault, Parsed, Reading
 from tokenshard.documents.batch import Batch
 from tokenshard.documents.compressed import ArchiveError, Decompress
 
@@ -22,19 +22,19 @@ class Text:
     decompress: Decompress | None = None
 
     def blocks(
-        self, path: Path, text_field: str, start: int, stop: int | None, block_bytes: int
+        self, path: Path, reading: Reading, start: int, stop: int | None, block_bytes: int
     ) -> Iterator[Block]:
-        yield Block(partial(self._parse, path), path.stat().st_size)
+        yield Block(partial(self._parse, path, reading.longest), path.stat().st_size)
 
-    def _parse(self, path: Path) -> Parsed:
+    def _parse(self, path: Path, longest: int) -> Parsed:
         data = bytearray()
         with path.open("rb") as file:
             plain = iter(partial(file.read, BLOCK_BYTES), b"")
             try:
                 for piece in self.decompress(file) if self.decompress else plain:
                     data += piece
-                    if len(data) > base.MAX_DOCUMENT_BYTES:
-                        return Parsed(EMPTY, 1, faults=[base.too_large(0)])
+                    if len(data) > longest:
+                        return Parsed(EMPTY, 1, faults=[base.too_large(0, longest)])
             except ArchiveError as error:
                 return Parsed(EMPTY, 1, faults=[error.fault()._replace(line=data.count(b"\n"))])
         encoding = next(

@@ -1,0 +1,121 @@
+"""Listing and fetching documents, wherever they are."""
+
+import os
+import re
+from dataclasses import asdict, dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from tokenshard import console, hub
+from tokenshard.documents import buckets, cards, local, names
+from tokenshard.documents.base import Reading
+from tokenshard.documents.formats import is_recognised
+from tokenshard.documents.stream import Documents
+from tokenshard.errors import InputError
+from tokenshard.files import fingerprint, inside
+from tokenshard.units import format_size
+
+
+@dataclass(frozen=True)
+class DocumentFile:
+    name: str
+    """Relative to the folder listed, or to the repository. Files are read in this order."""
+    size: int
+    version: str
+    """Changes when the content does: a hash, an ETag or, for a local file, its time."""
+    location: str
+    """A path on this machine, or a URL."""
+    hub_file: hub.RemoteFile | None = None
+
+    @property
+    def local(self) -> bool:
+        return not is_remote(self.location)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, value: dict[str, Any]) -> "DocumentFile":
+        hub_file = value["hub_file"] and hub.RemoteFile.from_json(value["hub_file"])
+        return cls(value["name"], value["size"], value["version"], value["location"], hub_file)
+
+
+def is_remote(location: str) -> bool:
+    return bool(re.match(r"[a-z][a-z0-9]*://", location))
+
+
+def list_files(
+    location: str,
+    subset: str | None = None,
+    split: str | None = None,
+    revision: str = "main",
+    recognise: names.Recognise = is_recognised,
+) -> list[DocumentFile]:
+    """The files of documents at `location`, sorted; at least one. A path's own `@revision` wins."""
+    if not is_remote(location):
+        root, found = local.find_names(location, subset, split, recognise)
+        states = {name: (root / name).stat() for name in found}
+        return [
+            DocumentFile(name, state.st_size, str(state.st_mtime_ns), str(root / name))
+            for name, state in states.items()
+        ]
+    if hub.is_hub_path(location):
+        return [
+            DocumentFile(f.path, f.size, f.sha256 or f.blob_id or f.repo.commit, str(f), f)
+            for f in cards.hub_files(location, subset, split, revision, recognise)
+        ]
+    if location.partition("://")[0] not in buckets.SCHEMES:
+        raise InputError(
+            f"{location}: documents cannot be read from such an address.\n"
+            "Give a local path, or one that starts with hf://, s3:// or gs://."
+        )
+    folder, files = buckets.listing(location)
+    found = list(files)
+    if [f"{folder}/{name}" for name in found] != [location]:  # Unless one file is named outright.
+        found = [name for name in found if not names.is_hidden(name)]
+        found = names.choose(names.narrow(found, subset, split, location), location, recognise)
+    return [DocumentFile(name, *files[name], f"{folder}/{name}") for name in found]
+
+
+def fetch(file: DocumentFile, to: Path) -> Path:
+    """Where `file` can be read: in place if it is local, and else at `to`.
+
+    `to` appears only when whole, and is then never fetched again: so its name must depend on the
+    file's version, as `cached_path` does. An interrupted download resumes.
+    """
+    if file.local:
+        return Path(file.location)
+    if to.exists():
+        return to
+    to.parent.mkdir(parents=True, exist_ok=True)
+    staging = to.with_name(f".{fingerprint(to.name, file.size, file.version)}.download")
+    if file.hub_file:
+        hub.download(file.hub_file, staging)
+    else:
+        buckets.download(file.location, file.size, file.version, staging)
+    staging.replace(to)
+    return to
+
+
+def cached_path(file: DocumentFile, folder: Path) -> Path:
+    """A place under `folder` for this version of a remote file, which keeps the file's name."""
+    origin = file.hub_file.repo.repo_id if file.hub_file else file.location
+    key = fingerprint(origin, file.size, file.version)
+    return inside(folder / key, PurePosixPath(file.name).name, file.location)
+
+
+def open_documents(location: str, reading: Reading | None = None) -> Documents:
+    """Every document at `location`. Remote files are first fetched to the user's cache."""
+    if not is_remote(location):
+        return Documents.whole(local.find_files(location), reading)
+    from filelock import FileLock
+
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tokenshard"
+    targets = [(file, cached_path(file, cache)) for file in list_files(location)]
+    if size := sum(file.size for file, to in targets if not to.exists()):
+        hub.require_space(cache, size)
+        console.say(f"Fetching {format_size(size)} to {cache}, where it stays until you delete it.")
+    for file, to in targets:
+        with FileLock(to.parent.with_suffix(".lock")):
+            fetch(file, to)
+    return Documents.whole([to for _, to in targets], reading)

@@ -1,0 +1,202 @@
+import gzip
+import json
+
+import pytest
+from support import s3 as loopback_s3
+from support.documents import jsonl, write
+
+from tokenshard.documents import (
+    DocumentFile,
+    cached_path,
+    fetch,
+    find_files,
+    list_files,
+    open_documents,
+)
+from tokenshard.errors import InputError
+
+TREE = {
+    "README.md": b"Notes.",
+    ".hidden/x.jsonl": jsonl(["hidden"]),
+    "High-Quality/b.jsonl": jsonl(["b"]),
+    "High-Quality/a.JSONL.GZ": gzip.compress(jsonl(["a"])),
+    "High-Quality/a.source_manifest.json": b"{}",
+    "High-Quality-Synthetic/2024/c é.ndjson": jsonl(["c"]),
+}
+CARD = """---
+configs:
+- config_name: 3
+  data_files: three/*.jsonl
+- config_name: no
+  default: true
+  data_files:
+  - split: train
+    path: [data/no/a*, data/extra.jsonl]
+  - split: validation
+    path: data/no/held/**.jsonl
+- config_name: by-folder
+  data_dir: data/no
+---
+# A dataset
+"""
+CARD_FILES = ["three/x.jsonl", "data/no/a1.jsonl", "data/no/held/test.jsonl", "data/extra.jsonl"]
+
+
+@pytest.fixture
+def s3(monkeypatch, tmp_path):
+    with loopback_s3.serving(monkeypatch, tmp_path) as server:
+        yield server
+
+
+@pytest.fixture(params=["local", "hub", "s3"])
+def place(request, tmp_path, monkeypatch):
+    """Puts files in one kind of storage, and returns their location."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+    def put(files):
+        if request.param == "hub":
+            request.getfixturevalue("hub").commit("org/corpus", files)
+            return "hf://org/corpus"
+        if request.param == "s3":
+            request.getfixturevalue("s3").objects |= {f"in/{k}": v for k, v in files.items()}
+            return "s3://bucket/in"
+        for name, content in files.items():
+            write(tmp_path / "my [docs]" / name, content)
+        return str(tmp_path / "my [docs]")
+
+    return put
+
+
+def base_names(*args, **options):
+    return [file.name.rpartition("/")[2] for file in list_files(*args, **options)]
+
+
+@pytest.mark.parametrize(
+    ("tail", "texts"),
+    [
+        ("", "cab"),
+        ("/High-Quality", "ab"),
+        ("/High-Quality/", "ab"),
+        ("/High-Quality/b.jsonl", "b"),
+        ("/*/*.jsonl", "b"),
+        ("/**/*.ndjson", "c"),
+        ("/High-*-S*", "c"),
+    ],
+)
+def test_files_folders_and_globs(place, tail, texts, capsys):
+    assert list(open_documents(place(TREE) + tail).texts()) == list(texts)
+    assert "Warning" not in capsys.readouterr().err
+
+
+def test_a_subset_is_a_whole_name(place):
+    location = place(TREE)
+    assert base_names(location, "High-Quality") == ["a.JSONL.GZ", "b.jsonl"]
+    with pytest.raises(InputError, match=r"no subset 'High'.\n.*High-Quality, High-Quality-Synth"):
+        list_files(location, "High")
+
+
+def test_subsets_and_splits_by_file_name(place):
+    stems = ["en-train-00000-of-00001", "en-test-00000-of-00001", "en-GB-train-00000", "contest"]
+    location = place({f"data/{stem}.jsonl": jsonl([stem]) for stem in stems})
+    assert base_names(location, "en", "train") == ["en-train-00000-of-00001.jsonl"]
+    assert base_names(location, None, "test") == ["en-test-00000-of-00001.jsonl"]
+    assert base_names(location, "contest", "train") == ["contest.jsonl"]
+    with pytest.raises(InputError, match=r"no split 'valid'.\nChoose from: test, train\."):
+        list_files(location, "en", "valid")
+    with pytest.raises(InputError, match=r"Choose from: contest, en, en-GB\."):
+        list_files(location, "fr")
+
+
+def test_unknown_files_are_named(place, capsys):
+    location = place({"a.jsonl": jsonl(["a"]), "more/b.csv": b"text\nb\n"})
+    assert base_names(location) == ["a.jsonl"]
+    assert "no known format: more/b.csv" in capsys.readouterr().err
+    with pytest.raises(InputError, match=r"no files of documents, only .*b\.csv"):
+        list_files(location + "/more")
+    with pytest.raises(InputError, match=r"absent: no "):
+        list_files(location + "/absent")
+
+
+def test_records_round_trip_and_follow_content(place, tmp_path):
+    location = place({"a.jsonl": jsonl(["old"])})
+    [old] = list_files(location)
+    assert DocumentFile.from_json(json.loads(json.dumps(old.to_json()))) == old
+    assert fetch(old, cached_path(old, tmp_path)).read_bytes() == jsonl(["old"])
+    [new] = list_files(place({"a.jsonl": jsonl(["newer"])}))
+    assert (new.size, new.local) == (len(jsonl(["newer"])), "://" not in location)
+    assert fetch(new, cached_path(new, tmp_path)).read_bytes() == jsonl(["newer"])
+
+
+def test_the_card_defines_subsets_and_splits(hub):
+    hub.commit("org/corpus", {"README.md": CARD} | {name: jsonl([name]) for name in CARD_FILES})
+    assert base_names("hf://org/corpus", "3") == ["x.jsonl"]
+    assert base_names("hf://org/corpus") == ["extra.jsonl", "a1.jsonl"]
+    assert base_names("hf://org/corpus", "no", "valid") == ["test.jsonl"]
+    assert base_names("hf://org/corpus", "by-folder") == ["a1.jsonl"]
+    assert base_names("hf://org/corpus/data/no") == ["a1.jsonl", "test.jsonl"]
+    with pytest.raises(InputError, match=r"no subset 'three'.\nChoose from: 3, by-folder, no\."):
+        list_files("hf://org/corpus", "three")
+    with pytest.raises(InputError, match=r"no split 'test'.\nChoose from: train, validation\."):
+        list_files("hf://org/corpus", "no", "test")
+    assert set(hub.downloads()) == {"README.md"}
+
+
+@pytest.mark.parametrize(
+    ("card", "message"),
+    [
+        (CARD.replace("default: true", ""), "several subsets and no default"),
+        ("---\nconfigs: [\n---\n", "cannot be read"),
+        ("---\nconfigs:\n- data_files: x\n---\n", "cannot be read"),
+    ],
+)
+def test_a_card_that_does_not_decide(hub, card, message):
+    hub.commit("org/corpus", {"README.md": card, "a.jsonl": jsonl(["a"])})
+    with pytest.raises(InputError, match=message):
+        list_files("hf://org/corpus")
+
+
+def test_revisions(hub):
+    first = hub.commit("org/corpus", {"a.jsonl": jsonl(["a"])})
+    hub.commit("org/corpus", {"b.jsonl": jsonl(["b"])})
+    assert base_names("hf://org/corpus", revision=first) == ["a.jsonl"]
+    assert base_names("hf://org/corpus@main", revision=first) == ["a.jsonl", "b.jsonl"]
+
+
+def test_s3_resumes_and_notices_a_change(s3, tmp_path, monkeypatch):
+    monkeypatch.setattr("tokenshard.documents.buckets._CHUNK", 100)
+    s3.objects["a.jsonl"] = content = jsonl(["a" * 200])
+    [file] = list_files("s3://bucket/a.jsonl")
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("tokenshard.console.Progress.advance", interrupt)
+        fetch(file, tmp_path / "a.jsonl")
+    assert not (tmp_path / "a.jsonl").exists()
+    assert fetch(file, tmp_path / "a.jsonl").read_bytes() == content
+    assert [start for _, start in s3.downloads] == [0, 100, 200]
+
+    s3.objects["a.jsonl"] = jsonl(["b" * 200])
+    with pytest.raises(InputError, match="changed since it was listed"):
+        fetch(file, tmp_path / "again.jsonl")
+
+
+def test_s3_refusals(s3):
+    with pytest.raises(InputError, match="s3://private/x: access denied"):
+        list_files("s3://private/x")
+    with pytest.raises(InputError, match="s3://absent/x: no "):
+        list_files("s3://absent/x")
+
+
+def test_other_addresses_are_refused():
+    with pytest.raises(InputError, match="starts with hf://"):
+        list_files("ftp://127.0.0.1/a.jsonl")
+
+
+def test_links_are_followed_but_not_round_a_loop(tmp_path):
+    write(tmp_path / "elsewhere/a.jsonl", b"")
+    (tmp_path / "docs").mkdir()
+    (tmp_path / "docs/linked").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "docs/loop").symlink_to(tmp_path / "docs")
+    assert find_files(str(tmp_path / "docs")) == [tmp_path / "docs/linked/a.jsonl"]

@@ -1,0 +1,109 @@
+import hashlib
+import json
+import os
+from itertools import accumulate
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.documents import jsonl, write
+
+from tokenshard.documents import Batch, Documents, Part, Reading, Survey, survey
+from tokenshard.errors import InputError
+
+FILES = [[f"{name}{i}" * (i % 5) for i in range(count)] for name, count in enumerate([30, 0, 17])]
+TEXTS = [text for texts in FILES for text in texts]
+limits = st.none() | st.integers(0, 60)
+
+
+@pytest.fixture(scope="module")
+def paths(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("docs")
+    return [write(folder / f"{i}.jsonl", jsonl(texts)) for i, texts in enumerate(FILES)]
+
+
+def surveyed(paths, span_bytes):
+    spans = {path: survey(path, Reading(), span_bytes).spans for path in paths}
+    return Documents([Part(path, span, Reading()) for path in paths for span in spans[path]])
+
+
+@given(
+    span_bytes=st.none() | st.integers(20, 1000),
+    cuts=st.lists(st.tuples(st.integers(0, 20), limits, limits), max_size=2),
+    threads=st.integers(1, 3),
+)
+def test_cuts_agree_with_lists(paths, span_bytes, cuts, threads):
+    documents = surveyed(paths, span_bytes) if span_bytes else Documents.whole(paths)
+    texts = TEXTS
+    for skip, docs, text_bytes in cuts:
+        documents, texts = documents.after(skip).head(docs, text_bytes), texts[skip:][:docs]
+        if text_bytes is not None:
+            texts = texts[: sum(size <= text_bytes for size in accumulate(map(len, texts)))]
+    for _ in range(2):
+        batches = list(documents.map(Batch.texts, threads))
+        assert all(batches) and [text for batch in batches for text in batch] == texts
+    if span_bytes and all(text_bytes is None for *_, text_bytes in cuts):
+        assert documents.docs == len(texts)
+
+
+def test_a_survey(paths):
+    content, passed = paths[0].read_bytes(), []
+    found = survey(paths[0], Reading(), 100, threads=2, progress=passed.append)
+    assert found.sha256 == hashlib.sha256(content).hexdigest()
+    assert found.size == sum(passed) == len(content)
+    assert (found.docs, found.text_bytes) == (30, sum(map(len, FILES[0])))
+    for span in found.spans[:-1]:
+        assert 100 <= span.stop - span.start < 160 and content[span.stop - 1] == ord("\n")
+    assert Survey.from_json(json.loads(json.dumps(found.to_json()))) == found
+
+
+def test_progress_adds_up_to_the_size(paths):
+    for documents in Documents.whole(paths), surveyed(paths, 100):
+        passed = []
+        list(documents.map(len, 2, passed.append))
+        assert sum(passed) == documents.size
+
+
+def test_head_reads_no_further_than_it_must(tmp_path):
+    good = write(tmp_path / "a.jsonl", jsonl(["a", "b"]) + b"oops\n")
+    documents = Documents.whole([good, tmp_path / "absent.jsonl"], Reading(skip_bad=True))
+    assert list(documents.head(2).map(Batch.texts, threads=3)) == [["a", "b"]]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda data: data.replace(b"029", b"030"),
+        lambda data: data.replace(b'"text"', b'"test"'),
+        lambda data: data + jsonl([""]),
+        lambda data: data[: len(data) // 2],
+        lambda data: b"".join(reversed(data.splitlines(keepends=True))),
+    ],
+)
+@pytest.mark.parametrize("span_bytes", [100, 10_000])
+def test_a_span_that_has_changed_is_an_error(tmp_path, edit, span_bytes):
+    path = write(tmp_path / "a.jsonl", jsonl(FILES[0]))
+    documents = surveyed([path], span_bytes)
+    os.utime(path, (1, 1))
+    assert list(documents.texts()) == FILES[0]
+    path.write_bytes(edit(path.read_bytes()))
+    for cut in documents, documents.after(29):
+        with pytest.raises(InputError, match="the file changed"):
+            list(cut.map(len, threads=2))
+
+
+def test_a_file_that_changes_as_it_is_read_is_an_error(tmp_path):
+    path = write(tmp_path / "a.jsonl", jsonl(FILES[0]))
+
+    def append(_):
+        path.write_bytes(path.read_bytes() + jsonl(["more"]))
+
+    with pytest.raises(InputError, match="the file changed"):
+        survey(path, Reading(), progress=append)
+    with pytest.raises(InputError, match="the file changed"):
+        list(Documents.whole([path]).map(append))
+
+
+def test_an_error_in_the_work_reaches_the_caller(paths):
+    with pytest.raises(ZeroDivisionError):
+        list(surveyed(paths, 20).map(lambda _: 1 / 0, threads=4))
