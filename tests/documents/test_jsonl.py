@@ -80,8 +80,12 @@ def test_names(tmp_path, name):
 
 
 @pytest.mark.parametrize("content", [b"", b"\n\n", codecs.BOM_UTF8])
-def test_no_documents(save, content):
-    assert survey(save(content), Reading()).spans == []
+def test_no_documents(save, content, capsys):
+    path = save(content)
+    found = survey(path, Reading())
+    assert found.spans == list(Documents.whole([path]).texts()) == []
+    [message] = found.messages(path)
+    assert "holds no documents" in message and message in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("line", "cause"), FAULTS.items(), ids=range(len(FAULTS)))

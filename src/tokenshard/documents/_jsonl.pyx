@@ -7,7 +7,7 @@ may hold, so no loop needs to watch for the end of the data.
 
 import numpy as np
 
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memchr, memcmp, memcpy, memset
 
 
@@ -109,23 +109,20 @@ cdef inline int32_t escaped_unit(const uint8_t* escape) noexcept nogil:
 
 
 cdef inline uint8_t* put_utf8(uint8_t* out, int32_t code) noexcept nogil:
+    """Writes four bytes, whatever the character's width."""
+    cdef uint32_t word
+    cdef size_t width
     if code < 0x80:
-        out[0] = code
-        return out + 1
-    if code < 0x800:
-        out[0] = 0xC0 | code >> 6
-        out[1] = 0x80 | code & 0x3F
-        return out + 2
-    if code < 0x10000:
-        out[0] = 0xE0 | code >> 12
-        out[1] = 0x80 | code >> 6 & 0x3F
-        out[2] = 0x80 | code & 0x3F
-        return out + 3
-    out[0] = 0xF0 | code >> 18
-    out[1] = 0x80 | code >> 12 & 0x3F
-    out[2] = 0x80 | code >> 6 & 0x3F
-    out[3] = 0x80 | code & 0x3F
-    return out + 4
+        word, width = code, 1
+    elif code < 0x800:
+        word, width = 0x80C0 | code >> 6 | (code & 0x3F) << 8, 2
+    elif code < 0x10000:
+        word, width = 0x8080E0 | code >> 12 | (code & 0xFC0) << 2 | (code & 0x3F) << 16, 3
+    else:
+        word = 0x808080F0U | code >> 18 | (code & 0x3F000) >> 4 | (code & 0xFC0) << 10
+        word, width = word | (code & 0x3F) << 24, 4
+    memcpy(out, &word, 4)
+    return out + width
 
 
 cdef Problem read_string(Scanner* scanner, uint8_t* out) noexcept nogil:
@@ -153,9 +150,12 @@ cdef Problem read_string(Scanner* scanner, uint8_t* out) noexcept nogil:
             out += 1
             at += 2
             continue
+        if data[at + 1] != b"u":
+            scanner.at = at
+            return BAD_ESCAPE
         while True:  # These escapes come in runs, which need no bitmap.
             code = escaped_unit(data + at)
-            if code < 0 or data[at + 1] != b"u":
+            if code < 0:
                 scanner.at = at
                 return BAD_ESCAPE
             at += 6
@@ -168,6 +168,10 @@ cdef Problem read_string(Scanner* scanner, uint8_t* out) noexcept nogil:
                     code = 0xFFFD
                     scanner.surrogates += 1
             out = put_utf8(out, code)
+            run = data[at] == b" "  # Without a branch: words end unpredictably.
+            out[0] = c" "
+            at += run
+            out += run
             if not is_unicode_escape(data + at):
                 break
     scanner.at = at

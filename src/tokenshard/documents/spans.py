@@ -86,6 +86,11 @@ class Survey(Findings):
     def text_bytes(self) -> int:
         return sum(span.text_bytes for span in self.spans)
 
+    def messages(self, path: Path | str) -> Iterator[str]:
+        yield from super().messages(path)
+        if not self.spans:
+            yield f"{path}: the file holds no documents."
+
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"spans": [span.to_json() for span in self.spans]}
 

@@ -130,6 +130,7 @@ class Documents:
         A span is checked against its survey once all of it is read, so nothing made from it
         may be put in place before this iterator ends.
         """
+        _keep_freed_memory()
         reader = _Pass([replace(window) for window in self._windows], self.findings)
 
         def run(turn: _Turn) -> tuple[list[T], int]:
@@ -171,6 +172,15 @@ class Documents:
         return result
 
 
+def _keep_freed_memory() -> None:
+    """glibc hands memory back once twice the largest block yet freed lies unused (see mallopt).
+
+    That can be after every batch, and faulting the pages in again halves the reading speed.
+    Freeing one larger block, never touched, lifts the threshold.
+    """
+    np.empty(8 * BLOCK_BYTES, np.uint8)
+
+
 def _pieces(batch: Batch) -> list[Batch]:
     """Cut a batch that is much larger than a block, as a Parquet row group may be."""
     if batch.text_bytes <= 2 * BLOCK_BYTES:
@@ -188,6 +198,7 @@ class _Cursor:
     state: tuple[int, ...]
     window: _Window
     line: int
+    docs: int = 0
     checksum: int = 0
     findings: Findings = field(default_factory=Findings)
 
@@ -280,6 +291,7 @@ class _Pass:
             raise changed(path)  # The survey met no such fault.
         cursor.findings.add(parsed, path, cursor.line, reading)
         cursor.line += parsed.lines
+        cursor.docs += len(parsed.batch)
         cursor.checksum = _checksum.extend(cursor.checksum, checksum, len(parsed.batch))
         batch = cursor.window.cut(parsed.batch)
         for window in self._windows:
@@ -300,7 +312,9 @@ class _Pass:
             news = [message for message in cursor.findings.messages(path) if message not in told]
             for message in news:
                 console.warn(message)
-            if news:
+            if not cursor.docs and path not in self._findings:
+                console.warn(f"{path}: the file holds no documents.")
+            if news or not cursor.docs:
                 self._findings[path] = cursor.findings
         return EMPTY
 
