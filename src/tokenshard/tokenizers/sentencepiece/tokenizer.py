@@ -11,16 +11,29 @@ from tokenshard import files
 from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError, suggest
 from tokenshard.tokenizers.base import Encoded, Ids, Tokenizer
-
-Piece = ModelProto.SentencePiece
+from tokenshard.tokenizers.core.pool import WorkerPool
+from tokenshard.tokenizers.sentencepiece._encoder import Encoder, Model
+from tokenshard.tokenizers.sentencepiece.vocabulary import (
+    META_SPACE,
+    Piece,
+    UnsupportedError,
+    read_vocabulary,
+)
 
 
 class SentencePiece(Tokenizer):
-    def __init__(self, path: Path, delimiter: str | None = None) -> None:
+    """`simd=False` forces the kernel's portable path."""
+
+    def __init__(self, path: Path, delimiter: str | None = None, simd: bool = True) -> None:
         data = path.read_bytes()
         try:
             self.model = ModelProto.FromString(data)
+            if not all(isinstance(piece.piece, str) for piece in self.model.pieces):
+                raise ValueError("a piece is not UTF-8")
+            if not (self.model.HasField("trainer_spec") and self.model.HasField("normalizer_spec")):
+                raise ValueError("it is cut short")  # The library would encode with defaults.
             self._library = SentencePieceProcessor(model_proto=data)
+            self.workers = self._start_kernel(simd)
         except (DecodeError, RuntimeError, ValueError) as error:
             raise InputError(
                 f"{path}: this SentencePiece model is damaged ({error}).\nFetch or train it again."
@@ -30,20 +43,30 @@ class SentencePiece(Tokenizer):
         self.vocab_size = len(self.model.pieces)
         self.bos_id, self.eos_id = self._library.bos_id(), self._library.eos_id()
         if delimiter is not None:
-            pieces = [piece.piece for piece in self.model.pieces]
-            if delimiter not in pieces:
-                special = [
-                    piece.piece for piece in self.model.pieces if piece.type == Piece.CONTROL
-                ]
-                raise InputError(
-                    f"{path}: the delimiter {delimiter!r} is not in this vocabulary.\n"
-                    + suggest(delimiter, special[:20])
-                )
-            self.bos_id = pieces.index(delimiter)
-        self.library_reason = f"it is a {algorithm} model"
+            self.bos_id = self._delimiter_id(delimiter, path)
+
+    def _start_kernel(self, simd: bool) -> WorkerPool | None:
+        try:
+            tables = Model(read_vocabulary(self.model, self._library.unk_id()))
+        except UnsupportedError as reason:
+            self.library_reason = str(reason)
+            return None
+        return WorkerPool(lambda: Encoder(tables, simd))
+
+    def _delimiter_id(self, delimiter: str, path: Path) -> int:
+        texts = [piece.piece for piece in self.model.pieces]
+        if delimiter not in texts:
+            special = [piece.piece for piece in self.model.pieces if piece.type == Piece.CONTROL]
+            raise InputError(
+                f"{path}: the delimiter {delimiter!r} is not in this vocabulary.\n"
+                + suggest(delimiter, special[:20] or texts[:20])
+            )
+        return texts.index(delimiter)
 
     def encode_batch(self, batch: Batch) -> Encoded:
-        documents = self._library.encode_as_numpy(batch.texts(), num_threads=1)
+        if self.workers:
+            return self.workers.encode(batch, self.bos_id)
+        documents = self._library.encode_as_numpy(batch.texts(), num_threads=1) if batch else []
         return Encoded.join(documents, max(self.bos_id, 0), self.vocab_size)
 
     def reference_encode(self, texts: Sequence[str]) -> list[list[int]]:
@@ -55,7 +78,7 @@ class SentencePiece(Tokenizer):
                 return bytes.fromhex(piece.piece[3:5])
             if piece.type in (Piece.CONTROL, Piece.UNKNOWN):
                 return b""
-            return str(piece.piece).replace("▁", " ").encode()
+            return str(piece.piece).replace(META_SPACE, " ").encode()
 
         return [spell(piece) for piece in self.model.pieces]
 

@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+from sentencepiece import SentencePieceTrainer
+from support.sentencepiece import ENGLISH, awkward_texts, encode_all, save, train
+
+from tokenshard.documents.batch import Batch
+from tokenshard.errors import InputError
+from tokenshard.tokenizers import export, load_tokenizer
+
+
+def with_unused_piece():
+    model = train()
+    model.pieces[270].type = "UNUSED"
+    return model
+
+
+def with_missing_character():
+    model = train()
+    next(piece for piece in model.pieces if piece.piece == "e").type = "CONTROL"
+    return model
+
+
+@pytest.mark.parametrize(
+    ("make", "reason"),
+    [
+        (lambda: train(model_type="unigram"), "unigram"),
+        (lambda: train(model_type="char"), "char"),
+        (with_unused_piece, "unused"),
+        (with_missing_character, "not pieces"),
+        (lambda: train(user_defined_symbols=tuple("*" * n for n in range(1, 66))), "user-defined"),
+    ],
+)
+def test_the_library_encodes_what_the_kernel_cannot(tmp_path, make, reason):
+    tokenizer = load_tokenizer(save(make(), tmp_path))
+    texts = awkward_texts(1, 100)
+    assert reason in tokenizer.library_reason
+    assert encode_all(tokenizer, texts) == tokenizer.reference_encode(texts)
+    assert encode_all(tokenizer, []) == []
+
+
+def test_text_round_trips(tmp_path):
+    tokenizer = load_tokenizer(save(train(), tmp_path))
+    ids = tokenizer.encode("the ☃ statement")
+    spellings = tokenizer.token_bytes()
+    assert (tokenizer.kind, ids.dtype) == ("sentencepiece_bpe", np.uint16)
+    assert tokenizer.decode(ids) == "the ☃ statement"
+    assert b"".join(spellings[id] for id in ids).decode() == " the ☃ statement"
+    assert tokenizer.decode(tokenizer.encode("")) == ""
+
+
+def test_a_delimiter_replaces_bos(tmp_path):
+    path = save(train(), tmp_path)
+    assert load_tokenizer(path, "</s>").encode_batch(Batch.from_texts([""])).ids.tolist() == [2]
+    with pytest.raises(InputError, match="Did you mean '</s>'"):
+        load_tokenizer(path, "</S>")
+
+
+@pytest.mark.parametrize("model_type", ["bpe", "unigram"])
+def test_export_derives_the_vocab_file_that_the_trainer_wrote(tmp_path, model_type):
+    SentencePieceTrainer.train(
+        sentence_iterator=iter(ENGLISH),
+        model_prefix=tmp_path / "m",
+        model_type=model_type,
+        vocab_size=300,
+        minloglevel=2,
+    )
+    written = (tmp_path / "m.vocab").rename(tmp_path / "aside")
+    model, vocab = export(tmp_path / "m.model", tmp_path / "out")
+    assert model.read_bytes() == (tmp_path / "m.model").read_bytes()
+    assert vocab.read_bytes() == written.read_bytes()
+
+
+def test_export_keeps_a_vocab_file_that_is_there(tmp_path):
+    path = save(train(), tmp_path)
+    path.with_suffix(".vocab").write_text("as published")
+    assert export(path, tmp_path / "out")[1].read_text() == "as published"
+
+
+@pytest.mark.parametrize("lost", ["trainer_spec", "normalizer_spec"])
+def test_a_file_cut_between_two_fields_is_refused(tmp_path, lost):
+    model = train(byte_fallback=False)
+    model.ClearField(lost)
+    with pytest.raises(InputError, match=r"test\.model: .* cut short"):
+        load_tokenizer(save(model, tmp_path))
