@@ -128,6 +128,10 @@ cdef inline bint is_space(Replacement replacement) noexcept nogil:
     return replacement.length == 1 and replacement.text[0] == SPACE
 
 
+cdef inline bint starts_with_meta_space(const uint8_t* text, size_t length) noexcept nogil:
+    return length >= 3 and not memcmp(text, b"\xe2\x96\x81", 3)
+
+
 cdef inline int append_space(Buffer* out) except -1 nogil:
     reserve(out, 1)[0] = SPACE
     out.size += 1
@@ -174,7 +178,7 @@ cdef int apply_rules(Normalizer self, Stream* stream, size_t last) except -1 nog
         if i < piece.length:
             stream.after_space = self.collapse and piece.text[piece.length - 1] == SPACE
         while i < piece.length:
-            if self.escape and i + 3 <= piece.length and not memcmp(piece.text + i, b"\xe2\x96\x81", 3):
+            if self.escape and starts_with_meta_space(piece.text + i, piece.length - i):
                 end[0], i = SPACE, i + 3
             else:
                 end[0], i = piece.text[i], i + 1
