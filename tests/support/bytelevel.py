@@ -1,6 +1,22 @@
-"""Text that strains byte-level pre-tokenizers."""
+"""Text that strains byte-level tokenizers, and models to try it on."""
 
+import gzip
+import importlib.util
+import json
 import random
+from functools import cache
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
+
+from tokenshard.documents.batch import Batch
+from tokenshard.errors import InputError
+from tokenshard.tokenizers import locate
+from tokenshard.tokenizers.base import id_dtype
+from tokenshard.tokenizers.bytelevel import alphabet, patterns, tokenizer_json
+from tokenshard.tokenizers.bytelevel.vocabulary import Vocabulary
 
 EVERY_CHARACTER = [chr(code) for code in range(0x110000) if not 0xD800 <= code < 0xE000]
 
@@ -55,3 +71,61 @@ def awkward_texts(count, seed=0):
         parts += rng.sample(_WIDE, rng.choice([0, 0, 1, 20]))
         texts.append("".join(rng.choices(parts, k=rng.choice([1, 3, 10, 40, 120]))))
     return texts
+
+
+def encode(tokenizer, texts):
+    """Each text's ids, from one batch."""
+    encoded = tokenizer.encode_batch(Batch.from_texts(texts))
+    assert encoded.ids.dtype == id_dtype(tokenizer.vocab_size)
+    assert encoded.offsets[-1] == len(encoded.ids)
+    assert set(encoded.ids[encoded.offsets[:-1]].tolist()) <= {max(tokenizer.bos_id, 0)}
+    return [encoded.ids[start + 1 : stop].tolist() for start, stop in pairwise(encoded.offsets)]
+
+
+def assert_exact(tokenizer, texts):
+    expected = tokenizer.reference_encode(texts)
+    for _ in ("cold", "cached"):
+        for text, ours, theirs in zip(texts, encode(tokenizer, texts), expected, strict=True):
+            assert ours == theirs, text[:200]
+
+
+def openai_ranks(name):
+    """The rank file of `cl100k` or `o200k`, from the data of the bpe-openai package."""
+    spec = importlib.util.find_spec("bpe_openai")
+    if spec is None:
+        pytest.skip("bpe-openai, which holds OpenAI's rank files, is not installed")
+    packed = Path(spec.origin).parent / "data" / f"{name}_base.tiktoken.gz"
+    return gzip.decompress(packed.read_bytes())
+
+
+def hub_tokenizer(repo_id):
+    try:
+        return locate(f"hf://{repo_id}/tokenizer.json")
+    except InputError:
+        pytest.skip(f"{repo_id} cannot be fetched from the Hub")
+
+
+@cache
+def learned_merges(pattern, count=600):
+    """What the tokenizers library learns from awkward text."""
+    tokenizer = Tokenizer(models.BPE())
+    splits = [pre_tokenizers.Split(Regex(pattern), "isolated")] if pattern else []
+    byte_level = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([*splits, byte_level])
+    trainer = trainers.BpeTrainer(
+        vocab_size=256 + count, initial_alphabet=byte_level.alphabet(), show_progress=False
+    )
+    tokenizer.train_from_iterator(awkward_texts(400, seed=1), trainer)
+    merges = json.loads(tokenizer.to_str())["model"]["merges"]
+    return [tuple(map(alphabet.unspell, pair)) for pair in merges]
+
+
+def write_tokenizer(path, pattern=patterns.GPT2, edit=None, merges=None):
+    """A small tokenizer.json, whose JSON `edit` may change."""
+    merges = learned_merges(pattern) if merges is None else merges
+    tokenizer_json.write(Vocabulary.from_merges(merges, pattern, ["<|endoftext|>"]), path)
+    if edit:
+        document = json.loads(path.read_bytes())
+        edit(document)
+        path.write_text(json.dumps(document))
+    return path

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -75,6 +76,11 @@ class Tokenizer(ABC):
     def encode(self, text: str) -> Ids:
         """The ids of `text`, with no delimiter."""
         return self.encode_batch(Batch.from_texts([text])).ids[1:]
+
+    def decode_batch(self, encoded: Encoded) -> Batch:
+        """The text of each document, without its delimiter."""
+        bounds = pairwise(encoded.offsets.tolist())
+        return Batch.from_texts(self.decode(encoded.ids[start + 1 : stop]) for start, stop in bounds)
 
     def checked_ids(self, ids: Sequence[int] | Ids) -> NDArray[np.int64]:
         """`ids` as an array, once each is known to be in the vocabulary."""

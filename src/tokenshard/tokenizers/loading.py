@@ -35,6 +35,13 @@ FAMILIES = (  # The first match wins.
     Family("byte260", rb'\s*\{.{0,400}"pure_byte"', names=("byte260",)),
     # A protobuf whose first field is a piece, whose own first field is its text.
     Family("sentencepiece", rb"\n[\x80-\xff]?[\x01-\x7f]\n[\x80-\xff]?[\x01-\x7f][^{]"),
+    Family("bytelevel.boundless", rb"BoundlessBPE "),
+    Family(
+        "bytelevel.ranked",
+        rb'[A-Za-z0-9+/]+=*[ \t]+\d+\r?\n|\{\s*"tiktoken_bundle"',
+        names=("gpt2", "cl100k", "o200k"),
+    ),
+    Family("huggingface", rb"\s*\{"),
 )
 
 _HEAD_BYTES = 4096

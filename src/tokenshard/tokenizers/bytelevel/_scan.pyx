@@ -58,10 +58,9 @@ cdef inline Starts cl100k_starts(const Window* w, const Grammar* g) noexcept nog
     cdef uint64_t hard = (blank + indents) & w.newline  # A line of blanks alone.
     cdef uint64_t found = symbols | firsts(w.letter) & ~((symbols | blank) << 1)
     cdef uint64_t groups = firsts(w.digit), full = w.digit
-    cdef int64_t i
     found |= firsts(w.white & ~taken_newlines) | indents | blank & ~(w.white >> 1) | groups
     if g.max_digits < 64:
-        for i in range(g.max_digits):
+        for _ in range(g.max_digits):
             full &= full << 1
         while groups:
             groups = groups << g.max_digits & full

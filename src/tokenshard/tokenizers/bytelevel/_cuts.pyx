@@ -1,0 +1,80 @@
+"""Places inside a pretoken that no token can span, so that its parts can be cached one by one.
+
+A token that spans a place was made by a merge at that very place. So it is safe to cut between
+two characters unless some merge's left token ends with the one and its right token starts with
+the other. Where a token holds only part of the character, the two bytes that meet decide.
+"""
+
+cimport cython
+from libc.stdint cimport uint8_t, uint32_t
+
+from tokenshard.tokenizers.bytelevel._pairs cimport PairFilter, add, may_hold, new_filter
+from tokenshard.tokenizers.core._simd cimport load64
+
+
+cdef inline bint continues(uint8_t byte) noexcept nogil:
+    return byte & 0xC0 == 0x80
+
+
+cdef inline size_t character_size(uint8_t lead) noexcept nogil:
+    return 1 + (lead >= 0xC0) + (lead >= 0xE0) + (lead >= 0xF0)
+
+
+cdef inline uint32_t packed(bytes character):
+    return int.from_bytes(character, "little")
+
+
+@cython.final
+cdef class Cuts:
+    def __init__(self, tokens, const uint32_t[:, ::1] rows):
+        cdef bytes left, right
+        cdef Py_ssize_t i, last, size
+        wide = set()
+        for i in range(rows.shape[0]):
+            left, right = tokens[rows[i, 0]], tokens[rows[i, 1]]
+            last, size = len(left) - 1, character_size(right[0])
+            while last and continues(left[last]):
+                last -= 1
+            if continues(right[0]):
+                continue
+            if left[last] | right[0] < 0x80 or continues(left[last]) or size > len(right):
+                self.joined_bytes[left[len(left) - 1]][right[0]] = True
+            else:
+                wide.add((left[last:], right[:size]))
+        self.memory = new_filter(&self.joined_characters, len(wide))
+        for left, right in wide:
+            add(&self.joined_characters, packed(left[:4]), packed(right))
+
+    cdef size_t find(
+        self, const uint8_t* text, size_t at, size_t stop, uint32_t* cuts
+    ) noexcept nogil:
+        """List the cuts between the character at `at` and those that start before `stop`.
+
+        Returns their count. Any of the `stop - at` places of `cuts` may be written.
+        """
+        cdef PairFilter characters = self.joined_characters
+        cdef size_t count = 0, size = character_size(text[at])
+        cdef uint32_t before, after = <uint32_t>load64(text + at) & 0xFFFFFFFFU >> (32 - 8 * size)
+        at += size
+        while at < stop:
+            before, after = after, <uint32_t>load64(text + at)
+            cuts[count] = at
+            if (before | after) & 0x80 == 0:
+                after &= 0xFF
+                count += 1 - self.joined_bytes[before][after]
+                at += 1
+                continue
+            # Branches, not arithmetic: within one script they are predicted.
+            if after & 0xF0 == 0xE0:
+                after, size = after & 0xFFFFFF, 3
+            elif after & 0xE0 == 0xC0:
+                after, size = after & 0xFFFF, 2
+            elif after & 0x80:
+                size = 4
+            else:
+                after, size = after & 0xFF, 1
+            count += 1 - (
+                self.joined_bytes[text[at - 1]][text[at]] | may_hold(&characters, before, after)
+            )
+            at += size
+        return count

@@ -1,0 +1,54 @@
+"""Which special tokens mark the start and the end of a document."""
+
+from collections.abc import Mapping, Sequence
+
+from tokenshard.errors import InputError, suggest
+
+_STARTS = (
+    *("<|begin_of_text|>", "<|endoftext|>", "<|startoftext|>", "<｜begin▁of▁sentence｜>"),
+    *("<|bos|>", "<bos>", "<s>", "[BOS]", "[CLS]"),
+)
+_ENDS = (
+    *("<|end_of_text|>", "<|endoftext|>", "<｜end▁of▁sentence｜>"),
+    *("<|eos|>", "<eos>", "</s>", "[EOS]", "[SEP]"),
+)
+
+
+def choose(
+    origin: object,
+    delimiter: str | int | None,
+    special_tokens: Mapping[str, int],
+    tokens: Sequence[bytes],
+    stated: tuple[str | None, str | None] = (None, None),
+) -> tuple[int, int]:
+    """The ids of the start and the end; -1 if there is none. Either stands in for the other.
+
+    The user's `delimiter` comes first, then what the model has `stated`, then well-known names,
+    and last a model's only special token.
+    """
+    only = list(special_tokens) if len(special_tokens) == 1 else []
+    start, end = (
+        next((special_tokens[name] for name in filter(None, names) if name in special_tokens), -1)
+        for names in ([stated[0], *_STARTS, *only], [stated[1], *_ENDS, *only])
+    )
+    start, end = (end if start < 0 else start), (start if end < 0 else end)
+    if delimiter is None:
+        return start, end
+    chosen = _find(origin, delimiter, special_tokens, tokens)
+    return chosen, (chosen if end == start else end)
+
+
+def _find(
+    origin: object, delimiter: str | int, special_tokens: Mapping[str, int], tokens: Sequence[bytes]
+) -> int:
+    if isinstance(delimiter, int):
+        if 0 <= delimiter < len(tokens):
+            return delimiter
+    elif delimiter in special_tokens:
+        return special_tokens[delimiter]
+    elif delimiter and (spelled := delimiter.encode(errors="replace")) in tokens:
+        return tokens.index(spelled)
+    remedy = "It has no special tokens: name one of its other tokens."
+    if special_tokens:
+        remedy = suggest(str(delimiter), list(special_tokens)[:20])
+    raise InputError(f"{origin}: the delimiter {delimiter!r} is not in this vocabulary.\n{remedy}")

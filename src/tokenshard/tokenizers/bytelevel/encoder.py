@@ -1,0 +1,79 @@
+"""A vocabulary, made ready for the kernel."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenshard.documents.batch import Batch
+from tokenshard.tokenizers.base import Encoded
+from tokenshard.tokenizers.bytelevel import _tables
+from tokenshard.tokenizers.bytelevel._cuts import Cuts
+from tokenshard.tokenizers.bytelevel._encode import ByteWorker, Model
+from tokenshard.tokenizers.bytelevel._scan import Scanner
+from tokenshard.tokenizers.bytelevel._superwords import Superwords, regroup
+from tokenshard.tokenizers.bytelevel.patterns import Family, Grammar
+from tokenshard.tokenizers.bytelevel.preparation import Preparation
+from tokenshard.tokenizers.bytelevel.pretokenizer import Pretokenizer
+from tokenshard.tokenizers.bytelevel.vocabulary import Vocabulary
+from tokenshard.tokenizers.core.pool import WorkerPool
+
+
+class Encoder:
+    """Threads may share it.
+
+    The kernel applies the last pattern itself. Where there are others, or superwords to merge
+    within each pretoken, the pretokens go through it as documents and are then joined again.
+    """
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        tokens = vocabulary.tokens
+        self._preparation = Preparation.of(vocabulary)
+        self._splits = [Pretokenizer(split, vocabulary.dialect) for split in vocabulary.splits]
+        rows, merges = _tables.live_merges(tokens, vocabulary.merges)
+        whole = _out_of_reach(vocabulary, rows) if vocabulary.ignore_merges else {}
+        last = self._splits[-1].grammar if self._splits else None
+
+        self._superwords = None
+        may_span_words = last is None or last.leaves_gaps
+        if may_span_words and not whole and (late := _tables.late_rows(tokens, rows)).any():
+            self._superwords = Superwords(_tables.table_of(rows[late], len(tokens)), rows[late])
+            rows, last = rows[~late], None
+            merges = _tables.table_of(rows, len(tokens))
+        if last:
+            self._splits.pop()
+
+        scanner = Scanner(last or Grammar(Family.WHOLE))
+        cuts = None if whole else Cuts(tokens, rows)
+        model = Model(len(tokens), scanner, _tables.byte_ids(tokens), merges, cuts, whole)
+        self._workers = WorkerPool(lambda: ByteWorker(model))
+
+    def encode(self, batch: Batch, delimiter: int = 0) -> Encoded:
+        if self._preparation is None:
+            return self._encode(batch, delimiter)
+        stretches, leads, firsts = self._preparation.apply(batch, delimiter)
+        encoded = self._encode(stretches, delimiter)
+        encoded.ids[encoded.offsets[:-1]] = leads
+        return replace(encoded, offsets=encoded.offsets[firsts])
+
+    def _encode(self, batch: Batch, delimiter: int) -> Encoded:
+        pieces = batch
+        for pretokenizer in self._splits:
+            pieces = pretokenizer.split(pieces)
+        encoded = self._workers.encode(pieces, delimiter)
+        ids, offsets = encoded.ids, encoded.offsets
+        if self._superwords:
+            self._superwords.apply(ids, offsets)
+            ids = ids[: offsets[-1]]
+        if self._splits:
+            firsts = np.searchsorted(pieces.offsets, batch.offsets)
+            ids, offsets = regroup(ids, offsets, firsts, delimiter)
+        return Encoded(ids, offsets, encoded.dropped_bytes)
+
+
+def _out_of_reach(vocabulary: Vocabulary, rows: NDArray[np.uint32]) -> dict[bytes, int]:
+    """The tokens to which no merges lead."""
+    made = np.zeros(len(vocabulary.tokens), np.bool_)
+    made[rows[:, 3]] = True
+    others = ((vocabulary.tokens[index], index) for index in np.flatnonzero(~made).tolist())
+    return {token: index for token, index in others if len(token) > 1}

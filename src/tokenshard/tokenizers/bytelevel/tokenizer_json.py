@@ -1,0 +1,236 @@
+"""Reading and writing the tokenizers library's files: tokenizer.json, vocab.json and merges.txt."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from tokenshard import files
+from tokenshard.errors import InputError
+from tokenshard.tokenizers.bytelevel import alphabet, patterns
+from tokenshard.tokenizers.bytelevel.patterns import Family, Grammar
+from tokenshard.tokenizers.bytelevel.pretokenizer import Pretokenizer
+from tokenshard.tokenizers.bytelevel.vocabulary import MAX_IDS, AddedToken, Vocabulary
+
+Json = dict[str, Any]
+
+MALFORMED = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
+"""What reading JSON of the wrong shape raises."""
+
+
+class UnsupportedError(Exception):
+    """The kernel cannot encode this model exactly. The message says why."""
+
+
+def damaged(path: Path, cause: object) -> InputError:
+    if isinstance(cause, KeyError):
+        cause = f"it lacks {cause}"
+    return InputError(f"{path}: this tokenizer is damaged ({cause}).\nFetch or train it again.")
+
+
+def read(path: Path) -> Vocabulary:
+    try:
+        return parse(files.read_json(path), path)
+    except UnsupportedError as reason:
+        raise InputError(f"{path}: {reason}.\nGive a byte-level BPE tokenizer.") from reason
+
+
+def parse(document: Json, path: Path) -> Vocabulary:
+    try:
+        return _parse(document)
+    except MALFORMED as error:
+        raise damaged(path, error) from error
+
+
+def _parse(document: Json) -> Vocabulary:
+    model = document["model"]
+    if (kind := model_type(document)) != "BPE":
+        raise UnsupportedError(f"it is a {kind} model")
+    for option in ("continuing_subword_prefix", "end_of_word_suffix"):
+        if model.get(option):
+            raise UnsupportedError(f"its model sets {option}")
+    normalizers = [step["type"] for step in steps(document.get("normalizer"), "normalizers")]
+    if others := [name for name in normalizers if name != "NFC"]:
+        raise UnsupportedError(f"it has a {others[0]} normalizer")
+    splits, prefix_space = _splits(list(steps(document.get("pre_tokenizer"), "pretokenizers")))
+
+    ids: dict[str, int] = model["vocab"]
+    added = _added_tokens(document.get("added_tokens") or [], ids)
+    tokens = _tokens(ids, [token["id"] for token in added])
+    has_stand_in = model.get("unk_token") is not None or model.get("byte_fallback")
+    if has_stand_in and not ids.keys() >= set(alphabet.spell(alphabet.UTF8_BYTES)):
+        raise UnsupportedError("it has a stand-in for the bytes that it lacks")
+    special = [token for token in added if token["special"]]
+    return Vocabulary(
+        tokens=tokens,
+        merges=[_merge(merge, ids) for merge in model["merges"]],
+        splits=splits,
+        special_tokens={token["content"]: token["id"] for token in special},
+        ignore_merges=bool(model.get("ignore_merges")),
+        added_tokens={
+            token["content"]: AddedToken(token["id"], bool(token["normalized"]))
+            for token in added
+            if not token["special"]
+        },
+        shadowing={token["content"]: bool(token["normalized"]) for token in special},
+        nfc=bool(normalizers),
+        prefix_space=prefix_space,
+    )
+
+
+def model_type(document: Json) -> str:
+    """Older files leave it to be told from the model's fields."""
+    model = document["model"]
+    signs = {"merges": "BPE", "max_input_chars_per_word": "WordPiece", "unk_id": "Unigram"}
+    return _string(model.get("type") or next((signs[k] for k in signs if k in model), "WordLevel"))
+
+
+def steps(component: Json | None, key: str) -> Iterator[Json]:
+    """A component's parts in order, with each Sequence opened."""
+    if component is not None and component["type"] == "Sequence":
+        for step in component[key]:
+            yield from steps(step, key)
+    elif component is not None:
+        yield component
+
+
+def _splits(listed: list[Json]) -> tuple[list[str | Grammar], bool]:
+    """The patterns, and whether a space goes before the text."""
+    if not listed or listed[-1]["type"] != "ByteLevel":
+        raise UnsupportedError("its last pre-tokenizer is not ByteLevel")
+    *others, byte_level = listed
+    if others and byte_level["add_prefix_space"]:
+        raise UnsupportedError("it adds a space to each pretoken")
+    splits = [_split(step) for step in others]
+    if byte_level.get("use_regex", True):
+        splits.append(patterns.GPT2)
+    return splits, bool(byte_level["add_prefix_space"])
+
+
+def _split(step: Json) -> str | Grammar:
+    if step["type"] == "Digits":
+        return Grammar(Family.DIGITS, max_digits=1 if step["individual_digits"] else 0)
+    if step["type"] != "Split" or "Regex" not in step["pattern"]:
+        raise UnsupportedError(f"it has a {step['type']} pre-tokenizer")
+    pattern = _string(step["pattern"]["Regex"])
+    try:
+        grammar = Pretokenizer(pattern).grammar
+    except InputError as error:
+        raise UnsupportedError("its pattern needs the library's own regex engine") from error
+    keeps_matches = step["behavior"] == "Removed" and step["invert"]
+    if step["behavior"] == "Isolated" or (keeps_matches and grammar and not grammar.leaves_gaps):
+        return pattern
+    raise UnsupportedError(f"it has a Split whose behavior is {step['behavior']}")
+
+
+def _added_tokens(listed: list[Json], ids: Mapping[str, int]) -> list[Json]:
+    """The library numbers these itself, whatever the file says: the two must agree."""
+    unused = len(ids)
+    for token in listed:
+        expected = ids.get(_string(token["content"]), unused)
+        unused = max(unused, expected + 1)
+        if token["id"] != expected or not token["content"]:
+            raise UnsupportedError("its added tokens are not numbered in order")
+        options = [name for name in ("single_word", "lstrip", "rstrip") if token[name]]
+        if options and not token["special"]:
+            raise UnsupportedError(f"the added token {token['content']!r} sets {options[0]}")
+    return listed
+
+
+def _tokens(ids: Mapping[str, int], added_ids: list[int]) -> list[bytes]:
+    numbers = [*ids.values(), *added_ids]
+    if set(map(type, numbers)) != {int} or min(numbers) < 0 or max(numbers) >= MAX_IDS:
+        raise ValueError(f"ids must be whole numbers below {MAX_IDS:,}")
+    if len(set(ids.values())) < len(ids):
+        raise UnsupportedError("two of its tokens share an id")
+    tokens = [b""] * (max(numbers) + 1)
+    for written, index in ids.items():
+        tokens[index] = alphabet.unspell(written)
+    return tokens
+
+
+def _merge(merge: str | list[str], ids: Mapping[str, int]) -> tuple[int, int]:
+    left, right = merge.split(" ") if isinstance(merge, str) else merge
+    if left + right not in ids:
+        raise KeyError(left + right)
+    return ids[left], ids[right]
+
+
+def _string(value: str) -> str:
+    """Raises for anything but valid text."""
+    return value.encode().decode()
+
+
+def write(vocabulary: Vocabulary, path: Path) -> None:
+    """Write a tokenizer.json, of a vocabulary that `Vocabulary.from_merges` made."""
+    byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
+    byte_level["use_regex"] = False
+    splits = [
+        {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+        for pattern in vocabulary.splits
+    ]
+    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
+    document = {
+        "version": "1.0",
+        "truncation": None,
+        "padding": None,
+        "added_tokens": [
+            {"id": index, "content": text, **flags, "special": True}
+            for text, index in vocabulary.special_tokens.items()
+        ],
+        "normalizer": None,
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*splits, byte_level]},
+        "post_processor": None,
+        "decoder": byte_level,
+        "model": {
+            "type": "BPE",
+            **dict.fromkeys(["dropout", "unk_token"]),
+            **dict.fromkeys(["continuing_subword_prefix", "end_of_word_suffix"]),
+            "fuse_unk": False,
+            "byte_fallback": False,
+            "ignore_merges": vocabulary.ignore_merges,
+            "vocab": _written_ids(vocabulary),
+            "merges": _written_merges(vocabulary),
+        },
+    }
+    _write(path, json.dumps(document, ensure_ascii=False, indent=2) + "\n")
+
+
+def write_vocab(vocabulary: Vocabulary, path: Path) -> None:
+    _write(path, json.dumps(_written_ids(vocabulary), ensure_ascii=False) + "\n")
+
+
+def write_merges(vocabulary: Vocabulary, path: Path) -> None:
+    lines = ["#version: 0.2", *map(" ".join, _written_merges(vocabulary))]
+    _write(path, "\n".join(lines) + "\n")
+
+
+def read_merges(path: Path) -> list[tuple[bytes, bytes]]:
+    """A merges.txt, each of whose tokens is a byte or is made on some line."""
+    merges = {}
+    for number, line in enumerate(files.read_text(path).splitlines(), 1):
+        if line and not (number == 1 and line.startswith("#version")):
+            left, _, right = line.partition(" ")
+            merges[number] = alphabet.unspell(left), alphabet.unspell(right)
+    made = {left + right for left, right in merges.values()}
+    for number, pair in merges.items():
+        if not all(len(token) == 1 or (token and token in made) for token in pair):
+            raise InputError(
+                f"{path}:{number}: this is not a merge of two known byte-level tokens.\n"
+                "Give the merges.txt of a byte-level BPE tokenizer."
+            )
+    return list(merges.values())
+
+
+def _written_ids(vocabulary: Vocabulary) -> dict[str, int]:
+    ids = {alphabet.spell(token): index for index, token in enumerate(vocabulary.tokens) if token}
+    return ids | dict(vocabulary.special_tokens)
+
+
+def _written_merges(vocabulary: Vocabulary) -> list[list[str]]:
+    return [list(map(alphabet.spell, pair)) for pair in vocabulary.merged_bytes()]
+
+
+def _write(path: Path, text: str) -> None:
+    with files.atomic(path) as temporary:
+        temporary.write_bytes(text.encode())

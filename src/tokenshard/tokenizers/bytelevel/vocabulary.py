@@ -1,0 +1,80 @@
+"""A byte-level BPE model as plain data. Each file format has a module that reads and writes it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from tokenshard.errors import InputError
+from tokenshard.tokenizers.bytelevel import alphabet
+from tokenshard.tokenizers.bytelevel.patterns import Dialect, Grammar
+
+MAX_IDS = 2**23
+"""Far above any real vocabulary, and within what the kernel's tables hold."""
+
+
+@dataclass(frozen=True)
+class AddedToken:
+    """A string that is not special, and becomes its id wherever it stands in a text."""
+
+    id: int
+    normalized: bool
+    """Whether it is looked for after normalizing, not before."""
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    tokens: Sequence[bytes]
+    """By id, all different; empty for an id that is unused, or only special or added."""
+    merges: Sequence[tuple[int, int]] | None
+    """Pairs of ids, by rank. None is tiktoken's rule: a token's id is the rank of any two that
+    spell it."""
+    splits: Sequence[str | Grammar] = ()
+    """Patterns, each of which splits the pretokens of the one before."""
+    special_tokens: Mapping[str, int] = field(default_factory=dict)
+    """No text encodes to these."""
+    ignore_merges: bool = False
+    """Whether a pretoken that is a token is taken whole, even if no merges lead to it."""
+    added_tokens: Mapping[str, AddedToken] = field(default_factory=dict)
+    shadowing: Mapping[str, bool] = field(default_factory=dict)
+    """Special strings, with their `normalized`: no added token is looked for inside them."""
+    nfc: bool = False
+    prefix_space: bool = False
+
+    @classmethod
+    def from_merges(
+        cls,
+        merges: Iterable[tuple[bytes, bytes]],
+        pattern: str | None = None,
+        special_tokens: Sequence[str] = (),
+    ) -> "Vocabulary":
+        """Ids go to the 256 bytes, then to each new token in turn, then to the special tokens."""
+        ids = {bytes([byte]): index for index, byte in enumerate(alphabet.BYTE_ORDER)}
+        pairs = list(merges)
+        for left, right in pairs:
+            ids.setdefault(left + right, len(ids))
+        special = {text: len(ids) + n for n, text in enumerate(dict.fromkeys(special_tokens))}
+        for text in special:
+            if alphabet.unspell(text) in ids:
+                raise InputError(
+                    f"The special token {text!r} is also an ordinary token.\n"
+                    "Choose a special token that the documents do not hold."
+                )
+        return cls(
+            tokens=[*ids, *[b""] * len(special)],
+            merges=[(ids[left], ids[right]) for left, right in pairs],
+            splits=() if pattern is None else (pattern,),
+            special_tokens=special,
+        )
+
+    @property
+    def dialect(self) -> Dialect:
+        return "tiktoken" if self.merges is None else "tokenizers"
+
+    def merged_bytes(self) -> list[tuple[bytes, bytes]]:
+        """The merges, by rank; for tiktoken's rule, the one pair that makes each token."""
+        from tokenshard.tokenizers.bytelevel._tables import live_merges
+
+        pairs = self.merges
+        if pairs is None:
+            live = sorted(live_merges(self.tokens, None).rows.tolist(), key=lambda row: row[2])
+            pairs = [(left, right) for left, right, _, _ in live]
+        return [(self.tokens[left], self.tokens[right]) for left, right in pairs]

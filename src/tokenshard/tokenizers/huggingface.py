@@ -1,0 +1,166 @@
+"""Any tokenizer.json: in the kernel if it is byte-level BPE, or else in the tokenizers library."""
+
+import json
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from tokenshard import console, files
+from tokenshard.documents.batch import Batch
+from tokenshard.errors import InputError
+from tokenshard.tokenizers.base import Encoded, Ids, Tokenizer
+from tokenshard.tokenizers.bytelevel import alphabet, delimiters, tokenizer_json
+from tokenshard.tokenizers.bytelevel.encoder import Encoder
+from tokenshard.tokenizers.bytelevel.tokenizer import ByteLevel, library_errors
+from tokenshard.tokenizers.bytelevel.tokenizer_json import Json, steps
+from tokenshard.tokenizers.bytelevel.vocabulary import MAX_IDS, Vocabulary
+
+_BYTE_TOKEN = re.compile("<0x([0-9A-F]{2})>")
+
+
+class Library:
+    """One face for tokenizers 0.23 and 1.0. Nothing is added, cut off or left to chance."""
+
+    def __init__(self, path: Path, why: str) -> None:
+        try:
+            import tokenizers
+        except ImportError as error:
+            raise InputError(
+                f"{path}: {why}, which needs the tokenizers library.\n"
+                "Install it: pip install 'tokenshard[tokenizers]'."
+            ) from error
+        self._path = path
+        self._options: dict[str, bool] = {"add_special_tokens": False}
+        document = files.read_json(path) | {"truncation": None, "padding": None}
+        if document["model"].get("dropout"):
+            document["model"]["dropout"] = None
+        with library_errors(path, "tokenizers"):
+            self._tokenizer: Any = tokenizers.Tokenizer.from_str(json.dumps(document))
+            if hasattr(self._tokenizer, "compile"):
+                self._tokenizer = self._tokenizer.compile()
+                self._options["encode_special_tokens"] = True
+            else:
+                self._tokenizer.encode_special_tokens = True
+
+    def ids(self) -> dict[str, int]:
+        return dict(self._tokenizer.get_vocab(with_added_tokens=True))
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        encode = getattr(self._tokenizer, "encode_batch_fast", self._tokenizer.encode_batch)
+        with library_errors(self._path, "tokenizers"):
+            return [list(encoding.ids) for encoding in encode(list(texts), **self._options)]
+
+    def decode(self, ids: list[int]) -> str:
+        with library_errors(self._path, "tokenizers"):
+            return str(self._tokenizer.decode(ids, skip_special_tokens=False))
+
+
+class KernelTokenizer(ByteLevel):
+    kind = "bytelevel_bpe"
+
+    def __init__(
+        self, path: Path, document: Json, vocabulary: Vocabulary, delimiter: str | int | None
+    ) -> None:
+        tokens = list(vocabulary.tokens)
+        for text, added in vocabulary.added_tokens.items():
+            tokens[added.id] = text.encode()
+        super().__init__(tokens, vocabulary.special_tokens)
+        self.vocabulary, self._path = vocabulary, path
+        self.bos_id, self.eos_id = delimiters.choose(
+            path, delimiter, vocabulary.special_tokens, tokens, _stated_delimiters(document)
+        )
+        self._encoder = Encoder(vocabulary)
+
+    def encode_batch(self, batch: Batch) -> Encoded:
+        return self._encoder.encode(batch, max(self.bos_id, 0))
+
+    def reference_encode(self, texts: Sequence[str]) -> list[list[int]]:
+        return self._library.encode(texts)
+
+    @cached_property
+    def _library(self) -> Library:
+        return Library(self._path, "this is a check against the reference")
+
+
+class LibraryTokenizer(Tokenizer):
+    def __init__(
+        self, path: Path, document: Json, reason: str, delimiter: str | int | None
+    ) -> None:
+        self.library_reason = reason
+        self.kind = f"tokenizers_{tokenizer_json.model_type(document).lower()}"
+        self._library = Library(path, reason)
+        ids = self._library.ids()
+        self.vocab_size = max(ids.values(), default=0) + 1
+        if self.vocab_size > MAX_IDS:
+            raise ValueError(f"ids must be below {MAX_IDS:,}")
+        added = document.get("added_tokens") or []
+        special = {t["content"]: ids[t["content"]] for t in added if t["special"] and t["content"]}
+        self._tokens = [b""] * self.vocab_size
+        is_byte_level = any(
+            step["type"] == "ByteLevel" for step in steps(document.get("decoder"), "decoders")
+        )
+        prefix = document["model"].get("continuing_subword_prefix")
+        for text, index in ids.items():
+            if text not in special:
+                spelled = alphabet.unspell(text) if is_byte_level else b""
+                self._tokens[index] = spelled or _spell(text, prefix)
+        self.bos_id, self.eos_id = delimiters.choose(
+            path, delimiter, special, self._tokens, _stated_delimiters(document)
+        )
+
+    def encode_batch(self, batch: Batch) -> Encoded:
+        documents = self._library.encode(batch.texts())
+        return Encoded.join(documents, max(self.bos_id, 0), self.vocab_size)
+
+    def reference_encode(self, texts: Sequence[str]) -> list[list[int]]:
+        return self._library.encode(texts)
+
+    def token_bytes(self) -> list[bytes]:
+        return list(self._tokens)
+
+    def decode(self, ids: Sequence[int] | Ids) -> str:
+        return self._library.decode(self.checked_ids(ids).tolist())
+
+
+def _spell(token: str, subword_prefix: str | None) -> bytes:
+    if byte := _BYTE_TOKEN.fullmatch(token):
+        return bytes.fromhex(byte[1])
+    return token.removeprefix(subword_prefix or "").replace("▁", " ").encode()
+
+
+def _stated_delimiters(document: Json) -> tuple[str | None, str | None]:
+    """The special tokens that the post-processor would put before and after a text."""
+    for step in steps(document.get("post_processor"), "processors"):
+        if "cls" in step:
+            return step["cls"][0], step["sep"][0]
+        if template := step.get("single"):
+            first, last = (template[end].get("SpecialToken", {}).get("id") for end in (0, -1))
+            return first, last
+    return None, None
+
+
+def load(source: Path | str, delimiter: str | int | None) -> KernelTokenizer | LibraryTokenizer:
+    path = Path(source)
+    document = files.read_json(path)
+    if not isinstance(document.get("model"), dict):
+        raise InputError(f"{path}: this JSON file holds no tokenizer.\nGive a tokenizer.json.")
+    if document["model"].get("dropout"):
+        console.warn(f"{path}: its dropout is ignored, so that the ids are the same every time.")
+    try:
+        try:
+            vocabulary = tokenizer_json.parse(document, path)
+        except tokenizer_json.UnsupportedError as reason:
+            return LibraryTokenizer(path, document, str(reason), delimiter)
+        return KernelTokenizer(path, document, vocabulary, delimiter)
+    except tokenizer_json.MALFORMED as error:
+        raise tokenizer_json.damaged(path, error) from error
+
+
+def export(source: Path | str, folder: Path) -> list[Path]:
+    load(source, None)
+    copy = folder / Path(source).name
+    with files.atomic(copy) as temporary:
+        temporary.write_bytes(Path(source).read_bytes())
+    return [copy]
