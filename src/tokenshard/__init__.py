@@ -1,1 +1,18 @@
 """Turn pre-training documents into tokenizers and token shards."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tokenshard.shards import read_shard
+    from tokenshard.tokenizers import load_tokenizer
+
+__all__ = ["load_tokenizer", "read_shard"]
+_HOMES = {"load_tokenizer": "tokenshard.tokenizers", "read_shard": "tokenshard.shards"}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that a command pays only for what it needs."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tokenshard' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,22 @@
+"""The `tokenshard` command. Each subcommand's module imports its library only when it runs."""
+
+import typer
+
+from tokenshard.cli import encode, inspect, run
+from tokenshard.errors import plain_errors
+
+app = typer.Typer(
+    help="Turn pre-training documents into tokenizers and token shards.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command(context_settings={"ignore_unknown_options": True}, add_help_option=False)(run.run)
+app.command()(encode.encode)
+app.command()(inspect.inspect)
+
+
+def main() -> None:
+    with plain_errors():
+        app(prog_name="tokenshard")

@@ -1,0 +1,44 @@
+"""`tokenshard encode`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tokenshard import console
+from tokenshard.config import environment
+from tokenshard.errors import InputError
+from tokenshard.parallel import available_cores
+
+
+def encode(
+    docs: Annotated[
+        str, typer.Argument(help="A file, folder, glob, or hf://, s3:// or gs:// path.")
+    ],
+    out: Annotated[Path, typer.Argument(help="The shard to write.")],
+    tokenizer: Annotated[str, typer.Option(help="A model file, an hf:// path, or a name: gpt2.")],
+    threads: Annotated[int | None, typer.Option(min=1, show_default="every core")] = None,
+    delimiter: Annotated[
+        str | None, typer.Option(help="The token before each document.", show_default="the model's")
+    ] = None,
+) -> None:
+    """Encode every document into one llm.c shard."""
+    from tokenshard.documents import open_documents
+    from tokenshard.shards import encode_file, llmc
+    from tokenshard.tokenizers import load_tokenizer
+
+    if out.exists() and out.stat().st_size:
+        try:
+            llmc.read_header(out)
+        except InputError:
+            raise InputError(
+                f"{out}: this file exists, and is not a shard.\nName another, or remove it."
+            ) from None
+    elif out.exists() and not out.is_file():
+        raise InputError(f"{out}: this is not a regular file.\nName the shard to write.")
+    model = load_tokenizer(tokenizer, delimiter)
+    if model.library_reason:
+        console.say(f"{tokenizer} is encoded by its own library: {model.library_reason}.")
+    threads = threads or environment.encoder_threads(model.kind) or available_cores()
+    tokens = encode_file(model, open_documents(docs), out, threads)
+    console.say(f"Wrote {tokens:,} tokens to {out}.")

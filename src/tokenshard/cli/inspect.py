@@ -1,0 +1,68 @@
+"""`tokenshard inspect`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from tokenshard.console import printable
+from tokenshard.files import inside, read_json
+
+_SAMPLE_TOKENS = 200
+
+
+def inspect(
+    shard: Annotated[Path, typer.Argument(help="An llm.c shard, or a Megatron .bin or .idx.")],
+    tokenizer: Annotated[
+        str | None, typer.Option(help="To decode with.", show_default="the manifest's")
+    ] = None,
+) -> None:
+    """Show a shard's header, its counts and a decoded sample."""
+    import numpy as np
+
+    from tokenshard.shards import llmc, megatron
+    from tokenshard.tokenizers import load_tokenizer
+
+    ids: Any
+    if shard.with_suffix(".idx").exists():
+        ids, lengths = megatron.read_indexed(shard)
+        rows = {"format": f"Megatron, {ids.dtype.name}", "documents": f"{len(lengths):,}"}
+    else:
+        header, ids = llmc.read_header(shard), llmc.read_shard(shard)
+        rows = {
+            "format": f"llm.c, magic {header.magic}, version {header.version}, {ids.dtype.name}"
+        }
+    rows["tokens"] = f"{len(ids):,}"
+    if len(ids):
+        rows["ids"] = f"{ids.min()} to {ids.max()}"
+        rows["first ids"] = " ".join(map(str, ids[:16]))
+    listed, delimiter = (None, None) if tokenizer else _listed_tokenizer(shard)
+    if source := tokenizer or listed:
+        model = load_tokenizer(source)
+        delimiter = model.bos_id if delimiter is None else delimiter
+        blocks = np.array_split(ids, len(ids) // 2**24 + 1)
+        rows.setdefault("documents", f"{sum(np.count_nonzero(b == delimiter) for b in blocks):,}")
+        rows["tokenizer"] = f"{source} ({model.vocab_size:,} ids)"
+        rows["sample"] = repr(model.decode(ids[:_SAMPLE_TOKENS]))
+    else:
+        rows["sample"] = "no manifest lists this shard; give --tokenizer to decode it"
+    for name, value in rows.items():
+        print(printable(f"{name:<10} {value}"))
+
+
+def _listed_tokenizer(shard: Path) -> tuple[Path | None, int | None]:
+    """The model file and delimiter that the nearest manifest gives for the shard's folder."""
+    for root in shard.absolute().parents[:4]:
+        if not (path := root / "manifest.json").is_file():
+            continue
+        manifest = read_json(path)
+        try:
+            for entry in [*manifest["datasets"], *manifest.get("blends", [])]:
+                if shard.absolute().is_relative_to(root / entry["path"]):
+                    named = {tokenizer["name"]: tokenizer for tokenizer in manifest["tokenizers"]}
+                    listed = named[entry["tokenizer_name"]]
+                    model = inside(root, listed.get("model_path") or listed["path"], path)
+                    return (model if model.is_file() else None), listed.get("bos_id")
+        except (KeyError, TypeError):
+            continue  # Some other program's manifest.
+    return None, None

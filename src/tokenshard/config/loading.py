@@ -1,0 +1,109 @@
+"""From config files and command-line values to `Settings`, or to one clear message."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from tokenshard.config.blend import BlendSettings, PhaseSettings
+from tokenshard.config.fields import Section
+from tokenshard.config.settings import Settings
+from tokenshard.config.tokenizer import TokenizerSettings
+from tokenshard.config.variants import variant
+from tokenshard.errors import InputError, suggest
+from tokenshard.files import read_text
+
+DEFAULT_FILE = Path("config/config.yaml")
+"""Read first, if the working directory has one."""
+
+Location = tuple[str | int, ...]
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    try:
+        config = yaml.safe_load(read_text(path))
+    except yaml.YAMLError as error:
+        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
+        raise InputError(
+            f"{path}:{mark.line + 1 if mark else 1}: invalid YAML ({problem}).\n"
+            "Correct it; indent with spaces, not tabs."
+        ) from error
+    if not isinstance(config, dict | None):
+        raise InputError(f"{path}: this is not a config.\nWrite one `key: value` a line.")
+    return config or {}
+
+
+def load_settings(files: Sequence[Path] = (), values: Mapping[str, Any] | None = None) -> Settings:
+    """`DEFAULT_FILE`, then `files`, then `values`: each overrides those before it."""
+    files = [*([DEFAULT_FILE] if DEFAULT_FILE.is_file() else []), *files]
+    config: dict[str, Any] = {}
+    for layer in [*map(read_config, files), values or {}]:
+        config = _merged(config, layer)
+    try:
+        settings = Settings.model_validate(config)
+    except ValidationError as error:
+        raise InputError("\n".join(_explain(fault, files) for fault in error.errors())) from error
+    for name in [*settings.variants, *settings.tokenizers]:
+        variant(settings, name)
+    return settings
+
+
+def _merged(base: dict[str, Any], layer: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in layer.items():
+        if isinstance(value, Mapping):
+            below = merged.get(key)
+            value = _merged(below if isinstance(below, dict) else {}, value)
+        elif value in ("null", "None", "~"):  # Snakemake's --config passes these on as text.
+            value = None
+        merged[key] = value
+    return merged
+
+
+def _explain(fault: ErrorDetails, files: Sequence[Path]) -> str:
+    location = tuple(part for part in fault["loc"] if part != "[key]")
+    key = ".".join(map(str, location))
+    if fault["type"] == "extra_forbidden":
+        known = _section(location).model_fields
+        message = f"unknown key {key!r}.\n{suggest(str(location[-1]), known)}"
+    elif fault["type"] == "missing":
+        message = f"{key} is missing.\nAdd it; see docs/configuration.md."
+    elif fault["type"] == "string_pattern_mismatch":
+        message = (
+            f"{key}: {fault['input']!r} cannot be part of a file's name.\n"
+            "Use letters, digits and . _ + -, and start with a letter or digit."
+        )
+    elif fault["type"] == "value_error":
+        message = f"{key}{': ' if key else ''}{fault['ctx']['error']}."
+    else:
+        message = f"{key}: {fault['msg']}, not {fault['input']!r}.\nSee docs/configuration.md."
+    return f"{_origin(location, files)}: {message}"
+
+
+def _section(location: Location) -> type[Section]:
+    if len(location) == 1:
+        return Settings
+    if location[0] == "tokenizers":
+        return TokenizerSettings
+    return PhaseSettings if "phases" in location[2:-1] else BlendSettings
+
+
+def _origin(location: Location, files: Sequence[Path]) -> str:
+    """The last file and line that set this key."""
+    for path in reversed(files):
+        node, line = yaml.compose(read_text(path), yaml.SafeLoader), None
+        for part in location:
+            if isinstance(node, yaml.MappingNode):
+                children = {key.value: (key, value) for key, value in node.value}
+            elif isinstance(node, yaml.SequenceNode):
+                children = {str(index): (item, item) for index, item in enumerate(node.value)}
+            else:
+                children = {}
+            named, node = children.get(str(part), (None, None))
+            line = named.start_mark.line + 1 if named else None
+        if line:
+            return f"{path}:{line}"
+    return "config"

@@ -1,0 +1,87 @@
+"""Every config key, with its default."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
+
+from tokenshard.config import environment
+from tokenshard.config.blend import BlendSettings
+from tokenshard.config.fields import Count, Name, Section, Size
+from tokenshard.config.tokenizer import TokenizerSettings
+from tokenshard.units import parse_count
+
+_WRITTEN = WithJsonSchema({"type": ["number", "string"]})
+ShardSize = Annotated[int, Field(gt=0, lt=2**31), BeforeValidator(parse_count), _WRITTEN]
+CountOrAll = Annotated[
+    int | Literal["all"], BeforeValidator(lambda n: n if n == "all" else parse_count(n)), _WRITTEN
+]
+
+
+class Settings(Section):
+    """The config of the workflow; docs/configuration.md explains each key."""
+
+    data_dir: Path = Path("data")
+    corpus: Name = "fineweb10B"
+    prefix: Name = "fineweb"
+    variants: list[Name] = ["sp1024"]
+
+    docs: str | None = None
+    repo_id: str = Field(default_factory=environment.repo_id)
+    remote_root: str = Field(default_factory=environment.remote_root)
+    revision: str = "main"
+    shards_from: Literal["docs", "published"] = "docs"
+    docs_sha256: str | None = None
+    docs_tokenizer: str | None = None
+    text_field: str = "text"
+    on_bad_doc: Literal["error", "skip"] = "error"
+    num_val_docs: Count | None = None
+
+    shard_size: ShardSize = 100_000_000
+    train_shards: CountOrAll | None = None
+    max_train_tokens: Count | None = None
+    format: Literal["llmc", "megatron"] = "llmc"
+    val_bytes: bool = False
+
+    range_size: Size | None = None
+    scratch_dir: Path | None = None
+
+    tokenizers: dict[Name, TokenizerSettings] = {}
+    blends: dict[Name, BlendSettings] = {}
+
+    @field_validator("variants", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: Any) -> Any:
+        return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
+
+    @field_validator("remote_root", mode="before")
+    @classmethod
+    def _root_may_be_empty(cls, value: Any) -> Any:
+        return "" if value is None else str(value).strip("/")
+
+    @field_validator("tokenizers", "blends", mode="before")
+    @classmethod
+    def _section_may_be_empty(cls, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: entry or {} for name, entry in value.items()}
+        return value or {}
+
+    @field_validator("docs_sha256")
+    @classmethod
+    def _hex_digest(cls, value: str | None) -> str | None:
+        if value is not None and (len(value) != 64 or value.lower().strip("0123456789abcdef")):
+            raise ValueError(f"{value!r} is not a SHA-256; give its 64 hex digits")
+        return value and value.lower()
+
+    @field_validator("data_dir", "scratch_dir")
+    @classmethod
+    def _usable_folder(cls, value: Path | None) -> Path | None:
+        if value and set(str(value)) & set("{}"):
+            raise ValueError("Snakemake reads braces as wildcards; choose a path without them")
+        return value and value.expanduser()
+
+    @model_validator(mode="after")
+    def _one_cap(self) -> Self:
+        if self.train_shards is not None and self.max_train_tokens is not None:
+            raise ValueError("train_shards and max_train_tokens are both set; keep one")
+        return self

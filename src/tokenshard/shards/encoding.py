@@ -1,0 +1,63 @@
+"""Documents to tokens, on threads."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from tokenshard import console
+from tokenshard.config import environment
+from tokenshard.documents import Batch, Documents
+from tokenshard.errors import InputError
+from tokenshard.files import atomic
+from tokenshard.shards.base import Piece, ShardFormat, Vocabulary
+from tokenshard.shards.llmc import Llmc
+from tokenshard.tokenizers import Encoded, Tokenizer
+
+
+def encode_documents(
+    tokenizer: Tokenizer,
+    documents: Documents,
+    threads: int,
+    progress: Callable[[int], None] | None = None,
+) -> Iterator[Encoded]:
+    """Every document's tokens, in order, a batch at a time."""
+    most = environment.encode_batch_size(tokenizer.kind)
+
+    def encode(batch: Batch) -> list[Encoded]:
+        step = most or len(batch)
+        starts = range(0, len(batch), step)
+        return [tokenizer.encode_batch(batch.slice(start, start + step)) for start in starts]
+
+    for results in documents.map(encode, threads, progress):
+        yield from results
+
+
+def encode_file(tokenizer: Tokenizer, documents: Documents, out: Path, threads: int) -> int:
+    """Write all of `documents` as one llm.c shard, and return its token count."""
+    vocabulary = Vocabulary(tokenizer.vocab_size, tokenizer.bos_id, tokenizer.eos_id)
+    require_delimiter(Llmc(), vocabulary, "The tokenizer", "Name one with --delimiter.")
+    progress = console.Progress("Encoding", documents.size)
+    dropped = 0
+
+    def pieces() -> Iterator[Piece]:
+        nonlocal dropped
+        for encoded in encode_documents(tokenizer, documents, threads, progress.advance):
+            dropped += encoded.dropped_bytes
+            yield Piece(encoded.ids, encoded.offsets[:-1])
+
+    with atomic(out) as temporary:
+        tokens = Llmc().write([temporary], pieces(), vocabulary)
+    warn_of_dropped_bytes(dropped, out)
+    return tokens
+
+
+def require_delimiter(format_: ShardFormat, vocabulary: Vocabulary, who: str, remedy: str) -> None:
+    if format_.delimiter(vocabulary) < 0:
+        raise InputError(f"{who} has no token to put between documents.\n{remedy}")
+
+
+def warn_of_dropped_bytes(count: int, where: object) -> None:
+    if count:
+        console.warn(
+            f"{where}: {count:,} bytes of text have no token in this vocabulary and were dropped, "
+            "as its own library drops them."
+        )

@@ -1,0 +1,80 @@
+"""llm.c shards: 256 int32 (magic, version, token count, zeros), then the tokens."""
+
+import os
+import struct
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tokenshard.errors import InputError
+from tokenshard.shards.base import Piece, Vocabulary
+from tokenshard.tokenizers.base import Ids, id_dtype
+
+HEADER_BYTES = 1024
+MAX_TOKENS = 2**31 - 1
+_FIELDS = struct.Struct("<3i")
+_MAGIC_AND_VERSION = {2: (20240520, 1), 4: (20240801, 7)}
+"""By the bytes in a token."""
+
+
+class Header(NamedTuple):
+    magic: int
+    version: int
+    tokens: int
+    dtype: np.dtype[np.unsignedinteger[Any]]
+
+
+def read_header(path: Path) -> Header:
+    """The header of a shard whose size agrees with it."""
+    with path.open("rb") as file:
+        head, size = file.read(HEADER_BYTES), os.fstat(file.fileno()).st_size
+    magic, version, tokens = _FIELDS.unpack_from(head.ljust(_FIELDS.size, b"\0"))
+    widths = [width for width, known in _MAGIC_AND_VERSION.items() if known == (magic, version)]
+    if not widths:
+        if head.startswith(b"version https://git-lfs"):
+            raise InputError(f"{path}: this is a Git LFS pointer.\nRun `git lfs pull`.")
+        raise InputError(
+            f"{path}: not an llm.c shard (magic {magic}, version {version}).\n"
+            "A shard starts with 20240520, 1 or with 20240801, 7."
+        )
+    if tokens < 0 or size != HEADER_BYTES + tokens * widths[0]:
+        raise InputError(
+            f"{path}: its header promises {tokens:,} tokens, so "
+            f"{HEADER_BYTES + tokens * widths[0]:,} bytes, but it has {size:,}.\n"
+            "Delete it, and build or download it again."
+        )
+    return Header(magic, version, tokens, np.dtype(f"<u{widths[0]}"))
+
+
+def read_shard(path: str | os.PathLike[str]) -> Ids:
+    """The tokens of an llm.c shard, memory-mapped and read-only."""
+    header = read_header(Path(path))
+    if not header.tokens:  # Nothing to map.
+        return np.frombuffer(b"", header.dtype)
+    return np.memmap(path, header.dtype, "r", HEADER_BYTES, (header.tokens,))
+
+
+class Llmc:
+    suffixes: tuple[str, ...] = (".bin",)
+    whole_documents = False
+
+    def delimiter(self, vocabulary: Vocabulary) -> int:
+        return vocabulary.bos_id
+
+    def write(self, paths: Sequence[Path], pieces: Iterable[Piece], vocabulary: Vocabulary) -> int:
+        dtype, tokens = id_dtype(vocabulary.size), 0
+        with paths[0].open("wb") as file:
+            file.write(bytes(HEADER_BYTES))
+            for piece in pieces:
+                tokens += len(piece.ids)
+                if tokens > MAX_TOKENS:
+                    raise InputError(
+                        f"One shard holds at most {MAX_TOKENS:,} tokens.\n"
+                        "Use the workflow (`tokenshard run`), which writes many."
+                    )
+                file.write(piece.ids.astype(dtype, casting="safe", copy=False).data)
+            file.seek(0)
+            file.write(_FIELDS.pack(*_MAGIC_AND_VERSION[dtype.itemsize], tokens))
+        return tokens
