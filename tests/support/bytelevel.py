@@ -16,6 +16,7 @@ from tokenshard.errors import InputError
 from tokenshard.tokenizers import locate
 from tokenshard.tokenizers.base import id_dtype
 from tokenshard.tokenizers.bytelevel import alphabet, patterns, tokenizer_json
+from tokenshard.tokenizers.bytelevel.boundless_file import BoundlessModel, Deletion, Entry, Merge
 from tokenshard.tokenizers.bytelevel.vocabulary import Vocabulary
 
 EVERY_CHARACTER = [chr(code) for code in range(0x110000) if not 0xD800 <= code < 0xE000]
@@ -115,7 +116,8 @@ def learned_merges(pattern, count=600):
     trainer = trainers.BpeTrainer(
         vocab_size=256 + count, initial_alphabet=byte_level.alphabet(), show_progress=False
     )
-    tokenizer.train_from_iterator(awkward_texts(400, seed=1), trainer)
+    texts = [text.replace("endoftext", "") for text in awkward_texts(400, seed=1)]
+    tokenizer.train_from_iterator(texts, trainer)
     merges = json.loads(tokenizer.to_str())["model"]["merges"]
     return [tuple(map(alphabet.unspell, pair)) for pair in merges]
 
@@ -129,3 +131,32 @@ def write_tokenizer(path, pattern=patterns.GPT2, edit=None, merges=None):
         edit(document)
         path.write_text(json.dumps(document))
     return path
+
+
+def random_boundless_model(seed, deletions=False, repeats=False):
+    """Over a few letters. With `repeats`, a token may be made more than once."""
+    rng = random.Random(seed)
+    base = [bytes([byte]) for byte in "abA é".encode()]
+    words, operations = list(base), []
+
+    def new_merge(lefts, rights, known):
+        while True:
+            left, right = (min(rng.choices(side, k=2), key=len) for side in (lefts, rights))
+            if repeats or left + right not in known:
+                return Merge(left, right)
+
+    for _ in range(40):
+        if deletions and len(words) > len(base) and rng.random() < 0.2:
+            operations.append(Deletion(words.pop(rng.randrange(len(base), len(words)))))
+            continue
+        operations.append(new_merge(words, [word for word in words if b" " not in word], words))
+        words = list(dict.fromkeys([*words, operations[-1].left + operations[-1].right]))
+    tokens, supermerges = [*words], []
+    for _ in range(12):
+        usable = [b" a", b" b"] * 9 if {b" a", b" b"} <= set(words) else []
+        usable += [token for token in tokens if token.isascii()] + tokens[len(words) :] * 3
+        supermerges.append(new_merge(usable, usable, tokens))
+        tokens.append(supermerges[-1].left + supermerges[-1].right)
+    tokens = dict.fromkeys([*(bytes([byte]) for byte in alphabet.UTF8_BYTES), *tokens])
+    special = {"<|end of text|>": len(tokens)}
+    return BoundlessModel(list(map(Entry, tokens)), operations, supermerges, special)
