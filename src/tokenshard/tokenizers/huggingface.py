@@ -32,17 +32,19 @@ class Library:
                 "Install it: pip install 'tokenshard[tokenizers]'."
             ) from error
         self._path = path
-        self._options: dict[str, bool] = {"add_special_tokens": False}
-        document = files.read_json(path) | {"truncation": None, "padding": None}
-        if document["model"].get("dropout"):
-            document["model"]["dropout"] = None
+        self._options: dict[str, bool | None] = {"add_special_tokens": False}
+        text = files.read_text(path)  # Rewriting it could change how a Unigram's scores round.
+        if (document := json.loads(text))["model"].get("dropout"):
+            text = json.dumps(document | {"model": document["model"] | {"dropout": None}})
         with library_errors(path, "tokenizers"):
-            self._tokenizer: Any = tokenizers.Tokenizer.from_str(json.dumps(document))
+            self._tokenizer: Any = tokenizers.Tokenizer.from_str(text)
             if hasattr(self._tokenizer, "compile"):
                 self._tokenizer = self._tokenizer.compile()
-                self._options["encode_special_tokens"] = True
+                self._options |= {"encode_special_tokens": True, "truncation": None, "padding": None}
             else:
                 self._tokenizer.encode_special_tokens = True
+                self._tokenizer.no_truncation()
+                self._tokenizer.no_padding()
 
     def ids(self) -> dict[str, int]:
         return dict(self._tokenizer.get_vocab(with_added_tokens=True))

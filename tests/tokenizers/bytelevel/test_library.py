@@ -24,6 +24,7 @@ def train(model, trainer, path):
     tokenizer.enable_truncation(5)
     tokenizer.enable_padding(length=50)
     tokenizer.save(str(path))
+    tokenizer = Tokenizer.from_file(str(path))
     tokenizer.no_truncation()
     tokenizer.no_padding()
     tokenizer.encode_special_tokens = True
@@ -62,6 +63,14 @@ def test_unusual_splits_go_to_the_library(change, reason, tmp_path):
     spelled = tokenizer.token_bytes()
     for text, ids in zip(TEXTS, encode(tokenizer, TEXTS), strict=True):
         assert b"".join(spelled[index] for index in ids).decode() == tokenizer.decode(ids) == text
+
+
+def test_dropout_is_ignored(tmp_path, capsys):
+    plain = load_tokenizer(write_tokenizer(tmp_path / "plain.json"))
+    path = write_tokenizer(tmp_path / "a.json", edit=lambda json: json["model"].update(dropout=0.5))
+    tokenizer = load_tokenizer(path)
+    assert "dropout is ignored" in capsys.readouterr().err
+    assert encode(tokenizer, TEXTS) == tokenizer.reference_encode(TEXTS) == encode(plain, TEXTS)
 
 
 def test_a_missing_library_is_named(tmp_path, monkeypatch):
