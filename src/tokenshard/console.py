@@ -25,7 +25,12 @@ def printable(text: str) -> str:
 
 
 def say(message: str) -> None:
-    for stream in (sys.stderr, *_logs):
+    sys.stderr.write(printable(message) + "\n")
+    log(message)
+
+
+def log(message: str) -> None:
+    for stream in _logs:
         stream.write(printable(message) + "\n")
         stream.flush()
 
@@ -42,12 +47,12 @@ def error(message: str) -> None:
 def logging_to(path: Path) -> Iterator[None]:
     """Copy every message to `path`."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("w", encoding="utf-8", errors="backslashreplace") as log:
-        _logs.append(log)
+    with path.open("w", encoding="utf-8", errors="backslashreplace") as file:
+        _logs.append(file)
         try:
             yield
         finally:
-            _logs.remove(log)
+            _logs.remove(file)
 
 
 class Progress:

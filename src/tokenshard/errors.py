@@ -28,23 +28,26 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f"Choose from: {', '.join(known)}."
 
 
+def describe(error: Exception) -> str:
+    """The cause and the remedy."""
+    if isinstance(error, OSError):
+        where = f"{error.filename}: " if error.filename else ""
+        remedy = _REMEDIES.get(error.errno or 0, "Check the path, and run the same command again.")
+        return f"{where}{error.strerror or error}.\n{remedy}"
+    if isinstance(error, MemoryError):
+        return "Out of memory.\nUse fewer threads, or a machine with more memory."
+    return str(error)
+
+
 @contextmanager
 def plain_errors() -> Iterator[None]:
     """End the process with a message alone, for any fault that is not a bug of ours."""
     try:
         yield
-    except InputError as error:
-        console.error(str(error))
-        sys.exit(1)
     except BrokenPipeError:
         sys.exit(1)
-    except OSError as error:
-        where = f"{error.filename}: " if error.filename else ""
-        remedy = _REMEDIES.get(error.errno or 0, "Check the path, and run the same command again.")
-        console.error(f"{where}{error.strerror or error}.\n{remedy}")
-        sys.exit(1)
-    except MemoryError:
-        console.error("Out of memory.\nUse fewer threads, or a machine with more memory.")
+    except (InputError, OSError, MemoryError) as error:
+        console.error(describe(error))
         sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(130)

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -18,7 +19,7 @@ def workflow_folder() -> Path:
 def start_workflow(arguments: Sequence[str]) -> NoReturn:
     """Become Snakemake, running the bundled workflow in the current folder."""
     arguments = list(arguments)
-    for index, (flag, profile) in enumerate(zip(arguments, arguments[1:], strict=False), start=1):
+    for index, (flag, profile) in enumerate(pairwise(arguments), start=1):
         bundled = workflow_folder() / profile
         if flag in ("--profile", "--workflow-profile") and not Path(profile).exists():
             arguments[index] = str(bundled) if bundled.is_dir() else profile

@@ -2,6 +2,7 @@
 
 from tokenshard.documents.base import Block, Fault, Format, Parsed, Reading, TooLargeError
 from tokenshard.documents.batch import Batch
+from tokenshard.documents.formats import is_recognised
 from tokenshard.documents.local import find_files
 from tokenshard.documents.locations import (
     DocumentFile,
@@ -32,6 +33,7 @@ __all__ = [
     "cached_path",
     "fetch",
     "find_files",
+    "is_recognised",
     "is_remote",
     "list_files",
     "open_documents",

@@ -1,6 +1,6 @@
 """The one form in which text reaches every encoder and trainer."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -24,6 +24,15 @@ class Batch:
         encoded = [_utf8(text) for text in texts]
         offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
         return cls(np.frombuffer(b"".join([*encoded, bytes(PADDING)]), np.uint8), offsets)
+
+    @classmethod
+    def join(cls, batches: Sequence["Batch"]) -> "Batch":
+        if len(batches) == 1:
+            return batches[0]
+        texts = [batch.text[batch.offsets[0] : batch.offsets[-1]] for batch in batches]
+        lengths = np.concatenate([[0], *(np.diff(batch.offsets) for batch in batches)])
+        text = np.concatenate([*texts, np.zeros(PADDING, np.uint8)])
+        return cls(text, np.cumsum(lengths, dtype=np.int64))
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

@@ -3,13 +3,14 @@
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenshard.documents import Documents, Part
+from tokenshard.documents import Documents, Part, Span
 from tokenshard.errors import InputError
 from tokenshard.files import atomic, fingerprint
 from tokenshard.shards.base import Piece
@@ -28,9 +29,20 @@ class Chunk:
     file_sha256: str
 
     @property
+    def span(self) -> Span:
+        if self.part.span is None:
+            raise ValueError("only surveyed documents can be spooled")
+        return self.part.span
+
+    @property
+    def text_bytes(self) -> int:
+        return self.span.text_bytes
+
+    @cached_property
     def name(self) -> str:
-        span = self.part.span
-        return fingerprint(self.file_sha256, span and span.to_json(), self.part.reading.text_field)
+        span = self.span
+        place = span.start, span.stop, span.checksum, span.first, span.docs
+        return fingerprint(self.file_sha256, self.part.reading.text_field, place)
 
 
 class Index(NamedTuple):
@@ -61,11 +73,15 @@ class Spool:
     def _index_path(self, chunk: Chunk) -> Path:
         return self.folder / f"{chunk.name}.index"
 
+    def has(self, chunk: Chunk) -> bool:
+        """Whether it was ever encoded."""
+        return self._index_path(chunk).exists()
+
     def index(
         self, chunk: Chunk, threads: int = 1, progress: Callable[[int], None] | None = None
     ) -> Index:
         """Encodes the chunk if it never was."""
-        if not self._index_path(chunk).exists():
+        if not self.has(chunk):
             self._encode(chunk, threads, progress)
         numbers = np.fromfile(self._index_path(chunk), "<i8")
         return Index(int(numbers[0]), int(numbers[1]), numbers[2:])
@@ -96,7 +112,7 @@ class Spool:
             path.unlink(missing_ok=True)
             raise InputError(
                 f"{path}: these tokens are not the ones that were encoded before.\n"
-                f"Run the same command again; if this repeats, delete {self.folder.parent.parent}."
+                f"Run the same command again; if this repeats, delete {self.folder}."
             )
 
     def release(self, chunk: Chunk) -> None:
@@ -115,7 +131,7 @@ class Spool:
                 crc32 = zlib.crc32(encoded.ids.data, crc32)
                 dropped_bytes += encoded.dropped_bytes
                 offsets.append(encoded.offsets[1:] + offsets[-1][-1])
-        if not self._index_path(chunk).exists():
+        if not self.has(chunk):
             with atomic(self._index_path(chunk)) as temporary:
                 numbers = np.concatenate([[crc32, dropped_bytes], *offsets]).astype("<i8")
                 temporary.write_bytes(numbers.data)

@@ -80,7 +80,9 @@ class Tokenizer(ABC):
     def decode_batch(self, encoded: Encoded) -> Batch:
         """The text of each document, without its delimiter."""
         bounds = pairwise(encoded.offsets.tolist())
-        return Batch.from_texts(self.decode(encoded.ids[start + 1 : stop]) for start, stop in bounds)
+        return Batch.from_texts(
+            self.decode(encoded.ids[start + 1 : stop]) for start, stop in bounds
+        )
 
     def checked_ids(self, ids: Sequence[int] | Ids) -> NDArray[np.int64]:
         """`ids` as an array, once each is known to be in the vocabulary."""

@@ -43,6 +43,7 @@ FAMILIES = (  # The first match wins.
     ),
     Family("huggingface", rb"\s*\{"),
 )
+NAMES = tuple(name for family in FAMILIES for name in family.names)
 
 _HEAD_BYTES = 4096
 _FILES_IN_FOLDER = ("tokenizer.model", "spiece.model", "tokenizer.json")
@@ -76,10 +77,9 @@ def locate(location: str | os.PathLike[str]) -> Path:
         raise InputError(
             f"{path}: this folder has no {' or '.join(_FILES_IN_FOLDER)}.\nName the model file."
         )
-    names = [name for family in FAMILIES for name in family.names]
     raise InputError(
         f"{path}: no such tokenizer.\n"
-        f"Give a model file, an hf:// path or a built-in name. {suggest(location, names)}"
+        f"Give a model file, an hf:// path or a built-in name. {suggest(location, NAMES)}"
     )
 
 

@@ -1,0 +1,43 @@
+"""Documents in; tokenizers and token shards out.
+
+    snakemake --cores 16 data/datasets/fineweb10B_sp1024
+
+Each rule runs one kind of step from `tokenshard.pipeline`. docs/architecture.md has the design.
+"""
+
+from snakemake.utils import min_version
+
+from tokenshard.config.loading import load_settings
+from tokenshard.errors import plain_errors
+from tokenshard.pipeline.jobs import Run
+from tokenshard.pipeline.steps import Build
+
+min_version("9.27")
+
+with plain_errors():
+    settings = load_settings([Path(file) for file in workflow.configfiles], config)
+build = Build(settings)
+this_run = Run(build)
+
+
+include: "rules/common.smk"
+include: "rules/documents.smk"
+include: "rules/tokenizers.smk"
+include: "rules/shards.smk"
+include: "rules/targets.smk"
+
+
+rule all:
+    """Build the dataset of every variant in the config."""
+    input:
+        [provider(*names) for names in CONFIGURED],
+    default_target: True
+
+
+onstart:
+    with plain_errors():
+        this_run.start()
+
+
+onerror:
+    this_run.report_failures()

@@ -1,0 +1,66 @@
+"""How a kind of step (see tokenshard/pipeline/steps.py) fills in the parts of its rule."""
+
+import math
+import sys
+
+from tokenshard.errors import InputError
+from tokenshard.pipeline.steps import Pending
+
+ENVIRONMENT = "../envs/tokenshard.yaml"
+JOB_SCRIPT = Path(workflow.basedir, "scripts", "job.py")
+
+
+wildcard_constraints:
+    key=r"[0-9a-f]+\.[0-9]+",
+
+
+def records_of(find_steps):
+    """An input function. It waits for a checkpoint whenever the answer depends on one."""
+
+    def input_function(wildcards):
+        with plain_errors():
+            try:
+                return [ancient(str(step.record)) for step in find_steps(wildcards)]
+            except Pending as pending:
+                step = pending.step
+                getattr(checkpoints, step.rule).get(name=step.name, key=step.record.stem)
+                raise InputError(f"{step.record} has vanished.\nRun the same command again.")
+
+    return input_function
+
+
+def step_of(kind, wildcards):
+    return build.get(kind, *wildcards.name.split("/"))
+
+
+def needs(kind):
+    return records_of(lambda wildcards: step_of(kind, wildcards).needs())
+
+
+def record(kind):
+    return build.private / "steps" / kind.rule / "{name}" / "{key}.json"
+
+
+def log_of(kind):
+    return build.private / "logs" / kind.rule / "{name}" / "{key}.log"
+
+
+def job(kind):
+    return [sys.executable, str(JOB_SCRIPT), f"{kind.__module__}:{kind.__name__}"]
+
+
+def encoder_threads(kind, default):
+    def threads(wildcards):
+        with plain_errors():
+            return step_of(kind, wildcards).chosen_threads() or default
+
+    return threads
+
+
+def megabytes(kind):
+    """Each retry asks for more."""
+    return lambda wildcards, attempt: math.ceil(step_of(kind, wildcards).memory() / 1e6) * attempt
+
+
+def minutes(kind):
+    return lambda wildcards, attempt: (10 + int(step_of(kind, wildcards).seconds() / 60)) * attempt

@@ -1,0 +1,19 @@
+"""What users ask for. A target is a rule that bears its path as a name, and declares no output."""
+
+from tokenshard.pipeline.targets import dataset_target, names_in, tokenizer_target
+
+TARGETS = {"datasets": dataset_target, "tokenizers": tokenizer_target}
+CONFIGURED = [("datasets", f"{settings.corpus}_{variant}") for variant in settings.variants]
+provider = lambda top, *names: records_of(lambda _: [TARGETS[top](build, *names)])
+
+
+# Snakemake does not tell a Snakefile what was asked for, so the command line is read here.
+for target in dict.fromkeys([*(str(build.root.joinpath(*n)) for n in CONFIGURED), *sys.argv[1:]]):
+    names = names_in(build, target)
+    if names == ("manifest.json",) or (names and names[0] in TARGETS):
+
+        rule:
+            name:
+                target
+            input:
+                [provider(*each) for each in ([names] if names[0] in TARGETS else CONFIGURED)],

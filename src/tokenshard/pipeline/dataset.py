@@ -1,0 +1,86 @@
+"""One variant's dataset: what it is made from, where it goes, and how much of it is wanted."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from tokenshard.files import fingerprint
+from tokenshard.pipeline import folders
+from tokenshard.pipeline.corpus import SPLITS, Corpus
+from tokenshard.pipeline.steps import Build, Step
+from tokenshard.pipeline.training import tokenizer_step
+from tokenshard.shards import FORMATS
+from tokenshard.shards.encoding import require_delimiter
+from tokenshard.shards.spool import Chunk, Spool
+
+DEFAULT_PUBLISHED_SHARDS = 80
+_RANGES_WANTED, _SMALLEST_RANGE, _LARGEST_RANGE = 32, 64 * 2**20, 512 * 2**20
+
+
+class Cap(NamedTuple):
+    tokens: int | None
+    """The most training tokens to write."""
+    required: int = 0
+    """Fewer than this is an error."""
+
+
+class Dataset:
+    def __init__(self, build: Build, variant: str) -> None:
+        self.build, self.variant = build, variant
+        self.corpus = build.get(Corpus)
+        self.tokenizer = tokenizer_step(build, variant)
+        self.name = f"{build.settings.corpus}_{variant}"
+        self.folder = build.root / "datasets" / self.name
+        self.format = FORMATS[build.settings.format]
+
+    def guard(self) -> None:
+        advice = "To keep published shards, add --config shards_from=published."
+        folders.guard(self.build, self.folder, advice if self.build.settings.docs is None else "")
+        self.tokenizer.guard()
+
+    @cached_property
+    def stream(self) -> str:
+        """Names the two token streams, from which any cap and shard size only cut."""
+        tokenizer = self.tokenizer.content
+        remedy = f"Name one as tokenizers.{self.variant}.delimiter."
+        require_delimiter(self.format, self.tokenizer.vocabulary, self.variant, remedy)
+        return fingerprint(tokenizer, self.corpus.content, self.corpus.num_val_docs)
+
+    @cached_property
+    def spool(self) -> Spool:
+        return self.tokenizer.spool(self.name, self.corpus.interpretation)
+
+    @property
+    def cap(self) -> Cap:
+        settings = self.build.settings
+        shards, size = settings.train_shards, settings.shard_size
+        if settings.max_train_tokens is not None:
+            return Cap(settings.max_train_tokens, settings.max_train_tokens)
+        if isinstance(shards, int):
+            return Cap(shards * size, (shards - 1) * size + 1)
+        if shards is None and settings.docs is None:
+            return Cap(DEFAULT_PUBLISHED_SHARDS * size)
+        return Cap(None)
+
+    @cached_property
+    def ranges(self) -> dict[str, list[list[Chunk]]]:
+        """Each split's chunks, in runs that are worth a job."""
+        share = self.corpus.documents.size // _RANGES_WANTED
+        size = self.build.settings.range_size or min(max(share, _SMALLEST_RANGE), _LARGEST_RANGE)
+        ranges: dict[str, list[list[Chunk]]] = {split: [] for split in SPLITS}
+        for split, runs in ranges.items():
+            filled = size
+            for chunk in self.corpus.chunks(split):
+                if filled + chunk.text_bytes // 2 >= size:
+                    runs.append([])
+                    filled = 0
+                runs[-1].append(chunk)
+                filled += chunk.text_bytes
+        return ranges
+
+    def sources(self) -> list[Step]:
+        return [self.corpus.verify, self.tokenizer]
+
+    def stem(self, shard: str) -> Path:
+        """Of the files of a shard such as `train_000003`."""
+        return self.folder / f"{self.build.settings.prefix}_{shard}"

@@ -1,0 +1,170 @@
+"""manifest.json: parameter-golf's keys and ours, for every dataset that is current.
+
+Each dataset keeps a manifest of its own under `.build/manifests/`, and the real one is their
+merger: so building one dataset never loses another.
+"""
+
+import json
+from collections.abc import Iterable
+from importlib.metadata import version
+from pathlib import Path
+
+from tokenshard import console
+from tokenshard.config.variants import Variant
+from tokenshard.errors import InputError
+from tokenshard.files import inside, read_json, sha256_file, write_json
+from tokenshard.pipeline import locks
+from tokenshard.pipeline.steps import Build, Json
+from tokenshard.tokenizers import Tokenizer
+
+FORMAT_KEY, FORMAT = "format_version", 1
+NAME = "manifest.json"
+_SECTIONS = ("datasets", "blends")
+_LIBRARIES = ("tokenshard", "sentencepiece", "tiktoken")
+
+
+def tokenizer_entry(variant: Variant, tokenizer: Tokenizer, files: dict[str, str]) -> Json:
+    """`files` has each file's hash by its name in the data folder, the model first."""
+    model, *others = files
+    entry = {
+        "name": variant.tokenizer_name,
+        "kind": tokenizer.kind,
+        "vocab_size": tokenizer.vocab_size,
+        "bos_id": tokenizer.bos_id,
+        "eos_id": tokenizer.eos_id,
+        "recommended_bigram_vocab_size": -(-tokenizer.vocab_size // 128) * 128 * 5,
+        "source_spec": variant.source_spec,
+    }
+    if tokenizer.kind.startswith("sentencepiece"):
+        entry |= {"model_path": model, "vocab_path": others[0]}
+    else:
+        entry["path"] = model
+    if tokenizer.kind == "byte":
+        entry |= {"pad_id": 0, "unk_id": 3}
+    encoder = f"library: {tokenizer.library_reason}" if tokenizer.library_reason else "kernel"
+    return entry | {"sha256": files[model], "files": files, "encoder": encoder}
+
+
+def model_name(tokenizer: Json) -> str:
+    return str(tokenizer.get("model_path") or tokenizer["path"])
+
+
+def add(build: Build, own: Json) -> None:
+    """Enter a manifest that lists one dataset or blend, and its tokenizer."""
+    with locks.exclusive(build, NAME):
+        _take_over(build)
+        write_json(_own_path(build, own), own)
+        for other in _own_manifests(build):
+            if _docs(own) and _docs(other) not in (None, _docs(own)):
+                _own_path(build, other).unlink()
+                console.warn(
+                    f"{build.root / _subject(other)['path']} was made from other documents, and "
+                    f"{NAME} lists it no longer. Build it again, or delete it."
+                )
+        _write(build)
+
+
+def refresh(build: Build) -> None:
+    """Drop whatever has just gone stale."""
+    with locks.exclusive(build, NAME):
+        if build.ledger.untouched(build.root / NAME):
+            _write(build)
+
+
+def lists(build: Build, own: Json) -> bool:
+    """Whether manifest.json is as we wrote it, and has this very entry."""
+    if not build.ledger.untouched(build.root / NAME) or not _own_path(build, own).exists():
+        return False
+    merged = read_json(build.root / NAME)
+    listed = any(_subject(own) in merged.get(section, ()) for section in _SECTIONS)
+    return listed and read_json(_own_path(build, own)) == json.loads(json.dumps(own))
+
+
+def in_the_way(build: Build, paths: Iterable[Path]) -> list[Path]:
+    """Those files that a build could neither replace, nor hope to find identical and adopt."""
+    ledger = build.ledger
+    foreign = [path for path in paths if not ledger.replaceable(path)]
+    inherited = _inherited(build) if foreign else []
+    vouched = {NAME, *(name for own in inherited for name in _files(own))} if inherited else set()
+
+    def adoptable(path: Path) -> bool:
+        entry = ledger.written(path)
+        if entry is None:
+            return ledger.name(path) in vouched
+        return entry.origin == "adopted" and ledger.entry(path) is not None
+
+    return [path for path in foreign if not adoptable(path)]
+
+
+def _subject(own: Json) -> Json:
+    subject: Json = next(entry for section in _SECTIONS for entry in own.get(section, ()))
+    return subject
+
+
+def _docs(own: Json) -> str | None:
+    return _subject(own).get("docs_sha256")
+
+
+def _files(own: Json) -> dict[str, str]:
+    return {**_subject(own)["files"], **own["tokenizers"][0]["files"]}
+
+
+def _own_path(build: Build, own: Json) -> Path:
+    return inside(build.private / "manifests", f"{_subject(own)['path']}.json", build.root / NAME)
+
+
+def _own_manifests(build: Build) -> list[Json]:
+    folder = build.private / "manifests"
+    return [
+        read_json(p) for section in _SECTIONS for p in sorted((folder / section).glob("*.json"))
+    ]
+
+
+def _is_current(build: Build, own: Json) -> bool:
+    for name, sha256 in _files(own).items():
+        path = inside(build.root, name, build.root / NAME)
+        entry = build.ledger.written(path)
+        if not path.exists() or (entry and entry.sha256 != sha256):
+            return False
+    return True
+
+
+def _write(build: Build) -> None:
+    """Corpus-wide keys come from the first dataset; each dataset repeats those that can differ."""
+    current = [own for own in _own_manifests(build) if _is_current(build, own)]
+    tokenizers = {entry["name"]: entry for own in current for entry in own["tokenizers"]}
+    merged = (current[0] if current else {}) | {
+        FORMAT_KEY: FORMAT,
+        "libraries": {name: version(name) for name in _LIBRARIES},
+        "tokenizer_specs": [entry["source_spec"] for entry in tokenizers.values()],
+        "tokenizers": list(tokenizers.values()),
+        **{key: [entry for own in current for entry in own.get(key, ())] for key in _SECTIONS},
+    }
+    build.ledger.install_json(merged, build.root / NAME, NAME)
+
+
+def _inherited(build: Build) -> list[Json]:
+    """A manifest of our format that came without `.build/`, as one manifest for each entry."""
+    path = build.root / NAME
+    try:
+        merged = read_json(path)
+        if merged[FORMAT_KEY] != FORMAT or "tokenshard" not in merged["libraries"]:
+            return []
+        tokenizers = {entry["name"]: entry for entry in merged["tokenizers"]}
+        head = {key: value for key, value in merged.items() if key not in _SECTIONS}
+        return [
+            head | {section: [entry], "tokenizers": [tokenizers[entry["tokenizer_name"]]]}
+            for section in _SECTIONS
+            for entry in merged[section]
+        ]
+    except (OSError, InputError, KeyError, TypeError):
+        return []
+
+
+def _take_over(build: Build) -> None:
+    """Make an inherited manifest ours to rewrite, keeping every entry of it."""
+    path = build.root / NAME
+    if build.ledger.written(path) is None and (inherited := _inherited(build)):
+        for own in inherited:
+            write_json(_own_path(build, own), own)
+        build.ledger.note(path, NAME, "built", sha256_file(path))

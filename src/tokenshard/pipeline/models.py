@@ -1,0 +1,148 @@
+"""Steps whose result is a tokenizer, and those among them that take a ready-made one."""
+
+from functools import cached_property
+from pathlib import Path
+
+from tokenshard import console, tokenizers
+from tokenshard.config.variants import Variant
+from tokenshard.errors import InputError
+from tokenshard.files import fingerprint, partial_folder, sha256_file
+from tokenshard.pipeline import manifest
+from tokenshard.pipeline.steps import Json, Step
+from tokenshard.shards import Vocabulary
+from tokenshard.shards.spool import Spool
+from tokenshard.tokenizers import Tokenizer
+
+ENCODING_VERSION = 1
+"""Raise it whenever a model could give other ids."""
+
+
+def model_identity(model: str) -> str:
+    """A local model is known by its content; any other is fetched once, and known by its name."""
+    if model.startswith("hf://") or model in tokenizers.NAMES:
+        return model
+    return sha256_file(tokenizers.locate(model))
+
+
+class TokenizerStep(Step):
+    """Puts a variant's files under tokenizers/. Its result is the manifest's entry for them."""
+
+    @property
+    def variant(self) -> Variant:
+        return self.build.variant(self.name)
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(*(self.result[key] for key in ("vocab_size", "bos_id", "eos_id")))
+
+    @cached_property
+    def content(self) -> str:
+        """Changes with the ids that it gives, and not with how it was obtained."""
+        return fingerprint(ENCODING_VERSION, self.result["sha256"], self.vocabulary)
+
+    @cached_property
+    def _loaded(self) -> Tokenizer:
+        return self._load(self.build.root / manifest.model_name(self.result))
+
+    def load(self) -> Tokenizer:
+        return self._loaded
+
+    def spool(self, owner: str, reading: object) -> Spool:
+        """For `owner`'s documents; `reading` is whatever decides them, beside their files."""
+        folder = self.build.private / "spool" / owner / fingerprint(self.content, reading)
+        return Spool(folder, self.vocabulary.size, self.load)
+
+    def present_files(self) -> list[Path]:
+        folder, stem = self.build.root / "tokenizers", self.variant.stem
+        if stem is None:
+            return sorted(path for path in (folder / self.name).glob("[!.]*") if path.is_file())
+        paths = [folder / f"{stem}{suffix}" for suffix in (".model", ".vocab", ".json")]
+        return [path for path in paths if path.exists()]
+
+    def guard(self) -> None:
+        """Raise, before any job, if this step would have to replace someone else's file."""
+
+    def stands(self, result: Json) -> bool:
+        root = self.build.root
+        return all(self.build.ledger.untouched(root / name, self.key) for name in result["files"])
+
+    def install(self, files: list[Path], provenance: Json) -> Json:
+        """Move finished files, model first, into place, and describe them."""
+        variant, ledger, folder = self.variant, self.build.ledger, self.build.root / "tokenizers"
+        tokenizer = self._load(files[0])
+        self._check(tokenizer)
+        paths = [
+            folder
+            / (f"{variant.stem}{file.suffix}" if variant.stem else f"{self.name}/{file.name}")
+            for file in files
+        ]
+        for file, path in zip(files, paths, strict=True):  # Refuse before any file has changed.
+            if not ledger.replaceable(path) and sha256_file(path) != sha256_file(file):
+                raise ledger.refusal([path])
+        for old in self.present_files():
+            if old not in paths and ledger.replaceable(old):
+                ledger.remove(old)
+        hashes = {
+            ledger.name(path): ledger.install(file, path, self.key).sha256
+            for file, path in zip(files, paths, strict=True)
+        }
+        manifest.refresh(self.build)
+        return manifest.tokenizer_entry(variant, tokenizer, hashes) | provenance
+
+    def _load(self, model: Path) -> Tokenizer:
+        delimiter = self.variant.settings.delimiter
+        return tokenizers.load_tokenizer(model, None if delimiter is None else str(delimiter))
+
+    def _check(self, tokenizer: Tokenizer) -> None:
+        settings = self.variant.settings
+        if self.variant.stem and not tokenizer.kind.startswith(str(settings.kind)):
+            raise InputError(
+                f"tokenizers.{self.name}: {settings.model} is not a {settings.kind} model.\n"
+                "Give the variant a name of your own."
+            )
+        if settings.model and settings.vocab_size not in (None, tokenizer.vocab_size):
+            console.warn(
+                f"{self.name}: {settings.model} has {tokenizer.vocab_size:,} tokens, "
+                f"not {settings.vocab_size:,}."
+            )
+        if tokenizer.library_reason:
+            console.say(f"{self.name} is encoded by its own library: {tokenizer.library_reason}.")
+
+
+class FetchTokenizer(TokenizerStep):
+    """Copies a ready-made model into the data folder, so that later jobs need no network."""
+
+    rule = "fetch_tokenizer"
+
+    def identity(self) -> object:
+        variant = self.variant
+        model = model_identity(str(variant.settings.model))
+        return model, variant.settings.delimiter, variant.stem, variant.source_spec
+
+    def run(self, threads: int) -> Json:
+        with partial_folder(self.build.private) as folder:
+            return self.install(tokenizers.export(str(self.variant.settings.model), folder), {})
+
+
+class FetchDocsTokenizer(Step):
+    """Keeps a copy of the tokenizer with which `docs` were encoded."""
+
+    rule = "fetch_docs_tokenizer"
+
+    def identity(self) -> object:
+        return model_identity(str(self.build.settings.docs_tokenizer))
+
+    def run(self, threads: int) -> Json:
+        folder = self.build.private / "docs_tokenizer" / self.key
+        model = tokenizers.export(str(self.build.settings.docs_tokenizer), folder)[0]
+        return {"model": self.build.ledger.name(model), "sha256": sha256_file(model)}
+
+    def stands(self, result: Json) -> bool:
+        return (self.build.root / str(result["model"])).exists()
+
+    @cached_property
+    def _loaded(self) -> Tokenizer:
+        return tokenizers.load_tokenizer(self.build.root / self.result["model"])
+
+    def load(self) -> Tokenizer:
+        return self._loaded

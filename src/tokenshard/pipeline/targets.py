@@ -1,0 +1,72 @@
+"""From a path in the data folder to the step that provides it."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from tokenshard.config.variants import owner_of_tokenizer_file
+from tokenshard.errors import InputError
+from tokenshard.pipeline import folders
+from tokenshard.pipeline.dataset import Dataset
+from tokenshard.pipeline.finishing import Finish
+from tokenshard.pipeline.sharding import Count, Shard
+from tokenshard.pipeline.steps import Build, Step
+from tokenshard.pipeline.training import tokenizer_step
+
+Target = Callable[..., Step]
+"""Takes the build, and the names in the path that follow its first."""
+
+
+def names_in(build: Build, argument: str) -> tuple[str, ...]:
+    """The path of `argument` within the data folder, however it is spelt; () if it has none."""
+    for resolved in (os.path.abspath, os.path.realpath):
+        path, root = Path(resolved(argument)), resolved(build.root)
+        if path.is_relative_to(root):
+            return path.relative_to(root).parts
+    return ()
+
+
+def dataset_target(build: Build, name: str = "", *file: str) -> Step:
+    """A dataset's folder, or one shard in it."""
+    corpus = build.settings.corpus
+    if not name.startswith(f"{corpus}_"):
+        raise InputError(
+            f"{build.root / 'datasets' / name}: datasets here are named {corpus}_<variant>.\n"
+            f"Ask for one such as {corpus}_sp1024, or change `corpus` in the config."
+        )
+    variant = name.removeprefix(f"{corpus}_")
+    dataset = build.get(Dataset, variant)
+    if not file or file == (folders.BLEND_FILE,):
+        build.get(_guarded, variant)
+        return build.get(Finish, variant)
+    wanted = dataset.folder.joinpath(*file)
+    named = re.search(r"((?:val|train)_[0-9]{6})\.\w+$", wanted.name)
+    if not named or wanted not in folders.shard_files(build, dataset.stem(named[1])):
+        example = dataset.stem("train_000000.bin").name
+        raise InputError(f"{wanted}: no shard is named so.\nShards are named like {example}.")
+    build.get(_guarded, variant)
+    shards = build.get(Count, variant).shard_recipes
+    if named[1] not in shards:
+        raise InputError(
+            f"{wanted}: this dataset has {len(shards):,} shards, and that is not among them.\n"
+            "Check its number, and train_shards or max_train_tokens."
+        )
+    return build.get(Shard, variant, named[1])
+
+
+def _guarded(build: Build, variant: str) -> None:
+    """Through `Build.get` it runs once, before the first job."""
+    build.get(Dataset, variant).guard()
+
+
+def tokenizer_target(build: Build, name: str = "", *file: str) -> Step:
+    """A tokenizer's folder, or one of its files."""
+    step = tokenizer_step(build, owner_of_tokenizer_file(build.settings, name).name)
+    step.guard()
+    wanted, made = "/".join(("tokenizers", name, *file)), step.result["files"]
+    if not any(Path(path).is_relative_to(wanted) for path in made):
+        raise InputError(
+            f"{build.root / wanted}: this tokenizer has no such file.\nIt has {', '.join(made)}."
+        )
+    return step
