@@ -27,18 +27,23 @@ cdef inline uint8_t* reserve(Buffer* buffer, size_t extra) except NULL nogil:
     return buffer.data + buffer.size
 
 
-cdef inline int append_ids(
-    Buffer* buffer, size_t width, const uint32_t* ids, size_t count
-) except -1 nogil:
-    """Append ids of `width` bytes each: 2 or 4."""
-    cdef uint8_t* end = reserve(buffer, count * width)
+cdef inline void write_ids(
+    uint8_t* place, size_t width, const uint32_t* ids, size_t count
+) noexcept nogil:
+    """Write ids of `width` bytes each: 2 or 4."""
     cdef size_t i
     if width == 2:
         for i in range(count):
-            (<uint16_t*>end)[i] = <uint16_t>ids[i]
+            (<uint16_t*>place)[i] = <uint16_t>ids[i]
     else:
         for i in range(count):
-            (<uint32_t*>end)[i] = ids[i]
+            (<uint32_t*>place)[i] = ids[i]
+
+
+cdef inline int append_ids(
+    Buffer* buffer, size_t width, const uint32_t* ids, size_t count
+) except -1 nogil:
+    write_ids(reserve(buffer, count * width), width, ids, count)
     buffer.size += count * width
     return 0
 

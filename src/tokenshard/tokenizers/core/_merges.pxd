@@ -5,10 +5,23 @@ from tokenshard.tokenizers.core._buffer cimport Buffer
 
 cdef enum:
     RANK_LIMIT = 0xFFFFFF  # Ranks, and ids, are below this.
+    JOB_SYMBOLS = 62  # With an edge at each end, they fit the bits of a word.
+    MAX_JOBS = 64
 
 cdef struct Pair:
     uint64_t symbols  # Left id in the high half.
-    uint64_t merge  # The rank from bit 40, the id in the low 31 bits, and CROWDED.
+    uint32_t priority  # Made from the rank; the least merges first.
+    uint32_t id  # And the CROWDED flag.
+
+# A short run to merge. The caller sets `count` and `ids[1 : count + 1]`, and finds the tokens
+# in their place. Meanwhile symbols stay where they began, and `alive` marks those that are left.
+cdef struct Job:
+    uint64_t alive
+    uint32_t count
+    uint32_t best
+    uint32_t ids[JOB_SYMBOLS + 2]
+    uint32_t candidates[JOB_SYMBOLS + 2]  # Priority and position, of a symbol with the next.
+    uint32_t merged[JOB_SYMBOLS + 2]  # What they would make.
 
 
 @cython.final
@@ -21,6 +34,7 @@ cdef class Merges:
     cpdef int add_pair(self, uint32_t left, uint32_t right, uint32_t rank, uint32_t id) except -1
     cdef int add_token(self, uint32_t* symbols, size_t n, uint32_t rank, uint32_t id) except -1
     cdef Py_ssize_t merge(self, uint32_t* symbols, size_t n) except -1 nogil
+    cdef void merge_together(self, Job* jobs, size_t n) noexcept nogil
     cdef int extend(
         self, Buffer* out, size_t width, size_t run_start, const uint32_t* symbols, size_t n
     ) except -1 nogil

@@ -1,26 +1,35 @@
 """BPE on ids: merge the adjacent pair of lowest rank, leftmost first, until none is left."""
 
 cimport cython
-from libc.stdint cimport UINT64_MAX, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport UINT32_MAX, UINT64_MAX, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy, memset
 
 from tokenshard.tokenizers.core._buffer cimport Buffer, append_ids, id_at, reserve
-from tokenshard.tokenizers.core._simd cimport leading_zeros, lowest_bit, select, unlikely
+from tokenshard.tokenizers.core._simd cimport (
+    leading_zeros,
+    least_of_16,
+    lowest_bit,
+    select,
+    unlikely,
+)
 
-# A candidate merge is one integer, so that the least is the next to apply: rank, position, id.
 cdef enum:
-    RANK_SHIFT = 40
-    POSITION_SHIFT = 32
-    ID_MASK = 0x7FFFFFFF
-    EDGE = ID_MASK  # A symbol that pairs with nothing.
-    SHORT = 62  # With an edge at each end, these symbols fit the bits of a word.
+    # A priority is FIRST_PRIORITY + (rank << POSITION_BITS): the range of `least_of_16`.
+    POSITION_BITS = 6
+    FIRST_PRIORITY = 1 << 23
+    NO_MERGE = 0x7F000000
+    CROWDED = 1 << 30  # Some pair passed this slot on its way to a later one.
+    EDGE = RANK_LIMIT  # A symbol that pairs with nothing.
     WINDOW = 24  # Symbols that `extend` adds at a time.
 
 cdef extern from *:
     const uint64_t VACANT "UINT64_MAX"
-    const uint64_t NO_MERGE "0xFFFFFF0000000000ULL"
-    const uint64_t CROWDED "0x80000000ULL"  # Some pair passed this slot on its way to a later one.
+
+cdef struct Table:
+    const Pair* pairs
+    size_t mask
+    int shift
 
 
 @cython.final
@@ -39,7 +48,7 @@ cdef class Merges:
         if self.pairs == NULL or self.parts == NULL:
             raise MemoryError(f"cannot allocate a table of {capacity} merges")
         for slot in range(self.mask + 1):
-            self.pairs[slot] = Pair(VACANT, 0)
+            self.pairs[slot] = Pair(VACANT, NO_MERGE, 0)
         memset(self.parts, 0xFF, vocab_size * sizeof(uint64_t))
 
     def __dealloc__(self):
@@ -53,15 +62,15 @@ cdef class Merges:
         cdef uint64_t symbols = <uint64_t>left << 32 | right
         cdef size_t slot = home(symbols, self.shift)
         while self.pairs[slot].symbols != VACANT and self.pairs[slot].symbols != symbols:
-            self.pairs[slot].merge |= CROWDED
+            self.pairs[slot].id |= CROWDED
             slot = (slot + 1) & self.mask
         if self.pairs[slot].symbols == VACANT:
             if self.count == self.capacity:
                 raise ValueError(f"more than the {self.capacity} merges announced")
             self.count += 1
         self.pairs[slot].symbols = self.parts[id] = symbols
-        self.pairs[slot].merge &= CROWDED
-        self.pairs[slot].merge |= <uint64_t>rank << RANK_SHIFT | id
+        self.pairs[slot].priority = FIRST_PRIORITY + (rank << POSITION_BITS)
+        self.pairs[slot].id = self.pairs[slot].id & CROWDED | id
         return 0
 
     cdef int add_token(self, uint32_t* symbols, size_t n, uint32_t rank, uint32_t id) except -1:
@@ -76,12 +85,37 @@ cdef class Merges:
         return True
 
     cdef Py_ssize_t merge(self, uint32_t* symbols, size_t n) except -1 nogil:
-        """Merge in place, and give the new count. Takes n log n time, and 50n bytes if long."""
+        """Merge in place, and give the new count. Takes n log n time, and 32n bytes if long."""
+        cdef Table table = Table(self.pairs, self.mask, self.shift)
+        cdef Job job
         if n < 2:
             return n
-        if n <= SHORT:
-            return merge_short(self, symbols, n)
-        return merge_long(self, symbols, n)
+        if n > JOB_SYMBOLS:
+            return merge_long(table, symbols, n)
+        job.count = n
+        start(table, &job, symbols)
+        while choose(&job):
+            step(table, &job)
+        return collect(&job, symbols)
+
+    cdef void merge_together(self, Job* jobs, size_t n) noexcept nogil:
+        """Do up to MAX_JOBS jobs in step, so that their waits for the table overlap."""
+        cdef Table table = Table(self.pairs, self.mask, self.shift)
+        cdef Job* active[MAX_JOBS]
+        cdef size_t i, left = n, kept
+        for i in range(n):
+            active[i] = jobs + i
+            start(table, jobs + i, &jobs[i].ids[1])
+        while left:
+            kept = 0
+            for i in range(left):
+                active[kept] = active[i]
+                kept += choose(active[i])
+            left = kept
+            for i in range(left):
+                step(table, active[i])
+        for i in range(n):
+            jobs[i].count = collect(jobs + i, &jobs[i].ids[1])
 
     cdef int extend(
         self, Buffer* out, size_t width, size_t run_start, const uint32_t* symbols, size_t n
@@ -92,12 +126,12 @@ cdef class Merges:
         an id that a merge makes, and ids that are made in two ways must spell the same symbols.
         """
         cdef Buffer window = Buffer(NULL, 0, 0)
-        cdef size_t done = 0, step
+        cdef size_t done = 0, count
         try:
             while done < n:
-                step = min(n - done, <size_t>WINDOW)
-                add_window(self, out, width, run_start, symbols + done, step, &window)
-                done += step
+                count = min(n - done, <size_t>WINDOW)
+                add_window(self, out, width, run_start, symbols + done, count, &window)
+                done += count
         finally:
             free(window.data)
         return 0
@@ -126,64 +160,75 @@ cdef inline size_t home(uint64_t symbols, int shift) noexcept nogil:
     return (symbols * 0x9E3779B97F4A7C15ULL) >> shift
 
 
-cdef inline uint64_t find(Merges table, uint32_t left, uint32_t right) noexcept nogil:
-    """The pair's merge, or NO_MERGE. Only a crowded slot, which is rare, costs a branch."""
+cdef inline uint32_t find(Table table, uint32_t left, uint32_t right, uint32_t* id) noexcept nogil:
+    """The pair's priority, or NO_MERGE. Only a crowded slot, which is rare, costs a branch."""
     cdef uint64_t symbols = <uint64_t>left << 32 | right
-    cdef size_t slot = home(symbols, table.shift)
-    while unlikely(table.pairs[slot].merge & CROWDED) and table.pairs[slot].symbols != symbols:
-        slot = (slot + 1) & table.mask
-    return select(table.pairs[slot].symbols == symbols, table.pairs[slot].merge, NO_MERGE)
+    cdef const Pair* pair = table.pairs + home(symbols, table.shift)
+    while unlikely(select(pair.symbols != symbols, pair.id & CROWDED, 0)):
+        pair = table.pairs + ((pair - table.pairs + 1) & table.mask)
+    id[0] = pair.id & ~CROWDED
+    return select(pair.symbols == symbols, pair.priority, NO_MERGE)
 
 
-cdef size_t merge_short(Merges table, uint32_t* symbols, size_t n) noexcept nogil:
-    """Quadratic, but with hardly a branch to mispredict. Symbols stay where they began."""
-    cdef uint32_t ids[SHORT + 2]
-    cdef uint64_t candidates[SHORT + 4]  # For the symbol here and its right neighbour.
-    cdef uint64_t alive = UINT64_MAX >> (SHORT - n), best
-    cdef uint32_t id
-    cdef size_t at, before, gone, after
-    ids[0] = ids[n + 1] = EDGE
-    ids[n] = symbols[n - 1]
+cdef inline void start(Table table, Job* job, const uint32_t* symbols) noexcept nogil:
+    cdef size_t at, n = job.count
+    for at in range(16):
+        job.candidates[at] = NO_MERGE
+    if n >= 16:
+        for at in range(16, JOB_SYMBOLS + 2):
+            job.candidates[at] = NO_MERGE
+    job.alive = UINT64_MAX >> (JOB_SYMBOLS - n)
+    job.ids[0] = job.ids[n + 1] = EDGE
+    job.ids[n] = symbols[n - 1]
     for at in range(1, n):
-        ids[at] = symbols[at - 1]
-        candidates[at] = find(table, symbols[at - 1], symbols[at]) | at << POSITION_SHIFT
-    candidates[n] = candidates[n + 1] = candidates[n + 2] = NO_MERGE
+        job.ids[at] = symbols[at - 1]
+        job.candidates[at] = find(table, symbols[at - 1], symbols[at], &job.merged[at]) | at
 
-    while True:
-        best, at = NO_MERGE, 1
-        while at < n:
-            best = min(best, min(
-                min(candidates[at], candidates[at + 1]), min(candidates[at + 2], candidates[at + 3])
-            ))
-            at += 4
-        if best >= NO_MERGE:
-            break
-        at, id = <uint8_t>(best >> POSITION_SHIFT), best & ID_MASK
-        gone = at + 1 + lowest_bit(alive >> 1 >> at)
-        alive ^= <uint64_t>1 << gone
-        after = gone + lowest_bit(alive >> gone)
-        before = at - 1 - leading_zeros(alive << (64 - at))
-        ids[at], candidates[gone] = id, NO_MERGE
-        candidates[before] = find(table, ids[before], id) | before << POSITION_SHIFT
-        candidates[at] = find(table, id, ids[after]) | at << POSITION_SHIFT
 
-    alive ^= 1 | <uint64_t>2 << n
-    n = 0
+cdef inline bint choose(Job* job) noexcept nogil:
+    """Find the next merge, if there is one. Quadratic, but with no branch to mispredict."""
+    cdef uint32_t best = least_of_16(job.candidates)
+    cdef size_t at = 16
+    while unlikely(at < job.count):
+        best = min(best, least_of_16(&job.candidates[at]))
+        at += 16
+    job.best = best
+    return best < NO_MERGE
+
+
+cdef inline void step(Table table, Job* job) noexcept nogil:
+    cdef size_t at = job.best & ((1 << POSITION_BITS) - 1)
+    cdef uint64_t later = job.alive & (UINT64_MAX << 1 << at)
+    cdef size_t gone = lowest_bit(later), after = lowest_bit(later & (later - 1))
+    cdef size_t before = 63 - leading_zeros(job.alive & ~(UINT64_MAX << at))
+    cdef uint32_t id = job.merged[at]
+    job.alive ^= later & -later
+    job.ids[at], job.candidates[gone] = id, NO_MERGE
+    job.candidates[before] = find(table, job.ids[before], id, &job.merged[before]) | before
+    job.candidates[at] = find(table, id, job.ids[after], &job.merged[at]) | at
+
+
+cdef inline size_t collect(const Job* job, uint32_t* tokens) noexcept nogil:
+    cdef uint64_t alive = job.alive ^ (1 | <uint64_t>2 << job.count)
+    cdef size_t n = 0
     while alive:
-        symbols[n] = ids[lowest_bit(alive)]
+        tokens[n] = job.ids[lowest_bit(alive)]
         alive &= alive - 1
         n += 1
     return n
 
 
 cdef struct Link:
-    size_t before, after
+    uint32_t before, after
     uint32_t id
     uint32_t merged  # What it makes with the symbol after.
 
 
-cdef Py_ssize_t merge_long(Merges table, uint32_t* symbols, size_t n) except -1 nogil:
-    """Keeps the candidates, as rank and position, in a tournament tree with leaves from `size`."""
+cdef Py_ssize_t merge_long(Table table, uint32_t* symbols, size_t n) except -1 nogil:
+    """Keeps the candidates, priority above position, in a tournament tree with `size` leaves."""
+    if n > UINT32_MAX - 2:
+        with gil:
+            raise MemoryError(f"cannot merge {n} symbols at once")
     cdef size_t size = n + 2, at, gone
     cdef Buffer memory = Buffer(NULL, 0, 0)
     cdef uint64_t* tree = <uint64_t*>reserve(&memory, size * (2 * sizeof(uint64_t) + sizeof(Link)))
@@ -196,12 +241,12 @@ cdef Py_ssize_t merge_long(Merges table, uint32_t* symbols, size_t n) except -1 
     for at in range(size - 1, 0, -1):
         tree[at] = min(tree[2 * at], tree[2 * at + 1])
 
-    while tree[1] < NO_MERGE:
-        at = tree[1] & ~NO_MERGE
+    while tree[1] >> 32 < NO_MERGE:
+        at = <uint32_t>tree[1]
         gone = links[at].after
         links[at].id, links[at].after = links[at].merged, links[gone].after
         links[links[at].after].before = at
-        replay(tree, size + gone, NO_MERGE)
+        replay(tree, size + gone, UINT64_MAX)
         replay(tree, size + at, candidate(table, links, at))
         replay(tree, size + links[at].before, candidate(table, links, links[at].before))
 
@@ -213,10 +258,9 @@ cdef Py_ssize_t merge_long(Merges table, uint32_t* symbols, size_t n) except -1 
     return n
 
 
-cdef inline uint64_t candidate(Merges table, Link* links, size_t at) noexcept nogil:
-    cdef uint64_t merge = find(table, links[at].id, links[links[at].after].id)
-    links[at].merged = merge & ID_MASK
-    return merge & NO_MERGE | at
+cdef inline uint64_t candidate(Table table, Link* links, size_t at) noexcept nogil:
+    cdef uint32_t right = links[links[at].after].id
+    return <uint64_t>find(table, links[at].id, right, &links[at].merged) << 32 | at
 
 
 cdef inline void replay(uint64_t* tree, size_t node, uint64_t value) noexcept nogil:
@@ -236,17 +280,17 @@ cdef int add_window(
     Tokens are the encoding of their text exactly when each adjacent two are the encoding of
     theirs. So if the first token taken back comes out again, those before it stand.
     """
-    cdef size_t taken = 2 * width, start, at, count
+    cdef size_t taken = 2 * width, first, at, count
     while True:
-        start = out.size - min(taken, out.size - run_start)
-        window.size, at = 0, start
+        first = out.size - min(taken, out.size - run_start)
+        window.size, at = 0, first
         while at < out.size:
             spell(table, id_at(out.data + at, width), window)
             at += width
         memcpy(reserve(window, 4 * n), symbols, 4 * n)
         count = table.merge(<uint32_t*>window.data, window.size // 4 + n)
-        if start == run_start or id_at(window.data, 4) == id_at(out.data + start, width):
-            out.size = start
+        if first == run_start or id_at(window.data, 4) == id_at(out.data + first, width):
+            out.size = first
             return append_ids(out, width, <uint32_t*>window.data, count)
         taken *= 2
 

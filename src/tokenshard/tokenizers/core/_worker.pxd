@@ -1,37 +1,51 @@
-from libc.stdint cimport uint8_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
 from tokenshard.tokenizers.core._buffer cimport Buffer
+from tokenshard.tokenizers.core._cache cimport LARGE_KEY_BYTES, Cache, Probe
+from tokenshard.tokenizers.core._merges cimport MAX_JOBS, Job, Merges
 
 cdef enum:
     UNCACHEABLE = 1  # From `encode_unit`: ask again when this unit recurs.
-    OVERREAD = 48  # Bytes after the last unit that must be readable.
+    MAX_HOLES = 4 * MAX_JOBS
 
-# A key is the unit's bytes, inverted, then zeros. UTF-8 has no 0xFF, so it gives the length too.
-cdef struct Entry:
-    uint64_t key[2]
-    uint8_t ids[15]
-    uint8_t size  # Of the ids, in bytes; or SPILLED.
+# A unit that the cache lacked.
+cdef struct Miss:
+    Probe probe  # Its bucket is NULL if the unit has no small entry.
+    uint8_t text[LARGE_KEY_BYTES]
+    size_t length
+    const uint8_t* ids  # In the output, once they are known.
 
-cdef struct LargeEntry:
-    uint64_t key[6]
-    uint8_t ids[79]
-    uint8_t size
+# A place in the output where a job's ids belong.
+cdef struct Hole:
+    size_t position
+    size_t job
 
 
 cdef class Worker:
-    cdef Buffer out  # The batch's ids so far.
+    cdef Buffer out  # The batch's ids so far, but for the holes.
     cdef size_t width  # Bytes an id: 2 or 4.
     cdef bint avx2
     cdef size_t dropped_bytes  # In this batch; for subclasses to add to.
+    cdef Merges merges  # For subclasses to set, if they define `spell_unit`.
     cdef readonly uint64_t units, misses
-    cdef void* memory
-    cdef Entry* entries
-    cdef LargeEntry* large_entries
 
-    # For subclasses to define. Both append to `out`.
+    cdef Cache cache
+    cdef Job jobs[MAX_JOBS]
+    cdef Miss missed[MAX_JOBS]
+    cdef Hole holes[MAX_HOLES]
+    cdef size_t job_count, hole_count
+    cdef int64_t* starts  # Of the documents in `out`, in bytes.
+    cdef size_t document_count
+
+    # For subclasses to define.
     cdef int encode_document(self, const uint8_t* text, size_t length) except -1 nogil
     cdef int encode_unit(self, const uint8_t* text, size_t length) except -1 nogil
+    cdef size_t spell_unit(
+        self, const uint8_t* text, size_t length, uint32_t* symbols
+    ) noexcept nogil
 
+    # For them to call.
     cdef int encode_units(
         self, const uint8_t* text, const uint32_t* bounds, size_t n
     ) except -1 nogil
+    cdef int fill_holes(self) except -1 nogil

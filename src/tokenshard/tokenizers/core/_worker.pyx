@@ -1,42 +1,37 @@
-"""One thread's encoder: the loop over documents, and the cache from units of text to ids."""
+"""One thread's encoder: the loop over documents and units, and what happens on a cache miss."""
 
 from cpython.buffer cimport PyBuffer_FillInfo
-from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
-from libc.stdlib cimport calloc, free
-from libc.string cimport memcpy, memset
+from libc.stdint cimport int64_t, uint8_t, uint32_t
+from libc.stdlib cimport free
+from libc.string cimport memcpy, memmove
 
-from tokenshard.tokenizers.core._buffer cimport Buffer, append_ids, reserve
-from tokenshard.tokenizers.core._simd cimport (
-    advise_huge_pages,
-    has_avx2,
-    load64,
-    prefetch,
-    unlikely,
+from tokenshard.tokenizers.core._buffer cimport Buffer, append_ids, reserve, write_ids
+from tokenshard.tokenizers.core._cache cimport (
+    LARGE_KEY_BYTES,
+    PENDING,
+    SPILLED,
+    Entry,
+    LargeProbe,
+    Probe,
+    admit,
+    admitted,
+    aim,
+    aim_large,
+    allocate,
+    has_large,
+    look_up,
+    store_large,
+    value,
 )
+from tokenshard.tokenizers.core._merges cimport MAX_JOBS, Job
+from tokenshard.tokenizers.core._simd cimport has_avx2, prefetch, same_key, unlikely
 
 import numpy as np
 
 from tokenshard.documents.batch import PADDING
 
 cdef enum:
-    BUCKET_BITS = 17  # A bucket is two entries, one cache line: 8 MB in all.
-    LARGE_BITS = 15  # 4 MB.
-    HUGE_PAGE = 2 * 1024 * 1024
-    KEY_BYTES = 16
-    LARGE_KEY_WORDS = 6
-    LARGE_KEY_BYTES = 8 * LARGE_KEY_WORDS
-    SPILLED = 0xFF  # The ids did not fit, and are in the large table.
-    GROUP = 128  # Units whose buckets are prefetched together.
-
-cdef struct Probe:
-    uint64_t key[2]
-
-# KEY_MASKS[n] keeps n bytes. Longer units get the empty key, whose bucket is marked SPILLED.
-cdef uint8_t KEY_MASKS[KEY_BYTES + 2][KEY_BYTES]
-cdef uint8_t LARGE_KEY_MASK[2 * LARGE_KEY_BYTES]
-for length in range(KEY_BYTES + 1):
-    memset(KEY_MASKS[length], 0xFF, length)
-memset(LARGE_KEY_MASK, 0xFF, LARGE_KEY_BYTES)
+    AHEAD = 32  # Units between a bucket's prefetch and its use.
 
 
 cdef class Worker:
@@ -46,24 +41,19 @@ cdef class Worker:
     """
 
     def __init__(self, size_t vocab_size, bint simd=True):
-        cdef size_t small = 2 * sizeof(Entry) << BUCKET_BITS
-        cdef size_t large = sizeof(LargeEntry) << LARGE_BITS
         self.width = 2 if vocab_size <= 1 << 16 else 4
         self.avx2 = simd and has_avx2()
-        self.memory = calloc(small + large + HUGE_PAGE, 1)
-        if self.memory == NULL:
-            raise MemoryError("cannot allocate an encoder's cache")
-        self.entries = <Entry*>((<uintptr_t>self.memory | (HUGE_PAGE - 1)) + 1)
-        self.large_entries = <LargeEntry*>(<uint8_t*>self.entries + small)
-        advise_huge_pages(self.entries, small + large)
-        self.entries[0].size = SPILLED  # The empty key's bucket.
+        allocate(&self.cache)
 
     def __dealloc__(self):
-        free(self.memory)
+        free(self.cache.memory)
         free(self.out.data)
 
     def encode(self, const uint8_t[::1] text, const int64_t[::1] offsets, uint32_t delimiter):
-        """A batch's ids, their offsets, and the count of dropped bytes."""
+        """A batch's ids, their offsets, and the count of dropped bytes.
+
+        After an error, the worker must not be used again.
+        """
         cdef Py_ssize_t i, count = offsets.shape[0] - 1
         if count < 0 or offsets[0] < 0 or offsets[count] + PADDING > text.shape[0]:
             raise ValueError("the batch's documents and padding must lie inside its text")
@@ -73,35 +63,100 @@ cdef class Worker:
         id_offsets = np.empty(count + 1, np.int64)
         cdef int64_t[::1] starts = id_offsets
         self.out.size = self.dropped_bytes = 0
+        self.starts = &starts[0]
         with nogil:
             reserve(&self.out, 2 * (offsets[count] - offsets[0]) + self.width * count)
             for i in range(count):
-                starts[i] = self.out.size // self.width
+                starts[i], self.document_count = self.out.size, i + 1
                 append_ids(&self.out, self.width, &delimiter, 1)
                 self.encode_document(&text[offsets[i]], offsets[i + 1] - offsets[i])
-            starts[count] = self.out.size // self.width
+            self.fill_holes()
+            starts[count] = self.out.size
+            for i in range(count + 1):
+                starts[i] >>= 1 if self.width == 2 else 2
         cdef Finished finished = Finished()
         finished.ids, self.out = self.out, Buffer(NULL, 0, 0)
         ids = np.frombuffer(finished, "<u2" if self.width == 2 else "<u4")
         return ids, id_offsets, self.dropped_bytes
 
     cdef int encode_document(self, const uint8_t* text, size_t length) except -1 nogil:
+        """Append the document's ids to `out`."""
         with gil:
             raise NotImplementedError
 
     cdef int encode_unit(self, const uint8_t* text, size_t length) except -1 nogil:
+        """Append the unit's ids to `out`. Gives 0 or UNCACHEABLE."""
         with gil:
             raise NotImplementedError
+
+    cdef size_t spell_unit(
+        self, const uint8_t* text, size_t length, uint32_t* symbols
+    ) noexcept nogil:
+        """Write at most `length` symbols for `merges` and count them, or give 0 to decline.
+
+        This is faster than `encode_unit`: the unit leaves a hole in `out`, and is merged later
+        together with others. Call `fill_holes` before reading `out`.
+        """
+        return 0
 
     cdef int encode_units(
         self, const uint8_t* text, const uint32_t* bounds, size_t n
     ) except -1 nogil:
-        """Append the ids of n units. Unit i is `text[bounds[i] : bounds[i + 1]]`."""
-        cdef size_t done = 0
+        """Append n units' ids. Unit i is `text[bounds[i] : bounds[i + 1]]`.
+
+        LARGE_KEY_BYTES bytes must be readable from the start of each.
+        """
+        cdef Probe probes[AHEAD]
+        cdef Probe* probe
+        cdef uint8_t* end = reserve(&self.out, 16 * n)
+        cdef size_t i, size
         self.units += n
-        while done < n:
-            encode_group(self, text, bounds + done, min(n - done, <size_t>GROUP))
-            done += GROUP
+        for i in range(min(n, <size_t>AHEAD)):
+            look_ahead(self, &probes[i], text, bounds + i)
+        for i in range(n):
+            probe = &probes[i % AHEAD]
+            size = probe.bucket.size
+            if unlikely(not same_key(probe.bucket.key, probe.key) or size >= PENDING):
+                self.out.size = end - self.out.data
+                encode_rare(self, text + bounds[i], bounds[i + 1] - bounds[i], probe)
+                end = reserve(&self.out, 16 * (n - i))
+            else:
+                memcpy(end, value(probe.bucket), 16)
+                end += size
+            if i + AHEAD < n:
+                look_ahead(self, probe, text, bounds + i + AHEAD)
+        self.out.size = end - self.out.data
+        return 0
+
+    cdef int fill_holes(self) except -1 nogil:
+        """Do the waiting jobs, then open the holes, last first, and write their ids."""
+        cdef size_t i, shift = 0, stop = self.out.size, documents = self.document_count
+        cdef Hole hole
+        cdef Job* job
+        if not self.hole_count:
+            return 0
+        self.merges.merge_together(self.jobs, self.job_count)
+        for i in range(self.hole_count):
+            shift += self.jobs[self.holes[i].job].count * self.width
+        reserve(&self.out, shift + 16)
+        self.out.size += shift
+        for i in reversed(range(self.hole_count)):
+            hole = self.holes[i]
+            job = &self.jobs[hole.job]
+            while documents and <size_t>self.starts[documents - 1] >= hole.position:
+                documents -= 1
+                self.starts[documents] += shift
+            memmove(
+                self.out.data + hole.position + shift,
+                self.out.data + hole.position,
+                stop - hole.position,
+            )
+            stop, shift = hole.position, shift - job.count * self.width
+            write_ids(self.out.data + stop + shift, self.width, &job.ids[1], job.count)
+            self.missed[hole.job].ids = self.out.data + stop + shift
+        for i in range(self.job_count):
+            remember(self, &self.missed[i], self.jobs[i].count * self.width)
+        self.job_count = self.hole_count = 0
         return 0
 
 
@@ -117,107 +172,88 @@ cdef class Finished:
         free(self.ids.data)
 
 
-cdef inline uint64_t mix(uint64_t low, uint64_t high) noexcept nogil:
-    return low * 0x9E3779B97F4A7C15ULL + high * 0xD6E8FEB86659FD93ULL
-
-
-cdef inline bint holds(const Entry* entry, const Probe* probe) noexcept nogil:
-    return (entry.key[0] ^ probe.key[0]) | (entry.key[1] ^ probe.key[1]) == 0
-
-
-cdef int encode_group(
-    Worker worker, const uint8_t* text, const uint32_t* bounds, size_t n
-) except -1 nogil:
-    """First find and prefetch every unit's bucket, then copy the ids out."""
-    cdef Probe probes[GROUP]
-    cdef Entry* buckets[GROUP]
-    cdef Entry* entries = worker.entries
-    cdef Entry* entry
-    cdef const uint8_t* mask
-    cdef uint64_t low, high
-    cdef size_t i
-    for i in range(n):
-        mask = KEY_MASKS[min(bounds[i + 1] - bounds[i], <uint32_t>KEY_BYTES + 1)]
-        probes[i].key[0] = low = ~load64(text + bounds[i]) & load64(mask)
-        probes[i].key[1] = high = ~load64(text + bounds[i] + 8) & load64(mask + 8)
-        buckets[i] = entry = entries + 2 * (mix(low, high) >> (64 - BUCKET_BITS))
-        prefetch(entry)
-
-    cdef uint8_t* end = reserve(&worker.out, 16 * n)
-    for i in range(n):
-        entry = buckets[i]
-        if unlikely(not holds(entry, &probes[i]) or entry.size == SPILLED):
-            worker.out.size = end - worker.out.data
-            encode_rare(worker, text + bounds[i], bounds[i + 1] - bounds[i], entry, &probes[i])
-            end = reserve(&worker.out, 16 * (n - i))
-            continue
-        memcpy(end, <uint8_t*>entry + KEY_BYTES, 16)
-        end += entry.size
-    worker.out.size = end - worker.out.data
-    return 0
+cdef inline void look_ahead(
+    Worker worker, Probe* probe, const uint8_t* text, const uint32_t* bounds
+) noexcept nogil:
+    aim(&worker.cache, probe, text + bounds[0], bounds[1] - bounds[0])
+    prefetch(probe.bucket)
 
 
 cdef int encode_rare(
-    Worker worker, const uint8_t* text, size_t length, Entry* bucket, const Probe* probe
+    Worker worker, const uint8_t* text, size_t length, const Probe* probe
 ) except -1 nogil:
-    """A unit that is not simply first in its bucket.
-
-    Newcomers take the second place and move up when they recur, so a stream of words seen
-    only once cannot evict a common one.
-    """
-    cdef size_t start = worker.out.size, size
+    """A unit whose ids are not simply at the front of its bucket."""
+    cdef Entry* entry
+    cdef LargeProbe large
+    cdef bint is_small = probe.bucket != worker.cache.entries
     if length == 0:
         return 0
-    if length > KEY_BYTES or bucket == worker.entries:
-        return encode_large(worker, text, length)
-    if holds(bucket + 1, probe):
-        bucket[0], bucket[1] = bucket[1], bucket[0]
-    if holds(bucket, probe):
-        if bucket.size == SPILLED:
-            return encode_large(worker, text, length)
-        memcpy(reserve(&worker.out, 16), <uint8_t*>bucket + KEY_BYTES, 16)
-        worker.out.size += bucket.size
-        return 0
-
-    worker.misses += 1
-    if worker.encode_unit(text, length) == UNCACHEABLE:
-        return 0
-    if bucket.key[0]:
-        bucket += 1
-    size = worker.out.size - start
-    reserve(&worker.out, 16)
-    memcpy(bucket.key, probe.key, KEY_BYTES)
-    memcpy(<uint8_t*>bucket + KEY_BYTES, worker.out.data + start, 16)
-    bucket.size = size if size <= sizeof(bucket.ids) else SPILLED
-    return 0
-
-
-cdef int encode_large(Worker worker, const uint8_t* text, size_t length) except -1 nogil:
-    """A unit that is too long for an entry, or has too many ids."""
-    cdef uint64_t key[LARGE_KEY_WORDS]
-    cdef uint64_t hash = 0, difference = 0
-    cdef size_t i, size, start = worker.out.size
     if length > LARGE_KEY_BYTES:
         worker.misses += 1
         return worker.encode_unit(text, length)
-    cdef const uint8_t* mask = &LARGE_KEY_MASK[LARGE_KEY_BYTES - length]
-    for i in range(LARGE_KEY_WORDS):
-        key[i] = ~load64(text + 8 * i) & load64(mask + 8 * i)
-        hash = mix(hash ^ hash >> 32, key[i])
-    cdef LargeEntry* entry = worker.large_entries + (hash >> (64 - LARGE_BITS))
-    for i in range(LARGE_KEY_WORDS):
-        difference |= key[i] ^ entry.key[i]
-    if not difference:
-        memcpy(reserve(&worker.out, sizeof(entry.ids)), entry.ids, sizeof(entry.ids))
-        worker.out.size += entry.size
-        return 0
-
-    worker.misses += 1
-    if worker.encode_unit(text, length) == UNCACHEABLE:
-        return 0
-    size = worker.out.size - start
-    if size <= sizeof(entry.ids):
-        memcpy(entry.key, key, LARGE_KEY_BYTES)
-        memcpy(entry.ids, worker.out.data + start, size)
-        entry.size = size
+    if is_small:
+        entry = look_up(probe)
+        if entry == NULL:
+            return encode_miss(worker, text, length, probe)
+        if entry.size == PENDING:
+            return add_hole(worker, entry.ids[0])
+        if entry.size != SPILLED:
+            memcpy(reserve(&worker.out, 16), value(entry), 16)
+            worker.out.size += entry.size
+            return 0
+    aim_large(&worker.cache, &large, text, length)
+    if not has_large(&large):
+        return encode_miss(worker, text, length, NULL)
+    memcpy(reserve(&worker.out, sizeof(large.entry.ids)), large.entry.ids, sizeof(large.entry.ids))
+    worker.out.size += large.entry.size
     return 0
+
+
+cdef int encode_miss(
+    Worker worker, const uint8_t* text, size_t length, const Probe* probe
+) except -1 nogil:
+    """`probe` is NULL if the unit belongs in a large entry."""
+    cdef size_t index = worker.job_count, start = worker.out.size
+    cdef Job* job = &worker.jobs[index]
+    cdef Miss* miss = &worker.missed[index]
+    cdef Entry* entry
+    worker.misses += 1
+    memcpy(miss.text, text, LARGE_KEY_BYTES)
+    miss.length, miss.probe.bucket = length, NULL
+    job.count = worker.spell_unit(text, length, &job.ids[1])
+    if not job.count and worker.encode_unit(text, length) == UNCACHEABLE:
+        return 0
+    if probe != NULL:
+        miss.probe, entry = probe[0], admit(probe)
+        entry.size, entry.ids[0] = PENDING, index
+    if job.count:
+        worker.job_count += 1
+        return add_hole(worker, index)
+    reserve(&worker.out, 16)
+    miss.ids = worker.out.data + start
+    remember(worker, miss, worker.out.size - start)
+    return 0
+
+
+cdef inline int add_hole(Worker worker, size_t job) except -1 nogil:
+    worker.holes[worker.hole_count] = Hole(worker.out.size, job)
+    worker.hole_count += 1
+    if worker.job_count == MAX_JOBS or worker.hole_count == MAX_HOLES:
+        worker.fill_holes()
+    return 0
+
+
+cdef inline void remember(Worker worker, const Miss* miss, size_t size) noexcept nogil:
+    """Cache the `size` bytes at `miss.ids`. Reads at least 16."""
+    cdef Entry* entry
+    cdef LargeProbe large
+    if miss.probe.bucket != NULL:
+        entry = admitted(&miss.probe)
+        if entry == NULL:
+            return
+        memcpy(value(entry), miss.ids, 16)
+        entry.size = size if size <= sizeof(entry.ids) else SPILLED
+        if entry.size != SPILLED:
+            return
+    aim_large(&worker.cache, &large, miss.text, miss.length)
+    store_large(&large, miss.ids, size)

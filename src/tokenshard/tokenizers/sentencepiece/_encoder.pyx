@@ -6,7 +6,7 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport memmove
 
 from tokenshard.tokenizers.core._buffer cimport Buffer, append_ids, id_at, reserve
-from tokenshard.tokenizers.core._merges cimport Merges
+from tokenshard.tokenizers.core._merges cimport JOB_SYMBOLS, Merges
 from tokenshard.tokenizers.core._simd cimport lowest_bit, unlikely
 from tokenshard.tokenizers.core._worker cimport Worker
 from tokenshard.tokenizers.sentencepiece._blocks cimport (
@@ -25,10 +25,9 @@ from tokenshard.tokenizers.sentencepiece._rules cimport Match, Symbols
 
 cdef enum:
     BLOCKS = 32  # Cut at a time.
-    PENDING = 62  # Symbols merged at a time.
     CODE_POINTS = 1 << 21
     NEIGHBOUR_BITS = 18
-    NO_ID = -1
+    NO_ID = 0x7FFFFFFF
     SPACE = 0x20
 
 fill_set_bits()
@@ -43,8 +42,8 @@ cdef class Model:
     cdef Merges merges
     cdef Symbols symbols
     cdef CutRule rule
-    cdef uint32_t* characters  # Each code point's id, plus one. Mostly untouched pages.
-    cdef int plain_ids[256]  # Of each ASCII piece that starts no symbol; else NO_ID.
+    cdef uint32_t* characters  # Each code point's id xor NO_ID, so most pages stay untouched.
+    cdef uint32_t plain_ids[256]  # Of each ASCII piece that starts no symbol; else NO_ID.
     cdef uint32_t lone_ids[256]  # Of a unit of one byte, if `has_lone_ids`.
     cdef uint32_t byte_ids[256]
     cdef uint32_t unknown_id
@@ -73,7 +72,7 @@ cdef class Model:
             raise MemoryError("cannot allocate the table of characters")
         for text, id in pieces.items():
             if len(text) == 1:
-                self.characters[ord(text)] = id + 1
+                self.characters[ord(text)] = id ^ NO_ID
         for byte in range(256):
             id = pieces.get(chr(byte), NO_ID) if byte < 0x80 else NO_ID
             self.plain_ids[byte] = NO_ID if self.symbols.first_bytes[byte] else id
@@ -90,7 +89,7 @@ cdef class Model:
             for text in sorted(pieces, key=len):
                 ids = <uint32_t*>reserve(&spelling, 4 * len(text))
                 for i in range(<size_t>len(text)):
-                    ids[i] = self.characters[<Py_UCS4>text[i]] - 1
+                    ids[i] = self.characters[<Py_UCS4>text[i]] ^ NO_ID
                     if i:
                         bit = neighbour_bit(ids[i - 1], ids[i])
                         self.neighbours[bit >> 3] |= 1 << (bit & 7)
@@ -110,6 +109,17 @@ cdef class Model:
             add_byte(&self.rule.foreign, byte)
 
 
+cdef inline uint32_t character_id(
+    Model model, const uint8_t* text, size_t length, size_t* size
+) noexcept nogil:
+    """The first character's id and size. NO_ID if it is unknown, or only part of one is here."""
+    size[0] = character_length(text[0])
+    if unlikely(size[0] > length or is_trail(text[0])):
+        size[0] = 1
+        return NO_ID
+    return model.characters[code_point(text, size[0])] ^ NO_ID
+
+
 cdef inline size_t neighbour_bit(uint32_t left, uint32_t right) noexcept nogil:
     return ((<uint64_t>left << 32 | right) * 0x9E3779B97F4A7C15ULL) >> (64 - NEIGHBOUR_BITS)
 
@@ -121,7 +131,7 @@ cdef inline bint may_join(Model model, uint32_t left, uint32_t right) noexcept n
 
 # Neighbouring characters that may merge, on their way to the output.
 cdef struct Run:
-    uint32_t pending[PENDING]
+    uint32_t pending[JOB_SYMBOLS]
     size_t count
     size_t start  # Of its tokens in the output.
 
@@ -134,14 +144,14 @@ cdef class Encoder(Worker):
 
     def __init__(self, Model model not None, bint simd=True):
         super().__init__(model.size, simd)
-        self.model = model
+        self.model, self.merges = model, model.merges
 
     def __dealloc__(self):
         free(self.normal.data)
 
     cdef int encode_document(self, const uint8_t* text, size_t length) except -1 nogil:
         cdef Stream stream = Stream(text, length, 0, False, self.avx2, &self.normal)
-        cdef size_t start = self.out.size, held = 0, encoded
+        cdef size_t held = 0, encoded
         self.normal.size = 0
         if not self.model.normalizer.begin(&stream):
             return 0
@@ -155,7 +165,8 @@ cdef class Encoder(Worker):
         self.model.normalizer.finish(&stream)
         self.encode_normal(self.normal.size, True)
         if not self.model.byte_fallback:
-            self.join_unknowns(start)
+            self.fill_holes()
+            self.join_unknowns(self.starts[self.document_count - 1] + self.width)
         return 0
 
     cdef Py_ssize_t encode_normal(self, size_t length, bint is_last) except -1 nogil:
@@ -216,20 +227,28 @@ cdef class Encoder(Worker):
             streaks &= cuts[0]
         return n
 
-    cdef int encode_unit(self, const uint8_t* text, size_t length) except -1 nogil:
-        cdef uint32_t ids[PENDING]
-        cdef int others = 0
-        cdef size_t i
-        if length > PENDING:
-            return self.encode_characters(text, length)
-        for i in range(length):
-            ids[i] = self.model.plain_ids[text[i]]
-            others |= self.model.plain_ids[text[i]]
-        if others == NO_ID:
-            return self.encode_characters(text, length)
-        return append_ids(&self.out, self.width, ids, self.model.merges.merge(ids, length))
+    cdef size_t spell_unit(
+        self, const uint8_t* text, size_t length, uint32_t* symbols
+    ) noexcept nogil:
+        """Byte ids and the unknown id merge with nothing, so they can stand among the symbols."""
+        cdef size_t at = 0, n = 0, size, i
+        cdef uint32_t id
+        while at < length:
+            id, size = self.model.plain_ids[text[at]], 1
+            if unlikely(id == NO_ID):
+                if self.model.symbols.first_bytes[text[at]] or text[at] == SPACE:
+                    return 0
+                id = character_id(self.model, text + at, length - at, &size)
+            if unlikely(id == NO_ID):
+                for i in range(size):
+                    symbols[n + i] = self.model.byte_ids[text[at + i]]
+                n += size
+            else:
+                symbols[n], n = id, n + 1
+            at += size
+        return n
 
-    cdef int encode_characters(self, const uint8_t* text, size_t length) except -1 nogil:
+    cdef int encode_unit(self, const uint8_t* text, size_t length) except -1 nogil:
         """Any unit: it may be long, and hold symbols, unknown characters and parts of them."""
         cdef Run run
         cdef Match symbol
@@ -244,18 +263,16 @@ cdef class Encoder(Worker):
                     append_ids(&self.out, self.width, &symbol.value, 1)
                     at, run.start = at + symbol.length, self.out.size
                     continue
-            size = character_length(text[at])
-            id = self.model.characters[code_point(text + at, size)] - 1
-            if id == UINT32_MAX or size > length - at or is_trail(text[at]):
-                size = min(size, length - at)
+            id = character_id(self.model, text + at, length - at, &size)
+            if id == NO_ID:
                 self.end_run(&run)
                 self.fall_back(text + at, size)
                 at, run.start = at + size, self.out.size
                 continue
             if not may_join(self.model, previous, id):
                 self.end_run(&run)
-            elif run.count == PENDING:
-                self.model.merges.extend(&self.out, self.width, run.start, run.pending, PENDING)
+            elif run.count == JOB_SYMBOLS:
+                self.merges.extend(&self.out, self.width, run.start, run.pending, JOB_SYMBOLS)
                 run.count = 0
             run.pending[run.count] = previous = id
             run.count += 1
@@ -264,10 +281,10 @@ cdef class Encoder(Worker):
 
     cdef inline int end_run(self, Run* run) except -1 nogil:
         if run.start < self.out.size:
-            self.model.merges.extend(&self.out, self.width, run.start, run.pending, run.count)
+            self.merges.extend(&self.out, self.width, run.start, run.pending, run.count)
         else:
             if run.count > 1:
-                run.count = self.model.merges.merge(run.pending, run.count)
+                run.count = self.merges.merge(run.pending, run.count)
             append_ids(&self.out, self.width, run.pending, run.count)
         run.count, run.start = 0, self.out.size
         return 0

@@ -1,0 +1,128 @@
+"""A fixed-size cache from units of text to their ids. One thread uses it.
+
+A key is the unit's bytes, inverted, then zeros. UTF-8 has no 0xFF, so it gives the length too,
+and a vacant entry has the key of the empty unit.
+"""
+
+from libc.stdint cimport uint8_t, uint64_t, uintptr_t
+from libc.stdlib cimport calloc
+from libc.string cimport memcpy, memset
+
+from tokenshard.tokenizers.core._simd cimport advise_huge_pages, load64, make_key, same_key
+
+cdef enum:
+    BUCKET_BITS = 17  # A bucket is two entries, one cache line: 8 MB in all.
+    LARGE_BITS = 15  # 4 MB.
+    HUGE_PAGE = 2 * 1024 * 1024
+    KEY_BYTES = 16
+    LARGE_KEY_WORDS = 6
+    LARGE_KEY_BYTES = 8 * LARGE_KEY_WORDS
+    # Sizes that are not sizes:
+    PENDING = 0xFE  # The ids are being merged, and `ids[0]` says by which job.
+    SPILLED = 0xFF  # They did not fit; try the large entries.
+
+cdef struct Entry:
+    uint64_t key[2]
+    uint8_t ids[15]
+    uint8_t size  # Of the ids, in bytes.
+
+# For a unit that is too long for an entry, or has too many ids.
+cdef struct LargeEntry:
+    uint64_t key[LARGE_KEY_WORDS]
+    uint8_t ids[79]
+    uint8_t size
+
+cdef struct Cache:
+    uint8_t masks[KEY_BYTES + 2][KEY_BYTES]  # For each length. Longer units get the empty key.
+    uint8_t large_mask[2 * LARGE_KEY_BYTES]
+    Entry* entries
+    LargeEntry* large_entries
+    void* memory  # For the owner to free.
+
+# Where to look for a unit.
+cdef struct Probe:
+    uint64_t key[2]
+    Entry* bucket
+
+cdef struct LargeProbe:
+    uint64_t key[LARGE_KEY_WORDS]
+    LargeEntry* entry
+
+
+cdef inline int allocate(Cache* cache) except -1:
+    """`cache` must be all zeros."""
+    cdef size_t small = 2 * sizeof(Entry) << BUCKET_BITS, large = sizeof(LargeEntry) << LARGE_BITS
+    cdef size_t length
+    cache.memory = calloc(small + large + HUGE_PAGE, 1)
+    if cache.memory == NULL:
+        raise MemoryError("cannot allocate an encoder's cache")
+    cache.entries = <Entry*>((<uintptr_t>cache.memory | (HUGE_PAGE - 1)) + 1)
+    cache.large_entries = <LargeEntry*>(<uint8_t*>cache.entries + small)
+    advise_huge_pages(cache.entries, small + large)
+    cache.entries[0].size = SPILLED  # The empty key's bucket, which is never used.
+    for length in range(KEY_BYTES + 1):
+        memset(cache.masks[length], 0xFF, length)
+    memset(cache.large_mask, 0xFF, LARGE_KEY_BYTES)
+    return 0
+
+
+cdef inline void aim(
+    const Cache* cache, Probe* probe, const uint8_t* text, size_t length
+) noexcept nogil:
+    cdef uint64_t folded = make_key(probe.key, text, cache.masks[min(length, KEY_BYTES + 1)])
+    probe.bucket = cache.entries + 2 * (folded * 0x9E3779B97F4A7C15ULL >> (64 - BUCKET_BITS))
+
+
+cdef inline Entry* look_up(const Probe* probe) noexcept nogil:
+    """The unit's entry, or NULL. An entry that is used again moves to the front of its bucket."""
+    cdef Entry* bucket = probe.bucket
+    if same_key(bucket[1].key, probe.key):
+        bucket[0], bucket[1] = bucket[1], bucket[0]
+    return bucket if same_key(bucket.key, probe.key) else NULL
+
+
+cdef inline Entry* admit(const Probe* probe) noexcept nogil:
+    """A newcomer takes the second place, so words seen only once cannot evict a common one."""
+    cdef Entry* entry = probe.bucket + (probe.bucket.key[0] != 0)
+    memcpy(entry.key, probe.key, KEY_BYTES)
+    return entry
+
+
+cdef inline Entry* admitted(const Probe* probe) noexcept nogil:
+    """The entry that `admit` gave, wherever it has moved; NULL if it was evicted."""
+    cdef Entry* entry = probe.bucket + same_key(probe.bucket[1].key, probe.key)
+    return entry if same_key(entry.key, probe.key) else NULL
+
+
+cdef inline uint8_t* value(Entry* entry) noexcept nogil:
+    """The ids and their size, as 16 bytes to copy at once."""
+    return <uint8_t*>entry + KEY_BYTES
+
+
+cdef inline void aim_large(
+    const Cache* cache, LargeProbe* probe, const uint8_t* text, size_t length
+) noexcept nogil:
+    cdef const uint8_t* mask = &cache.large_mask[LARGE_KEY_BYTES - length]
+    cdef uint64_t hash = 0
+    cdef size_t i
+    for i in range(LARGE_KEY_WORDS):
+        probe.key[i] = ~load64(text + 8 * i) & load64(mask + 8 * i)
+        hash += probe.key[i] * (0x9E3779B97F4A7C15ULL + 0xD6E8FEB86659FD92ULL * i)
+    probe.entry = cache.large_entries + (hash >> (64 - LARGE_BITS))
+
+
+cdef inline bint has_large(const LargeProbe* probe) noexcept nogil:
+    cdef uint64_t difference = 0
+    cdef size_t i
+    for i in range(LARGE_KEY_WORDS):
+        difference |= probe.key[i] ^ probe.entry.key[i]
+    return not difference
+
+
+cdef inline void store_large(
+    const LargeProbe* probe, const uint8_t* ids, size_t size
+) noexcept nogil:
+    if size <= sizeof(probe.entry.ids):
+        memcpy(probe.entry.key, probe.key, LARGE_KEY_BYTES)
+        memcpy(probe.entry.ids, ids, size)
+        probe.entry.size = size
