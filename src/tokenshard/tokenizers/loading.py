@@ -97,7 +97,8 @@ def _identify(name_or_path: str | os.PathLike[str]) -> tuple[FamilyModule, Sourc
             return _module(family), path
     raise InputError(
         f"{path}: not a tokenizer, or a damaged one.\n"
-        "Give a SentencePiece .model, a tokenizer.json or a tiktoken rank file."
+        "Give a SentencePiece .model, a tokenizer.json, a tiktoken rank file"
+        " or a BoundlessBPE model."
     )
 
 

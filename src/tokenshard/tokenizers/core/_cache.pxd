@@ -4,16 +4,14 @@ A key is the unit's bytes, inverted, then zeros. UTF-8 has no 0xFF, so it gives 
 and a vacant entry has the key of the empty unit.
 """
 
-from libc.stdint cimport uint8_t, uint64_t, uintptr_t
-from libc.stdlib cimport calloc
+from libc.stdint cimport uint8_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from tokenshard.tokenizers.core._simd cimport advise_huge_pages, load64, make_key, same_key
+from tokenshard.tokenizers.core._simd cimport allocate_table, load64, make_key, same_key
 
 cdef enum:
     BUCKET_BITS = 17  # A bucket is two entries, one cache line: 8 MB in all.
     LARGE_BITS = 15  # 4 MB.
-    HUGE_PAGE = 2 * 1024 * 1024
     KEY_BYTES = 16
     LARGE_KEY_WORDS = 6
     LARGE_KEY_BYTES = 8 * LARGE_KEY_WORDS
@@ -53,12 +51,10 @@ cdef inline int allocate(Cache* cache) except -1:
     """`cache` must be all zeros."""
     cdef size_t small = 2 * sizeof(Entry) << BUCKET_BITS, large = sizeof(LargeEntry) << LARGE_BITS
     cdef size_t length
-    cache.memory = calloc(small + large + HUGE_PAGE, 1)
-    if cache.memory == NULL:
+    cache.entries = <Entry*>allocate_table(small + large, &cache.memory)
+    if cache.entries == NULL:
         raise MemoryError("cannot allocate an encoder's cache")
-    cache.entries = <Entry*>((<uintptr_t>cache.memory | (HUGE_PAGE - 1)) + 1)
     cache.large_entries = <LargeEntry*>(<uint8_t*>cache.entries + small)
-    advise_huge_pages(cache.entries, small + large)
     cache.entries[0].size = SPILLED  # The empty key's bucket, which is never used.
     for length in range(KEY_BYTES + 1):
         memset(cache.masks[length], 0xFF, length)

@@ -18,7 +18,8 @@ cdef struct Pair:
 cdef struct Job:
     uint64_t alive
     uint32_t count
-    uint32_t best
+    uint32_t best  # The least of the candidates.
+    uint32_t before, at, after  # The latest merge and its neighbours.
     uint32_t ids[JOB_SYMBOLS + 2]
     uint32_t candidates[JOB_SYMBOLS + 2]  # Priority and position, of a symbol with the next.
     uint32_t merged[JOB_SYMBOLS + 2]  # What they would make.
@@ -27,6 +28,7 @@ cdef struct Job:
 @cython.final
 cdef class Merges:
     cdef Pair* pairs
+    cdef void* memory  # That holds them.
     cdef uint64_t* parts  # For each id, a pair of symbols that makes it, or VACANT.
     cdef size_t vocab_size, count, capacity, mask
     cdef int shift

@@ -7,9 +7,11 @@ from libc.string cimport memcpy, memset
 
 from tokenshard.tokenizers.core._buffer cimport Buffer, append_ids, id_at, reserve
 from tokenshard.tokenizers.core._simd cimport (
+    allocate_table,
     leading_zeros,
     least_of_16,
     lowest_bit,
+    prefetch,
     select,
     unlikely,
 )
@@ -21,6 +23,7 @@ cdef enum:
     NO_MERGE = 0x7F000000
     CROWDED = 1 << 30  # Some pair passed this slot on its way to a later one.
     EDGE = RANK_LIMIT  # A symbol that pairs with nothing.
+    JOBS_AHEAD = 4  # Between the prefetch of a job's first pairs and their use.
     WINDOW = 24  # Symbols that `extend` adds at a time.
 
 cdef extern from *:
@@ -43,7 +46,7 @@ cdef class Merges:
         cdef size_t slot
         self.vocab_size, self.capacity = vocab_size, capacity
         self.shift, self.mask = 64 - bits, (<size_t>1 << bits) - 1
-        self.pairs = <Pair*>malloc((self.mask + 1) * sizeof(Pair))
+        self.pairs = <Pair*>allocate_table((self.mask + 1) * sizeof(Pair), &self.memory)
         self.parts = <uint64_t*>malloc((vocab_size + 1) * sizeof(uint64_t))
         if self.pairs == NULL or self.parts == NULL:
             raise MemoryError(f"cannot allocate a table of {capacity} merges")
@@ -52,7 +55,7 @@ cdef class Merges:
         memset(self.parts, 0xFF, vocab_size * sizeof(uint64_t))
 
     def __dealloc__(self):
-        free(self.pairs)
+        free(self.memory)
         free(self.parts)
 
     cpdef int add_pair(self, uint32_t left, uint32_t right, uint32_t rank, uint32_t id) except -1:
@@ -95,17 +98,24 @@ cdef class Merges:
         job.count = n
         start(table, &job, symbols)
         while choose(&job):
-            step(table, &job)
+            step(&job)
+            find_new_pairs(table, &job)
         return collect(&job, symbols)
 
     cdef void merge_together(self, Job* jobs, size_t n) noexcept nogil:
         """Do up to MAX_JOBS jobs in step, so that their waits for the table overlap."""
         cdef Table table = Table(self.pairs, self.mask, self.shift)
         cdef Job* active[MAX_JOBS]
-        cdef size_t i, left = n, kept
-        for i in range(n):
-            active[i] = jobs + i
-            start(table, jobs + i, &jobs[i].ids[1])
+        cdef Job* job
+        cdef size_t i, at, left = n, kept
+        for i in range(n + JOBS_AHEAD):
+            if i < n:
+                active[i] = job = jobs + i
+                for at in range(1, job.count):
+                    fetch(table, job.ids[at], job.ids[at + 1])
+            if i >= JOBS_AHEAD:
+                job = jobs + i - JOBS_AHEAD
+                start(table, job, &job.ids[1])
         while left:
             kept = 0
             for i in range(left):
@@ -113,7 +123,12 @@ cdef class Merges:
                 kept += choose(active[i])
             left = kept
             for i in range(left):
-                step(table, active[i])
+                job = active[i]
+                step(job)
+                fetch(table, job.ids[job.before], job.ids[job.at])
+                fetch(table, job.ids[job.at], job.ids[job.after])
+            for i in range(left):
+                find_new_pairs(table, active[i])
         for i in range(n):
             jobs[i].count = collect(jobs + i, &jobs[i].ids[1])
 
@@ -160,6 +175,10 @@ cdef inline size_t home(uint64_t symbols, int shift) noexcept nogil:
     return (symbols * 0x9E3779B97F4A7C15ULL) >> shift
 
 
+cdef inline void fetch(Table table, uint32_t left, uint32_t right) noexcept nogil:
+    prefetch(table.pairs + home(<uint64_t>left << 32 | right, table.shift))
+
+
 cdef inline uint32_t find(Table table, uint32_t left, uint32_t right, uint32_t* id) noexcept nogil:
     """The pair's priority, or NO_MERGE. Only a crowded slot, which is rare, costs a branch."""
     cdef uint64_t symbols = <uint64_t>left << 32 | right
@@ -196,16 +215,21 @@ cdef inline bint choose(Job* job) noexcept nogil:
     return best < NO_MERGE
 
 
-cdef inline void step(Table table, Job* job) noexcept nogil:
+cdef inline void step(Job* job) noexcept nogil:
+    """Apply the chosen merge."""
     cdef size_t at = job.best & ((1 << POSITION_BITS) - 1)
     cdef uint64_t later = job.alive & (UINT64_MAX << 1 << at)
-    cdef size_t gone = lowest_bit(later), after = lowest_bit(later & (later - 1))
-    cdef size_t before = 63 - leading_zeros(job.alive & ~(UINT64_MAX << at))
-    cdef uint32_t id = job.merged[at]
+    job.before = 63 - leading_zeros(job.alive & ~(UINT64_MAX << at))
+    job.at, job.after = at, lowest_bit(later & (later - 1))
     job.alive ^= later & -later
-    job.ids[at], job.candidates[gone] = id, NO_MERGE
-    job.candidates[before] = find(table, job.ids[before], id, &job.merged[before]) | before
-    job.candidates[at] = find(table, id, job.ids[after], &job.merged[at]) | at
+    job.ids[at], job.candidates[lowest_bit(later)] = job.merged[at], NO_MERGE
+
+
+cdef inline void find_new_pairs(Table table, Job* job) noexcept nogil:
+    cdef size_t before = job.before, at = job.at
+    cdef uint32_t left = job.ids[before], id = job.ids[at], right = job.ids[job.after]
+    job.candidates[before] = find(table, left, id, &job.merged[before]) | before
+    job.candidates[at] = find(table, id, right, &job.merged[at]) | at
 
 
 cdef inline size_t collect(const Job* job, uint32_t* tokens) noexcept nogil:

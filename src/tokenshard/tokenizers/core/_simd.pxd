@@ -8,7 +8,7 @@ cdef extern from "tokenshard/tokenizers/core/simd.h" nogil:
     uint64_t make_key "ts_make_key" (uint64_t* key, const uint8_t* text, const uint8_t* mask)
     bint same_key "ts_same_key" (const uint64_t* a, const uint64_t* b)
     uint32_t least_of_16 "ts_least_of_16" (const uint32_t* numbers)
-    void advise_huge_pages "ts_advise_huge_pages" (void* start, size_t size)
+    void* allocate_table "ts_allocate_table" (size_t size, void** owned)
 
     void prefetch "__builtin_prefetch" (const void* address)
     int lowest_bit "__builtin_ctzll" (uint64_t nonzero)

@@ -3,6 +3,7 @@
 #define TOKENSHARD_TOKENIZERS_SIMD_H
 
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -78,10 +79,18 @@ static inline uint32_t ts_least_of_16(const uint32_t *numbers) {
 }
 #endif
 
-static inline void ts_advise_huge_pages(void *start, size_t size) {
+/* Zeros for a table that is read at random: on huge pages, where they are offered and it is
+ * large enough to gain. Sets `*owned` to the pointer to free; both are NULL on failure. */
+static inline void *ts_allocate_table(size_t size, void **owned) {
+    size_t page = size >= 1 << 18 ? 1 << 21 : 64;
+    size = (size + page - 1) / page * page;
+    *owned = calloc(size + page, 1);
+    if (*owned == NULL) return NULL;
+    void *table = (char *)*owned + (page - (uintptr_t)*owned % page);
 #ifdef MADV_HUGEPAGE
-    madvise(start, size, MADV_HUGEPAGE);
+    if (page > 64) madvise(table, size, MADV_HUGEPAGE);
 #endif
+    return table;
 }
 
 #endif
