@@ -40,7 +40,11 @@ class Library:
             self._tokenizer: Any = tokenizers.Tokenizer.from_str(text)
             if hasattr(self._tokenizer, "compile"):
                 self._tokenizer = self._tokenizer.compile()
-                self._options |= {"encode_special_tokens": True, "truncation": None, "padding": None}
+                self._options |= {
+                    "encode_special_tokens": True,
+                    "truncation": None,
+                    "padding": None,
+                }
             else:
                 self._tokenizer.encode_special_tokens = True
                 self._tokenizer.no_truncation()
