@@ -117,11 +117,21 @@ class FetchTokenizer(TokenizerStep):
     def identity(self) -> object:
         variant = self.variant
         model = model_identity(str(variant.settings.model))
-        return model, variant.settings.delimiter, variant.stem, variant.source_spec
+        settings = variant.settings.model_dump(include={"delimiter", "pattern", "special_tokens"})
+        return model, settings, variant.stem, variant.source_spec
 
     def run(self, threads: int) -> Json:
         with partial_folder(self.build.private) as folder:
-            return self.install(tokenizers.export(str(self.variant.settings.model), folder), {})
+            return self.install(self._export(folder), {})
+
+    def _export(self, folder: Path) -> list[Path]:
+        settings, model = self.variant.settings, str(self.variant.settings.model)
+        if settings.pattern is None:
+            return tokenizers.export(model, folder)
+        from tokenshard.tokenizers.bytelevel import ranked
+
+        source = model if model in ranked.KNOWN else tokenizers.locate(model)
+        return ranked.export(source, folder, settings.pattern, settings.special_tokens)
 
 
 class FetchDocsTokenizer(Step):

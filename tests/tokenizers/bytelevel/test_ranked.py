@@ -15,8 +15,10 @@ from support.bytelevel import (
     openai_ranks,
     write_tokenizer,
 )
+from support.workflow import Project
 from tiktoken_ext.openai_public import ENCODING_CONSTRUCTORS
 
+from tokenshard import read_shard
 from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
 from tokenshard.tokenizers import export, load_tokenizer
@@ -96,6 +98,23 @@ def test_a_host_that_never_answers(monkeypatch):
 def test_an_unknown_rank_file_needs_a_pattern(own_ranks):
     with pytest.raises(InputError, match=r"(?s)holds no pattern.*set `pattern`"):
         load_tokenizer(own_ranks)
+
+
+def test_only_a_rank_file_takes_a_pattern(tmp_path):
+    with pytest.raises(InputError, match="has its own pattern"):
+        ranked.export(write_tokenizer(tmp_path / "tokenizer.json"), tmp_path, "gpt2")
+
+
+def test_the_workflow_passes_the_settings_on(own_ranks, tmp_path):
+    docs = tmp_path / "docs.jsonl"
+    docs.write_text("".join(json.dumps({"text": text}) + "\n" for text in TEXTS[:50]))
+    entry = {"model": own_ranks, "pattern": "cl100k", "special_tokens": ["<a>", "<|bos|>"]}
+    project = Project(tmp_path / "project", docs=docs, num_val_docs=0, variants=["mine"])
+    project.run(tokenizers={"mine": entry})
+    tokenizer = load_tokenizer(project.data / "tokenizers" / "mine" / "own.tiktoken.json")
+    expected = [[857, *ids] for ids in tokenizer.reference_encode(TEXTS[:50])]
+    [shard] = project.data.glob("datasets/*/*train*.bin")
+    assert read_shard(shard).tolist() == [index for ids in expected for index in ids]
 
 
 @pytest.mark.parametrize("pattern", [patterns.LLAMA3, "cl100k"])

@@ -1,6 +1,7 @@
 """Reading and writing tiktoken's rank files: on each line a token in base64, and its id."""
 
 import binascii
+import codecs
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -9,13 +10,14 @@ from tokenshard.errors import InputError
 from tokenshard.tokenizers.bytelevel import alphabet
 from tokenshard.tokenizers.bytelevel.vocabulary import MAX_IDS, Vocabulary
 
+SIGNATURE = rb"[A-Za-z0-9+/]+=*[ \t]+\d+\r?\n"
 _REMEDY = "Each line holds a token in base64 and its rank; if the file is damaged, fetch it again."
 
 
 def parse(data: bytes, origin: object) -> list[bytes]:
     """The tokens by id; empty where an id is unused."""
     tokens: list[bytes] = []
-    for number, line in enumerate(data.removeprefix(b"\xef\xbb\xbf").splitlines(), 1):
+    for number, line in enumerate(data.removeprefix(codecs.BOM_UTF8).splitlines(), 1):
         if not line:
             continue
         try:

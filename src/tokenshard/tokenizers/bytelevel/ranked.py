@@ -4,7 +4,9 @@ A rank file holds no pattern and no special tokens. OpenAI's are known by their 
 is exported, with the user's settings, as a bundle that holds all three.
 """
 
+import codecs
 import hashlib
+import re
 import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
@@ -75,7 +77,7 @@ KNOWN = {
 class Ranked(ByteLevel):
     kind = "bytelevel_bpe"
 
-    def __init__(self, vocabulary: Vocabulary, delimiter: str | int | None, origin: object) -> None:
+    def __init__(self, vocabulary: Vocabulary, delimiter: str | None, origin: object) -> None:
         super().__init__(vocabulary.tokens, vocabulary.special_tokens)
         self.vocabulary, self._origin = vocabulary, origin
         self.bos_id, self.eos_id = delimiters.choose(
@@ -113,7 +115,7 @@ class Ranked(ByteLevel):
         )
 
 
-def load(source: Path | str, delimiter: str | int | None) -> Ranked:
+def load(source: Path | str, delimiter: str | None) -> Ranked:
     return Ranked(_vocabulary(_contents(source), source), delimiter, source)
 
 
@@ -131,6 +133,8 @@ def export(
         with files.atomic(path) as temporary:
             temporary.write_bytes(data)
         return [path]
+    if not re.match(rank_file.SIGNATURE, data.removeprefix(codecs.BOM_UTF8)):
+        raise InputError(f"{source}: this model has its own pattern.\nRemove `pattern`.")
     tokens = rank_file.parse(data, source)
     pattern = KNOWN[pattern].pattern if pattern in KNOWN else pattern
     Ranked(_with_settings(tokens, pattern, special_tokens), None, source)
