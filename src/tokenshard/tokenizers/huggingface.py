@@ -67,7 +67,7 @@ class KernelTokenizer(ByteLevel):
     kind = "bytelevel_bpe"
 
     def __init__(
-        self, path: Path, document: Json, vocabulary: Vocabulary, delimiter: str | int | None
+        self, path: Path, document: Json, vocabulary: Vocabulary, delimiter: str | None
     ) -> None:
         tokens = list(vocabulary.tokens)
         for text, added in vocabulary.added_tokens.items():
@@ -92,7 +92,7 @@ class KernelTokenizer(ByteLevel):
 
 class LibraryTokenizer(Tokenizer):
     def __init__(
-        self, path: Path, document: Json, reason: str, delimiter: str | int | None
+        self, path: Path, document: Json, reason: str, delimiter: str | None
     ) -> None:
         self.library_reason = reason
         self.kind = f"tokenizers_{tokenizer_json.model_type(document).lower()}"
@@ -147,7 +147,7 @@ def _stated_delimiters(document: Json) -> tuple[str | None, str | None]:
     return None, None
 
 
-def load(source: Path | str, delimiter: str | int | None) -> KernelTokenizer | LibraryTokenizer:
+def load(source: Path | str, delimiter: str | None) -> KernelTokenizer | LibraryTokenizer:
     path = Path(source)
     document = files.read_json(path)
     if not isinstance(document.get("model"), dict):

@@ -173,8 +173,8 @@ def test_delimiters(load):
     assert load(edit=unnamed).bos_id == -1
     named = load(edit=unnamed, delimiter="<b>")
     assert (named.bos_id, named.eos_id) == (size + 1, size + 1)
-    assert load(delimiter=7).bos_id == 7
-    for wrong in ("<|endoftxt|>", size):
+    assert load(delimiter="7").bos_id == 7
+    for wrong in ("<|endoftxt|>", str(size)):
         with pytest.raises(InputError, match=r"(?s)not in this vocabulary.*<\|endoftext\|>"):
             load(delimiter=wrong)
 

@@ -1,25 +1,20 @@
-from collections.abc import Mapping
-
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenshard.tokenizers.bytelevel._cuts import Cuts
 from tokenshard.tokenizers.bytelevel._replay import Replay
 from tokenshard.tokenizers.bytelevel._scan import Scanner
+from tokenshard.tokenizers.bytelevel._whole import Whole
 from tokenshard.tokenizers.core._merges import Merges
 from tokenshard.tokenizers.core._worker import Worker
 
-class Model:
+class ByteWorker(Worker):
     def __init__(
         self,
         symbols: int,
         scanner: Scanner,
         byte_ids: NDArray[np.uint32],
         merges: Merges | Replay,
-        cuts: Cuts | None = None,
-        whole: Mapping[bytes, int] | None = None,
-        alone: NDArray[np.uint32] | None = None,
+        cuts: Cuts,
+        whole: Whole | None = None,
     ) -> None: ...
-
-class ByteWorker(Worker):
-    def __init__(self, model: Model) -> None: ...

@@ -12,6 +12,7 @@ from tokenshard.tokenizers.core._buffer cimport Buffer, reserve
 
 import numpy as np
 
+
 cdef extern from *:
     const uint32_t NONE "UINT32_MAX"
 

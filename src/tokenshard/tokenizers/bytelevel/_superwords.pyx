@@ -8,16 +8,13 @@ from libc.string cimport memcpy
 from tokenshard.tokenizers.bytelevel._pairs cimport PairFilter, add, may_hold, new_filter
 from tokenshard.tokenizers.bytelevel._replay cimport Replay
 from tokenshard.tokenizers.core._buffer cimport Buffer, reserve
-from tokenshard.tokenizers.core._merges cimport Merges
+from tokenshard.tokenizers.core._merges cimport JOB_SYMBOLS, Merges
 
 import numpy as np
 
 ctypedef fused Id:
     uint16_t
     uint32_t
-
-cdef enum:
-    SHORT = 62  # Runs up to this length are merged at once, and longer ones streamed.
 
 
 @cython.final
@@ -91,7 +88,7 @@ cdef class Superwords:
 
     cdef Py_ssize_t merge_run(self, uint32_t* symbols, size_t n) except -1 nogil:
         cdef Buffer out = Buffer(NULL, 0, 0)
-        if n <= SHORT:
+        if n <= JOB_SYMBOLS:
             return self.merges.merge(symbols, n)
         try:
             self.merges.extend(&out, 4, 0, symbols, n)

@@ -1,7 +1,9 @@
 """The BoundlessBPE tokenizer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +13,12 @@ from tokenshard import files
 from tokenshard.documents.batch import Batch
 from tokenshard.tokenizers.base import Encoded, id_dtype
 from tokenshard.tokenizers.bytelevel import _tables, boundless_file, delimiters, patterns
-from tokenshard.tokenizers.bytelevel._encode import ByteWorker, Model
+from tokenshard.tokenizers.bytelevel._cuts import Cuts
+from tokenshard.tokenizers.bytelevel._encode import ByteWorker
 from tokenshard.tokenizers.bytelevel._replay import Replay
 from tokenshard.tokenizers.bytelevel._scan import Scanner
 from tokenshard.tokenizers.bytelevel._superwords import Superwords, regroup
+from tokenshard.tokenizers.bytelevel._whole import Whole
 from tokenshard.tokenizers.bytelevel.boundless_file import BoundlessModel, Merge
 from tokenshard.tokenizers.bytelevel.boundless_twin import Twin, matcher
 from tokenshard.tokenizers.bytelevel.tokenizer import ByteLevel
@@ -23,6 +27,8 @@ from tokenshard.tokenizers.core.pool import WorkerPool
 
 Operation = tuple[int, int, int]
 """Left, right and result. A deletion's right and result are NO_ID."""
+
+_UNSPLIT = patterns.Grammar(patterns.Family.WHOLE)
 
 
 class Boundless(ByteLevel):
@@ -35,7 +41,7 @@ class Boundless(ByteLevel):
     kind = "boundless_bpe"
 
     def __init__(
-        self, model: BoundlessModel, delimiter: str | int | None = None, origin: object = "model"
+        self, model: BoundlessModel, delimiter: str | None = None, origin: object = "model"
     ) -> None:
         tokens = [entry.token for entry in model.entries]
         tokens += [b""] * (max(model.special_tokens.values(), default=0) + 1 - len(tokens))
@@ -47,7 +53,7 @@ class Boundless(ByteLevel):
         grammar = patterns.recognise(model.pattern, "tiktoken")
         self._matcher = None
         if grammar is None or grammar.leaves_gaps:
-            grammar = patterns.Grammar(patterns.Family.WHOLE)
+            grammar = _UNSPLIT
             self._matcher = matcher(model.pattern, origin)
 
         self._parts = model.deleted_parts()
@@ -57,14 +63,14 @@ class Boundless(ByteLevel):
         aliases = {token: len(self._spelled) + n for n, token in enumerate(dict.fromkeys(joined))}
         self._count = len(self._spelled) + len(aliases)
 
-        alone = np.array([aliases.get(t, n) for n, t in enumerate(self._spelled)], np.uint32)
-        words = Model(
-            self._count, Scanner(grammar), _tables.byte_ids(tokens), self._words(), alone=alone
+        words = _tables.byte_ids(tokens), *self._words()
+        whole = Whole({token: aliases[token] for token in self._single(aliases, *words)})
+        self._workers = WorkerPool(
+            partial(ByteWorker, self._count, Scanner(grammar), *words, whole)
         )
-        self._workers = WorkerPool(lambda: ByteWorker(words))
         self._superwords = self._second_pass(aliases)
 
-    def _words(self) -> Merges | Replay:
+    def _words(self) -> tuple[Merges | Replay, Cuts]:
         symbols = self._symbols
         operations = [
             (symbols[each.left], symbols[each.right], symbols[each.left + each.right])
@@ -72,10 +78,26 @@ class Boundless(ByteLevel):
             else (symbols[each.token], _tables.NO_ID, _tables.NO_ID)
             for each in self.model.operations
         ]
+        rows = _rows([each for each in operations if each[1] != _tables.NO_ID])
+        cuts = Cuts(self._spelled, rows)
         if not self._parts and _in_order(operations):
-            return _tables.table_of(_rows(operations), len(self._spelled))
+            return _tables.table_of(rows, len(self._spelled)), cuts
         parts = [[symbols[part] for part in self._parts.get(t, ())] for t in self._spelled]
-        return Replay(operations, parts, list(map(len, self._spelled)), rewind=False)
+        return Replay(operations, parts, list(map(len, self._spelled)), rewind=False), cuts
+
+    def _single(
+        self,
+        tokens: Iterable[bytes],
+        byte_ids: NDArray[np.uint32],
+        merges: Merges | Replay,
+        cuts: Cuts,
+    ) -> Iterator[bytes]:
+        """Those of `tokens` that, as a pretoken, become one token."""
+        valid = [token for token in tokens if token.decode(errors="ignore").encode() == token]
+        batch = Batch.from_texts(token.decode() for token in valid)
+        worker = ByteWorker(self._count, Scanner(_UNSPLIT), byte_ids, merges, cuts)
+        _, offsets, _ = worker.encode(batch.text, batch.offsets, 0)
+        return compress(valid, np.diff(offsets) == 2)
 
     def _second_pass(self, aliases: dict[bytes, int]) -> Superwords:
         pairs = [(left, right) for left, right, *_ in self.model.supermerges]
@@ -140,7 +162,7 @@ def _rows(merges: Sequence[Operation]) -> NDArray[np.uint32]:
     return np.array(rows, np.uint32).reshape(-1, 4)
 
 
-def load(source: Path | str, delimiter: str | int | None) -> Boundless:
+def load(source: Path | str, delimiter: str | None) -> Boundless:
     return Boundless(boundless_file.read(Path(source)), delimiter, source)
 
 

@@ -16,15 +16,15 @@ _ENDS = (
 
 def choose(
     origin: object,
-    delimiter: str | int | None,
+    delimiter: str | None,
     special_tokens: Mapping[str, int],
     tokens: Sequence[bytes],
     stated: tuple[str | None, str | None] = (None, None),
 ) -> tuple[int, int]:
     """The ids of the start and the end; -1 if there is none. Either stands in for the other.
 
-    The user's `delimiter` comes first, then what the model has `stated`, then well-known names,
-    and last a model's only special token.
+    The user's `delimiter`, a token or an id, comes first, then what the model has `stated`, then
+    well-known names, and last a model's only special token.
     """
     only = list(special_tokens) if len(special_tokens) == 1 else []
     start, end = (
@@ -39,16 +39,16 @@ def choose(
 
 
 def _find(
-    origin: object, delimiter: str | int, special_tokens: Mapping[str, int], tokens: Sequence[bytes]
+    origin: object, delimiter: str, special_tokens: Mapping[str, int], tokens: Sequence[bytes]
 ) -> int:
-    if isinstance(delimiter, int):
-        if 0 <= delimiter < len(tokens):
-            return delimiter
-    elif delimiter in special_tokens:
+    if delimiter in special_tokens:
         return special_tokens[delimiter]
+    if delimiter.isdecimal():
+        if int(delimiter) < len(tokens):
+            return int(delimiter)
     elif delimiter and (spelled := delimiter.encode(errors="replace")) in tokens:
         return tokens.index(spelled)
     remedy = "It has no special tokens: name one of its other tokens."
     if special_tokens:
-        remedy = suggest(str(delimiter), list(special_tokens)[:20])
+        remedy = suggest(delimiter, list(special_tokens)[:20])
     raise InputError(f"{origin}: the delimiter {delimiter!r} is not in this vocabulary.\n{remedy}")

@@ -1,6 +1,7 @@
 """A vocabulary, made ready for the kernel."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,9 +10,10 @@ from tokenshard.documents.batch import Batch
 from tokenshard.tokenizers.base import Encoded
 from tokenshard.tokenizers.bytelevel import _tables
 from tokenshard.tokenizers.bytelevel._cuts import Cuts
-from tokenshard.tokenizers.bytelevel._encode import ByteWorker, Model
+from tokenshard.tokenizers.bytelevel._encode import ByteWorker
 from tokenshard.tokenizers.bytelevel._scan import Scanner
 from tokenshard.tokenizers.bytelevel._superwords import Superwords, regroup
+from tokenshard.tokenizers.bytelevel._whole import Whole
 from tokenshard.tokenizers.bytelevel.patterns import Family, Grammar
 from tokenshard.tokenizers.bytelevel.preparation import Preparation
 from tokenshard.tokenizers.bytelevel.pretokenizer import Pretokenizer
@@ -44,9 +46,13 @@ class Encoder:
             self._splits.pop()
 
         scanner = Scanner(last or Grammar(Family.WHOLE))
-        cuts = None if whole else Cuts(tokens, rows)
-        model = Model(len(tokens), scanner, _tables.byte_ids(tokens), merges, cuts, whole)
-        self._workers = WorkerPool(lambda: ByteWorker(model))
+        tables = (
+            _tables.byte_ids(tokens),
+            merges,
+            Cuts(tokens, rows),
+            Whole(whole) if whole else None,
+        )
+        self._workers = WorkerPool(partial(ByteWorker, len(tokens), scanner, *tables))
 
     def encode(self, batch: Batch, delimiter: int = 0) -> Encoded:
         if self._preparation is None:
