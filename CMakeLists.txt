@@ -31,3 +31,10 @@ foreach(kernel IN LISTS kernels)
   target_include_directories(${target} PRIVATE "${source_root}/${package}" "${source_root}")
   install(TARGETS ${target} DESTINATION ${package})
 endforeach()
+
+# The workflow that `tokenshard run` starts. An editable install uses the checkout's own.
+if(NOT SKBUILD_STATE STREQUAL "editable")
+  install(FILES Snakefile DESTINATION tokenshard/workflow)
+  install(DIRECTORY config envs profiles rules scripts DESTINATION tokenshard/workflow
+    PATTERN __pycache__ EXCLUDE)
+endif()

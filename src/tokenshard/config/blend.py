@@ -16,6 +16,6 @@ class BlendSettings(Section):
 
     tokenizer: Name
     val_docs: Count = 1000
-    max_epochs: float = Field(4, gt=0, allow_inf_nan=False)
+    max_epochs: float = Field(default=4, gt=0, allow_inf_nan=False)
     seed: int = 0
     phases: list[PhaseSettings] = Field(min_length=1)

@@ -34,4 +34,4 @@ class TokenizerSettings(Section):
     max_words: PositiveCount | None = 4
     banned: list[str] = [": "]
 
-    tau: float = Field(1.1, gt=0, allow_inf_nan=False)
+    tau: float = Field(default=1.1, gt=0, allow_inf_nan=False)

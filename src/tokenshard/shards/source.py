@@ -36,7 +36,7 @@ def warn_of_losses(paths: Sequence[Path], tokenizer: Tokenizer) -> None:
             f"docs_tokenizer loses text, which decoding cannot bring back: it turns {_PROBE!r} "
             f"into {back!r}. Use the original documents if you have them."
         )
-    for before, path in pairwise([None, *paths]):
+    for before, path in zip([None, *paths], paths, strict=False):
         first = _tokens(path, 0, 1)
         if len(first) and first[0] != tokenizer.bos_id and not (before and _follows(before, path)):
             console.warn(f"{path}: it begins inside a document, whose rest is kept as a document.")

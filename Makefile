@@ -1,0 +1,51 @@
+# Each target first installs what it needs into .venv. Use another Python with PYTHON=python3.12.
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c envs/constraints.txt
+KERNELS := $(shell find src -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi' -o -name '*.h')
+
+.PHONY: demo test lint install schema
+
+demo: install
+	@$(BIN)/python scripts/demo_documents.py demo
+	@$(BIN)/snakemake --quiet all --configfile config/demo.yaml
+	@$(BIN)/tokenshard inspect demo/data/datasets/pydocs_sp1024/pydocs_train_000000.bin
+	@printf '%s\n' '' \
+	  "From Python's documentation strings, the demo made:" \
+	  '  demo/data/tokenizers/     a SentencePiece model of 1,024 pieces, and a byte tokenizer' \
+	  '  demo/data/datasets/       training and validation shards for each' \
+	  '  demo/data/manifest.json   their counts and hashes' '' \
+	  'To use your own documents, one {"text": ...} a line:' \
+	  '  source $(BIN)/activate' \
+	  '  snakemake data/datasets/mine_sp8192 --config docs=FILE.jsonl corpus=mine prefix=mine'
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -n auto --dist worksteal $(TESTS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/cython-lint $(filter-out %.h,$(KERNELS))
+	$(BIN)/snakefmt --check Snakefile rules
+	$(BIN)/snakemake --lint
+
+schema: install
+	$(BIN)/python -m tokenshard.config.schema > config/schema.json
+
+install: $(VENV)/.installed
+
+$(VENV)/.installed: pyproject.toml CMakeLists.txt envs/constraints.txt $(KERNELS)
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'
+	@echo "Installing into $(VENV) and compiling the kernels; this takes a few minutes."
+	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(INSTALL) --editable .
+	@$(BIN)/python -m compileall -q src
+	@touch $@
+
+$(VENV)/.dev: $(VENV)/.installed envs/dev.txt envs/test-data.txt
+	$(INSTALL) -r envs/dev.txt
+	$(INSTALL) --no-deps -r envs/test-data.txt
+	@touch $@

@@ -1,0 +1,68 @@
+# yaml-language-server: $schema=schema.json
+#
+# Every key, with its default; remove the # to set one. docs/configuration.md says more.
+# Counts may be written 8B, 1e9 or 100_000_000, and sizes 512M or 4G.
+
+variants: [sp1024] # Built when no target is named.
+
+# --- Names: data/datasets/fineweb10B_sp1024/fineweb_train_000000.bin
+# data_dir: data
+# corpus: fineweb10B
+# prefix: fineweb
+
+# --- Documents
+# docs: null              # A file, folder, glob, or hf://, s3:// or gs:// path. null: the published ones.
+# docs_sha256: null       # The hash to insist on. null: the sidecar's.
+# docs_tokenizer: null    # Says that docs are llm.c shards, made with this tokenizer.
+# text_field: text
+# on_bad_doc: error       # Or skip, which lists each skipped line.
+# num_val_docs: null      # Leading documents held out. null: the sidecar's; else 1%, at most 50,000.
+
+# --- The published export
+# repo_id: willdepueoai/parameter-golf
+# remote_root: datasets
+# revision: main
+# shards_from: docs       # Or published, which downloads ready shards.
+
+# --- Shards
+# shard_size: 100_000_000
+# train_shards: null      # A count, or all. null: up to 80 of the published corpus; all of any other.
+# max_train_tokens: null  # Instead of train_shards.
+# format: llmc            # Or megatron.
+# val_bytes: false        # Also write each validation token's source bytes.
+
+# --- Work; neither changes a byte
+# range_size: null        # Text for one encoding job. null: from 64M to 512M, by the corpus's size.
+# scratch_dir: null       # Where training spills. null: under the data folder's .build/.
+
+# --- Tokenizers. An entry refines a standard variant, or defines a new one.
+# tokenizers:
+#   mine:
+#     kind: superbpe          # Or sentencepiece, bpe, boundless, byte.
+#     vocab_size: 32768
+#     model: null             # A path, an hf:// path or published: use it, and do not train.
+#     delimiter: null         # The token before each document. null: the model's own.
+#     train_bytes: 1G         # Train on the leading training documents, up to this size...
+#     train_docs: null        # ...and this count. null: no limit.
+#     train_on_val: false     # Start at the first document, as parameter-golf does.
+#     train_on: null          # A blend file to sample by weight, instead of docs.
+#     memory: null            # The most that training may use.
+#     trainer_overrides: {}   # Passed to sentencepiece.
+#     pattern: null           # The pre-tokenizer of the byte-level kinds.
+#     special_tokens: ["<|endoftext|>"]
+#     transition: null        # SuperBPE: merges before superwords. null: 90% of all.
+#     extend: null            # SuperBPE: a tokenizer whose merges are the first stage.
+#     superword_pattern: null
+#     max_words: 4
+#     banned: [": "]
+#     tau: 1.1                # BoundlessBPE: the deletion threshold; 1.1 deletes nothing.
+
+# --- Blends: data/blends/<name>. See docs/blends.md.
+# blends:
+#   mix:
+#     tokenizer: gpt2
+#     val_docs: 1000          # From each source.
+#     max_epochs: 4
+#     seed: 0
+#     phases:
+#       - {name: phase1, blend: phase1.json, tokens: 9.4B}
