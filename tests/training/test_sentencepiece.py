@@ -7,6 +7,7 @@ from support.training import prose, train, write_documents
 
 from tokenshard import training
 from tokenshard.config.tokenizer import TokenizerSettings
+from tokenshard.documents import Documents
 from tokenshard.errors import InputError
 from tokenshard.training.sentencepiece import RECIPE
 
@@ -51,10 +52,11 @@ def test_vocab_file_is_parameter_golfs(fixtures, tmp_path):
         {"vocab_size": 20_000},
         {"add_dummy_prefix": True, "character_coverage": 1.0, "split_digits": False},
         {"normalization_rule_name": "identity", "remove_extra_whitespaces": False},
-        {"normalization_rule_name": "nfkc_cf", "max_sentence_length": 100},
+        {"normalization_rule_name": "nmt_nfkc_cf", "max_sentence_length": 100},
+        {"remove_extra_whitespaces": False, "add_dummy_prefix": True},
+        {"auto_character_coverage": True},
         {"user_defined_symbols": ["ba", "<x>"], "control_symbols": "<c>", "byte_fallback": False},
         {"user_defined_symbols": ["a▁b"]},
-        {"normalization_rule_name": "identity", "user_defined_symbols": ["k>", "\t\t", "d<"]},
         {"max_sentencepiece_length": 3, "required_chars": "Ω", "split_by_unicode_script": False},
         {"split_by_whitespace": False},
         {"treat_whitespace_as_suffix": True},
@@ -138,3 +140,14 @@ def test_a_rule_files_content_is_among_the_settings(tmp_path):
     before = training.training_settings(settings)
     rules.write_text("42\t62\n")
     assert training.training_settings(settings) != before
+
+
+def test_counts_serve_any_size_without_the_documents(tmp_path):
+    documents = Documents.whole([write_documents(tmp_path / "docs.jsonl", TEXTS)])
+    small, large = (TokenizerSettings(kind="sentencepiece", vocab_size=n) for n in (400, 900))
+    assert training.counting_settings(small) == training.counting_settings(large)
+    resources = {"threads": 2, "scratch": tmp_path / "scratch"}
+    training.count(small, documents, tmp_path / "counts", **resources)
+    (tmp_path / "docs.jsonl").unlink()
+    trained = training.train(large, documents, tmp_path / "counts", tmp_path / "out", **resources)
+    assert trained.files[0].read_bytes() == library_model(TEXTS, vocab_size=900)

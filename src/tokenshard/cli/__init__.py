@@ -2,7 +2,7 @@
 
 import typer
 
-from tokenshard.cli import encode, inspect, run
+from tokenshard.cli import encode, inspect, run, train
 from tokenshard.errors import plain_errors
 
 app = typer.Typer(
@@ -14,6 +14,7 @@ app = typer.Typer(
 )
 app.command(context_settings={"ignore_unknown_options": True}, add_help_option=False)(run.run)
 app.command()(encode.encode)
+app.command()(train.train)
 app.command()(inspect.inspect)
 
 

@@ -21,6 +21,9 @@ __all__ = [
 
 KINDS = {
     "sentencepiece": "SentencePieceTrainer",
+    "bpe": "BpeTrainer",
+    "superbpe": "SuperBpeTrainer",
+    "boundless": "BoundlessTrainer",
 }
 """Each kind's trainer, in the module of the kind's name. Only the one in use is imported."""
 

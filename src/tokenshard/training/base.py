@@ -3,11 +3,18 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from tokenshard.config.tokenizer import TokenizerSettings
 from tokenshard.documents import Documents
 from tokenshard.errors import InputError
+
+WORDS = "words.spill"
+"""In a folder of counts."""
+TRAINER_KEYS = (
+    *("trainer_overrides", "pattern", "special_tokens", "tau"),
+    *("transition", "extend", "superword_pattern", "max_words", "banned"),
+)
 
 
 @dataclass(frozen=True)
@@ -30,9 +37,19 @@ class Job:
 class Trainer(ABC):
     """Training is in two steps, so that one count serves many vocabularies."""
 
+    keys: ClassVar[tuple[str, ...]]
+    """Those of `TRAINER_KEYS` that this kind reads. Setting another is a mistake."""
+
     def __init__(self, settings: TokenizerSettings) -> None:
         if settings.vocab_size is None:
             raise InputError(f"A {settings.kind} tokenizer needs a size.\nSet vocab_size.")
+        for key in TRAINER_KEYS:
+            default = TokenizerSettings.model_fields[key].default
+            if key not in self.keys and getattr(settings, key) != default:
+                raise InputError(
+                    f"`{key}` does not apply to a {settings.kind} tokenizer.\n"
+                    "Remove it, or choose another kind."
+                )
         self.settings = settings
         self.vocab_size = settings.vocab_size
 

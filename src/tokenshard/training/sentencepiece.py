@@ -1,4 +1,4 @@
-"""SentencePiece, by parameter-golf's recipe."""
+"""SentencePiece, by parameter-golf's recipe: from word counts where they suffice, else text."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -10,7 +10,9 @@ from tokenshard.config.tokenizer import TokenizerSettings
 from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
 from tokenshard.training import sentencepiece_library as library
-from tokenshard.training.base import Job, Trained, Trainer
+from tokenshard.training import sentencepiece_words as words
+from tokenshard.training.base import WORDS, Job, Trained, Trainer
+from tokenshard.training.counting import counting_words, read_words
 from tokenshard.units import format_size
 
 VERSION = 1
@@ -29,8 +31,8 @@ RECIPE: dict[str, Any] = {
     "hard_vocab_limit": False,
 }
 
-_LONGEST_DOCUMENT = 4192
-"""The library's default for max_sentence_length."""
+_TALLY = "documents.json"
+_COUNTING_ROOM = 2**28
 _RESERVED_CHARACTER = "\u2585"
 """The library skips a document that holds it."""
 _NOT_OVERRIDDEN = {
@@ -40,6 +42,8 @@ _NOT_OVERRIDDEN = {
 
 
 class SentencePieceTrainer(Trainer):
+    keys = ("trainer_overrides",)
+
     def __init__(self, settings: TokenizerSettings) -> None:
         super().__init__(settings)
         self._overrides = settings.trainer_overrides
@@ -49,12 +53,19 @@ class SentencePieceTrainer(Trainer):
                 "Remove it from there."
             )
         self._options = {**RECIPE, "vocab_size": self.vocab_size, **self._overrides}
-        if self._overrides:
-            library.check(self._options)
-        self._longest = int(self._options.get("max_sentence_length", _LONGEST_DOCUMENT))
+        self._specs = library.specs(self._options)
+        self._longest: int = self._specs.trainer_spec.max_sentence_length
+        self._by_words = words.suffice(self._specs)
 
     def counting_settings(self) -> dict[str, Any]:
-        return {"words": None, "version": VERSION}
+        if not self._by_words:
+            return {"words": None, "version": VERSION}
+        return {
+            "words": "sentencepiece",
+            "version": VERSION,
+            "max_sentence_length": self._longest,
+            "normalizer": words.normalizer_settings(self._specs),
+        }
 
     def training_settings(self) -> dict[str, Any]:
         named_files = {
@@ -65,23 +76,37 @@ class SentencePieceTrainer(Trainer):
         return {"kind": "sentencepiece", "version": VERSION, **self._options, **named_files}
 
     def memory_request(self, sample_bytes: int) -> int:
-        return self.settings.memory or 2**29 + 6 * sample_bytes
+        """The library's tables cannot spill, so this is an estimate, which `memory` replaces."""
+        distinct_bytes = min(sample_bytes, 30 * sample_bytes**0.7)  # Heaps' law.
+        estimate = 40 * distinct_bytes if self._by_words else 40 * sample_bytes
+        return self.settings.memory or 2**29 + int(estimate)
 
     def count(self, job: Job, out: Path) -> None:
-        files.write_json(out / "counts.json", self.counting_settings())
+        tally: Counter[str] = Counter()
+        if self._by_words:
+            split = words.Splitter(self._specs)
+            with counting_words(out / WORDS, _COUNTING_ROOM) as count:
+
+                def count_batch(batch: Batch) -> Counter[str]:
+                    texts, part = self._select(batch)
+                    count(split(texts))
+                    return part
+
+                progress = console.Progress("Counting words", job.documents.size)
+                for part in job.documents.map(count_batch, job.threads, progress.advance):
+                    tally.update(part)
+        files.write_json(out / _TALLY, dict(sorted(tally.items())))
 
     def train(self, job: Job, counts: Path, out: Path) -> Trained:
-        tally: Counter[str] = Counter()
-
-        def sentences() -> Iterator[str]:
-            for texts, part in job.documents.map(self._select, job.threads):
-                tally.update(part)
-                yield from texts
-            self._report(tally)
-
+        tally = Counter[str](files.read_json(counts / _TALLY))
         # Only BPE's sums are whole numbers, and so the same however the work is shared out.
-        threads = {"num_threads": job.threads} if self._options["model_type"] == "bpe" else {}
-        model = library.train({**threads, **self._options}, sentences())
+        is_bpe = self._specs.trainer_spec.model_type == self._specs.trainer_spec.BPE
+        options = {"num_threads": job.threads, **self._options} if is_bpe else self._options
+        if self._by_words:
+            self._report(tally)
+            model = words.train(options, self._specs, read_words(counts / WORDS))
+        else:
+            model = library.train(options, self._sentences(job, tally))
         model.trainer_spec.ClearField("num_threads")
         if len(model.pieces) < self.vocab_size:
             console.warn(
@@ -91,6 +116,13 @@ class SentencePieceTrainer(Trainer):
         share = round(tally["skipped_long_bytes"] / tally["text_bytes"], 4)
         written = library.write(model, out / "tokenizer.model")
         return Trained(written, {**facts, "skipped_long_share": share})
+
+    def _sentences(self, job: Job, tally: Counter[str]) -> Iterator[str]:
+        progress = console.Progress("Reading", job.documents.size)
+        for texts, part in job.documents.map(self._select, job.threads, progress.advance):
+            tally.update(part)
+            yield from texts
+        self._report(tally)
 
     def _select(self, batch: Batch) -> tuple[list[str], Counter[str]]:
         """The texts that the library would keep, and a tally of the rest."""

@@ -14,7 +14,7 @@ from tokenshard.errors import InputError, suggest
 
 _FATAL_ONLY = 3
 _SEED = 1
-_NO_SENTENCES = "!sentences_.empty()"
+_ROOMY = 2**14
 
 
 def train(options: dict[str, Any], sentences: Iterable[str | bytes]) -> Any:
@@ -27,13 +27,13 @@ def train(options: dict[str, Any], sentences: Iterable[str | bytes]) -> Any:
         raise _explain(str(error), options) from error
 
 
-def check(options: dict[str, Any]) -> None:
-    """Refuse bad options before any document is read: the library checks them first."""
-    try:
-        _train(options, [])
-    except (RuntimeError, OSError, ValueError) as error:
-        if _NO_SENTENCES not in str(error):
-            raise _explain(str(error), options) from error
+def specs(options: dict[str, Any]) -> Any:
+    """A ModelProto that shows how the library reads `options`, which are refused if bad.
+
+    It comes from training on a token text, since the library offers its parser no other way.
+    """
+    roomy = {"vocab_size": max(options["vocab_size"], _ROOMY), "hard_vocab_limit": False}
+    return train({**options, **roomy, "num_threads": 1}, ["a b"])
 
 
 def write(model: Any, path: Path) -> list[Path]:
@@ -96,7 +96,7 @@ def _explain(message: str, options: dict[str, Any]) -> InputError:
             f"trainer_overrides: sentencepiece has no option {match[1]!r}.\n"
             + suggest(match[1], [*known, "normalization_rule_name"])
         )
-    if "all_chars_count" in message:
+    if "all_chars_count" in message or "!sentences_.empty()" in message:
         return InputError(
             "No text is left to train on once the documents are normalized.\n"
             "Check text_field, or train on other documents."

@@ -1,0 +1,57 @@
+"""`tokenshard train`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from tokenshard import console
+from tokenshard.errors import InputError
+from tokenshard.parallel import available_cores
+from tokenshard.units import parse_count, parse_size
+
+
+def train(
+    docs: Annotated[
+        str, typer.Argument(help="A file, folder, glob, or hf://, s3:// or gs:// path.")
+    ],
+    out: Annotated[Path, typer.Argument(help="The model to write: NAME.model or tokenizer.json.")],
+    kind: Annotated[Literal["sentencepiece", "bpe", "superbpe", "boundless"], typer.Option()],
+    vocab_size: Annotated[str, typer.Option(metavar="N", help="Special tokens included.")],
+    transition: Annotated[
+        str | None,
+        typer.Option(metavar="MERGES", help="SuperBPE's merges within words.", show_default="90%"),
+    ] = None,
+    memory: Annotated[
+        str | None,
+        typer.Option(metavar="SIZE", help="Peak memory of a byte-level kind.", show_default="2G"),
+    ] = None,
+    threads: Annotated[int | None, typer.Option(min=1, show_default="every core")] = None,
+) -> None:
+    """Train a tokenizer on every document. If it is killed, the same command resumes."""
+    from tokenshard.config.tokenizer import TokenizerSettings
+    from tokenshard.training.standalone import train_to_file
+
+    settings = TokenizerSettings(
+        kind=kind,
+        vocab_size=_number("--vocab-size", vocab_size, least=1),
+        transition=_number("--transition", transition, least=0),
+        memory=_number("--memory", memory, least=1),
+    )
+    if memory and kind == "sentencepiece":
+        console.warn("--memory does not bound sentencepiece, whose use follows the distinct words.")
+    trained = train_to_file(settings, docs, out, threads or available_cores())
+    names = ", ".join(map(str, trained.files))
+    console.say(f"Wrote a vocabulary of {trained.facts['vocab_size']:,} to {names}.")
+
+
+def _number(flag: str, written: str | None, least: int) -> int | None:
+    if written is None:
+        return None
+    try:
+        number = parse_size(written) if flag == "--memory" else parse_count(written)
+    except ValueError as error:
+        raise InputError(f"{flag}: {error}.") from error
+    if number < least:
+        raise InputError(f"{flag}: {written} is too small.\nGive a larger number.")
+    return number

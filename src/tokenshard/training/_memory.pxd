@@ -1,0 +1,3 @@
+cdef class Reserve:
+    cdef void* start
+    cdef size_t size

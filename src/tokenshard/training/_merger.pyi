@@ -1,0 +1,22 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenshard.training._table import Table
+
+class Full(Exception): ...  # noqa: N818
+
+class Merger:
+    footprint: int
+    def __init__(
+        self,
+        table: Table,
+        room: int,
+        floor: int,
+        overlapping: bool,
+        spellings: list[bytes] | None = None,
+        widths: NDArray[np.uint32] | None = None,
+    ) -> None: ...
+    def pop(self) -> tuple[int, int, int] | None: ...
+    def merge(self, left: int, right: int, token: int) -> tuple[int, bool]: ...
+    def split(self, token: int, left: int, right: int, left_width: int) -> None: ...
+    def finish(self) -> tuple[NDArray[np.uint32], NDArray[np.uint32]]: ...

@@ -1,0 +1,374 @@
+"""Weighted byte-pair merging over the segments of one band.
+
+The segments lie in one array of cells, with END between them. A token may cover several cells:
+the first names it, and the second and last hold HOLE and the number of cells to skip. Each pair
+lists the cells where it has started; the lists are only added to, and checked when used. So a
+merge costs as much as the pair is common, however long the segments are.
+"""
+
+cimport cython
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+
+from tokenshard.tokenizers.core._simd cimport prefetch
+from tokenshard.training._memory cimport Reserve
+from tokenshard.training._pairs cimport END, Pair, Pairs
+from tokenshard.training._queue cimport Candidate, Queue
+from tokenshard.training._table cimport Entry, Table, first_entry, next_entry
+
+import numpy as np
+
+cdef extern from *:
+    """
+    #define HOLE 0x80000000u
+    #define SEEN 0x80000000u
+    """
+    const uint32_t HOLE  # In Cell.token.
+    const uint32_t SEEN  # In Cell.segment, only while a run is being counted.
+
+cdef enum:
+    HEADER = 2  # A list of places starts with the previous list of its pair, and its length.
+    AHEAD = 8  # Places prefetched.
+    LOAD_CELLS = 1 << 18  # Cells indexed at a time, which bounds the arrivals.
+
+cdef struct Cell:
+    uint32_t token
+    uint32_t segment
+
+cdef struct Arrival:
+    uint32_t change
+    uint32_t place
+
+cdef size_t MOST_ROOM = 1ULL << 33  # Places are 32 bits wide.
+
+
+class Full(Exception):
+    """The step might take more than the merger's room, and has not been started."""
+
+
+@cython.final
+cdef class Merger:
+    """Merges within the segments of `table`, whose values become their numbers.
+
+    Pairs rarer than `floor` are forgotten, so above a floor of 1 no step may add to the count of
+    a pair that exists. If `overlapping`, `aaa` counts (a, a) twice. Ties go to the smaller
+    tokens: by number, or by `spellings` if given, which must hold a token before it is made. With
+    `widths`, token t covers `widths[t]` cells, so that it can be split again.
+    """
+
+    cdef Reserve cell_memory
+    cdef list index_memory
+    cdef size_t room, cell_count, segment_count
+    cdef int64_t floor
+    cdef bint overlapping
+    cdef uint32_t highest_token
+    cdef Cell* cells
+    cdef int64_t* weights
+    cdef uint8_t* is_sequence
+    cdef Pairs pairs
+    cdef Queue queue
+    cdef uint32_t* places
+    cdef size_t places_end
+    # What the step under way has done, until `commit` applies it.
+    cdef Pairs changes
+    cdef Arrival* arrivals
+    cdef size_t arrival_count, most_arrivals
+    cdef uint64_t merged
+    cdef bint completed
+
+    def __init__(self, Table table, size_t room, int64_t floor, bint overlapping,
+                 list spellings=None, const uint32_t[::1] widths=None):
+        self.room, self.floor, self.overlapping = min(room, MOST_ROOM), floor, overlapping
+        self.cell_memory, self.index_memory = Reserve(self.room), []
+        self.pairs, self.changes = Pairs(self.room), Pairs(self.room)
+        self.queue = Queue(self.room, spellings)
+        self.cells = <Cell*>self.cell_memory.start
+        self.places = <uint32_t*>self.reserve(self.room)
+        self.arrivals = <Arrival*>self.reserve(self.room)
+        self.places_end = 1  # Zero ends a chain of lists.
+        self.segment_count = table.entries
+        self.weights = <int64_t*>self.reserve(sizeof(int64_t) * table.entries)
+        self.is_sequence = <uint8_t*>self.reserve(table.entries)
+        self.lay_out(table, widths)
+        self.index()
+
+    cdef void* reserve(self, size_t size) except NULL:
+        cdef Reserve reserve = Reserve(size)
+        self.index_memory.append(reserve)
+        return reserve.start
+
+    @property
+    def footprint(self):
+        return self.footprint_after(0, 0)
+
+    cdef size_t footprint_after(self, size_t arrivals, size_t changes) noexcept:
+        """The most bytes resident after a step that starts and changes so many pairs."""
+        return (
+            sizeof(Cell) * self.cell_count
+            + (sizeof(int64_t) + sizeof(uint8_t)) * self.segment_count
+            + sizeof(uint32_t) * (self.places_end + arrivals + HEADER * changes)
+            + sizeof(Arrival) * max(self.most_arrivals, arrivals)
+            + self.pairs.footprint(changes)
+            + self.changes.footprint(changes)
+            + self.queue.footprint(changes)
+        )
+
+    cdef int require(self, size_t arrivals, size_t changes) except -1:
+        if self.footprint_after(arrivals, changes) > self.room:
+            raise Full
+        return 0
+
+    cdef int lay_out(self, Table table, const uint32_t[::1] widths) except -1:
+        cdef Entry* entry = first_entry(table)
+        cdef const uint32_t* tokens
+        cdef size_t most_cells = (self.room - min(self.footprint, self.room)) // sizeof(Cell)
+        cdef size_t at = 1, segment, length, width, i  # Cell 0 is an END.
+        for segment in range(table.entries):
+            tokens, length = <uint32_t*>(entry + 1), entry.size // sizeof(uint32_t)
+            if at >= most_cells:
+                raise Full
+            self.is_sequence[segment] = tokens[length - 1] == END
+            self.weights[segment] = entry.value
+            for i in range(length - self.is_sequence[segment]):
+                width = 1 if widths is None else widths[tokens[i]]
+                if at + width >= most_cells:
+                    raise Full
+                self.put(at, at + width, tokens[i], segment)
+                self.highest_token = max(self.highest_token, tokens[i])
+                at += width
+            at += 1
+            entry.value = segment
+            entry = next_entry(entry)
+        self.cell_count = at
+        return 0
+
+    cdef int index(self) except -1:
+        cdef size_t at = 1, after, stop, i
+        cdef size_t part = min(<size_t>LOAD_CELLS, self.room // 1024 + 1)
+        while at < self.cell_count:
+            self.require(part, part)
+            stop = min(at + part, self.cell_count)
+            while at < stop:
+                after = at + 1
+                if self.cells[at].token != END:
+                    after = self.after(at)
+                    self.arrive(at, after, self.weights[self.cells[at].segment])
+                at = after
+            self.commit(final=False)
+        if self.footprint + self.queue.footprint(self.pairs.size) > self.room:
+            raise Full
+        for i in range(self.pairs.size):
+            self.offer(&self.pairs.items[i], self.pairs.items[i].count)
+        return 0
+
+    cdef inline void offer(self, const Pair* pair, int64_t count) noexcept:
+        if count >= self.floor:
+            self.queue.push(Candidate(count, pair.left, pair.right))
+
+    cdef inline void put(self, size_t at, size_t stop, uint32_t token, uint32_t segment) noexcept:
+        self.cells[at] = Cell(token, segment)
+        if stop > at + 1:
+            self.cells[at + 1].token = self.cells[stop - 1].token = HOLE | (stop - at - 1)
+
+    cdef inline size_t after(self, size_t at) noexcept:
+        cdef uint32_t token = self.cells[at + 1].token
+        return at + 1 + (token ^ HOLE if token & HOLE else 0)
+
+    cdef inline size_t before(self, size_t at) noexcept:
+        cdef uint32_t token = self.cells[at - 1].token
+        return at - 1 - (token ^ HOLE if token & HOLE else 0)
+
+    cdef inline bint holds(self, size_t at, uint32_t left, uint32_t right) noexcept:
+        return self.cells[at].token == left and self.cells[self.after(at)].token == right
+
+    cdef inline void depart(self, size_t at, size_t after, int64_t weight) noexcept:
+        """Note that the pair in these two cells is about to go."""
+        if self.cells[at].token != END and self.cells[after].token != END:
+            self.changes.get(self.cells[at].token, self.cells[after].token).count -= weight
+
+    cdef inline void arrive(self, size_t at, size_t after, int64_t weight) noexcept:
+        """Note that the pair in these two cells is new."""
+        cdef Pair* change
+        if self.cells[at].token != END and self.cells[after].token != END:
+            change = self.changes.get(self.cells[at].token, self.cells[after].token)
+            change.count += weight
+            change.places += 1
+            self.arrivals[self.arrival_count] = Arrival(change - self.changes.items, at)
+            self.arrival_count += 1
+
+    cdef void commit(self, bint final) noexcept:
+        """Apply the changes. Until the counts are `final`, no pair is forgotten or queued.
+
+        Each change's `places` turns from the number of its arrivals into where to list them.
+        """
+        cdef int64_t floor = self.floor if final else 1
+        cdef Pair* change
+        cdef Pair* pair
+        cdef size_t i, arrived
+        for i in range(self.changes.size):
+            change = &self.changes.items[i]
+            arrived, change.places = change.places, 0
+            if change.count >= floor:
+                pair = self.pairs.get(change.left, change.right)
+            else:
+                pair = self.pairs.find(change.left, change.right)
+            if pair == NULL:
+                continue
+            pair.count += change.count
+            if arrived and pair.count >= floor:
+                self.places[self.places_end] = pair.places
+                self.places[self.places_end + 1] = arrived
+                pair.places = self.places_end
+                change.places = self.places_end + HEADER
+                self.places_end += HEADER + arrived
+                if final:
+                    self.offer(pair, pair.count)
+        for i in range(self.arrival_count):
+            change = &self.changes.items[self.arrivals[i].change]
+            if change.places:
+                self.places[change.places] = self.arrivals[i].place
+                change.places += 1
+        self.most_arrivals = max(self.most_arrivals, self.arrival_count)
+        self.arrival_count = 0
+        self.changes.clear()
+
+    cdef int64_t count_apart(self, const Pair* pair) noexcept:
+        """How often a pair of equal tokens occurs without overlapping."""
+        cdef int64_t count = 0
+        cdef size_t places, at, length, i
+        cdef bint counting
+        for counting in (True, False):  # A place can be listed twice: mark it, then clean up.
+            places = pair.places
+            while places:
+                for i in range(self.places[places + 1]):
+                    at = self.places[places + HEADER + i]
+                    if not counting:
+                        self.cells[at].segment &= ~SEEN
+                    elif self.starts_run(at, pair.left) and not self.cells[at].segment & SEEN:
+                        length = self.run_length(at)
+                        count += self.weights[self.cells[at].segment] * <int64_t>(length // 2)
+                        self.cells[at].segment |= SEEN
+                places = self.places[places]
+        return count
+
+    cdef inline bint starts_run(self, size_t at, uint32_t token) noexcept:
+        return self.cells[at].token == token and self.cells[self.before(at)].token != token
+
+    cdef size_t run_length(self, size_t at) noexcept:
+        cdef uint32_t token = self.cells[at].token
+        cdef size_t length = 0
+        while self.cells[at].token == token:
+            at = self.after(at)
+            length += 1
+        return length
+
+    def pop(self):
+        """Take the best (count, left, right) from the queue; None if all are below the floor."""
+        cdef Candidate best
+        cdef Pair* pair
+        cdef int64_t count
+        while self.queue.size:
+            best = self.queue.pop()  # Its count may have fallen since it was queued.
+            pair = self.pairs.find(best.left, best.right)
+            count = pair.count
+            if best.left == best.right and count >= best.count and not self.overlapping:
+                count = self.count_apart(pair)
+            if count == best.count:
+                return best.count, best.left, best.right
+            if count < best.count:  # Had it risen, it would have been queued again.
+                self.offer(pair, count)
+        return None
+
+    def merge(self, uint32_t left, uint32_t right, uint32_t token):
+        """Returns the weight of the merges made, and whether one left a sequence as one token."""
+        cdef Pair* pair = self.pairs.find(left, right)
+        cdef size_t places = pair.places, listed = 0, i
+        cdef const uint32_t* place
+        while places:
+            listed += self.places[places + 1]
+            places = self.places[places]
+        self.highest_token = max(self.highest_token, token)
+        self.require(2 * listed, 4 * min(listed, <size_t>self.highest_token))
+        self.merged, self.completed = 0, False
+        places, pair.places = pair.places, 0
+        while places:
+            place, listed = &self.places[places + HEADER], self.places[places + 1]
+            for i in range(listed):
+                prefetch(&self.cells[place[min(i + AHEAD, listed - 1)]])
+                prefetch(&self.weights[self.cells[place[min(i + AHEAD // 2, listed - 1)]].segment])
+                if self.holds(place[i], left, right):
+                    self.merge_run(place[i], left, right, token)
+            places = self.places[places]
+        pair.count -= self.merged
+        self.commit(final=True)
+        return self.merged, self.completed
+
+    cdef inline void merge_run(self, size_t at, uint32_t left, uint32_t right,
+                               uint32_t token) noexcept:
+        """Merge at `at`. Equal tokens pair up from the left of their run, so do all of that."""
+        if left != right:
+            self.merge_at(at, token)
+            return
+        while self.cells[self.before(at)].token == left:
+            at = self.before(at)
+        while self.holds(at, left, right):
+            at = self.merge_at(at, token)
+
+    cdef inline size_t merge_at(self, size_t at, uint32_t token) noexcept:
+        cdef size_t before = self.before(at), second = self.after(at), after = self.after(second)
+        cdef uint32_t segment = self.cells[at].segment
+        cdef int64_t weight = self.weights[segment]
+        self.depart(before, at, weight)
+        self.depart(second, after, weight)
+        self.cells[second].token = HOLE
+        self.put(at, after, token, segment)
+        self.arrive(before, at, weight)
+        self.arrive(at, after, weight)
+        self.merged += weight
+        if self.cells[before].token == END and self.cells[after].token == END:
+            self.completed |= self.is_sequence[segment]
+        return after
+
+    def split(self, uint32_t token, uint32_t left, uint32_t right, size_t left_width):
+        """Replace `token` by `left` and `right`. Needs a floor of 1, and `widths`."""
+        cdef size_t found = 0, first = 0, at, before, after
+        cdef uint32_t segment
+        for at in range(self.cell_count - 1, 0, -1):
+            if self.cells[at].token == token:
+                found, first = found + 1, at
+        self.highest_token = max(self.highest_token, left, right)
+        self.require(3 * found, 1 + 4 * min(found, <size_t>self.highest_token))
+        at = first
+        while found:
+            if self.cells[at].token == token:
+                before, after, segment = self.before(at), self.after(at), self.cells[at].segment
+                self.depart(before, at, self.weights[segment])
+                self.depart(at, after, self.weights[segment])
+                self.put(at, at + left_width, left, segment)
+                self.put(at + left_width, after, right, segment)
+                self.arrive(before, at, self.weights[segment])
+                self.arrive(at, at + left_width, self.weights[segment])
+                self.arrive(at + left_width, after, self.weights[segment])
+                found -= 1
+            at += 1
+        self.commit(final=True)
+
+    def finish(self):
+        """The segments as they now are, each with its END, and the bounds between them.
+
+        It makes room for them by dropping the index, so the merger is of no further use.
+        """
+        cdef size_t segment, at, end = 0
+        self.pairs = self.changes = self.queue = self.index_memory = None
+        tokens = np.empty(self.cell_count, np.uint32)
+        starts = np.empty(self.segment_count + 1, np.uint32)
+        cdef uint32_t[::1] token_view = tokens, start_view = starts
+        at = 1
+        for segment in range(self.segment_count):
+            start_view[segment] = end
+            while self.cells[at].token != END:
+                token_view[end] = self.cells[at].token
+                at, end = self.after(at), end + 1
+            token_view[end] = END
+            at, end = at + 1, end + 1
+        start_view[self.segment_count] = end
+        return tokens[:end], starts

@@ -1,0 +1,62 @@
+"""The pairs that may be merged next, best first."""
+
+cimport cython
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_GET_SIZE
+from libc.string cimport memcmp
+
+
+@cython.final
+cdef class Queue:
+    """A binary heap. The owner keeps `footprint` within `room`.
+
+    Ties go to the smaller left token, then right: by `spellings` if given, else by number.
+    """
+
+    def __cinit__(self, size_t room, list spellings):
+        self.memory = Reserve(room)
+        self.heap = <Candidate*>self.memory.start
+        self.spellings = spellings
+
+    cdef bint precedes(self, Candidate one, Candidate other) noexcept:
+        if one.count != other.count:
+            return one.count > other.count
+        cdef uint32_t mine = one.left, theirs = other.left
+        if mine == theirs:
+            mine, theirs = one.right, other.right
+        if self.spellings is None:
+            return mine < theirs
+        return sorts_before(self.spellings[mine], self.spellings[theirs])
+
+    cdef void push(self, Candidate candidate) noexcept:
+        cdef size_t at = self.size
+        while at and self.precedes(candidate, self.heap[(at - 1) // 2]):
+            self.heap[at] = self.heap[(at - 1) // 2]
+            at = (at - 1) // 2
+        self.heap[at] = candidate
+        self.size += 1
+        self.most_size = max(self.most_size, self.size)
+
+    cdef Candidate pop(self) noexcept:
+        """Needs size > 0."""
+        self.size -= 1
+        cdef Candidate best = self.heap[0], last = self.heap[self.size]
+        cdef size_t at = 0, child = 1
+        while child < self.size:
+            if child + 1 < self.size and self.precedes(self.heap[child + 1], self.heap[child]):
+                child += 1
+            if not self.precedes(self.heap[child], last):
+                break
+            self.heap[at] = self.heap[child]
+            at, child = child, 2 * child + 1
+        self.heap[at] = last
+        return best
+
+    cdef size_t footprint(self, size_t more) noexcept:
+        """The most bytes that it holds, if `more` pairs are pushed."""
+        return sizeof(Candidate) * max(self.most_size, self.size + more)
+
+
+cdef inline bint sorts_before(object one, object other) noexcept:
+    cdef Py_ssize_t size = PyBytes_GET_SIZE(one), other_size = PyBytes_GET_SIZE(other)
+    cdef int order = memcmp(PyBytes_AS_STRING(one), PyBytes_AS_STRING(other), min(size, other_size))
+    return order < 0 if order else size < other_size

@@ -1,0 +1,16 @@
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Tokens: TypeAlias = NDArray[np.uint32]
+_Counts: TypeAlias = NDArray[np.uint64]
+_Offsets: TypeAlias = NDArray[np.int64]
+
+def tally_pairs(tokens: _Tokens, weights: _Counts | None, counts: _Counts) -> None: ...
+def tally_tokens(tokens: _Tokens, weights: _Counts | None, counts: _Counts) -> None: ...
+def cut(tokens: _Tokens, hot: NDArray[np.uint8]) -> tuple[_Offsets, _Offsets]: ...
+def substitute(
+    tokens: _Tokens, starts: _Offsets, stops: _Offsets, places: _Tokens, merged: _Tokens, most: int
+) -> _Tokens: ...
+def prune(tokens: _Tokens, weights: _Counts | None, shortest: int) -> tuple[int, int]: ...

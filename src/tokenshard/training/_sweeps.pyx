@@ -1,0 +1,106 @@
+"""Passes over a block of tokens, in which END closes every sequence."""
+
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+
+from tokenshard.tokenizers.core._simd cimport prefetch
+from tokenshard.training._pairs cimport END, pair_hash
+
+import numpy as np
+
+cdef enum:
+    AHEAD = 16  # Items prefetched.
+    WIDTH = 4  # Bytes a token.
+
+
+def tally_pairs(const uint32_t[::1] tokens, const uint64_t[::1] weights, uint64_t[::1] counts):
+    """Add each pair's weight, or 1, at its hash. The length of `counts` is a power of two."""
+    cdef int bits = len(counts).bit_length() - 1
+    cdef bint weighted = weights is not None
+    cdef Py_ssize_t size = tokens.shape[0], sequence = 0, i
+    cdef uint64_t weight
+    with nogil:
+        for i in range(size - 1):
+            if i + AHEAD + 1 < size:
+                prefetch(&counts[pair_hash(tokens[i + AHEAD], tokens[i + AHEAD + 1], bits)])
+            weight = weights[sequence] if weighted else 1
+            weight *= (tokens[i] != END) & (tokens[i + 1] != END)
+            counts[pair_hash(tokens[i], tokens[i + 1], bits)] += weight
+            sequence += tokens[i] == END
+
+
+def tally_tokens(const uint32_t[::1] tokens, const uint64_t[::1] weights, uint64_t[::1] counts):
+    """Add each token's weight, or 1, at its number."""
+    cdef bint weighted = weights is not None
+    cdef Py_ssize_t sequence = 0, i
+    with nogil:
+        for i in range(tokens.shape[0]):
+            counts[tokens[i]] += weights[sequence] if weighted else 1
+            sequence += tokens[i] == END
+
+
+def cut(const uint32_t[::1] tokens, const uint8_t[::1] hot):
+    """The starts and stops, in bytes, of the segments: the longest runs of hot pairs.
+
+    `hot` has a bit for each count of `tally_pairs`. A segment that is a whole sequence keeps
+    its END, which tells it from the same tokens within a longer one.
+    """
+    cdef int bits = (8 * len(hot)).bit_length() - 1
+    cdef Py_ssize_t size = tokens.shape[0], found = 0, first, last, i
+    cdef uint32_t[::1] edges = np.empty(size + 1, np.uint32)
+    cdef size_t at
+    cdef uint32_t is_hot, was_hot = 0
+    with nogil:
+        for i in range(size - 1):  # Without a branch, since heat is unpredictable.
+            at = pair_hash(tokens[i], tokens[i + 1], bits)
+            is_hot = (hot[at >> 3] >> (at & 7)) & (tokens[i] != END) & (tokens[i + 1] != END)
+            edges[found] = i
+            found += is_hot ^ was_hot
+            was_hot = is_hot
+    spans = np.empty((2, found // 2), np.int64)
+    cdef int64_t[:, ::1] out = spans
+    with nogil:
+        for i in range(found // 2):
+            first, last = edges[2 * i], edges[2 * i + 1]
+            last += (tokens[last + 1] == END) & (first == 0 or tokens[first - 1] == END)
+            out[0, i], out[1, i] = WIDTH * first, WIDTH * (last + 1)
+    return spans[0], spans[1]
+
+
+def substitute(const uint32_t[::1] tokens, const int64_t[::1] starts, const int64_t[::1] stops,
+               const uint32_t[::1] places, const uint32_t[::1] merged, size_t most):
+    """Replace segment i by the sequence at `merged[places[i]]`; at most `most` tokens result."""
+    result = np.empty(most, np.uint32)
+    cdef uint32_t[::1] out = result
+    cdef Py_ssize_t segments = starts.shape[0], read = 0, end = 0, at, i
+    with nogil:
+        for i in range(segments):
+            prefetch(&merged[places[min(i + AHEAD, segments - 1)]])
+            for at in range(read, starts[i] // WIDTH):
+                out[end] = tokens[at]
+                end += 1
+            at = places[i]
+            while merged[at] != END:
+                out[end] = merged[at]
+                at, end = at + 1, end + 1
+            read = stops[i] // WIDTH
+            read -= tokens[read - 1] == END
+    result[end : end + len(tokens) - read] = tokens[read:]
+    return result[: end + len(tokens) - read]
+
+
+def prune(uint32_t[::1] tokens, uint64_t[::1] weights, Py_ssize_t shortest):
+    """Drop, in place, sequences under `shortest`. Returns the tokens and sequences left."""
+    cdef bint weighted = weights is not None, ends, kept
+    cdef Py_ssize_t end = 0, start = 0, sequence = 0, sequences = 0, i
+    cdef uint32_t token
+    with nogil:
+        for i in range(tokens.shape[0]):
+            token = tokens[end] = tokens[i]
+            ends, kept = token == END, end - start >= shortest
+            if weighted:
+                weights[sequences] = weights[sequence]
+            sequence += ends
+            sequences += ends & kept
+            end = start if ends & (not kept) else end + 1
+            start = end if ends else start
+    return end, sequences

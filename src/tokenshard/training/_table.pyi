@@ -1,0 +1,24 @@
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+class Table:
+    entries: int
+    footprint: int
+    def __init__(self, room: int) -> None: ...
+    def clear(self) -> None: ...
+    def add_words(
+        self,
+        text: NDArray[np.uint8],
+        starts: NDArray[np.int64],
+        stops: NDArray[np.int64],
+        amounts: NDArray[np.uint64] | None = None,
+    ) -> int: ...
+    def look_up(
+        self, text: NDArray[np.uint8], starts: NDArray[np.int64], stops: NDArray[np.int64]
+    ) -> NDArray[np.uint32]: ...
+    def absorb(self, other: Table, first: int = 0) -> int: ...
+    def export(
+        self, part_bytes: int
+    ) -> Iterator[tuple[NDArray[np.uint8], NDArray[np.int64], NDArray[np.uint64]]]: ...

@@ -1,0 +1,257 @@
+"""Exact byte-pair training in bounded memory, one band of frequencies at a time.
+
+Every occurrence of a future pair has the same present pair at its junction, so it can be no more
+common than that pair is now. Cutting the text at every pair rarer than some floor therefore
+changes no merge whose count reaches the floor, and leaves few distinct segments. A band gathers
+those, merges within them down to the floor, and rewrites the text on disk.
+
+Any floor gives the same merges, and a band may stop after any merge. So the choices made here,
+by size and memory, only ever change the time taken.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tokenshard import console, files
+from tokenshard.errors import InputError
+from tokenshard.training import spill
+from tokenshard.training._merger import Full, Merger
+from tokenshard.training.budget import MIB, Budget
+from tokenshard.training.checkpoint import Checkpoint
+from tokenshard.training.lexicon import LONGEST_TOKEN, Deletion, Lexicon, Merge, Rules
+from tokenshard.training.spill import Spill, SpillWriter
+from tokenshard.training.sweeps import Rewriting, Split, Sweeper
+
+TOKEN_BYTES = 600
+"""What Python holds for each token learned, beside its spelling, and to save it."""
+_TABLE_SHARE = 0.35
+"""Of free memory, for the segments; the merger needs about twice as much again."""
+_BYTES_A_TOKEN = 32
+"""About what a band takes for each token of its segments."""
+_WIDEST, _NARROWEST = 16.0, 1.05
+"""Bounds on a band's width: the ratio of its ceiling to its floor."""
+_MOST_STEPS_A_TOKEN = 20
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One run of merging, which extends `lexicon`."""
+
+    label: str
+    lexicon: Lexicon
+    rules: Rules
+    write_text: Callable[[SpillWriter], int]
+    """Writes the text to learn from. Returns a count that the last merge should reach, or 0."""
+
+
+def learn(stage: Stage, folder: Path, budget: Budget, threads: int) -> list[int]:
+    """Run the stage, or resume it from `folder`. Returns each token's final count in the text."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for leftover in folder.glob(f".*{files.PARTIAL_SUFFIX}"):
+        leftover.unlink()
+    return _Learner(stage, folder, budget).run(threads)
+
+
+class _Learner:
+    def __init__(self, stage: Stage, folder: Path, budget: Budget) -> None:
+        self._stage, self._folder, self._budget = stage, folder, budget
+        self._lexicon, self._rules = stage.lexicon, stage.rules
+        self._occurrences: list[int] = []
+        self._band = 0
+        self._ceiling = 2**63 - 1
+        self._width = _WIDEST
+        self._expected_floor = 0
+        self._uncut_limit = math.inf  # The text failed to fit uncut at about this size.
+        self._too_long = False
+
+    def run(self, threads: int) -> list[int]:
+        resumed = self._resume()
+        if self._wanted():
+            if not resumed:
+                with spill.writing(self._spill_path()) as writer:
+                    self._expected_floor = self._stage.write_text(writer)
+            sweeper = Sweeper(Spill(self._spill_path()), self._lexicon.size, self._budget, threads)
+            if not resumed:
+                self._occurrences = sweeper.token_counts(len(self._lexicon.spellings)).tolist()
+                self._save()
+            self._learn(sweeper)
+        self._ceiling = 0
+        self._lexicon.wanted(0)
+        self._save()
+        if self._too_long:
+            console.warn(f"Merges that make a token of over {LONGEST_TOKEN} bytes were skipped.")
+        return self._occurrences
+
+    def _learn(self, sweeper: Sweeper) -> None:
+        done = len(self._lexicon.steps)
+        total = done + self._wanted()
+        self._progress = console.Progress(self._stage.label, total, "merges", done)
+        self._ceiling = min(self._ceiling, int(sweeper.counts.max()))
+        while self._wanted():
+            rewriting = self._next_band(sweeper)
+            if rewriting and self._wanted():
+                self._band += 1
+                # A lone token has no pair, but a deletion may give it one.
+                sweeper.rewrite(rewriting, self._spill_path(), 1 if self._rules.deletes else 2)
+                del rewriting
+                self._ceiling = min(self._ceiling, int(sweeper.counts.max()))
+                self._save()
+
+    def _wanted(self) -> int:
+        return max(self._lexicon.wanted(2**63), 0) if self._ceiling else 0
+
+    def _spill_path(self) -> Path:
+        return self._folder / f"band-{self._band}.spill"
+
+    def _resume(self) -> bool:
+        if (saved := Checkpoint.load(self._folder)) is None:
+            return False
+        steps, self._occurrences, self._band, self._ceiling = saved
+        for step in steps:
+            if isinstance(step, Merge):
+                self._lexicon.wanted(step.frequency)
+            self._lexicon.take(step)
+        console.say(f"{self._stage.label}: resuming after {len(steps)} merges")
+        return True
+
+    def _save(self) -> None:
+        state = Checkpoint(self._lexicon.steps, self._occurrences, self._band, self._ceiling)
+        state.save(self._folder)
+        for path in self._folder.glob("band-*.spill"):
+            if path != self._spill_path() or not self._ceiling:
+                path.unlink()
+
+    def _next_band(self, sweeper: Sweeper) -> Rewriting | None:
+        """Run the widest band that fits and is of use. None if it made no merge."""
+        if self._rules.deletes and sweeper.text.size < self._uncut_limit:
+            try:
+                return self._run_band(sweeper, 1)
+            except Full:
+                self._uncut_limit = 0.7 * sweeper.text.size
+        floor = self._useful_floor(sweeper)
+        if _BYTES_A_TOKEN * sweeper.text.size > self._budget.free():
+            floor = max(floor, int(self._ceiling / self._width))
+        while True:
+            try:
+                return self._run_band(sweeper, floor)
+            except Full:
+                if floor >= self._ceiling:
+                    purpose = "for the text around the commonest pairs"
+                    alternative = ", or remove very long or repetitive lines"
+                    raise self._budget.refusal(1, purpose, alternative) from None
+                floor = max(math.isqrt(floor * self._ceiling), floor + 1)
+                self._width = self._ceiling / floor
+
+    def _useful_floor(self, sweeper: Sweeper) -> int:
+        """A floor that is likely to give all the merges wanted, and not many more."""
+        if 0 < self._expected_floor <= self._ceiling:
+            return self._expected_floor
+        counts = sweeper.counts
+        rank = max(len(counts) - self._wanted(), 0)
+        estimate = int(np.partition(counts, rank)[rank]) if rank else 0
+        return max(min(estimate, self._ceiling) // 2, 1)
+
+    def _run_band(self, sweeper: Sweeper, floor: int) -> Rewriting | None:
+        """Raises Full, having learned nothing, if the band does not fit."""
+        lexicon, rules = self._lexicon, self._rules
+        free = self._budget.free()
+        uncut = floor == 1 and rules.deletes
+        heat = None if uncut else sweeper.heat(floor)
+        growth = min(free // 8, (TOKEN_BYTES + LONGEST_TOKEN) * self._wanted())
+        table = sweeper.gather(heat, int(_TABLE_SHARE * max(free - growth, 0)))
+        merger = Merger(
+            table,
+            max(self._budget.free() - growth, 0),
+            floor,
+            rules.overlapping,
+            lexicon.spellings if rules.ties_by_bytes else None,
+            np.fromiter(map(len, lexicon.spellings), np.uint32) if uncut else None,
+        )
+        steps = len(lexicon.steps)
+        splits = self._merge(merger, floor, growth)
+        if self._ceiling < floor:
+            # Beyond a size in proportion to the text, a wider band costs more than a sweep saves.
+            aim = min(0.6 * free, max(2 * sweeper.text.size, 64 * MIB))
+            self._width = (aim / (table.footprint + merger.footprint)) ** 0.7
+        else:
+            self._width **= 0.5
+        self._width = min(max(self._width, _NARROWEST), _WIDEST)
+        if len(lexicon.steps) == steps:  # Only banned pairs, or collisions, were that common.
+            self._width = _WIDEST
+            return None
+        return Rewriting(heat, table, *merger.finish(), splits)
+
+    def _merge(self, merger: Merger, floor: int, growth: int) -> list[Split]:
+        """Merge while the band is exact and fits. Returns the deletions that it could not make."""
+        lexicon, occurrences = self._lexicon, self._occurrences
+        first_step = len(lexicon.steps)
+        while best := merger.pop():
+            frequency, left, right = best
+            token = lexicon.spellings[left] + lexicon.spellings[right]
+            if self._rules.bans(token):
+                continue
+            if len(token) > LONGEST_TOKEN:
+                self._too_long = True
+                continue
+            if lexicon.wanted(frequency) <= 0:
+                return []
+            number = lexicon.number(left, right)
+            try:
+                merged, completes = merger.merge(left, right, number)
+            except Full:
+                if len(lexicon.steps) == first_step:
+                    raise
+                return []
+            self._ceiling = frequency
+            doomed = self._doomed(left, right, frequency) if self._rules.deletes else []
+            lexicon.take(Merge(left, right, frequency, completes))
+            self._progress.advance(1)
+            if number == len(occurrences):
+                occurrences.append(0)
+            # A token made in two ways pools its pairs, which may lift one from under the floor.
+            pooled = floor > 1 and occurrences[number] > 0
+            occurrences[left] -= merged
+            occurrences[right] -= merged
+            occurrences[number] += merged
+            splits = self._delete(doomed, merger if floor == 1 else None) if doomed else []
+            growth -= TOKEN_BYTES + len(token)
+            if splits or pooled or growth < 0:
+                return splits
+        self._ceiling = floor - 1
+        lexicon.wanted(self._ceiling)
+        return []
+
+    def _doomed(self, left: int, right: int, frequency: int) -> list[int]:
+        tau = self._rules.tau or math.inf
+        merged_tokens = (token for token in (left, right) if token in self._lexicon.parents)
+        return [token for token in merged_tokens if frequency / self._occurrences[token] >= tau]
+
+    def _delete(self, tokens: list[int], uncut: Merger | None) -> list[Split]:
+        """Splitting a token adds to pairs anywhere, so only a band that cuts nothing can go on."""
+        lexicon, occurrences = self._lexicon, self._occurrences
+        if len(lexicon.steps) > _MOST_STEPS_A_TOKEN * lexicon.size:
+            raise InputError(
+                f"With tau {self._rules.tau}, tokens are deleted as fast as they are made.\n"
+                "Raise tau."
+            )
+        splits: list[Split] = []
+        for token in tokens:
+            lexicon.take(Deletion(token))
+            split = Split(token, *lexicon.parents[token])
+            count, occurrences[token] = occurrences[token], 0
+            occurrences[split.left] += count
+            occurrences[split.right] += count
+            if count and (splits or not uncut or not self._split_within(uncut, split)):
+                splits.append(split)
+        return splits
+
+    def _split_within(self, merger: Merger, split: Split) -> bool:
+        try:
+            merger.split(*split, len(self._lexicon.spellings[split.left]))
+        except Full:
+            return False
+        return True

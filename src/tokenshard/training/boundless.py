@@ -1,0 +1,132 @@
+"""BoundlessBPE: merges within words and between whole words compete by their counts."""
+
+from collections import deque
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from tokenshard.documents import Batch
+from tokenshard.tokenizers.bytelevel import alphabet, boundless_file, patterns, unicode
+from tokenshard.tokenizers.bytelevel.boundless import Boundless
+from tokenshard.tokenizers.bytelevel.boundless_file import BoundlessModel, Entry
+from tokenshard.training import bands, passes
+from tokenshard.training.base import Job, Trained
+from tokenshard.training.budget import require_disk
+from tokenshard.training.bytelevel import ByteLevelTrainer
+from tokenshard.training.counting import numbered_table
+from tokenshard.training.lexicon import Deletion, Lexicon, Merge, Rules, Step
+from tokenshard.training.spill import END, Block, SpillWriter
+from tokenshard.training.superbpe import ENCODER_BYTES
+
+RULES = Rules(overlapping=False, ties_by_bytes=True)
+
+
+class Interleaved(Lexicon):
+    """Its own steps are supermerges. Before each, it replays the word merges that are as common."""
+
+    def __init__(self, words: Lexicon, alphabet_size: int) -> None:
+        super().__init__(words.spellings[1:], words.size)
+        self.vocabulary = dict.fromkeys(range(1, alphabet_size + 1))
+        self.word_tokens = set(self.vocabulary)
+        self.word_steps: list[Step] = []
+        self._waiting = deque(words.steps)
+
+    def wanted(self, frequency: int) -> int:
+        while self._waiting:
+            step = self._waiting[0]
+            if isinstance(step, Deletion):
+                self.vocabulary.pop(step.token, None)
+                self.word_tokens.discard(step.token)
+            elif step.frequency < frequency or len(self.vocabulary) >= self.size:
+                break
+            elif (number := self.number(step.left, step.right)) not in self.vocabulary:
+                self.vocabulary[number] = None
+                self.word_tokens.add(number)
+            self.word_steps.append(self._waiting.popleft())
+        return super().wanted(frequency)
+
+
+class BoundlessTrainer(ByteLevelTrainer):
+    keys = ("pattern", "special_tokens", "tau")
+    default_pattern = patterns.O200K
+    dialect = "tiktoken"
+    alphabet = alphabet.UTF8_BYTES
+
+    def train(self, job: Job, counts: Path, out: Path) -> Trained:
+        rules = replace(RULES, tau=self.settings.tau)
+        words = self.learn_words(job, counts, self.ordinary_size, rules)
+        lexicon = Interleaved(words, len(self.alphabet))
+        stage = bands.Stage(
+            "Merging superwords", lexicon, RULES, lambda to: self._write_runs(job, words, to)
+        )
+        occurrences = bands.learn(stage, job.scratch / "superwords", self.budget, job.threads)
+        size = len(lexicon.vocabulary) + len(self.special_tokens)
+        self.prepare_to_write(lexicon.spellings, size)
+        model = self._model(lexicon, occurrences)
+        boundless_file.write(model, out / "tokenizer.model")
+        deletions = sum(isinstance(step, Deletion) for step in lexicon.word_steps)
+        facts = {
+            "vocab_size": size,
+            "merges": len(lexicon.word_steps) - deletions,
+            "deletions": deletions,
+            "supermerges": len(lexicon.steps),
+        }
+        return Trained([out / "tokenizer.model"], facts)
+
+    def _write_runs(self, job: Job, words: Lexicon, writer: SpillWriter) -> int:
+        """Each run of pretokens that may merge. A supermerge must beat the last word merge."""
+        require_disk(job.scratch, job.documents.size // 8)
+        eligible = numbered_table(self._eligible(words))
+
+        def write(batch: Batch) -> None:
+            bounds = self.pretokenizer.split(batch).offsets
+            tokens = eligible.look_up(batch.text, bounds[:-1], bounds[1:])  # END if ineligible.
+            tokens = np.insert(tokens, np.searchsorted(bounds, batch.offsets[1:]), END)
+            writer.write(Block(tokens).pruned(2))
+
+        passes.read(job, "Finding runs of words", write, self.budget, 0)
+        return next((s.frequency + 1 for s in reversed(words.steps) if isinstance(s, Merge)), 0)
+
+    def _eligible(self, words: Lexicon) -> dict[bytes, int]:
+        """The tokens that are text with a letter in it, and that their own text encodes to."""
+        self.budget.require(ENCODER_BYTES + bands.TOKEN_BYTES * words.size, "to encode words")
+        tokens = [words.spellings[number] for number in words.vocabulary]
+        letters = unicode.members("L")
+        texts = [text for text in map(_as_text, tokens) if any(letters[ord(c)] for c in text)]
+        steps = [_spelled(step, words) for step in words.steps]
+        model = BoundlessModel(list(map(Entry, tokens)), steps, pattern=self.pattern, kind="word")
+        lengths = np.diff(Boundless(model).encode_batch(Batch.from_texts(texts)).offsets) - 1
+        whole = (text.encode() for text, length in zip(texts, lengths, strict=True) if length == 1)
+        return {token: words.numbers[token] for token in whole}
+
+    def _model(self, lexicon: Interleaved, occurrences: list[int]) -> BoundlessModel:
+        counts = dict(enumerate(occurrences))
+        entries = [
+            Entry(lexicon.spellings[n], counts.get(n, 0), n not in lexicon.word_tokens)
+            for n in lexicon.vocabulary
+        ]
+        supermerges = [_spelled(step, lexicon) for step in lexicon.steps]
+        return BoundlessModel(
+            entries,
+            [_spelled(step, lexicon) for step in lexicon.word_steps],
+            [step for step in supermerges if isinstance(step, boundless_file.Merge)],
+            {text: len(entries) + n for n, text in enumerate(self.special_tokens)},
+            self.pattern,
+            self.settings.tau,
+        )
+
+
+def _spelled(step: Step, lexicon: Lexicon) -> boundless_file.Merge | boundless_file.Deletion:
+    spellings = lexicon.spellings
+    if isinstance(step, Deletion):
+        return boundless_file.Deletion(spellings[step.token])
+    left, right, frequency, completes = step
+    return boundless_file.Merge(spellings[left], spellings[right], frequency, completes)
+
+
+def _as_text(token: bytes) -> str:
+    try:
+        return token.decode()
+    except UnicodeDecodeError:
+        return ""

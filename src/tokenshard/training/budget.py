@@ -1,0 +1,63 @@
+"""How much memory the process may still take, and how much disk there is."""
+
+import os
+import resource
+import shutil
+import sys
+from pathlib import Path
+
+from tokenshard.errors import InputError
+from tokenshard.training._memory import release_freed
+from tokenshard.units import format_size
+
+MIB = 2**20
+DEFAULT_MEMORY = 2048 * MIB
+_MARGIN = 16 * MIB
+"""For what no plan counts: stacks, code as it is paged in, and rounding to huge pages."""
+
+
+def resident() -> int:
+    """The process's resident size; where only its peak can be had, that."""
+    try:
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    except OSError:
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        return peak if sys.platform == "darwin" else 1024 * peak
+
+
+class Budget:
+    """A limit on the peak resident size of the whole process.
+
+    Each phase measures what is free and sizes its tables from that, so errors do not add up.
+    """
+
+    def __init__(self, limit: int | None) -> None:
+        self._limit = limit or max(DEFAULT_MEMORY, 2 * resident())
+        installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        self._usable = min(self._limit, installed)
+
+    def free(self) -> int:
+        release_freed()
+        return self._usable - resident() - _MARGIN
+
+    def require(self, amount: int, purpose: str) -> int:
+        """The bytes that are free, if they are at least `amount`."""
+        if (free := self.free()) < amount:
+            raise self.refusal(amount - free, purpose)
+        return free
+
+    def refusal(self, shortfall: int, purpose: str, alternative: str = "") -> InputError:
+        needed = -(-(self._usable + shortfall) // MIB)
+        return InputError(
+            f"A memory budget of {format_size(self._usable)} is too small {purpose}: "
+            f"at least {needed}M is needed.\nRaise `memory` (--memory){alternative}."
+        )
+
+
+def require_disk(folder: Path, amount: int) -> None:
+    if (free := shutil.disk_usage(folder).free) < amount:
+        raise InputError(
+            f"{folder}: training needs at least {format_size(amount)} more on this disk, which has "
+            f"{format_size(free)} free.\nFree some space, set `scratch_dir` to a folder on "
+            "another disk, or train on less text."
+        )

@@ -1,0 +1,131 @@
+"""Counting words, or runs of tokens, on many threads and in bounded memory."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenshard.documents.batch import PADDING, Batch
+from tokenshard.training import spill
+from tokenshard.training._merger import Full
+from tokenshard.training._table import Table
+from tokenshard.training.budget import MIB
+from tokenshard.training.spill import END, Block, Weights
+
+T = TypeVar("T")
+
+THREAD_TABLE = 6 * MIB
+
+
+class PerThread(Generic[T]):
+    """A value for each thread that asks for one."""
+
+    def __init__(self, new: Callable[[], T]) -> None:
+        self._new, self._local = new, threading.local()
+        self.all: list[T] = []
+
+    def get(self) -> T:
+        if not hasattr(self._local, "value"):
+            self._local.value = self._new()
+            self.all.append(self._local.value)
+        value: T = self._local.value
+        return value
+
+
+class SharedTable:
+    """A table that many threads add to, each through a small one that absorbs most repeats.
+
+    When the table is full it is handed to `overflow` and emptied; without one, Full is raised.
+    """
+
+    def __init__(self, room: int, overflow: Callable[[Table], None] | None = None) -> None:
+        self._table, self._overflow = Table(room), overflow
+        self._small = PerThread(lambda: Table(min(THREAD_TABLE, room)))
+        self._lock = threading.Lock()
+
+    def add(
+        self,
+        text: NDArray[np.uint8],
+        starts: NDArray[np.int64],
+        stops: NDArray[np.int64],
+        amounts: Weights | None = None,
+    ) -> None:
+        def add_to(table: Table, first: int, stop: int | None = None) -> int:
+            some = slice(first, stop)
+            weights = None if amounts is None else amounts[some]
+            return table.add_words(text, starts[some], stops[some], weights)
+
+        small, done = self._small.get(), 0
+        while (done := done + add_to(small, done)) < len(starts):
+            if small.entries:
+                self._drain(small)
+                continue
+            with self._lock:  # This one word is larger than a small table.
+                while not add_to(self._table, done, done + 1):
+                    self._make_room()
+            done += 1
+
+    def finish(self) -> Table:
+        """The table, once no thread is adding any more."""
+        while self._small.all:
+            self._drain(self._small.all.pop())
+        del self._small
+        return self._table
+
+    def _drain(self, small: Table) -> None:
+        with self._lock:
+            done = 0
+            while (done := self._table.absorb(small, done)) < small.entries:
+                self._make_room()
+        small.clear()
+
+    def _make_room(self) -> None:
+        if self._overflow is None or not self._table.entries:
+            raise Full
+        self._overflow(self._table)
+        self._table.clear()
+
+
+@contextmanager
+def counting_words(path: Path, room: int) -> Iterator[Callable[[Batch], None]]:
+    """Gives a function, for any thread, that counts each document of a batch as one word.
+
+    `path` becomes a spill of the words, with byte b as token b + 1, weighted by their counts.
+    Whenever `room` fills, the counts so far are written out, so a word may be listed many times.
+    """
+    with spill.writing(path) as writer:
+
+        def write(table: Table) -> None:
+            for text, sizes, counts in table.export(spill.BLOCK_TOKENS // 2):
+                tokens = np.insert(text.astype(np.uint32) + 1, np.cumsum(sizes), END)
+                writer.write(Block(tokens, counts))
+
+        shared = SharedTable(room, write)
+        yield lambda words: shared.add(words.text, words.offsets[:-1], words.offsets[1:])
+        write(shared.finish())
+
+
+def read_words(path: Path) -> Iterator[tuple[bytes, int]]:
+    """The words and counts that `counting_words` wrote."""
+    for tokens, counts in spill.Spill(path).blocks():
+        assert counts is not None
+        text, stops = (
+            (tokens - 1).astype(np.uint8).tobytes(),
+            np.flatnonzero(tokens == END).tolist(),
+        )
+        starts = [0, *(stop + 1 for stop in stops[:-1])]
+        for start, stop, count in zip(starts, stops, counts.tolist(), strict=True):
+            yield text[start:stop], count
+
+
+def numbered_table(words: dict[bytes, int]) -> Table:
+    """A table in which to look up the numbers of `words`."""
+    text = np.frombuffer(b"".join(words) + bytes(PADDING), np.uint8)
+    bounds = np.cumsum([0, *map(len, words)], dtype=np.int64)
+    table = Table(len(text) + 128 * len(words))
+    table.add_words(text, bounds[:-1], bounds[1:], np.fromiter(words.values(), np.uint64))
+    return table

@@ -1,0 +1,84 @@
+"""The tokens learned so far, and the rules for learning more."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+LONGEST_TOKEN = 1024
+"""In bytes. Repetitive text would otherwise double a token's length with every merge."""
+
+
+@dataclass(frozen=True)
+class Rules:
+    """All that sets one byte-level trainer apart from another, but for its alphabet and text."""
+
+    overlapping: bool = True
+    """Whether `aaa` counts (a, a) twice."""
+    ties_by_bytes: bool = False
+    """Whether ties go to the smallest bytes, and not to the smallest ids."""
+    banned: Sequence[bytes] = ()
+    max_words: int | None = None
+    tau: float | None = None
+    """A merge deletes a parent of several bytes if it takes this share of its occurrences."""
+
+    @property
+    def deletes(self) -> bool:
+        return self.tau is not None and self.tau <= 1
+
+    def bans(self, token: bytes) -> bool:
+        if self.max_words and sum(map(bool, token.split(b" "))) > self.max_words:
+            return True
+        return bool(self.banned) and any(part in token for part in self.banned)
+
+
+class Merge(NamedTuple):
+    left: int
+    right: int
+    frequency: int
+    completes: bool
+    """Whether it left some sequence as a single token."""
+
+
+class Deletion(NamedTuple):
+    token: int
+
+
+Step = Merge | Deletion
+
+
+class Lexicon:
+    """Numbers tokens from 1, in the order of their first making, and grows to `size` of them."""
+
+    def __init__(self, tokens: Iterable[bytes], size: int) -> None:
+        self.size = size
+        self.spellings = [b"", *tokens]
+        self.numbers = {token: number for number, token in enumerate(self.spellings) if token}
+        self.vocabulary = dict.fromkeys(range(1, len(self.spellings)))
+        """The tokens that are not deleted, in order."""
+        self.parents: dict[int, tuple[int, int]] = {}
+        """The pair that first made a token: what it becomes if it is deleted."""
+        self.steps: list[Step] = []
+
+    def wanted(self, frequency: int) -> int:
+        """How many tokens are still wanted, now that no pair is more common than `frequency`."""
+        return self.size - len(self.vocabulary)
+
+    def number(self, left: int, right: int) -> int:
+        """The number of the token that merging this pair makes, given now if it is new."""
+        token = self.spellings[left] + self.spellings[right]
+        number = self.numbers.setdefault(token, len(self.spellings))
+        if number == len(self.spellings):
+            self.spellings.append(token)
+            self.parents[number] = left, right
+        return number
+
+    def take(self, step: Step) -> None:
+        self.steps.append(step)
+        if isinstance(step, Deletion):
+            self.vocabulary.pop(step.token, None)
+        else:
+            self.vocabulary.setdefault(self.number(step.left, step.right))
+
+    def merges(self) -> list[tuple[bytes, bytes]]:
+        spelled = self.spellings
+        return [(spelled[s.left], spelled[s.right]) for s in self.steps if isinstance(s, Merge)]

@@ -1,0 +1,79 @@
+"""Giving sentencepiece distinct words with their counts, in place of the text.
+
+Its BPE trainer normalizes each document and cuts it before every ▁, and from then on uses only
+the words' counts. We take those steps as the documents stream by, with its own normalizer.
+"""
+
+import hashlib
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import sentencepiece
+
+from tokenshard.documents.batch import PADDING, Batch
+from tokenshard.training import sentencepiece_library as library
+
+_SPACE = "▁"
+_WORDS_AS_GIVEN = {
+    "input_format": "tsv",
+    "max_sentence_length": 2**30,
+    "normalization_rule_name": "identity",
+    "add_dummy_prefix": False,
+    "remove_extra_whitespaces": False,
+}
+
+
+def suffice(specs: Any) -> bool:
+    """Whether word counts give the model that the text would, under these specs."""
+    trainer, normalizer = specs.trainer_spec, specs.normalizer_spec
+    symbols = [*trainer.user_defined_symbols, *trainer.control_symbols]
+    named = [trainer.unk_piece, trainer.bos_piece, trainer.eos_piece, trainer.pad_piece]
+    return bool(
+        trainer.model_type == trainer.BPE
+        and trainer.split_by_whitespace
+        and not trainer.treat_whitespace_as_suffix
+        and not trainer.allow_whitespace_only_pieces
+        and not trainer.input_sentence_size
+        and not trainer.pretokenization_delimiter
+        and not normalizer.normalization_rule_tsv
+        and not any(_SPACE in piece for piece in symbols + named)
+        and normalizer.name.startswith("nmt_")  # Other rules keep tabs, which end a listed word.
+    )
+
+
+def normalizer_settings(specs: Any) -> dict[str, Any]:
+    normalizer = specs.normalizer_spec
+    return {
+        "rules": hashlib.sha256(normalizer.precompiled_charsmap).hexdigest(),
+        "add_dummy_prefix": normalizer.add_dummy_prefix,
+        "remove_extra_whitespaces": normalizer.remove_extra_whitespaces,
+    }
+
+
+class Splitter:
+    """Texts to a batch of their normalized words. Threads may share it."""
+
+    def __init__(self, specs: Any) -> None:
+        self._normalizer = sentencepiece.SentencePieceNormalizer(model_proto=specs)
+
+    def __call__(self, texts: list[str]) -> Batch:
+        normalized = self._normalizer.normalize([text.encode() for text in texts])
+        text = np.frombuffer(b"".join([*normalized, bytes(PADDING)]), np.uint8)
+        first, second, third = _SPACE.encode()
+        starts = np.zeros(len(text), bool)
+        starts[:-2] = (text[:-2] == first) & (text[1:-1] == second) & (text[2:] == third)
+        starts[np.cumsum([0, *map(len, normalized)])] = True
+        return Batch(text, np.flatnonzero(starts))
+
+
+def train(options: dict[str, Any], specs: Any, words: Iterable[tuple[bytes, int]]) -> Any:
+    """The ModelProto that `options` would give on the text that `words` were counted in."""
+    lines = (b"%s\t%d" % entry for entry in words)
+    model = library.train({**options, **_WORDS_AS_GIVEN}, lines)
+    model.normalizer_spec.CopyFrom(specs.normalizer_spec)
+    for name in ("input_format", "max_sentence_length"):
+        model.trainer_spec.ClearField(name)
+        if specs.trainer_spec.HasField(name):
+            setattr(model.trainer_spec, name, getattr(specs.trainer_spec, name))
+    return model

@@ -1,0 +1,265 @@
+"""Each byte-level kind, from documents to files, against its reference."""
+
+import json
+import random
+import shutil
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+import regex
+import tokenizers
+from support.training import prose, train, write_documents
+from tokenizers import pre_tokenizers
+
+from tokenshard import training
+from tokenshard.config.tokenizer import TokenizerSettings
+from tokenshard.documents import Batch, Documents
+from tokenshard.errors import InputError
+from tokenshard.tokenizers import load_tokenizer
+from tokenshard.tokenizers.bytelevel import alphabet, boundless_file, patterns, rank_file
+from tokenshard.tokenizers.bytelevel import tokenizer_json as json_file
+from tokenshard.tokenizers.bytelevel.boundless_twin import Twin
+from tokenshard.tokenizers.bytelevel.pretokenizer import Pretokenizer
+from tokenshard.tokenizers.bytelevel.vocabulary import Vocabulary
+from tokenshard.training import boundless, counting, reference
+from tokenshard.training.lexicon import Rules
+
+BYTES = reference.as_bytes(alphabet.BYTE_ORDER)
+SUPERWORD_RULES = Rules(banned=[b": "], max_words=4)
+
+
+def repeats(seed):
+    """Few letters, in lines that recur: most counts tie, and most pairs overlap."""
+    rng = random.Random(seed)
+    parts = [*"aab  ", "ab ", "aaa", ": ", "12", "...", "é", "\n"]
+    lines = ["".join(rng.choices(parts, k=rng.randint(0, 25))) for _ in range(15)]
+    return ["\n".join(rng.choices(lines, k=3)) for _ in range(12)]
+
+
+def pretokens(texts, pattern, by_lines=False):
+    words = Pretokenizer(pattern).split(Batch.from_texts(texts), by_lines).texts()
+    return [word.encode() for word in words]
+
+
+def library_bpe(texts, vocab_size, pattern):
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE())
+    split = pre_tokenizers.Split(tokenizers.Regex(pattern), "isolated")
+    byte_level = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([split, byte_level])
+    trainer = tokenizers.trainers.BpeTrainer(
+        vocab_size=vocab_size, initial_alphabet=byte_level.alphabet(), show_progress=False
+    )
+    tokenizer.train_from_iterator(texts, trainer)
+    return json.loads(tokenizer.to_str())["model"]
+
+
+def twin_superwords(texts, base, size, rules=SUPERWORD_RULES, pattern=patterns.SUPERBPE_STAGE2):
+    merges = base.merged_bytes()
+    text = Counter(reference.encode(word, merges) for word in pretokens(texts, pattern, True))
+    learned = [step.pair for step in reference.train(text, base.tokens, size, rules)]
+    return merges + [pair for pair in learned if pair not in merges]
+
+
+def assert_encodes_as_the_library(path, texts):
+    ours, library = load_tokenizer(path), tokenizers.Tokenizer.from_file(str(path))
+    assert ours.vocab_size == library.get_vocab_size()
+    for text in texts:
+        assert ours.encode(text).tolist() == library.encode(text).ids
+        assert library.decode(library.encode(text).ids) == text
+
+
+@pytest.mark.parametrize("pattern", [patterns.SUPERBPE_STAGE1, patterns.GPT2, r"[a-d]+ ?"])
+@pytest.mark.parametrize("texts", [prose(1), repeats(1), repeats(2)], ids=["prose", "1", "2"])
+def test_bpe_learns_the_librarys_merges(tmp_path, texts, pattern):
+    trained = train(tmp_path, texts, kind="bpe", vocab_size=1501, pattern=pattern)
+    ours, expected = json.loads(trained.files[0].read_bytes()), library_bpe(texts, 1500, pattern)
+    assert ours["model"]["merges"] == expected["merges"]
+    assert ours["model"]["vocab"] == expected["vocab"] | {"<|endoftext|>": len(expected["vocab"])}
+    assert_encodes_as_the_library(trained.files[0], texts[:10])
+
+
+def test_bpe_files_agree(tmp_path):
+    trained = train(tmp_path, prose(2), kind="bpe", vocab_size=400, special_tokens=["<a>", "<b>"])
+    model, merges, vocab, ranks = trained.files
+    vocabulary = json_file.read(model)
+    assert vocabulary.special_tokens == {"<a>": 398, "<b>": 399}
+    assert json_file.read_merges(merges) == vocabulary.merged_bytes()
+    assert json.loads(vocab.read_bytes()) == json.loads(model.read_bytes())["model"]["vocab"]
+    assert rank_file.parse(ranks.read_bytes(), ranks) == vocabulary.tokens[:398]
+    assert trained.facts == {"vocab_size": 400, "merges": 142}
+
+
+@pytest.mark.parametrize("kind", ["bpe", "superbpe", "boundless"])
+def test_running_out_of_pairs_is_announced(tmp_path, capsys, kind):
+    trained = train(tmp_path, ["to be or not to be"], kind=kind, vocab_size=1000)
+    size = load_tokenizer(trained.files[0]).vocab_size
+    assert size == trained.facts["vocab_size"] < 300
+    assert f"has {size} of the 1000" in capsys.readouterr().err
+
+
+def test_superbpe_learns_its_authors_merges(fixtures, tmp_path):
+    docs = fixtures / "corpus/docs_selected.jsonl"
+    trained = train(tmp_path, docs, kind="superbpe", vocab_size=4096, transition=3000)
+    expected = json_file.read_merges(fixtures / "expected/superbpe/merges.txt")
+    assert json_file.read_merges(trained.files[1]) == expected
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_superbpe_agrees_with_its_twin(tmp_path, seed):
+    texts, transition, rules, pattern = repeats(seed), 5 * seed, SUPERWORD_RULES, None
+    if seed % 2:
+        rules, pattern = Rules(banned=[b"ba", b"\n"], max_words=seed // 2 or None), r"\d+"
+    words = Counter(map(reference.as_bytes, pretokens(texts, patterns.SUPERBPE_STAGE1, True)))
+    first = [step.pair for step in reference.train(words, BYTES, 256 + transition, Rules())]
+    expected = twin_superwords(
+        texts, Vocabulary.from_merges(first), 349, rules, pattern or patterns.SUPERBPE_STAGE2
+    )
+    trained = train(
+        tmp_path,
+        texts,
+        kind="superbpe",
+        vocab_size=350,
+        transition=transition,
+        superword_pattern=pattern,
+        banned=[part.decode() for part in rules.banned],
+        max_words=rules.max_words,
+    )
+    assert json_file.read_merges(trained.files[1]) == expected
+    assert_encodes_as_the_library(trained.files[0], texts)
+
+
+def test_extending_keeps_ids_and_merges(tmp_path):
+    base = train(tmp_path, prose(3), kind="bpe", vocab_size=400, special_tokens=["<old>"]).files[0]
+    texts = prose(4, docs=15)
+    trained = train(tmp_path, texts, kind="superbpe", vocab_size=430, extend=str(base))
+    old, new = json_file.read(base), json_file.read(trained.files[0])
+    assert new.tokens[:400] == old.tokens
+    assert new.special_tokens == {"<old>": 399, "<|endoftext|>": 429}
+    assert new.merged_bytes() == twin_superwords(texts, old, 429)
+    assert_encodes_as_the_library(trained.files[0], texts)
+
+
+def test_extending_merges_that_spell_a_token_twice_or_never_reach_it(tmp_path):
+    lines = ["b c", "a b", "ab c", "abc d", "a a", "aa a", "a aa"]
+    (base := tmp_path / "merges.txt").write_text("\n".join(lines))
+    texts = ["abcd abcd abc aaa aaaaa"] * 3 + ["abc", "aaab"]
+    trained = train(tmp_path, texts, kind="superbpe", vocab_size=268, extend=str(base))
+    merges = json_file.read_merges(trained.files[1])
+    assert merges == twin_superwords(texts, Vocabulary.from_merges(merges[:7]), 267)
+    assert merges[:8] == [*json_file.read_merges(base), (b"a", b"bc")]
+    assert len(set(merges)) == len(merges)
+    assert_encodes_as_the_library(trained.files[0], texts)
+
+
+@pytest.mark.parametrize(("name", "tau"), [("plain", 1.1), ("deletions", 0.9)])
+def test_boundless_writes_its_authors_file(fixtures, tmp_path, name, tau):
+    docs = fixtures / "corpus/docs_selected.jsonl"
+    trained = train(tmp_path, docs, kind="boundless", vocab_size=2049, tau=tau)
+    expected = (fixtures / f"expected/boundlessbpe/{name}.model").read_text()
+    special = "special_tokens\n1\n2048 <|endoftext|>\n"
+    ours = trained.files[0].read_text().replace(special, "special_tokens\n0\n")
+    assert ours.splitlines() == expected.splitlines()
+
+
+@pytest.mark.parametrize("tau", [1.1, 0.9, 0.7])
+@pytest.mark.parametrize("texts", [prose(5, docs=25), repeats(7)], ids=["prose", "repeats"])
+def test_boundless_agrees_with_its_twin(tmp_path, texts, tau):
+    trained = train(tmp_path, texts, kind="boundless", vocab_size=330, tau=tau, special_tokens=[])
+    model = boundless_file.read(trained.files[0])
+
+    letters = reference.as_bytes(alphabet.UTF8_BYTES)
+    documents = [pretokens([text], patterns.O200K) for text in texts]
+    words = Counter(reference.as_bytes(word) for each in documents for word in each)
+    steps = reference.train(words, letters, 330, replace(boundless.RULES, tau=tau))
+    vocabulary = dict.fromkeys(letters)
+    for step in steps:
+        vocabulary.pop(step, None) if isinstance(step, bytes) else vocabulary.setdefault(
+            b"".join(step.pair)
+        )
+    entries = list(map(boundless_file.Entry, vocabulary))
+    encode = Twin(boundless_file.BoundlessModel(entries, operations(steps))).encode
+    seen = {word.decode() for each in documents for word in each if word in vocabulary}
+    eligible = {w.encode() for w in seen if regex.search(r"\p{L}", w) and len(encode(w)) == 1}
+    runs = reference.runs(documents, eligible)
+    kept, supermerges = reference.interleave(runs, letters, steps, 330, boundless.RULES)
+    assert model.operations == operations(kept)
+    assert model.supermerges == operations(supermerges) != []
+
+
+def operations(steps):
+    return [
+        boundless_file.Deletion(step)
+        if isinstance(step, bytes)
+        else boundless_file.Merge(*step.pair, step.frequency, step.completes)
+        for step in steps
+    ]
+
+
+def test_counts_serve_any_size_and_transition():
+    settings = TokenizerSettings(kind="superbpe", vocab_size=1000)
+    other = TokenizerSettings(kind="superbpe", vocab_size=900, transition=7, memory="3G")
+    assert training.counting_settings(settings) == training.counting_settings(other)
+    assert training.training_settings(settings)["transition"] == (1000 - 257) * 9 // 10
+    roomier = settings.model_copy(update={"memory": 2**32})
+    assert training.training_settings(settings) == training.training_settings(roomier)
+    assert training.memory_request(roomier, 10**12) == 2**32
+
+
+@pytest.mark.parametrize("room", [2**11, 2**14, 2**24])
+def test_a_full_word_table_spills_and_loses_nothing(tmp_path, room):
+    words = [word for text in prose(6) for word in text.split()] + ["long" * 50]
+    with counting.counting_words(tmp_path / "words", room) as count:
+        count(Batch.from_texts(words))
+    listed, total = list(counting.read_words(tmp_path / "words")), Counter()
+    for word, times in listed:
+        total[word.decode()] += times
+    assert total == Counter(words)
+    assert (len(listed) > len(total)) == (room < 2**24)
+
+
+def test_damaged_counts_are_refused(tmp_path):
+    settings = TokenizerSettings(kind="bpe", vocab_size=300)
+    documents = Documents.whole([write_documents(tmp_path / "docs.jsonl", prose(1))])
+    training.count(settings, documents, tmp_path, threads=1, scratch=tmp_path)
+    words = tmp_path / "words.spill"
+    words.write_bytes(words.read_bytes()[:-100])
+    with pytest.raises(InputError, match="damaged"):
+        training.train(settings, documents, tmp_path, tmp_path, threads=1, scratch=tmp_path)
+
+
+def test_a_full_disk_is_refused(tmp_path, monkeypatch):
+    usage = shutil.disk_usage(tmp_path)._replace(free=100)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    with pytest.raises(InputError, match=r"at least [\d.]+ KiB(?s:.*)scratch_dir"):
+        train(tmp_path, prose(1), kind="superbpe", vocab_size=400)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"vocab_size": 256}, "from 257"),
+        ({"transition": 44}, "beyond the 43 merges"),
+        ({"pattern": "("}, "pattern"),
+        ({"superword_pattern": "["}, "pattern"),
+        ({"banned": [""]}, "ban every merge"),
+        ({"special_tokens": [""]}, "empty"),
+        ({"special_tokens": ["a"]}, "also an ordinary token"),
+        ({"tau": 0.9}, "`tau` does not apply"),
+        ({"kind": "bpe", "transition": 5}, "`transition` does not apply"),
+        ({"extend": "byte260"}, "only a byte-level BPE"),
+        ({"extend": "absent.json"}, "no such tokenizer"),
+        ({"extend": "absent.json", "transition": 5}, "Remove `transition`"),
+        ({"memory": "10M"}, r"at least \d+M"),
+        ({"kind": "byte"}, "cannot be trained"),
+    ],
+)
+def test_bad_settings_are_explained(tmp_path, settings, message):
+    with pytest.raises(InputError, match=message):
+        train(tmp_path, ["some text"], **{"kind": "superbpe", "vocab_size": 300, **settings})
+
+
+@pytest.mark.parametrize("texts", [[], [""]])
+def test_no_text_is_refused(tmp_path, texts):
+    with pytest.raises(InputError, match=r"no text|no documents|empty"):
+        train(tmp_path, texts, kind="bpe", vocab_size=300)
