@@ -5,3 +5,5 @@ ignore-incomplete: true
 rerun-triggers: [mtime]
 scheduler: greedy
 cores: all
+resources:
+  downloads: 8 # At once.

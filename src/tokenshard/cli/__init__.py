@@ -2,7 +2,7 @@
 
 import typer
 
-from tokenshard.cli import encode, inspect, run, train
+from tokenshard.cli import download, encode, inspect, publish, rebuild, run, train
 from tokenshard.errors import plain_errors
 
 app = typer.Typer(
@@ -13,6 +13,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command(context_settings={"ignore_unknown_options": True}, add_help_option=False)(run.run)
+app.command()(download.download)
+app.command()(rebuild.rebuild)
+app.command()(publish.publish)
 app.command()(encode.encode)
 app.command()(train.train)
 app.command()(inspect.inspect)

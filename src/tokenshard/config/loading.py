@@ -42,11 +42,17 @@ def load_settings(files: Sequence[Path] = (), values: Mapping[str, Any] | None =
     config: dict[str, Any] = {}
     for layer in [*map(read_config, files), values or {}]:
         config = _merged(config, layer)
+    return check_settings(config, files)
+
+
+def check_settings(config: Mapping[str, Any], files: Sequence[Path] = ()) -> Settings:
+    """`files` serve only to say where a faulty key was set."""
     try:
         settings = Settings.model_validate(config)
     except ValidationError as error:
         raise InputError("\n".join(_explain(fault, files) for fault in error.errors())) from error
-    for name in [*settings.variants, *settings.tokenizers]:
+    built = settings.variants if settings.shards_from == "docs" else []  # Any may be published.
+    for name in [*built, *settings.tokenizers]:
         variant(settings, name)
     return settings
 

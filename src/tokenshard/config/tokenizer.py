@@ -16,6 +16,8 @@ class TokenizerSettings(Section):
     vocab_size: PositiveCount | None = None
     model: str | None = None
     delimiter: str | int | None = None
+    source_spec: dict[str, Any] | None = None
+    """An entry of a tokenizer config of parameter-golf's, which then names it and its files."""
 
     train_bytes: Size | None = 2**30
     train_docs: PositiveCount | None = None

@@ -2,11 +2,13 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from tokenshard.config.settings import Settings
 from tokenshard.config.tokenizer import TokenizerSettings
 from tokenshard.errors import InputError
+from tokenshard.files import inside
 
 _TRAINED = {"sp": "sentencepiece", "bpe": "bpe", "superbpe": "superbpe", "boundless": "boundless"}
 _READY = ("byte260", "gpt2", "cl100k", "o200k")
@@ -26,12 +28,24 @@ class Variant:
     @property
     def source_spec(self) -> dict[str, Any]:
         """Its entry in a tokenizer config of parameter-golf's."""
+        if self.settings.source_spec is not None:
+            return self.settings.source_spec
         spec = {"name": self.tokenizer_name, "dataset_suffix": self.name}
         return spec | self.settings.model_dump(include={"kind", "vocab_size"}, exclude_none=True)
+
+    def file_name(self, made: Path) -> str:
+        """Under tokenizers/, of a file that its trainer or exporter has made."""
+        if self.stem is None:
+            return f"{self.name}/{made.name}"
+        chosen = self.source_spec.get("filename") if self.settings.kind == "byte" else None
+        return str(chosen or f"{self.stem}{made.suffix}")
 
 
 def variant(settings: Settings, name: str) -> Variant:
     """What `name` implies, refined by its entry under `tokenizers`."""
+    entry = settings.tokenizers.get(name, TokenizerSettings())
+    if entry.source_spec is not None:
+        return _named_by_spec(name, entry, entry.source_spec)
     implied: dict[str, Any] = {}
     if sized := re.fullmatch(rf"({'|'.join(_TRAINED)})([1-9][0-9]*)", name):
         implied = {"kind": _TRAINED[sized[1]], "vocab_size": int(sized[2])}
@@ -43,7 +57,6 @@ def variant(settings: Settings, name: str) -> Variant:
             f"Unknown variant {name!r}.\n"
             f"Choose from {', '.join(known)}; or define it under `tokenizers` in the config."
         )
-    entry = settings.tokenizers.get(name, TokenizerSettings())
     for key in ("kind", "vocab_size"):
         if key in implied and getattr(entry, key) not in (None, implied[key]):
             raise InputError(
@@ -63,6 +76,22 @@ def variant(settings: Settings, name: str) -> Variant:
     if sized and sized[1] == "sp":
         return Variant(name, entry, f"sp_bpe_{sized[2]}", f"{settings.prefix}_{sized[2]}_bpe")
     return Variant(name, entry, name, None)
+
+
+def _named_by_spec(name: str, entry: TokenizerSettings, spec: dict[str, Any]) -> Variant:
+    if entry.kind == "byte":
+        entry = entry.model_copy(update={"model": "byte260"})
+        title, file = "pure_byte_260", spec.get("filename", "fineweb_pure_byte_260.json")
+    elif entry.kind == "sentencepiece" and entry.vocab_size:
+        size = spec.get("vocab_size", entry.vocab_size)
+        title, file = f"sp_bpe_{size}", spec.get("model_prefix", f"fineweb_{size}_bpe")
+    else:
+        raise InputError(
+            f"tokenizers.{name}: source_spec is for kind byte, or sentencepiece with a "
+            "vocab_size.\nRemove it."
+        )
+    path = inside(Path("tokenizers"), str(file), f"tokenizer {name}").relative_to("tokenizers")
+    return Variant(name, entry, str(spec.get("name", title)), path.with_suffix("").as_posix())
 
 
 def owner_of_tokenizer_file(settings: Settings, name: str) -> Variant:

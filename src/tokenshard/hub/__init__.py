@@ -7,7 +7,7 @@ from tokenshard.hub.client import UnreachableError
 from tokenshard.hub.models import model_file
 from tokenshard.hub.paths import HubPath, is_hub_path, parse
 from tokenshard.hub.repo import RemoteFile, Repo, resolve
-from tokenshard.hub.transfer import download, read, require_space, sha256_if_same
+from tokenshard.hub.transfer import download, read, require_hash, require_space, sha256_if_same
 from tokenshard.hub.upload import commit, create
 
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "model_file",
     "parse",
     "read",
+    "require_hash",
     "require_space",
     "resolve",
     "sha256_if_same",

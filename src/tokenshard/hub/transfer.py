@@ -119,15 +119,17 @@ def _fetch(file: RemoteFile, out: BinaryIO, sha256: str | None) -> str:
     found = transfer.checksum.sha256.hexdigest()
     if sha256 not in (None, found):
         transfer.restart()
-        raise _not_as_expected(file, found, sha256)
+    require_hash(file, found, sha256)
     return found
 
 
-def _not_as_expected(file: RemoteFile, found: str, wanted: str | None) -> InputError:
-    return InputError(
-        f"{file}: its SHA-256 is {found}, but {wanted} was expected.\n"
-        "The repository disagrees with its manifest: name another revision, or tell its owner."
-    )
+def require_hash(file: RemoteFile, found: str | None, promised: str | None) -> None:
+    """Raise if `file`'s SHA-256 and the one that a manifest promises are both known, and differ."""
+    if found and promised and found != promised:
+        raise InputError(
+            f"{file}: its SHA-256 is {found}, but {promised} was expected.\n"
+            "The repository disagrees with its manifest: name another revision, or tell its owner."
+        )
 
 
 def download(file: RemoteFile, to: Path, sha256: str | None = None) -> str:
@@ -135,8 +137,7 @@ def download(file: RemoteFile, to: Path, sha256: str | None = None) -> str:
 
     After a failure `to` may be incomplete, so give a staging name and rename it afterwards.
     """
-    if sha256 and file.sha256 and sha256 != file.sha256:
-        raise _not_as_expected(file, file.sha256, sha256)
+    require_hash(file, file.sha256, sha256)
     to.parent.mkdir(parents=True, exist_ok=True)
     require_space(to.parent, file.size - (to.stat().st_size if to.exists() else 0))
     try:

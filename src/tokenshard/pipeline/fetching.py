@@ -1,10 +1,10 @@
 """Bringing remote documents to the data folder."""
 
+from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 
 from tokenshard import documents, hub
 from tokenshard.errors import InputError
-from tokenshard.files import fingerprint
 from tokenshard.pipeline.sidecar import sidecar_name
 from tokenshard.pipeline.steps import Build, Json, Step
 from tokenshard.shards import source
@@ -40,21 +40,38 @@ class ResolveRevision(Step):
         return str(PurePosixPath(self.build.settings.remote_root, name))
 
 
+def staging_path(path: Path) -> Path:
+    """Where an unfinished download waits: on the same disk, and matched by no trainer's glob."""
+    return path.with_name(f".{path.name}.download")
+
+
 def download(
-    build: Build, file: hub.RemoteFile, path: Path, recipe: str, sha256: str | None = None
+    build: Build,
+    file: hub.RemoteFile,
+    path: Path,
+    recipe: str,
+    sha256: str | None = None,
+    check: Callable[[Path], object] = lambda path: None,
 ) -> str:
-    """Put `file` at `path` in the data folder, or adopt a copy that is there. Returns its hash."""
-    ledger = build.ledger
+    """Put `file` at `path` in the data folder, or adopt a copy that is there. Returns its hash.
+
+    `check` may raise InputError, to keep a finished download from taking its place.
+    """
+    ledger, staging = build.ledger, staging_path(path)
     if path.is_file():
         entry = ledger.entry(path)
         known = entry.sha256 if entry and entry.sha256 == file.sha256 else None
         if (found := known or hub.sha256_if_same(file, path)) and sha256 in (None, found):
+            staging.unlink(missing_ok=True)
             return ledger.note(path, recipe, "downloaded", found).sha256
     if not ledger.replaceable(path):
         raise ledger.refusal([path], f"It differs from {file}.")
-    content = file.sha256 or file.blob_id or file.repo.commit
-    staging = build.private / "downloads" / f"{fingerprint(ledger.name(path), content)}.download"
     found = hub.download(file, staging, sha256)
+    try:
+        check(staging)
+    except InputError:
+        staging.unlink()
+        raise
     return ledger.install(staging, path, recipe, "downloaded", found).sha256
 
 

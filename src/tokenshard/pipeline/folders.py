@@ -46,10 +46,14 @@ def write_shard(
     return {ledger.name(path): entry.sha256 for path, entry in zip(paths, entries, strict=True)}
 
 
+def is_trainer_file(name: str) -> bool:
+    return bool(_SHARD.fullmatch(name)) or name == BLEND_FILE
+
+
 def trainer_files(folder: Path) -> list[Path]:
     """Whatever under `folder` a trainer could take for part of its data."""
     found = folder.rglob("[!.]*")
-    return sorted(path for path in found if _SHARD.fullmatch(path.name) or path.name == BLEND_FILE)
+    return sorted(path for path in found if is_trainer_file(path.name))
 
 
 def guard(build: Build, folder: Path, advice: str = "") -> None:

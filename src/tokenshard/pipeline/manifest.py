@@ -64,6 +64,16 @@ def add(build: Build, own: Json) -> None:
         _write(build)
 
 
+def add_without_rewriting(build: Build, own: Json) -> None:
+    """Where manifest.json is a copy of the published one, which lists the dataset already.
+
+    That is also kept under `.build/`, so nothing is lost when a later build rewrites it.
+    """
+    with locks.exclusive(build, NAME):
+        write_json(_own_path(build, own), own)
+        build.ledger.note(build.root / NAME, NAME, "built", sha256_file(build.root / NAME))
+
+
 def refresh(build: Build) -> None:
     """Drop whatever has just gone stale."""
     with locks.exclusive(build, NAME):

@@ -71,11 +71,7 @@ class TokenizerStep(Step):
         variant, ledger, folder = self.variant, self.build.ledger, self.build.root / "tokenizers"
         tokenizer = self._load(files[0])
         self._check(tokenizer)
-        paths = [
-            folder
-            / (f"{variant.stem}{file.suffix}" if variant.stem else f"{self.name}/{file.name}")
-            for file in files
-        ]
+        paths = [folder / variant.file_name(file) for file in files]
         for file, path in zip(files, paths, strict=True):  # Refuse before any file has changed.
             if not ledger.replaceable(path) and sha256_file(path) != sha256_file(file):
                 raise ledger.refusal([path])

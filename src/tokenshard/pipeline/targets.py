@@ -27,15 +27,20 @@ def names_in(build: Build, argument: str) -> tuple[str, ...]:
     return ()
 
 
-def dataset_target(build: Build, name: str = "", *file: str) -> Step:
-    """A dataset's folder, or one shard in it."""
+def variant_of(build: Build, name: str) -> str:
+    """The variant of the dataset whose folder is called `name`."""
     corpus = build.settings.corpus
     if not name.startswith(f"{corpus}_"):
         raise InputError(
             f"{build.root / 'datasets' / name}: datasets here are named {corpus}_<variant>.\n"
             f"Ask for one such as {corpus}_sp1024, or change `corpus` in the config."
         )
-    variant = name.removeprefix(f"{corpus}_")
+    return name.removeprefix(f"{corpus}_")
+
+
+def dataset_target(build: Build, name: str = "", *file: str) -> Step:
+    """A dataset's folder, or one shard in it."""
+    variant = variant_of(build, name)
     dataset = build.get(Dataset, variant)
     if not file or file == (folders.BLEND_FILE,):
         build.get(_guarded, variant)

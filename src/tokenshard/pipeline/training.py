@@ -11,12 +11,15 @@ from tokenshard.files import fingerprint, partial_folder
 from tokenshard.pipeline import locks, manifest
 from tokenshard.pipeline.corpus import Corpus
 from tokenshard.pipeline.models import FetchTokenizer, TokenizerStep
+from tokenshard.pipeline.remote import FetchPublishedTokenizer
 from tokenshard.pipeline.steps import Build, Json, Step
 
 
 def tokenizer_step(build: Build, variant: str) -> TokenizerStep:
     """The step that provides a variant's tokenizer."""
     model = build.variant(variant).settings.model
+    if model == "published" or (model is None and build.settings.shards_from == "published"):
+        return build.get(FetchPublishedTokenizer, variant)
     return build.get(FetchTokenizer if model else TrainTokenizer, variant)
 
 
@@ -133,7 +136,9 @@ class TrainTokenizer(_Training, TokenizerStep):
                 settings, documents, self.counts, folder, threads=threads, scratch=scratch
             )
             used = settings.model_dump(
-                mode="json", exclude_defaults=True, exclude={"memory", "extend", "train_on"}
+                mode="json",
+                exclude_defaults=True,
+                exclude={"memory", "extend", "train_on", "source_spec"},
             )
             provenance = {"settings": used, "sample": self.sample.description(), **trained.facts}
             result = self.install(trained.files, {"training": provenance})

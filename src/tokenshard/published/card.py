@@ -1,0 +1,87 @@
+"""The dataset card of an export."""
+
+import json
+import re
+import shlex
+
+from tokenshard.pipeline.exports import ExportedDataset
+from tokenshard.pipeline.steps import Json
+
+MARK = "<!-- Written by tokenshard publish. Remove this line to keep your own changes. -->"
+_ORIGINAL_NAME = re.compile(r"fineweb10B_(byte260|sp[0-9]+)")
+
+
+def write_card(repo_id: str, root: str, manifest: Json, datasets: list[ExportedDataset]) -> str:
+    meta = manifest.get("docs_meta") or {}
+    lines = [
+        "---",
+        f"pretty_name: {json.dumps(repo_id.rpartition('/')[2])}",
+        "task_categories: [text-generation]",
+        "tags: [tokenshard, pretraining]",
+        "viewer: false",
+        "---",
+        MARK,
+        "",
+        f"# {_text(repo_id)}",
+        "",
+        "Token shards for pre-training, with their tokenizers.",
+        "",
+        "| Dataset | Tokenizer | Vocabulary | Shards | Training tokens | Validation tokens |",
+        "| --- | --- | --: | --: | --: | --: |",
+        *map(_row, datasets),
+        "",
+        f"They were made from {_text(manifest.get('num_docs'))} documents, whose SHA-256 is "
+        f"{_text(meta.get('docs_sha256'))}. The first {_text(manifest.get('num_val_docs'))} are "
+        "held out for validation. manifest.json gives the settings, and each file's SHA-256.",
+        "",
+        "## Download",
+        "",
+        *(f"    {line}" if line else "" for line in _commands(repo_id, root, datasets)),
+        "",
+        "## Format",
+        "",
+        "A shard is in llm.c's format: 256 little-endian int32 (magic, version, token count, "
+        "zeros), then the tokens, as uint16 under the magic 20240520 and as uint32 under 20240801. "
+        "A delimiter (`bos_id`) comes before each document, and documents run across shards.",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _row(dataset: ExportedDataset) -> str:
+    entry, stats = dataset.entry, dataset.entry["stats"]
+    cells = [entry["name"], entry["tokenizer_name"], entry.get("vocab_size")]
+    cells += [stats.get(key) for key in ("files_train", "tokens_train", "tokens_val")]
+    return f"| {' | '.join(map(_text, cells))} |"
+
+
+def _commands(repo_id: str, root: str, datasets: list[ExportedDataset]) -> list[str]:
+    lines = [
+        f"export MATCHED_FINEWEB_REPO_ID={shlex.quote(repo_id)}",
+        f"export MATCHED_FINEWEB_REMOTE_ROOT_PREFIX={shlex.quote(root)}",
+    ]
+    for dataset in datasets:
+        name, shards = dataset.entry["name"], len(dataset.shards["train"])
+        if standard := _ORIGINAL_NAME.fullmatch(name):
+            flags = f"--variant {standard[1]} --train-shards {shards}"
+            lines.append(f"tokenshard download {flags}")
+            lines.append(
+                f"# or, in parameter-golf: python3 data/cached_challenge_fineweb.py {flags}"
+            )
+        else:
+            config = ["shards_from=published", "train_shards=all", f"corpus={name.split('_')[0]}"]
+            lines.append(
+                shlex.join(["tokenshard", "run", f"data/{dataset.folder}", "--config", *config])
+            )
+    return "\n".join(lines).splitlines()  # So that no name can break out of the code block.
+
+
+def _text(value: object) -> str:
+    """Shown as it is, whatever Markdown or HTML it holds."""
+    if isinstance(value, int):
+        return f"{value:,}"
+    text = "not recorded" if value is None else " ".join(str(value).split())
+    return re.sub(r"[\\`*\[\]<>|&#!~$:@]|\b_+|_+\b", _entities, text)
+
+
+def _entities(match: re.Match[str]) -> str:
+    return "".join(f"&#{ord(character)};" for character in match[0])

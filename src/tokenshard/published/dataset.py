@@ -1,0 +1,91 @@
+"""A published dataset, and how much of it the data folder holds and wants."""
+
+from functools import cached_property
+from pathlib import Path
+
+from tokenshard import hub
+from tokenshard.errors import InputError
+from tokenshard.pipeline import folders
+from tokenshard.pipeline.dataset import DEFAULT_PUBLISHED_SHARDS
+from tokenshard.pipeline.remote import FetchManifest, content_id
+from tokenshard.pipeline.steps import Build
+from tokenshard.shards.llmc import HEADER_BYTES, Header, read_header
+from tokenshard.tokenizers.base import id_dtype
+
+
+class PublishedDataset:
+    def __init__(self, build: Build, variant: str) -> None:
+        self.build, self.variant = build, variant
+        if build.settings.format != "llmc" or build.settings.val_bytes:
+            raise InputError(
+                "Published shards come as they are, in llm.c's format and without val_bytes.\n"
+                f"For the same ids, set shards_from to docs, and tokenizers.{variant}.model to "
+                "published."
+            )
+        self.remote = build.get(FetchManifest, "export")
+        self.listed = self.remote.dataset(variant)
+        self.folder = build.root / self.listed.folder
+        self.tokenizer_files = list(self.remote.tokenizer_files(self.listed))
+        self.shards = {*self.listed.shards["val"], *self.listed.shards["train"]}
+
+    @cached_property
+    def wanted(self) -> list[str]:
+        """The tokenizer, all of validation, and the leading training shards."""
+        val, train = self.listed.shards["val"], self.listed.shards["train"]
+        settings = self.build.settings
+        if settings.max_train_tokens is not None:
+            count = self._shards_holding(settings.max_train_tokens)
+        elif settings.train_shards is None:
+            count = min(DEFAULT_PUBLISHED_SHARDS, len(train))
+        else:
+            count = len(train) if settings.train_shards == "all" else settings.train_shards
+        if count > len(train):
+            raise self._too_few(f"{len(train):,} training shards, not {count:,}")
+        return [*self.tokenizer_files, *val, *train[:count]]
+
+    def _shards_holding(self, tokens: int) -> int:
+        """A published shard is never cut."""
+        width = id_dtype(self.listed.entry.get("vocab_size") or 0).itemsize
+        train, count, held = self.listed.shards["train"], 0, 0
+        while held < tokens:
+            if count == len(train):
+                raise self._too_few(f"{held:,} training tokens, not {tokens:,}")
+            held += (self.remote.file(train[count]).size - HEADER_BYTES) // width
+            count += 1
+        return count
+
+    def _too_few(self, amount: str) -> InputError:
+        return InputError(
+            f"{self.remote.origin}: {self.variant} has only {amount}.\n"
+            f"Ask for no more than that.{self.remote.newer()}"
+        )
+
+    def present(self) -> list[Path]:
+        """Every file that a trainer would use now, wherever it came from."""
+        tokenizer = [self.build.root / name for name in self.tokenizer_files]
+        return [*filter(Path.exists, tokenizer), *folders.trainer_files(self.folder)]
+
+    def file(self, name: str) -> hub.RemoteFile | None:
+        """What belongs at `name`, if anything does."""
+        belongs = name in self.shards or name in self.listed.hashes or name in self.tokenizer_files
+        return self.remote.find(name) if belongs else None
+
+    def holds(self, name: str) -> bool:
+        """Whether the ledger says that this is the export's file. Reads none of it."""
+        ledger, path, file = self.build.ledger, self.build.root / name, self.file(name)
+        entry = ledger.written(path)
+        if file is None or entry is None or not ledger.untouched(path):
+            return False
+        hub_agrees = entry.sha256 == file.sha256 or entry.recipe == content_id(file)
+        return hub_agrees and self.listed.hashes.get(name) in (None, entry.sha256)
+
+    def header(self, name: str, path: Path) -> Header:
+        """Of the shard `name`, whose bytes are at `path`."""
+        try:
+            return read_header(path)
+        except InputError as error:
+            cause = str(error).removeprefix(f"{path}: ").splitlines()[0]
+            raise InputError(
+                f"{self.remote.file(name)}: {cause}\n"
+                "It is damaged on the Hub: name another revision, or tell its owner."
+            ) from error

@@ -1,0 +1,148 @@
+"""Uploading a data folder as an export."""
+
+import json
+from pathlib import Path, PurePosixPath
+
+from tokenshard import console, hub
+from tokenshard.errors import InputError
+from tokenshard.files import inside, read_json, sha256_file
+from tokenshard.parallel import available_cores, ordered_map
+from tokenshard.pipeline import folders, manifest, sidecar
+from tokenshard.pipeline.exports import Export, ExportedDataset
+from tokenshard.pipeline.fetching import PUBLISHED_DOCS
+from tokenshard.pipeline.steps import Json
+from tokenshard.published.card import MARK, write_card
+from tokenshard.shards.llmc import read_header
+
+_CARD = "README.md"
+_FILES_IN_COMMIT = 50  # The Hub's advice: a larger commit may time out.
+
+
+def publish(data_dir: Path, repo_id: str, root: str, *, public: bool, with_docs: bool) -> hub.Repo:
+    """Check the folder against its manifest, and upload it under `root`.
+
+    New files go first. Files that replace others go in the last commit, with the manifest: so at
+    every commit, whichever manifest is there has all of its own files.
+    """
+    if root:
+        inside(Path("the repository"), root, "--remote-root")
+    export = _read_export(data_dir)
+    datasets = [export.dataset(name) for name in export.names]
+    hashes = _checked_hashes(data_dir, datasets)
+    listed = _manifest_of(export, datasets, hashes)
+    names = [*hashes, *(_documents(data_dir, listed) if with_docs else ())]
+
+    def remote(name: str) -> str:
+        return str(PurePosixPath(root, name))
+
+    repo = hub.create(repo_id, private=not public)
+    there = {file.path: file for file in repo.files(root)}
+    if earlier := there.get(remote(manifest.NAME)):
+        _warn_of_unlisted(earlier, export.names)
+    files = {remote(name): data_dir / name for name in names}
+    new = [path for path in files if path not in there]
+    for at in range(0, len(new), _FILES_IN_COMMIT):
+        batch = {path: files[path] for path in new[at : at + _FILES_IN_COMMIT]}
+        repo = hub.commit(repo, f"Add {len(batch)} files", batch)
+        console.say(f"Uploaded {at + len(batch):,} of {len(new):,} new files.")
+
+    last: dict[str, Path | bytes] = {path: files[path] for path in files if path in there}
+    card = repo.file(_CARD)
+    if card is None or MARK.encode() in hub.read(card):
+        last[_CARD] = write_card(repo.repo_id, root, listed, datasets).encode()
+    else:
+        console.say(f"{_CARD} was not written by tokenshard, and stays as it is.")
+    last[remote(manifest.NAME)] = (json.dumps(listed, indent=2) + "\n").encode()
+    own_folders = {PurePosixPath(remote(dataset.folder)) for dataset in datasets}
+    surplus = [
+        str(path)
+        for path in map(PurePosixPath, there.keys() - files.keys())
+        if path.parent in own_folders and folders.is_trainer_file(path.name)
+    ]
+    return hub.commit(repo, "Publish the manifest", last, sorted(surplus))
+
+
+def _read_export(data_dir: Path) -> Export:
+    path = data_dir / manifest.NAME
+    if not path.is_file():
+        raise InputError(f"{path}: no such file.\nBuild a dataset first, or name the data folder.")
+    export = Export(read_json(path), path)
+    if not export.names:
+        raise InputError(f"{path}: it lists no dataset of llm.c shards.\nBuild one first.")
+    for entry in [*export.manifest["datasets"], *export.manifest.get("blends", ())]:
+        if entry not in export.manifest["datasets"] or entry["name"] not in export.names:
+            console.warn(f"{entry['path']} is left out: an export holds datasets of llm.c shards.")
+    return export
+
+
+def _checked_hashes(data_dir: Path, datasets: list[ExportedDataset]) -> dict[str, str]:
+    """Of every file to upload, by its name in the data folder."""
+    promised: dict[str, str | None] = {}
+    for dataset in datasets:
+        shards = [*dataset.shards["val"], *dataset.shards["train"]]
+        for name in [*dataset.tokenizer_files, *shards, *dataset.hashes]:
+            if (data_dir / name).is_file():
+                promised[name] = dataset.hashes.get(name)
+            elif name in dataset.hashes or name != dataset.tokenizer.get("vocab_path"):
+                raise InputError(
+                    f"{data_dir / name}: the manifest lists it, but it is missing.\n"
+                    "Build or download it again."
+                )
+        for name in shards:
+            read_header(data_dir / name)
+    paths = [data_dir / name for name in promised]
+    progress = console.Progress("Checking", sum(path.stat().st_size for path in paths))
+    hashes = {}
+    for name, found in zip(
+        promised, ordered_map(sha256_file, paths, available_cores()), strict=True
+    ):
+        if promised[name] not in (None, found):
+            raise InputError(
+                f"{data_dir / name}: its SHA-256 is not the one in the manifest.\n"
+                "Delete it, and build or download it again."
+            )
+        hashes[name] = found
+        progress.advance((data_dir / name).stat().st_size)
+    return hashes
+
+
+def _manifest_of(export: Export, datasets: list[ExportedDataset], hashes: dict[str, str]) -> Json:
+    """The folder's manifest, cut to what is uploaded, and with a hash for every file."""
+    tokenizers, entries = {}, []
+    for dataset in datasets:
+        files = {name: hashes[name] for name in dataset.tokenizer_files if name in hashes}
+        tokenizer = dataset.tokenizer | {"files": files}
+        if tokenizer.get("vocab_path") not in files:
+            tokenizer.pop("vocab_path", None)
+        tokenizers[tokenizer["name"]] = tokenizer
+        shards = {name: hashes[name] for name in hashes if name.startswith(f"{dataset.folder}/")}
+        entries.append(dataset.entry | {"files": shards})
+    kept = {"tokenizers": list(tokenizers.values()), "datasets": entries}
+    return export.manifest | kept | ({"blends": []} if "blends" in export.manifest else {})
+
+
+def _documents(data_dir: Path, listed: Json) -> list[str]:
+    path = data_dir / PUBLISHED_DOCS
+    wanted = (listed.get("docs_meta") or {}).get("docs_sha256")
+    if not path.is_file() or wanted not in (None, sha256_file(path)):
+        raise InputError(
+            f"{path}: the documents from which the shards were made are not here.\n"
+            "Copy or link them to this name, as one JSONL file, or drop --with-docs."
+        )
+    return [each.name for each in (sidecar.sidecar_path(path), path) if each.is_file()]
+
+
+def _warn_of_unlisted(earlier: hub.RemoteFile, names: list[str]) -> None:
+    content = hub.read(earlier)
+    try:
+        before = Export(json.loads(content), earlier).names
+    except (ValueError, InputError) as error:
+        raise InputError(
+            f"{earlier}: this is not an export's manifest, so it will not be replaced.\n"
+            "Choose another --remote-root or repository."
+        ) from error
+    if unlisted := [name for name in before if name not in names]:
+        console.warn(
+            f"The new manifest will not list {', '.join(unlisted)}. To keep a dataset listed, "
+            "download it to this data folder and publish again."
+        )
