@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c envs/constraints.txt
 KERNELS := $(shell find src -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi' -o -name '*.h')
 
-.PHONY: demo test lint install schema
+.PHONY: demo test fuzz lint install schema
 
 demo: install
 	@$(BIN)/python scripts/demo_documents.py demo
@@ -22,6 +22,18 @@ demo: install
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n auto --dist worksteal $(TESTS)
+
+# Damaged inputs under AddressSanitizer and UBSan, with GCC on Linux. Briefly: FUZZ_CASES=300.
+# `python -S` hides the editable install, so that the checked kernels are the ones imported.
+FUZZ_CASES ?= 50000
+CHECKED := $(abspath build/checked)
+fuzz: $(VENV)/.dev
+	$(INSTALL) --no-deps --upgrade --target "$(CHECKED)/site" . -Cbuild-dir="$(CHECKED)/cmake" \
+	  -Ccmake.define.TOKENSHARD_CHECKED=ON -Cinstall.strip=false
+	PYTHONPATH="$(CHECKED)/site:$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')" \
+	  LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
+	  ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc FUZZ_CASES=$(FUZZ_CASES) \
+	  $(BIN)/python -S -m pytest --capture=sys $(or $(TESTS),tests/fuzz)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check

@@ -10,7 +10,7 @@ from libc.string cimport memcpy, memset
 from tokenshard.tokenizers.core._simd cimport allocate_table, load64, make_key, same_key
 
 cdef enum:
-    BUCKET_BITS = 17  # A bucket is two entries, one cache line: 8 MB in all.
+    BUCKET_BITS = 18  # A bucket is two entries, one cache line: 16 MB in all.
     LARGE_BITS = 15  # 4 MB.
     KEY_BYTES = 16
     LARGE_KEY_WORDS = 6

@@ -31,7 +31,7 @@ import numpy as np
 from tokenshard.documents.batch import PADDING
 
 cdef enum:
-    AHEAD = 32  # Units between a bucket's prefetch and its use.
+    AHEAD = 64  # Units between a bucket's prefetch and its use.
 
 
 cdef class Worker:
