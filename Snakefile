@@ -1,9 +1,8 @@
-"""Documents in; tokenizers and token shards out.
-
-    snakemake --cores 16 data/datasets/fineweb10B_sp1024
-
-Each rule runs one kind of step from `tokenshard.pipeline`. docs/architecture.md has the design.
-"""
+# Documents in; tokenizers and token shards out.
+#
+#     snakemake --cores 16 data/datasets/fineweb10B_sp1024
+#
+# Each rule runs one kind of step from `tokenshard.pipeline`. docs/architecture.md has the design.
 
 from snakemake.utils import min_version
 
@@ -29,10 +28,10 @@ include: "rules/targets.smk"
 
 
 rule all:
+    default_target: True
     """Build the dataset of every variant in the config."""
     input:
         [provider(*names) for names in CONFIGURED],
-    default_target: True
 
 
 onstart:

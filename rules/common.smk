@@ -1,4 +1,4 @@
-"""How a kind of step (see tokenshard/pipeline/steps.py) fills in the parts of its rule."""
+# How a kind of step (see tokenshard/pipeline/steps.py) fills in the parts of its rule.
 
 import math
 import sys

@@ -1,4 +1,4 @@
-"""What users ask for. A target is a rule that bears its path as a name, and declares no output."""
+# What users ask for. A target is a rule that bears its path as a name, and declares no output.
 
 from tokenshard.pipeline.fetching import PUBLISHED_DOCS
 from tokenshard.pipeline.targets import dataset_target, names_in, tokenizer_target

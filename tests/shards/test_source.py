@@ -1,0 +1,63 @@
+"""Token shards read back as documents."""
+
+import tempfile
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import sentencepiece
+
+from tokenshard import load_tokenizer
+from tokenshard.documents import Batch, Documents, Part, Reading, survey
+from tokenshard.errors import InputError
+from tokenshard.shards import FORMATS, Piece, Vocabulary, source
+
+BYTES = load_tokenizer("byte260")
+
+
+def save(folder, name, ids):
+    piece = Piece(np.array(ids, np.uint16), np.array([], np.int64))
+    FORMATS["llmc"].write([Path(folder, name)], [piece], Vocabulary(260, 1, 2))
+    return Path(folder, name)
+
+
+def read(paths):
+    reading = Reading(format=source.TokenShards(paths, lambda: BYTES))
+    parts = [Part(path, span, reading) for path in paths for span in survey(path, reading, 8).spans]
+    return list(Documents(parts).texts())
+
+
+@given(
+    st.lists(st.text("a\u00e9\u732b\n", max_size=12), min_size=1),
+    st.lists(st.integers(0, 80), max_size=6),
+)
+def test_documents_are_whole_wherever_the_shards_are_cut(texts, cuts):
+    ids = BYTES.encode_batch(Batch.from_texts(texts)).ids
+    with tempfile.TemporaryDirectory() as folder:
+        bounds = enumerate(pairwise([0, *sorted(cuts), None]))
+        paths = [
+            save(folder, f"x_train_{n:06d}.bin", ids[start:stop]) for n, (start, stop) in bounds
+        ]
+        assert read(paths) == texts
+
+
+def test_a_document_runs_from_validation_into_training_but_not_over_a_gap(tmp_path, capsys):
+    a, b, c, d = BYTES.encode("abcd")
+    names = {"x_train_000001.bin": [b, 1, c], "x_train_000003.bin": [d], "x_val_000000.bin": [1, a]}
+    paths = source.in_stream_order([save(tmp_path, name, ids) for name, ids in names.items()])
+    assert read(paths) == ["ab", "c", "d"]
+    source.warn_of_losses(paths, BYTES)
+    assert capsys.readouterr().err.count("begins inside a document") == 1
+
+
+def test_the_wrong_tokenizer_is_named(tmp_path):
+    with pytest.raises(InputError, match="id 999 is outside docs_tokenizer"):
+        read([save(tmp_path, "x.bin", [1, 999])])
+
+
+def test_a_lossy_tokenizer_is_warned_of(tmp_path, capsys):
+    source.warn_of_losses([], load_tokenizer(sentencepiece.save(sentencepiece.train(), tmp_path)))
+    assert "loses text" in capsys.readouterr().err
