@@ -19,6 +19,7 @@ cdef enum:
     UNITS = PRETOKENS + 2 * STRIDE  # The most that wait to be encoded.
     FARTHEST = 1 << 30  # Waiting units end within this many bytes, so their bounds fit 32 bits.
     UNCUT = 16  # Pretokens up to this size are cached as they are.
+    UNCUT_WIDE = 8  # Likewise if they end outside ASCII: this halves the misses on Japanese.
 
 
 @cython.final
@@ -65,12 +66,13 @@ cdef class ByteWorker(Worker):
     ) except -1 nogil:
         """`ends` count from `origin` bytes before `text`."""
         cdef uint32_t bounds[UNITS + 1]
-        cdef uint32_t at = 0, end
+        cdef uint32_t at = 0, end, uncut
         cdef size_t i, n = 0
         bounds[0] = 0
         for i in range(count):
             end = ends[i] - origin
-            if unlikely(end - at > UNCUT) and self.may_cut(text + at, end - at):
+            uncut = UNCUT if text[end - 1] < 0x80 else UNCUT_WIDE
+            if unlikely(end - at > uncut) and self.may_cut(text + at, end - at):
                 n = self.cut(text, bounds, n, end)
             n += 1
             at = bounds[n] = end

@@ -19,6 +19,14 @@ import numpy as np
 from tokenshard.tokenizers.bytelevel import unicode
 
 
+cdef extern from *:
+    """
+    /* The compiler would otherwise call `_match.read` for every character. */
+    #undef CYTHON_INLINE
+    #define CYTHON_INLINE inline __attribute__((always_inline))
+    """
+
+
 cdef extern from "_ascii.h" nogil:
     ctypedef struct Window:
         uint64_t letter, upper, digit, white, space, newline, apostrophe, slash, wide

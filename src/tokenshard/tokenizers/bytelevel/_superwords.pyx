@@ -1,20 +1,33 @@
 """The second pass of a superword tokenizer: merges among the tokens of words, with no cache."""
 
 cimport cython
-from libc.stdint cimport int64_t, uint16_t, uint32_t
+from libc.stdint cimport UINT64_MAX, int64_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport free
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from tokenshard.tokenizers.bytelevel._pairs cimport PairFilter, add, may_hold, new_filter
 from tokenshard.tokenizers.bytelevel._replay cimport Replay
-from tokenshard.tokenizers.core._buffer cimport Buffer, reserve
-from tokenshard.tokenizers.core._merges cimport JOB_SYMBOLS, Merges
+from tokenshard.tokenizers.core._buffer cimport Buffer
+from tokenshard.tokenizers.core._merges cimport JOB_SYMBOLS, MAX_JOBS, Job, Merges
+from tokenshard.tokenizers.core._simd cimport leading_zeros, lowest_bit, select
 
 import numpy as np
 
 ctypedef fused Id:
     uint16_t
     uint32_t
+
+cdef extern from *:
+    const uint32_t GAP "UINT32_MAX"
+
+cdef struct Run:
+    uint32_t* symbols
+    size_t length
+
+cdef struct Waiting:  # Short runs, to be merged together.
+    Job jobs[MAX_JOBS]
+    Run runs[MAX_JOBS]
+    size_t count
 
 
 @cython.final
@@ -47,55 +60,86 @@ cdef class Superwords:
             add(&self.joined, last.get(left, left), first.get(right, right))
 
     def apply(self, Id[::1] ids, int64_t[::1] offsets):
-        """Merge within each document, after its delimiter. Both arrays are overwritten."""
-        cdef Buffer scratch = Buffer(NULL, 0, 0)
-        cdef uint32_t* symbols
-        cdef Py_ssize_t document, start = 0, written = 0, n, i
-        try:
-            with nogil:
-                for document in range(1, offsets.shape[0]):
-                    n = offsets[document] - start - 1
-                    symbols = <uint32_t*>reserve(&scratch, 4 * n)
-                    for i in range(n):
-                        symbols[i] = ids[start + 1 + i]
-                    n = self.merge(symbols, n)
-                    if self.renames:
-                        for i in range(n):
-                            symbols[i] = self.final[symbols[i]]
-                    ids[written] = ids[start]
-                    for i in range(n):
-                        ids[written + 1 + i] = symbols[i]
-                    written += 1 + n
-                    start, offsets[document] = offsets[document], written
-        finally:
-            free(scratch.data)
+        """Merge within each document, after its delimiter. Both arrays are overwritten.
 
-    cdef Py_ssize_t merge(self, uint32_t* symbols, size_t n) except -1 nogil:
+        A run's tokens are written over its start, and GAP over the rest; then the gaps close.
+        """
+        cdef uint32_t[::1] symbols = np.empty(ids.shape[0] + 1, np.uint32)
+        cdef Py_ssize_t document, start = 0, written = 0, at
+        cdef Waiting waiting
+        cdef uint32_t symbol
+        waiting.count = 0
+        with nogil:
+            for at in range(ids.shape[0]):
+                symbols[at] = ids[at]
+            for document in range(offsets.shape[0] - 1):
+                at = offsets[document] + 1
+                self.merge_document(&waiting, &symbols[at], offsets[document + 1] - at)
+            self.finish(&waiting)
+            for document in range(1, offsets.shape[0]):
+                for at in range(start, offsets[document]):
+                    symbol = symbols[at]
+                    symbols[written] = symbol
+                    written += symbol != GAP
+                start, offsets[document] = offsets[document], written
+            for at in range(written):
+                ids[at] = self.final[symbols[at]] if self.renames else symbols[at]
+
+    cdef int merge_document(self, Waiting* waiting, uint32_t* symbols, size_t n) except -1 nogil:
         cdef PairFilter joined = self.joined
-        cdef size_t at = 0, written = 0, start
+        cdef size_t start = 0, block = 0, at, stop
+        cdef uint64_t links, unlinked, edges, carry = 0
         if self.replay is not None:
-            return self.replay.merge(symbols, n)
-        while at < n:
-            start = written
-            symbols[written] = symbols[at]
-            at, written = at + 1, written + 1
-            while at < n and may_hold(&joined, symbols[written - 1], symbols[at]):
-                symbols[written] = symbols[at]
-                at, written = at + 1, written + 1
-            if written - start > 1:
-                written = start + self.merge_run(symbols + start, written - start)
-        return written
+            return leave_gaps(symbols, self.replay.merge(symbols, n), n)
+        while block < n:
+            links = 0  # Bit i: may symbol i of this block join the next?
+            for at in range(block, min(block + 64, n - 1)):
+                links |= <uint64_t>may_hold(&joined, symbols[at], symbols[at + 1]) << (at - block)
+            edges = ~links & (links << 1 | carry)  # The last symbols of runs.
+            while edges:
+                stop = lowest_bit(edges)
+                edges &= edges - 1
+                unlinked = ~links & ~(UINT64_MAX << stop)
+                if unlinked:
+                    start = block + 64 - leading_zeros(unlinked)
+                self.merge_run(waiting, symbols + start, block + stop + 1 - start)
+            carry = links >> 63
+            if ~links:
+                start = block + 64 - leading_zeros(~links)
+            block += 64
+        return 0
 
-    cdef Py_ssize_t merge_run(self, uint32_t* symbols, size_t n) except -1 nogil:
+    cdef int merge_run(self, Waiting* waiting, uint32_t* symbols, size_t n) except -1 nogil:
         cdef Buffer out = Buffer(NULL, 0, 0)
+        cdef Job* job = &waiting.jobs[waiting.count]
         if n <= JOB_SYMBOLS:
-            return self.merges.merge(symbols, n)
+            memcpy(&job.ids[1], symbols, 4 * n)
+            job.count, waiting.runs[waiting.count] = n, Run(symbols, n)
+            waiting.count += 1
+            return self.finish(waiting) if waiting.count == MAX_JOBS else 0
         try:
             self.merges.extend(&out, 4, 0, symbols, n)
             memcpy(symbols, out.data, out.size)
         finally:
             free(out.data)
-        return out.size // 4
+        return leave_gaps(symbols, out.size // 4, n)
+
+    cdef int finish(self, Waiting* waiting) noexcept nogil:
+        cdef size_t i, at
+        cdef Job* job
+        if waiting.count:
+            self.merges.merge_together(waiting.jobs, waiting.count)
+        for i in range(waiting.count):
+            job = &waiting.jobs[i]
+            for at in range(waiting.runs[i].length):
+                waiting.runs[i].symbols[at] = select(at < job.count, job.ids[1 + at], GAP)
+        waiting.count = 0
+        return 0
+
+
+cdef int leave_gaps(uint32_t* symbols, Py_ssize_t kept, size_t n) noexcept nogil:
+    memset(symbols + kept, 0xFF, 4 * (n - kept))
+    return 0
 
 
 def regroup(const Id[::1] ids, const int64_t[::1] offsets, const int64_t[::1] firsts, Id delimiter):

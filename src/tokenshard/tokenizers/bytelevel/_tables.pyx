@@ -78,12 +78,11 @@ def late_rows(tokens, const uint32_t[:, ::1] rows):
     cdef uint32_t first = NO_ID
     cdef uint8_t[::1] is_late = np.zeros(len(tokens) + 1, np.uint8)
     cdef Py_ssize_t i
-    cdef bytes left, right
+    cdef bytes right
     for i in range(rows.shape[0]):
         right = tokens[rows[i, 1]]
         if rows[i, 2] < first and right[0] == c" ":
-            left = tokens[rows[i, 0]]
-            if left.strip() and right.strip():
+            if tokens[rows[i, 0]].decode(errors="ignore").strip():
                 first = rows[i, 2]
     for i in range(rows.shape[0]):
         is_late[rows[i, 3]] = rows[i, 2] >= first or is_late[rows[i, 0]] or is_late[rows[i, 1]]
