@@ -24,6 +24,7 @@ include: "rules/documents.smk"
 include: "rules/tokenizers.smk"
 include: "rules/shards.smk"
 include: "rules/published.smk"
+include: "rules/blends.smk"
 include: "rules/targets.smk"
 
 

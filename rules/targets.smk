@@ -1,10 +1,11 @@
 # What users ask for. A target is a rule that bears its path as a name, and declares no output.
 
+from tokenshard.blends.steps import blend_target
 from tokenshard.pipeline.fetching import PUBLISHED_DOCS
 from tokenshard.pipeline.targets import dataset_target, names_in, tokenizer_target
 from tokenshard.published import targets as published
 
-TARGETS = {"datasets": dataset_target, "tokenizers": tokenizer_target}
+TARGETS = {"datasets": dataset_target, "tokenizers": tokenizer_target, "blends": blend_target}
 TARGETS[PUBLISHED_DOCS] = published.documents_target
 if settings.shards_from == "published":
     TARGETS |= {"datasets": published.dataset_target, "tokenizers": published.tokenizer_target}

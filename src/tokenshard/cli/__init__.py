@@ -2,7 +2,7 @@
 
 import typer
 
-from tokenshard.cli import download, encode, inspect, publish, rebuild, run, train
+from tokenshard.cli import download, encode, inspect, plan, publish, rebuild, run, train
 from tokenshard.errors import plain_errors
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app.command()(publish.publish)
 app.command()(encode.encode)
 app.command()(train.train)
 app.command()(inspect.inspect)
+app.command()(plan.plan)
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
 """The settings of one blend."""
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from tokenshard.config.fields import Count, Name, PositiveCount, Section
 
@@ -16,6 +16,15 @@ class BlendSettings(Section):
 
     tokenizer: Name
     val_docs: Count = 1000
-    max_epochs: float = Field(default=4, gt=0, allow_inf_nan=False)
+    max_epochs: float = Field(default=4.0, gt=0, allow_inf_nan=False)
     seed: int = 0
     phases: list[PhaseSettings] = Field(min_length=1)
+
+    @field_validator("phases")
+    @classmethod
+    def _distinct_names(cls, phases: list[PhaseSettings]) -> list[PhaseSettings]:
+        names = [phase.name.lower() for phase in phases]  # Some file systems ignore case.
+        for phase in phases:
+            if names.count(phase.name.lower()) > 1:
+                raise ValueError(f"two phases are called {phase.name!r}; give each its own name")
+        return phases

@@ -17,6 +17,7 @@ Decompress = Callable[[BinaryIO], Iterator[bytes]]
 _GROWTH = 4
 """Reading from a position means decompressing all before it. Spans therefore grow by this factor,
 which keeps the work linear and still lets a build stop early."""
+_GZIP_READ = 2**16
 _CUT_SHORT = "the archive is cut short"
 
 
@@ -27,11 +28,11 @@ class ArchiveError(Exception):
 
 def gunzip(file: BinaryIO) -> Iterator[bytes]:
     """The content of every member, in bounded pieces."""
-    data = file.read(2**18)
+    data = file.read(_GZIP_READ)
     while data:
         member = zlib.decompressobj(wbits=zlib.MAX_WBITS | 16)
         while not member.eof:
-            data = data or file.read(2**18)
+            data = data or file.read(_GZIP_READ)
             try:
                 piece = member.decompress(data, BLOCK_BYTES)
             except zlib.error as error:
@@ -41,7 +42,7 @@ def gunzip(file: BinaryIO) -> Iterator[bytes]:
             yield piece
             data = member.unconsumed_tail
         data = member.unused_data.lstrip(b"\0")  # Tapes and some tools pad with zeros.
-        while not data and (more := file.read(2**18)):
+        while not data and (more := file.read(_GZIP_READ)):
             data = more.lstrip(b"\0")
 
 

@@ -22,7 +22,7 @@ class DocumentFile:
     """Relative to the folder listed, or to the repository. Files are read in this order."""
     size: int
     version: str
-    """Changes when the content does: a hash, an ETag or, for a local file, its time."""
+    """Changes when the content does: a hash, an ETag or, for a local file, its times."""
     location: str
     """A path on this machine, or a URL."""
     hub_file: hub.RemoteFile | None = None
@@ -56,7 +56,9 @@ def list_files(
         root, found = local.find_names(location, subset, split, recognise)
         states = {name: (root / name).stat() for name in found}
         return [
-            DocumentFile(name, state.st_size, str(state.st_mtime_ns), str(root / name))
+            DocumentFile(
+                name, state.st_size, f"{state.st_mtime_ns}-{state.st_ctime_ns}", str(root / name)
+            )
             for name, state in states.items()
         ]
     if hub.is_hub_path(location):

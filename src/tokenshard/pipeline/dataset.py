@@ -1,5 +1,6 @@
 """One variant's dataset: what it is made from, where it goes, and how much of it is wanted."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +23,20 @@ class Cap(NamedTuple):
     """The most training tokens to write."""
     required: int = 0
     """Fewer than this is an error."""
+
+
+def in_ranges(build: Build, chunks: Iterable[Chunk], total_bytes: int) -> list[list[Chunk]]:
+    """Chunks in runs that are worth a job, given how much text all jobs have."""
+    share = total_bytes // _RANGES_WANTED
+    size = filled = build.settings.range_size or min(max(share, _SMALLEST_RANGE), _LARGEST_RANGE)
+    runs: list[list[Chunk]] = []
+    for chunk in chunks:
+        if filled + chunk.text_bytes // 2 >= size:
+            runs.append([])
+            filled = 0
+        runs[-1].append(chunk)
+        filled += chunk.text_bytes
+    return runs
 
 
 class Dataset:
@@ -65,18 +80,8 @@ class Dataset:
     @cached_property
     def ranges(self) -> dict[str, list[list[Chunk]]]:
         """Each split's chunks, in runs that are worth a job."""
-        share = self.corpus.documents.size // _RANGES_WANTED
-        size = self.build.settings.range_size or min(max(share, _SMALLEST_RANGE), _LARGEST_RANGE)
-        ranges: dict[str, list[list[Chunk]]] = {split: [] for split in SPLITS}
-        for split, runs in ranges.items():
-            filled = size
-            for chunk in self.corpus.chunks(split):
-                if filled + chunk.text_bytes // 2 >= size:
-                    runs.append([])
-                    filled = 0
-                runs[-1].append(chunk)
-                filled += chunk.text_bytes
-        return ranges
+        total = self.corpus.documents.size
+        return {split: in_ranges(self.build, self.corpus.chunks(split), total) for split in SPLITS}
 
     def sources(self) -> list[Step]:
         return [self.corpus.verify, self.tokenizer]

@@ -1,10 +1,13 @@
 """Encoding a dataset's ranges, as many as its cap calls for."""
 
+from abc import abstractmethod
+
 from tokenshard import console
 from tokenshard.config import environment
 from tokenshard.documents import Documents
 from tokenshard.pipeline.dataset import Dataset
 from tokenshard.pipeline.steps import Build, Json, Step
+from tokenshard.shards.spool import Chunk, Spool
 
 _SAMPLED_SPANS = 16
 _CAUTION = 0.97
@@ -43,25 +46,26 @@ class Plan(DatasetStep):
         return {"tokens_per_byte": _CAUTION * tokens / max(text_bytes, 1)}
 
 
-class Encode(DatasetStep):
-    """Encodes one range into the spool."""
+class EncodeChunks(Step):
+    """Encodes one range, of a corpus or of a blend's sources, into a spool."""
 
-    rule = "encode"
+    @property
+    @abstractmethod
+    def spool(self) -> Spool: ...
 
-    def __init__(self, build: Build, variant: str, name: str) -> None:
-        super().__init__(build, variant, name)
-        split, number = name.split("_")
-        self.chunks = self.dataset.ranges[split][int(number)]
-        self.text_bytes = sum(chunk.text_bytes for chunk in self.chunks)
+    @property
+    @abstractmethod
+    def chunks(self) -> list[Chunk]: ...
+
+    @property
+    def text_bytes(self) -> int:
+        return sum(chunk.text_bytes for chunk in self.chunks)
 
     def identity(self) -> object:
-        return self.dataset.spool.folder.name, [chunk.name for chunk in self.chunks]
+        return self.spool.folder.name, [chunk.name for chunk in self.chunks]
 
     def stands(self, result: Json) -> bool:
-        return all(map(self.dataset.spool.has, self.chunks))
-
-    def needs(self) -> list[Step]:
-        return self.dataset.sources()
+        return all(map(self.spool.has, self.chunks))
 
     def seconds(self) -> float:
         return self.text_bytes / _SLOW_BYTES_PER_SECOND
@@ -71,10 +75,28 @@ class Encode(DatasetStep):
 
     def run(self, threads: int) -> Json:
         progress = console.Progress(f"Encoding {self.name}", self.text_bytes)
-        spool = self.dataset.spool
-        return {
-            "tokens": sum(spool.index(c, threads, progress.advance).tokens for c in self.chunks)
-        }
+        indexes = (self.spool.index(chunk, threads, progress.advance) for chunk in self.chunks)
+        return {"tokens": sum(index.tokens for index in indexes)}
+
+
+class Encode(DatasetStep, EncodeChunks):
+    rule = "encode"
+
+    def __init__(self, build: Build, variant: str, name: str) -> None:
+        super().__init__(build, variant, name)
+        split, number = name.split("_")
+        self._chunks = self.dataset.ranges[split][int(number)]
+
+    @property
+    def spool(self) -> Spool:
+        return self.dataset.spool
+
+    @property
+    def chunks(self) -> list[Chunk]:
+        return self._chunks
+
+    def needs(self) -> list[Step]:
+        return self.dataset.sources()
 
 
 def encoding_steps(dataset: Dataset) -> list[Step]:

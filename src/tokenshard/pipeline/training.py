@@ -1,8 +1,11 @@
 """Training a variant's tokenizer on the build's documents."""
 
 import shutil
+from collections.abc import Callable
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
+from typing import Protocol
 
 from tokenshard import console, training
 from tokenshard.config.tokenizer import TokenizerSettings
@@ -23,8 +26,20 @@ def tokenizer_step(build: Build, variant: str) -> TokenizerStep:
     return build.get(FetchTokenizer if model else TrainTokenizer, variant)
 
 
-class Sample:
-    """The text on which a variant is trained: the leading training documents."""
+class Sample(Protocol):
+    """The text on which a variant is trained."""
+
+    def needs(self) -> list[Step]: ...
+
+    def description(self) -> Json:
+        """All that determines it, as the manifest records it."""
+
+    @property
+    def documents(self) -> Documents: ...
+
+
+class CorpusSample:
+    """The leading training documents."""
 
     def __init__(self, build: Build, variant: str) -> None:
         self._corpus, self._settings = build.get(Corpus), build.variant(variant).settings
@@ -33,7 +48,6 @@ class Sample:
         return [self._corpus.verify]
 
     def description(self) -> Json:
-        """All that determines it, as the manifest records it."""
         settings = self._settings
         return {
             "documents": self._corpus.content,
@@ -56,7 +70,10 @@ class _Training(Step):
 
     @property
     def sample(self) -> Sample:
-        return self.build.get(Sample, self.name)
+        kind: Callable[..., Sample] = CorpusSample
+        if self.settings.train_on:  # Blends are built on this package, so theirs is found by name.
+            kind = import_module("tokenshard.blends.sample").BlendSample
+        return self.build.get(kind, self.name)
 
     @cached_property
     def counts(self) -> Path:

@@ -115,6 +115,14 @@ class Spool:
                 f"Run the same command again; if this repeats, delete {self.folder}."
             )
 
+    def whole(self, chunk: Chunk) -> Path:
+        """The file of tokens, for reading out of order. Checked if it is newer than its index."""
+        path, index = self.tokens_path(chunk), self._index_path(chunk)
+        if not path.exists() or path.stat().st_mtime_ns > index.stat().st_mtime_ns:
+            list(self.read(chunk, 0, 0))
+            index.touch()
+        return path
+
     def release(self, chunk: Chunk) -> None:
         self.tokens_path(chunk).unlink(missing_ok=True)
 

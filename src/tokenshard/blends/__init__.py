@@ -1,0 +1,1 @@
+"""Weighted, phased blends of many sources."""

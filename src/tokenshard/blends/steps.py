@@ -1,0 +1,381 @@
+"""The steps that build a blend.
+
+Sources are fetched, surveyed and encoded whenever they are first asked for. `MixBlend` alone
+decides what the shards hold; the steps before it only do its heavy work early, side by side, by
+estimate. So a wrong estimate costs time and never changes a byte.
+"""
+
+import shutil
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+from tokenshard import console, hub
+from tokenshard.blends import order
+from tokenshard.blends.blend import Blend
+from tokenshard.blends.forecast import Forecast, Supply, demand, estimate
+from tokenshard.blends.mixing import Cut, pieces
+from tokenshard.blends.order import Window
+from tokenshard.blends.recipe import Entry
+from tokenshard.blends.schedule import Schedule
+from tokenshard.config import environment
+from tokenshard.errors import InputError
+from tokenshard.files import fingerprint, read_json, write_json
+from tokenshard.parallel import ordered_map
+from tokenshard.pipeline import folders, manifest
+from tokenshard.pipeline.dataset import in_ranges
+from tokenshard.pipeline.encoding import EncodeChunks
+from tokenshard.pipeline.steps import Build, Json, Step
+from tokenshard.shards import megatron
+from tokenshard.shards.encoding import warn_of_dropped_bytes
+from tokenshard.shards.spool import Chunk, Spool
+from tokenshard.units import format_size
+
+_DOWNLOADS_AT_ONCE = 4
+_LARGE_DOWNLOAD = 2**30
+_CLEARLY_TOO_MANY = 1.5
+"""An estimate of epochs stops a large download only if it is this far beyond the limit."""
+
+
+class BlendStep(Step):
+    def __init__(self, build: Build, blend: str, *names: str) -> None:
+        super().__init__(build, blend, *names)
+        self.blend = build.get(Blend, blend)
+
+    def chosen_threads(self) -> int | None:
+        return environment.encoder_threads(self.blend.tokenizer.result["kind"])
+
+    def forecast(self) -> Forecast:
+        blend, tokenizer = self.blend, self.blend.tokenizer.load()
+        skimmed = {held.entry.source: held.docs or 0 for held in blend.held_out}
+        supplies = {
+            source: estimate(
+                blend.stock, entry, blend.settings.seed, skimmed.get(source, 0), tokenizer
+            )
+            for source, entry in blend.sources.items()
+        }
+        return Forecast(blend.phases, blend.stock, supplies)
+
+    def too_many_epochs(self, entry: Entry, epoch_tokens: int | None) -> InputError:
+        forecast, limit = self.forecast(), self.blend.settings.max_epochs
+        supply = forecast.supplies[entry.source]
+        if epoch_tokens:
+            supply.held_tokens += supply.tokens - epoch_tokens
+        return InputError(
+            f"{entry.where}: blends.{self.blend.name} needs about "
+            f"{forecast.epochs(entry.source):,.3g} epochs of this source, and max_epochs is "
+            f"{limit:g}.\nLower its weight or the tokens, or raise max_epochs. The plan:\n\n"
+            + "\n".join(forecast.lines()).rstrip()
+        )
+
+
+class FetchSources(BlendStep):
+    """Pins each remote source's list of files, and downloads those expected to be needed."""
+
+    rule = "fetch_sources"
+
+    def identity(self) -> object:
+        return self.blend.key
+
+    def needs(self) -> list[Step]:
+        return [self.blend.tokenizer]
+
+    def stands(self, result: Json) -> bool:
+        return all(map(self.blend.stock.is_listed, self.blend.entries))
+
+    def run(self, threads: int) -> Json:
+        blend, stock = self.blend, self.blend.stock
+        stock.threads = threads
+        listings = [[file.to_json() for file in stock.files(entry)] for entry in blend.entries]
+        for held in blend.held_out:
+            if not stock.files(held.entry)[0].local:
+                list(held.windows(stock))
+        for entry in blend.sources.values():  # One file each, for a true estimate.
+            if not any(map(stock.has, stock.files(entry))):
+                stock.fetch(
+                    entry, order.shuffled_files(stock.files(entry), blend.settings.seed, 0)[0]
+                )
+
+        forecast = self.forecast()
+        wanted = {
+            stock.path(file): (entry, file)
+            for source, entry in blend.sources.items()
+            for file in forecast.downloads(source)
+        }
+        size = sum(file.size for _, file in wanted.values())
+        for source, entry in blend.sources.items():
+            too_many = forecast.epochs(source) > _CLEARLY_TOO_MANY * blend.settings.max_epochs
+            if too_many and size > _LARGE_DOWNLOAD:
+                raise self.too_many_epochs(entry, None)
+        if wanted:
+            hub.require_space(stock.folder, size)
+            console.say(f"{blend.folder}: fetching {len(wanted):,} files, {format_size(size)}.")
+        progress = console.Progress(f"Fetching the sources of {blend.name}", size)
+        for path in ordered_map(lambda job: stock.fetch(*job), wanted.values(), _DOWNLOADS_AT_ONCE):
+            progress.advance(wanted[path][1].size)
+        return {"listings": fingerprint(listings)}
+
+
+class PlanBlend(BlendStep):
+    """Surveys the files that are at hand, and lists what to encode. It needs no network."""
+
+    rule = "plan_blend"
+
+    @property
+    def _fetch(self) -> list[Step]:
+        return [self.build.get(FetchSources, self.name)] if self.blend.needs_downloads else []
+
+    def identity(self) -> object:
+        return self.blend.key, [step.result for step in self._fetch]
+
+    def needs(self) -> list[Step]:
+        return [self.blend.tokenizer, *self._fetch]
+
+    def stands(self, result: Json) -> bool:
+        return all(map(self.blend.stock.knows, result["files"]))
+
+    def memory(self) -> int:
+        return 2 * 2**30
+
+    def seconds(self) -> float:
+        stock = self.blend.stock
+        files = (file for entry in self.blend.entries for file in stock.files(entry))
+        sizes = sorted(file.size for file in files if stock.has(file))
+        expected = 5 * sum(phase.tokens for phase in self.blend.phases)
+        return min(sum(sizes), expected + sum(sizes[-2 * len(self.blend.entries) :])) / 10e6
+
+    def run(self, threads: int) -> Json:
+        blend, stock = self.blend, self.blend.stock
+        stock.threads = threads
+        windows = [window for held in blend.held_out for window in held.windows(stock)]
+        for source, supply in self.forecast().supplies.items():
+            windows += self._expected(blend.sources[source], supply)
+        files = {
+            chunk: window.file
+            for window in windows
+            for chunk, _, _ in stock.load(window.file).chunks(window.first, window.stop)
+        }
+        unique = {chunk.name: chunk for chunk in files if not blend.shelf.spool.has(chunk)}
+        size = sum(chunk.text_bytes for chunk in unique.values())
+        ranges = in_ranges(self.build, unique.values(), size)
+        return {
+            "files": sorted(set(files.values())),
+            "ranges": [[(files[chunk], chunk.span.start) for chunk in run] for run in ranges],
+        }
+
+    def _expected(self, entry: Entry, supply: Supply) -> Iterator[Window]:
+        blend, tokens = self.blend, demand(self.blend.phases, entry.source)
+        for file in supply.files:
+            if tokens <= 0 or not blend.stock.has(file):
+                return
+            stocked = blend.stock.get(entry, file)
+            for window in order.training_windows(stocked, blend.held, 0, 0):
+                if tokens > 0:
+                    yield window
+                tokens -= supply.tokens_per_byte * file.size * window.end / stocked.survey.docs
+
+
+class EncodeSources(BlendStep, EncodeChunks):
+    rule = "encode_sources"
+
+    @property
+    def spool(self) -> Spool:
+        return self.blend.shelf.spool
+
+    @property
+    def chunks(self) -> list[Chunk]:
+        [plan] = self.needs()
+        return [
+            chunk
+            for file, start in plan.result["ranges"][int(self.name.rpartition("/")[2])]
+            for chunk, _, _ in self.blend.stock.load(file).chunks()
+            if chunk.span.start == start
+        ]
+
+    def needs(self) -> list[Step]:
+        return [self.build.get(PlanBlend, self.blend.name)]
+
+
+class MixBlend(BlendStep):
+    """Decides what each shard holds, and removes stale ones."""
+
+    rule = "mix_blend"
+
+    @property
+    def _plan(self) -> PlanBlend:
+        return self.build.get(PlanBlend, self.name)
+
+    def identity(self) -> object:
+        return self._plan.key
+
+    def needs(self) -> list[Step]:
+        numbers = range(len(self._plan.result["ranges"]))
+        return [
+            self._plan,
+            *(self.build.get(EncodeSources, self.name, f"{n:06d}") for n in numbers),
+        ]
+
+    def stands(self, result: Json) -> bool:
+        return (
+            self._cuts.is_dir()
+            and all(map(self.blend.stock.knows, result["files"]))
+            and not folders.stale_files(self.build, self.blend.folder, self._recipes(result))
+        )
+
+    def run(self, threads: int) -> Json:
+        blend = self.blend
+        blend.stock.threads = threads
+        schedule = Schedule(blend, self.too_many_epochs)
+        shutil.rmtree(self._cuts.parent, ignore_errors=True)
+        made_with, shards = (blend.tokenizer.content, self.build.settings.format), {}
+        for stem, cut in schedule.cuts.items():
+            shards[stem] = fingerprint(made_with, cut.content(blend.stock))
+            write_json(self._cuts / f"{stem}.json", cut.to_json())
+        runs = (run for cut in schedule.cuts.values() for run in cut.runs)
+        result = {
+            "shards": shards,
+            "files": sorted({window.file for run in runs for window in run}),
+            "weighted": schedule.weighted,
+            "summary": schedule.summary,
+        }
+        warn_of_dropped_bytes(sum(blend.shelf.dropped_bytes.values()), blend.folder)
+        folders.clear_stale(self.build, blend.folder, self._recipes(result))
+        for phase in blend.folder.glob("*/"):
+            if not any(phase.iterdir()):
+                phase.rmdir()
+        return result
+
+    def cut(self, stem: str) -> Cut:
+        return Cut.from_json(read_json(self._cuts / f"{stem}.json"))
+
+    @property
+    def _cuts(self) -> Path:
+        """A file for each shard, so that no job reads the others'."""
+        return self.build.private / "cuts" / self.name / self.key
+
+    def _recipes(self, result: Json) -> dict[Path, str]:
+        folder = self.blend.folder
+        return {
+            path: recipe
+            for stem, recipe in result["shards"].items()
+            for path in folders.shard_files(self.build, folder / stem)
+        } | {
+            folder / phase / folders.BLEND_FILE: fingerprint(splits)
+            for phase, splits in result["weighted"].items()
+        }
+
+
+class BlendShard(BlendStep):
+    rule = "blend_shard"
+
+    def __init__(self, build: Build, blend: str, *stem: str) -> None:
+        super().__init__(build, blend, *stem)
+        self._mix, self._stem = build.get(MixBlend, blend), "/".join(stem)
+        self._path = self.blend.folder / self._stem
+
+    def identity(self) -> object:
+        return self._mix.result["shards"].get(self._stem)
+
+    def needs(self) -> list[Step]:
+        return [self._mix]
+
+    def seconds(self) -> float:
+        return self.build.settings.shard_size / 1e6
+
+    def stands(self, result: Json) -> bool:
+        paths = folders.shard_files(self.build, self._path)
+        return all(self.build.ledger.untouched(path, str(self.identity())) for path in paths)
+
+    def run(self, threads: int) -> Json:
+        tokens = pieces(self._mix.cut(self._stem), self.blend.shelf)
+        vocabulary = self.blend.tokenizer.vocabulary
+        return folders.write_shard(self.build, self._path, str(self.identity()), tokens, vocabulary)
+
+
+class FinishBlend(BlendStep):
+    """Its result is a manifest that lists this blend alone."""
+
+    rule = "finish_blend"
+
+    @property
+    def _mix(self) -> MixBlend:
+        return self.build.get(MixBlend, self.name)
+
+    @cached_property
+    def _shards(self) -> list[BlendShard]:
+        stems = self._mix.result["shards"]
+        return [self.build.get(BlendShard, self.name, *stem.split("/")) for stem in stems]
+
+    def identity(self) -> object:
+        return self._mix.key, self.blend.tokenizer.result
+
+    def needs(self) -> list[Step]:
+        return [self._mix, *self._shards]
+
+    def stands(self, result: Json) -> bool:
+        return (
+            all(
+                path.exists() and read_json(path) == value for path, value, _ in self._blend_files()
+            )
+            and all(shard.stands({}) for shard in self._shards)
+            and manifest.lists(self.build, result)
+        )
+
+    def _blend_files(self) -> Iterator[tuple[Path, Json, str]]:
+        """Megatron's: each with its content and its recipe."""
+        folder = self.blend.folder
+        for phase, splits in self._mix.result["weighted"].items():
+            prefixes = {s: [(w, folder / stem) for w, stem in each] for s, each in splits.items()}
+            content = megatron.blend_file(prefixes)
+            yield folder / phase / folders.BLEND_FILE, content, fingerprint(splits)
+
+    def run(self, threads: int) -> Json:
+        blend, ledger, tokenizer = self.blend, self.build.ledger, self.blend.tokenizer.result
+        for path, content, recipe in self._blend_files():
+            ledger.install_json(content, path, recipe)
+        summary = self._mix.result["summary"]
+        entry = {
+            "name": blend.name,
+            "path": ledger.name(blend.folder),
+            **{f"tokenizer_{key}": tokenizer[key] for key in ("name", "kind", "sha256")},
+            **{key: tokenizer[key] for key in ("vocab_size", "bos_id", "eos_id")},
+            "settings": self.build.settings.model_dump(include={"format", "shard_size"})
+            | blend.settings.model_dump(include={"val_docs", "max_epochs", "seed"}),
+            **summary,
+            "files": {name: sha for shard in self._shards for name, sha in shard.result.items()},
+        }
+        own = {"tokenizers": [tokenizer], "blends": [entry]}
+        manifest.add(self.build, own)
+        spool = blend.shelf.spool.folder
+        for folder in spool.parent.glob("*"):
+            if folder != spool:  # Of a tokenizer that has been replaced.
+                shutil.rmtree(folder, ignore_errors=True)
+        phases = ", ".join(f"{p['tokens']:,} tokens in {p['name']}" for p in summary["phases"])
+        console.say(f"{blend.folder}: {phases}, and {summary['val']['tokens']:,} for validation.")
+        return own
+
+
+def blend_target(build: Build, name: str = "", *within: str) -> Step:
+    """A blend's folder, a phase's, or one file. Only a shard can be built without the rest."""
+    blend = build.get(Blend, name)
+    build.get(_guarded, name)
+    whole = [
+        (),
+        *((phase.name, *tail) for phase in blend.phases for tail in ((), (folders.BLEND_FILE,))),
+    ]
+    if within in whole:
+        return build.get(FinishBlend, name)
+    wanted = blend.folder.joinpath(*within)
+    stem = (*within[:-1], wanted.stem)
+    known = wanted.suffix in blend.format.suffixes and build.get(MixBlend, name).result["shards"]
+    if not known or "/".join(stem) not in known:
+        raise InputError(
+            f"{wanted}: this blend has no such phase or shard.\n"
+            f"Its phases are {', '.join(phase.name for phase in blend.phases)}."
+        )
+    return build.get(BlendShard, name, *stem)
+
+
+def _guarded(build: Build, name: str) -> None:
+    """Through `Build.get` it runs once, before the first job."""
+    build.get(Blend, name).guard()

@@ -1,0 +1,122 @@
+"""Small blends, whose documents can be told apart in the shards, and a quick way to build them."""
+
+import json
+import random
+from contextlib import chdir
+
+from support.documents import jsonl, write
+from support.workflow import Project
+from tokenshard.blends.steps import blend_target
+from tokenshard.config.loading import load_settings
+from tokenshard.files import write_json
+from tokenshard.pipeline.steps import Build, Pending
+
+WORDS = [
+    "the",
+    "of",
+    "and",
+    "a",
+    "to",
+    "in",
+    "is",
+    "you",
+    "that",
+    "it",
+    "he",
+    "was",
+    "for",
+    "on",
+    "are",
+    "as",
+    "with",
+    "his",
+    "they",
+    "at",
+    "be",
+    "this",
+]
+
+
+def texts(label, count, most_words=12):
+    """Each starts with `label` and its number, so that no two are the same."""
+    rng = random.Random(label)
+    return [
+        f"{label}{i} " + " ".join(rng.choices(WORDS, k=rng.randrange(most_words)))
+        for i in range(count)
+    ]
+
+
+def decoded(tokens):
+    """The documents in a stream of byte260 tokens."""
+    stream = bytes(0 if token == 1 else token - 4 for token in tokens)
+    assert stream[:1] in b"\0"
+    return stream.decode().split("\0")[1:]
+
+
+class BlendProject(Project):
+    """Has one blend, `mix`, with the phases p1, p2, ..."""
+
+    TARGET = "data/blends/mix"
+
+    def __init__(self, folder, **config):
+        self.blend = {"tokenizer": "byte260", "val_docs": 3, "phases": []}
+        super().__init__(folder, blends={"mix": self.blend}, **{"shard_size": 1000} | config)
+
+    def source(self, name, *files):
+        for number, documents in enumerate(files):
+            write(self.folder / name / f"{number:04d}.jsonl", jsonl(documents))
+
+    def blend_file(self, name, content):
+        """`content` is the file's, or weights by the source's name."""
+        if not content.keys() & {"datasets", "train", "valid"}:
+            entries = [
+                {"name": key, "path": key, "weight": value} for key, value in content.items()
+            ]
+            content = {"datasets": entries}
+        (self.folder / name).write_text(json.dumps(content))
+        return name
+
+    def phases(self, *phases):
+        """Each is a blend file's content, and a budget."""
+        self.blend["phases"] = [
+            {"name": f"p{n}", "blend": self.blend_file(f"p{n}.json", content), "tokens": tokens}
+            for n, (content, tokens) in enumerate(phases, start=1)
+        ]
+
+    def new_build(self, **config):
+        return Build(load_settings((), self.config | config))
+
+    def make(self, target=lambda build: blend_target(build, "mix"), **config):
+        """Run the steps in this process, which spares Snakemake's start-up. Returns their rules."""
+
+        def first_undone(step):
+            if step.record.exists():
+                return None
+            return next(filter(None, map(first_undone, step.needs())), step)
+
+        done = []
+        with chdir(self.folder):
+            while True:
+                find = lambda: target(self.new_build(**config))  # noqa: E731
+                while True:
+                    try:
+                        step = first_undone(find())
+                        break
+                    except Pending as pending:
+                        find = lambda step=pending.step: step  # noqa: E731
+                if step is None:
+                    return done
+                record = step.record
+                write_json(record, {"result": step.run(2)})
+                done.append(step.rule)
+
+    def documents(self, prefix):
+        return decoded(self.tokens(f"blends/mix/{prefix}_*.bin"))
+
+    def entry(self):
+        return self.manifest()["blends"][0]
+
+    def spooled(self):
+        """It changes if anything is encoded."""
+        paths = self.data.glob(".build/spool/**/*.tokens")
+        return {path.name: path.stat().st_mtime_ns for path in paths}
