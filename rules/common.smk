@@ -3,11 +3,17 @@
 import math
 import sys
 
+from snakemake.settings.types import DeploymentMethod
+
 from tokenshard.errors import InputError
+from tokenshard.pipeline.conda import environment_file
 from tokenshard.pipeline.steps import Pending
 
-ENVIRONMENT = "../envs/tokenshard.yaml"
 JOB_SCRIPT = Path(workflow.basedir, "scripts", "job.py")
+ENVIRONMENT, PYTHON = "../envs/tokenshard.yaml", sys.executable
+if DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method:
+    ENVIRONMENT = environment_file(Path(workflow.basedir), Path(".snakemake").absolute())
+    PYTHON = "python"
 
 
 wildcard_constraints:
@@ -46,7 +52,7 @@ def log_of(kind):
 
 
 def job(kind):
-    return [sys.executable, str(JOB_SCRIPT), f"{kind.__module__}:{kind.__name__}"]
+    return [PYTHON, str(JOB_SCRIPT), f"{kind.__module__}:{kind.__name__}"]
 
 
 def encoder_threads(kind, default):

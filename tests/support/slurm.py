@@ -15,8 +15,8 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-PACKAGES = "slurmctld slurmd slurm-client munge iproute2"
-_PROGRAMS = ("slurmctld", "slurmd", "sbatch", "munged", "ip", "unshare")
+PACKAGES = "slurmctld slurmd slurm-client munge iproute2 procps"
+_PROGRAMS = ("slurmctld", "slurmd", "sbatch", "munged", "ip", "pgrep", "unshare")
 _UNSHARE = ["unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
 _INSIDE = "TOKENSHARD_TEST_ISOLATED"
 
