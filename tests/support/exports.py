@@ -8,6 +8,9 @@ import sys
 import numpy as np
 
 from support.workflow import Outcome
+from tokenshard.config.settings import Settings
+from tokenshard.files import write_json
+from tokenshard.pipeline.steps import Build, Pending
 
 REPO = "willdepueoai/parameter-golf"
 FOLDER = "datasets/fineweb10B_sp1024"
@@ -75,3 +78,25 @@ def tokenshard(folder, *arguments):
     )
     assert "Traceback" not in done.stdout, done.stdout
     return Outcome(done.returncode, done.stdout)
+
+
+def complete(target, *names, **config):
+    """Run a target's steps in this process, as Snakemake would: it is many times quicker."""
+    build = Build(Settings(**config))
+
+    def make(find_steps):
+        while True:
+            try:
+                steps = list(find_steps())
+                break
+            except Pending as pending:
+                run(pending.step)
+        for step in steps:
+            run(step)
+
+    def run(step):
+        make(step.needs)
+        if not step.record.exists():
+            write_json(step.record, {"result": step.run(1)})
+
+    make(lambda: [target(build, *names)])

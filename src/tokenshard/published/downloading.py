@@ -152,7 +152,7 @@ class FinishDownload(_DatasetStep):
     def run(self, threads: int) -> Json:
         dataset, published = self.dataset, self.dataset.remote.export.manifest
         hashes = self._hashes(dataset.tokenizer_files)
-        tokenizer = {"source_spec": {"name": dataset.listed.tokenizer["name"]}}
+        tokenizer: Json = {"source_spec": {"name": dataset.listed.tokenizer["name"]}}
         tokenizer |= dataset.listed.tokenizer | {"sha256": next(iter(hashes.values()))}
         entry = self._dataset_entry(tokenizer["sha256"])
         own = {key: value for key, value in published.items() if key != "blends"}

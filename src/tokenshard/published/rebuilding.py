@@ -78,7 +78,7 @@ class TokenizerConfig:
         variants = [variant(settings, name) for name in settings.variants]
         for key, names in (
             ("name", [each.tokenizer_name for each in variants]),
-            ("model_prefix or filename", [each.stem for each in variants]),
+            ("model_prefix or filename", [str(each.stem) for each in variants]),
         ):
             if repeated := [name for name in names if names.count(name) > 1]:
                 raise self._fault(f"two tokenizers are called {repeated[0]}", f"Give each a {key}")

@@ -1,0 +1,117 @@
+import json
+import shutil
+
+import pytest
+from support.exports import REPO, put, tokenshard
+from support.hub import sha256
+from support.training import prose
+
+from tokenshard.errors import InputError
+from tokenshard.published import publishing
+from tokenshard.published.card import MARK, _text
+from tokenshard.published.publishing import publish
+
+DOCS = "".join(json.dumps({"text": text}) + "\n" for text in prose(0))
+SETTINGS = {"shard_size": 8000, "num_val_docs": 5}
+
+
+@pytest.fixture(autouse=True)
+def documents(hub, monkeypatch):
+    put(hub, {"docs_selected.jsonl": DOCS})
+    monkeypatch.setenv("HF_TOKEN", hub.token)
+
+
+def upload(project):
+    return publish(project.data, "me/mine", "datasets", public=False, with_docs=False)
+
+
+def assert_every_commit_is_whole(hub):
+    for files in hub.repo("me/mine").commits.values():
+        listed = json.loads(files.get("datasets/manifest.json", '{"datasets": []}'))
+        for entry in [*listed["datasets"], *listed.get("tokenizers", ())]:
+            assert {n: sha256(files[f"datasets/{n}"]) for n in entry["files"]} == entry["files"]
+
+
+def test_what_is_published_comes_back_and_its_tokenizer_gives_the_same_ids(
+    hub, project, build, download
+):
+    build("sp400", **SETTINGS)
+    built = project.contents()
+    assert tokenshard(project.folder, "publish", "--repo-id", "me/mine", "--with-docs").code == 0
+    repo = hub.repo("me/mine")
+    assert repo.private
+    assert {name: repo.files()[f"datasets/{name}"] for name in built} == built
+    assert b"tokenshard download --variant sp400" in repo.files()["README.md"]
+
+    del built["manifest.json"]
+    shutil.rmtree(project.data)
+    download("sp400", repo_id="me/mine")
+    assert built.items() - project.contents().items() == {("docs_selected.jsonl", DOCS.encode())}
+    shutil.rmtree(project.data)
+    build("sp400", repo_id="me/mine", tokenizers={"sp400": {"model": "published"}}, **SETTINGS)
+    assert built.items() < project.contents().items()
+    assert project.manifest()["tokenizers"][0]["published"]["commit"] == repo.refs["main"]
+    with pytest.raises(InputError, match=r"which has: sp400.\nTo train it here"):
+        build("sp500", repo_id="me/mine", tokenizers={"sp500": {"model": "published"}})
+
+
+def test_published_shards_take_the_place_of_built_ones(hub, project, build, download):
+    build("byte260", **SETTINGS, train_shards=2)
+    upload(project)
+    published = project.contents()
+    build("byte260", shard_size=3000)
+    download("byte260", repo_id="me/mine")
+    assert published.keys() == project.files().keys()
+    assert {n for n, c in project.contents().items() if c != published[n]} == {"manifest.json"}
+    with pytest.raises(InputError, match="was downloaded"):
+        build("byte260", shard_size=3000)
+
+
+def test_no_commit_advertises_a_missing_shard(hub, project, build, monkeypatch):
+    monkeypatch.setattr(publishing, "_FILES_IN_COMMIT", 2)
+    build("byte260", **SETTINGS)
+    last = max(project.data.glob("datasets/*/*_train_*"))
+    hub.fail(
+        project.manifest()["datasets"][0]["files"][str(last.relative_to(project.data))],
+        method="PUT",
+        status=400,
+    )
+    with pytest.raises(InputError, match="upload failed"):
+        upload(project)
+    assert "datasets/manifest.json" not in hub.repo("me/mine").files()
+    upload(project)
+    build("byte260", shard_size=7000, train_shards=2)
+    upload(project)
+    assert_every_commit_is_whole(hub)
+    assert sum("_train_" in name for name in hub.repo("me/mine").files()) == 2
+    commits = len(hub.repo("me/mine").commits)
+    upload(project)
+    assert len(hub.repo("me/mine").commits) == commits
+
+
+def test_a_damaged_folder_is_not_uploaded(hub, project, build):
+    build("byte260", **SETTINGS)
+    shard = min(project.data.glob("datasets/*/*.bin"))
+    shard.write_bytes(shard.read_bytes()[:-1] + b"\1")
+    with pytest.raises(InputError, match="SHA-256 is not the one in the manifest"):
+        upload(project)
+    shard.unlink()
+    with pytest.raises(InputError, match="it is missing"):
+        upload(project)
+    assert list(hub.repos) == [("dataset", REPO)]
+
+
+def test_public_on_request_and_a_card_of_ones_own_is_kept(hub, project, build):
+    build("byte260", **SETTINGS)
+    publish(project.data, "me/mine", "", public=True, with_docs=False)
+    repo = hub.repo("me/mine")
+    assert not repo.private
+    assert "manifest.json" in repo.files()
+    edited = repo.files()["README.md"].replace(MARK.encode(), b"Mine.")
+    hub.commit("me/mine", {"README.md": edited})
+    upload(project)
+    assert repo.files()["README.md"] == edited
+
+
+def test_names_stay_text_in_the_card():
+    assert _text("sp_bpe <b>|\n[a]") == "sp_bpe &#60;b&#62;&#124; &#91;a&#93;"
