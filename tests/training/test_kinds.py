@@ -174,9 +174,10 @@ def test_boundless_agrees_with_its_twin(tmp_path, texts, tau):
     steps = reference.train(words, letters, 330, replace(boundless.RULES, tau=tau))
     vocabulary = dict.fromkeys(letters)
     for step in steps:
-        vocabulary.pop(step, None) if isinstance(step, bytes) else vocabulary.setdefault(
-            b"".join(step.pair)
-        )
+        if isinstance(step, bytes):
+            vocabulary.pop(step, None)
+        else:
+            vocabulary.setdefault(b"".join(step.pair))
     entries = list(map(boundless_file.Entry, vocabulary))
     encode = Twin(boundless_file.BoundlessModel(entries, operations(steps))).encode
     seen = {word.decode() for each in documents for word in each if word in vocabulary}

@@ -18,6 +18,7 @@ AWKWARD = [
     "a <s>meta</s> piece<unk>, <0x41> and\t\ttabs <pad>",
     "reserved \u2585 character",
     "ﬁ ＡＢ ½ ¨ x\u0308 \u0308 a▁b ▁▁ ▁",
+    "a-b (a,b) don't a.\u0301b e_f[g]h <0x4A>, <s>.",
     "x" * 4192,
     "long " * 839,
     "é" * 2097,

@@ -4,9 +4,14 @@ cimport cython
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
-from tokenshard.tokenizers.core._simd cimport prefetch
-
 import numpy as np
+
+cdef extern from * nogil:
+    """
+    /* GCC drops the call to a function that does nothing but prefetch. */
+    #define prefetch(address) do { __builtin_prefetch(address); __asm__ volatile(""); } while (0)
+    """
+    void prefetch(const void* address)
 
 cdef size_t FIRST_SLOTS = 64
 cdef size_t MOST_ROOM = 1ULL << 34  # Slots hold 32-bit positions.

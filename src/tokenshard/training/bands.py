@@ -61,6 +61,7 @@ class _Learner:
         self._stage, self._folder, self._budget = stage, folder, budget
         self._lexicon, self._rules = stage.lexicon, stage.rules
         self._occurrences: list[int] = []
+        self._inherited = len(stage.lexicon.vocabulary)
         self._band = 0
         self._ceiling = 2**63 - 1
         self._width = _WIDEST
@@ -87,9 +88,9 @@ class _Learner:
         return self._occurrences
 
     def _learn(self, sweeper: Sweeper) -> None:
-        done = len(self._lexicon.steps)
-        total = done + self._wanted()
-        self._progress = console.Progress(self._stage.label, total, "merges", done)
+        self._reported = len(self._lexicon.vocabulary)
+        done = self._reported - self._inherited
+        self._progress = console.Progress(self._stage.label, done + self._wanted(), "merges", done)
         self._ceiling = min(self._ceiling, int(sweeper.counts.max()))
         while self._wanted():
             rewriting = self._next_band(sweeper)
@@ -139,11 +140,14 @@ class _Learner:
             try:
                 return self._run_band(sweeper, floor)
             except Full:
-                if floor >= self._ceiling:
+                counts = sweeper.counts
+                can_cool = (counts >= floor) & (counts < self._ceiling)
+                if not can_cool.any():
                     purpose = "for the text around the commonest pairs"
                     alternative = ", or remove very long or repetitive lines"
                     raise self._budget.refusal(1, purpose, alternative) from None
-                floor = max(math.isqrt(floor * self._ceiling), floor + 1)
+                coolest = int(counts.min(where=can_cool, initial=self._ceiling))
+                floor = max(math.isqrt(floor * self._ceiling), coolest + 1)
                 self._width = self._ceiling / floor
 
     def _useful_floor(self, sweeper: Sweeper) -> int:
@@ -209,7 +213,6 @@ class _Learner:
             self._ceiling = frequency
             doomed = self._doomed(left, right, frequency) if self._rules.deletes else []
             lexicon.take(Merge(left, right, frequency, completes))
-            self._progress.advance(1)
             if number == len(occurrences):
                 occurrences.append(0)
             # A token made in two ways pools its pairs, which may lift one from under the floor.
@@ -218,6 +221,8 @@ class _Learner:
             occurrences[right] -= merged
             occurrences[number] += merged
             splits = self._delete(doomed, merger if floor == 1 else None) if doomed else []
+            self._progress.advance(len(lexicon.vocabulary) - self._reported)
+            self._reported = len(lexicon.vocabulary)
             growth -= TOKEN_BYTES + len(token)
             if splits or pooled or growth < 0:
                 return splits

@@ -64,7 +64,7 @@ class SentencePieceTrainer(Trainer):
             "words": "sentencepiece",
             "version": VERSION,
             "max_sentence_length": self._longest,
-            "normalizer": words.normalizer_settings(self._specs),
+            **words.splitting_settings(self._specs),
         }
 
     def training_settings(self) -> dict[str, Any]:

@@ -5,6 +5,7 @@ the words' counts. We take those steps as the documents stream by, with its own 
 """
 
 import hashlib
+import string
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,6 +16,11 @@ from tokenshard.documents.batch import PADDING, Batch
 from tokenshard.training import sentencepiece_library as library
 
 _SPACE = "▁"
+_LETTER, _MARK = 1, 2
+_CLASSES = np.zeros(256, np.uint8)
+_CLASSES[list(string.ascii_letters.encode())] = _LETTER
+_CLASSES[list(b"!\"#$%&'()*+,-.:;=?@[\\]^_`{|}~")] = _MARK  # None is in a reserved piece.
+_USUAL_PIECES = ["<unk>", "<s>", "</s>", "<pad>"]
 _WORDS_AS_GIVEN = {
     "input_format": "tsv",
     "max_sentence_length": 2**30,
@@ -27,8 +33,6 @@ _WORDS_AS_GIVEN = {
 def suffice(specs: Any) -> bool:
     """Whether word counts give the model that the text would, under these specs."""
     trainer, normalizer = specs.trainer_spec, specs.normalizer_spec
-    symbols = [*trainer.user_defined_symbols, *trainer.control_symbols]
-    named = [trainer.unk_piece, trainer.bos_piece, trainer.eos_piece, trainer.pad_piece]
     return bool(
         trainer.model_type == trainer.BPE
         and trainer.split_by_whitespace
@@ -37,17 +41,28 @@ def suffice(specs: Any) -> bool:
         and not trainer.input_sentence_size
         and not trainer.pretokenization_delimiter
         and not normalizer.normalization_rule_tsv
-        and not any(_SPACE in piece for piece in symbols + named)
+        and not any(_SPACE in piece for piece in _reserved_pieces(trainer))
         and normalizer.name.startswith("nmt_")  # Other rules keep tabs, which end a listed word.
     )
 
 
-def normalizer_settings(specs: Any) -> dict[str, Any]:
+def _reserved_pieces(trainer: Any) -> list[str]:
+    named = [trainer.unk_piece, trainer.bos_piece, trainer.eos_piece, trainer.pad_piece]
+    return [*named, *trainer.user_defined_symbols, *trainer.control_symbols]
+
+
+def _cuts_at_marks(trainer: Any) -> bool:
+    """No piece mixes scripts, so `word,` may count as `word` and `,`: far fewer distinct words."""
+    return bool(trainer.split_by_unicode_script) and _reserved_pieces(trainer) == _USUAL_PIECES
+
+
+def splitting_settings(specs: Any) -> dict[str, Any]:
     normalizer = specs.normalizer_spec
     return {
         "rules": hashlib.sha256(normalizer.precompiled_charsmap).hexdigest(),
         "add_dummy_prefix": normalizer.add_dummy_prefix,
         "remove_extra_whitespaces": normalizer.remove_extra_whitespaces,
+        "cuts_at_marks": _cuts_at_marks(specs.trainer_spec),
     }
 
 
@@ -56,6 +71,7 @@ class Splitter:
 
     def __init__(self, specs: Any) -> None:
         self._normalizer = sentencepiece.SentencePieceNormalizer(model_proto=specs)
+        self._cuts_at_marks = _cuts_at_marks(specs.trainer_spec)
 
     def __call__(self, texts: list[str]) -> Batch:
         normalized = self._normalizer.normalize([text.encode() for text in texts])
@@ -63,6 +79,9 @@ class Splitter:
         first, second, third = _SPACE.encode()
         starts = np.zeros(len(text), bool)
         starts[:-2] = (text[:-2] == first) & (text[1:-1] == second) & (text[2:] == third)
+        if self._cuts_at_marks:
+            classes = _CLASSES.take(text)
+            starts[1:] |= classes[:-1] ^ classes[1:] == _LETTER ^ _MARK
         starts[np.cumsum([0, *map(len, normalized)])] = True
         return Batch(text, np.flatnonzero(starts))
 

@@ -49,7 +49,7 @@ def _companion(out: Path, path: Path) -> Path:
 def _check_destination(out: Path) -> None:
     if out.suffix in (".vocab", ".tiktoken") or (out.exists() and not out.is_file()):
         raise InputError(
-            f"{out}: this cannot be the model file.\nName one, such as tokenizer.json or NAME.model."
+            f"{out}: this cannot be the model file.\nName one: tokenizer.json, or NAME.model."
         )
     if out.exists() and out.stat().st_size and not _is_tokenizer(out):
         raise InputError(

@@ -1,0 +1,122 @@
+"""`tokenshard train` as a process: its files, its peak memory, and its death."""
+
+import random
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support.training import prose, write_documents
+
+from tokenshard.tokenizers import load_tokenizer
+
+MAIN = "from tokenshard.cli import main; main()"
+REPORT_PEAK = "import atexit; atexit.register(lambda: print(open('/proc/self/status').read()))\n"
+DIE_AFTER_A_BAND = """
+import os, signal
+from tokenshard.training import bands
+bands._BYTES_A_TOKEN = 2**30  # So that even this little text takes several bands.
+save = bands.Checkpoint.save
+def save_then_die(self, folder):
+    save(self, folder)
+    if folder.name == "superwords" and self.steps:
+        os.kill(os.getpid(), signal.SIGKILL)
+bands.Checkpoint.save = save_then_die
+"""
+linux_only = pytest.mark.skipif(
+    not Path("/proc/self/status").exists() or "libasan" in Path("/proc/self/maps").read_text(),
+    reason="needs Linux's account of peak memory, and no sanitizer",
+)
+
+
+def run(docs, out, kind, *flags, vocab_size=1000, prelude=""):
+    arguments = ["train", "--kind", kind, "--vocab-size", vocab_size, *flags, docs, out]
+    command = [sys.executable, "-c", prelude + MAIN, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120)
+
+
+def run_within(megabytes, docs, out, kind, **options):
+    flags = "--memory", f"{megabytes}M", "--threads", 4
+    result = run(docs, out, kind, *flags, prelude=REPORT_PEAK, **options)
+    assert int(re.search(r"VmHWM:\s*(\d+)", result.stdout)[1]) <= megabytes * 1024
+    assert "Traceback" not in result.stderr
+    return result
+
+
+@pytest.fixture
+def docs(tmp_path):
+    return write_documents(tmp_path / "docs.jsonl", prose(1, docs=400))
+
+
+@pytest.mark.parametrize(
+    ("kind", "names"),
+    [
+        ("sentencepiece", ["sp.model", "sp.vocab"]),
+        ("bpe", ["tokenizer.json", "merges.txt", "vocab.json", "tokenizer.tiktoken"]),
+        ("superbpe", ["super.json", "super-merges.txt", "super-vocab.json"]),
+        ("boundless", ["b.model"]),
+    ],
+)
+def test_it_writes_the_model_and_its_companions_alone(docs, tmp_path, kind, names):
+    out = tmp_path / "new" / names[0]
+    assert run(docs, out, kind).returncode == 0
+    assert {path.name for path in out.parent.iterdir()} == set(names)
+    assert load_tokenizer(out).vocab_size == 1000
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "message"),
+    [
+        ("docs.jsonl", [], "is not a tokenizer"),
+        (".", [], "cannot be the model file"),
+        ("t.json", ["--memory", "plenty"], "--memory: 'plenty' is not a size"),
+        ("t.json", ["--memory", "20M"], "M is needed"),
+    ],
+)
+def test_a_refusal_leaves_nothing_behind(docs, tmp_path, name, flags, message):
+    before = docs.read_bytes()
+    result = run(docs, tmp_path / name, "bpe", *flags)
+    assert result.returncode == 1
+    assert message in result.stderr
+    assert list(tmp_path.iterdir()) == [docs]
+    assert docs.read_bytes() == before
+
+
+def test_a_killed_run_resumes_to_the_same_bytes(docs, tmp_path):
+    out, flags = tmp_path / "tokenizer.json", ("superbpe", "--transition", 200)
+    run(docs, out, *flags)
+    expected = out.read_bytes()
+    assert run(docs, out, *flags, prelude=DIE_AFTER_A_BAND).returncode == -signal.SIGKILL
+    out.unlink()
+    assert re.search(r"superwords: resuming after [1-9]", run(docs, out, *flags).stderr)
+    assert out.read_bytes() == expected
+    assert not list(tmp_path.glob(".*"))
+
+
+@linux_only
+def test_more_distinct_words_than_fit_give_the_same_model(tmp_path):
+    letters = bytes(b"etaoinshrdlu "[byte % 13] for byte in range(256))
+    rng = random.Random(1)
+    texts = (rng.randbytes(4000).translate(letters).decode() for _ in range(2000))
+    docs = write_documents(tmp_path / "docs.jsonl", texts)
+    assert run_within(160, docs, tmp_path / "tight.json", "superbpe").returncode == 0
+    run(docs, tmp_path / "roomy.json", "superbpe", "--threads", 1)
+    assert (tmp_path / "tight.json").read_bytes() == (tmp_path / "roomy.json").read_bytes()
+
+
+@linux_only
+def test_one_huge_line_is_refused_within_the_budget(tmp_path):
+    docs = write_documents(tmp_path / "docs.jsonl", ["fine", "ab" * 25_000_000])
+    result = run_within(160, docs, tmp_path / "tokenizer.json", "superbpe")
+    assert result.returncode == 1
+    assert re.search(r"docs\.jsonl:2: (?s:.*)Raise `memory`", result.stderr)
+
+
+@linux_only
+@pytest.mark.parametrize("kind", ["superbpe", "boundless"])
+def test_one_repeated_line_finishes_within_the_budget(tmp_path, kind):
+    line = " ".join(" ".join(prose(2, docs=20)).split())
+    docs = write_documents(tmp_path / "docs.jsonl", [line] * 2000)
+    assert run_within(160, docs, tmp_path / "model", kind, vocab_size=8000).returncode == 0
