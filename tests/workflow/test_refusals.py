@@ -97,13 +97,17 @@ def test_a_sidecar_that_disagrees_stops_everything(project, texts):
         ("data/datasets/fineweb10B_sp100", {}, "vocab_size"),
         ("all", {"train_shards": 4}, "in 3 shards"),
         ("all", {"num_val_docs": 999}, "only 201 documents"),
-        ("all", {"shard_size": 1, "num_val_docs": 0}, "larger shard_size"),
     ],
 )
 def test_what_cannot_be_built_is_explained(built, target, config, expected):
     before = built.stamps()
     assert expected in built.fail(target, **config)
     assert built.stamps() == before
+
+
+def test_too_many_shards_are_refused(project):
+    assert "larger shard_size" in project.fail(variants=["byte260"], shard_size=1)
+    assert not list(project.data.glob("datasets/*/*"))
 
 
 def test_a_failed_write_leaves_nothing_that_looks_finished(project, texts):
