@@ -1,11 +1,12 @@
 """Encoded spans, kept under names that say what they hold, until shards are cut from them."""
 
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +19,7 @@ from tokenshard.shards.encoding import encode_documents
 from tokenshard.tokenizers import Tokenizer
 from tokenshard.tokenizers.base import id_dtype
 
-_PIECE_TOKENS = 2**19
+_BLOCK_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,9 @@ class Chunk:
 class Index(NamedTuple):
     """What stays known of a chunk after its tokens are deleted."""
 
-    crc32: int
     dropped_bytes: int
+    checksums: NDArray[np.int64]
+    """The CRC-32 of each block of its tokens, so that a shard reads only its own."""
     offsets: NDArray[np.int64]
     """Where each document's delimiter is, and then the token count."""
 
@@ -84,42 +86,33 @@ class Spool:
         if not self.has(chunk):
             self._encode(chunk, threads, progress)
         numbers = np.fromfile(self._index_path(chunk), "<i8")
-        return Index(int(numbers[0]), int(numbers[1]), numbers[2:])
+        dropped_bytes, blocks = numbers[:2].tolist()
+        return Index(dropped_bytes, numbers[2 : 2 + blocks], numbers[2 + blocks :])
 
     def read(self, chunk: Chunk, start: int, stop: int, threads: int = 1) -> Iterator[Piece]:
-        """Tokens `start` to `stop`. They may be kept only if the iterator ends without error."""
-        index, dtype, path = (
-            self.index(chunk, threads),
-            id_dtype(self.vocab_size),
-            self.tokens_path(chunk),
-        )
-        while True:
-            try:
-                file = path.open("rb")
-                break
-            except FileNotFoundError:
-                self._encode(chunk, threads, None)
-        crc32 = 0
-        with file:
-            for first in range(0, index.tokens, _PIECE_TOKENS):
-                ids = np.fromfile(file, dtype, _PIECE_TOKENS)
-                crc32 = zlib.crc32(ids.data, crc32)
-                low, high = max(start, first), min(stop, first + len(ids))
-                if low < high:
-                    within = slice(*np.searchsorted(index.offsets, [low, high]))
-                    yield Piece(ids[low - first : high - first], index.offsets[within] - low)
-        if crc32 != index.crc32:
-            path.unlink(missing_ok=True)
-            raise InputError(
-                f"{path}: these tokens are not the ones that were encoded before.\n"
-                f"Run the same command again; if this repeats, delete {self.folder}."
-            )
+        """Tokens `start` to `stop`."""
+        index, dtype = self.index(chunk, threads), id_dtype(self.vocab_size)
+        block_tokens = _BLOCK_BYTES // dtype.itemsize
+        with self._open(chunk, threads) as file:
+            file.seek(start // block_tokens * _BLOCK_BYTES)
+            for first in range(start // block_tokens * block_tokens, stop, block_tokens):
+                data = file.read(_BLOCK_BYTES)
+                if zlib.crc32(data) != index.checksums[first // block_tokens]:
+                    self.release(chunk)
+                    raise InputError(
+                        f"{file.name}: these tokens are not the ones that were encoded before.\n"
+                        f"Run the same command again; if this repeats, delete {self.folder}."
+                    )
+                low, high = max(start, first), min(stop, first + block_tokens)
+                ids = np.frombuffer(data, dtype)[low - first : high - first]
+                within = slice(*np.searchsorted(index.offsets, [low, high]))
+                yield Piece(ids, index.offsets[within] - low)
 
     def whole(self, chunk: Chunk) -> Path:
         """The file of tokens, for reading out of order. Checked if it is newer than its index."""
         path, index = self.tokens_path(chunk), self._index_path(chunk)
         if not path.exists() or path.stat().st_mtime_ns > index.stat().st_mtime_ns:
-            list(self.read(chunk, 0, 0))
+            deque(self.read(chunk, 0, self.index(chunk).tokens), maxlen=0)
             index.touch()
         return path
 
@@ -130,16 +123,24 @@ class Spool:
         for path in self.folder.glob("*.tokens"):
             path.unlink(missing_ok=True)
 
+    def _open(self, chunk: Chunk, threads: int) -> BinaryIO:
+        while True:  # Another job may release the chunk at any moment.
+            try:
+                return self.tokens_path(chunk).open("rb")
+            except FileNotFoundError:
+                self._encode(chunk, threads, None)
+
     def _encode(self, chunk: Chunk, threads: int, progress: Callable[[int], None] | None) -> None:
-        crc32, dropped_bytes, offsets = 0, 0, [np.zeros(1, np.int64)]
+        dropped_bytes, offsets = 0, [np.zeros(1, np.int64)]
         batches = encode_documents(self.tokenizer(), Documents([chunk.part]), threads, progress)
-        with atomic(self.tokens_path(chunk)) as temporary, temporary.open("wb") as file:
+        with atomic(self.tokens_path(chunk)) as temporary, temporary.open("w+b") as file:
             for encoded in batches:
                 file.write(encoded.ids.data)
-                crc32 = zlib.crc32(encoded.ids.data, crc32)
                 dropped_bytes += encoded.dropped_bytes
                 offsets.append(encoded.offsets[1:] + offsets[-1][-1])
+            file.seek(0)
+            checksums = [zlib.crc32(block) for block in iter(lambda: file.read(_BLOCK_BYTES), b"")]
         if not self.has(chunk):
+            numbers = np.concatenate([[dropped_bytes, len(checksums)], checksums, *offsets])
             with atomic(self._index_path(chunk)) as temporary:
-                numbers = np.concatenate([[crc32, dropped_bytes], *offsets]).astype("<i8")
-                temporary.write_bytes(numbers.data)
+                temporary.write_bytes(numbers.astype("<i8").data)
