@@ -42,6 +42,7 @@ variants: [sp1024] # Built when no target is named.
 #     vocab_size: 32768
 #     model: null             # A path, an hf:// path or published: use it, and do not train.
 #     delimiter: null         # The token before each document. null: the model's own.
+#     source_spec: null       # Its entry in a tokenizer config of parameter-golf's.
 #     train_bytes: 1G         # Train on the leading training documents, up to this size...
 #     train_docs: null        # ...and this count. null: no limit.
 #     train_on_val: false     # Start at the first document, as parameter-golf does.
