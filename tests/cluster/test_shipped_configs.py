@@ -12,10 +12,16 @@ ROOT = Path(__file__).parents[2]
 CONFIGS = sorted(str(path.relative_to(ROOT)) for path in (ROOT / "config").rglob("*.yaml"))
 
 
+def targets_of(config):
+    settings = yaml.safe_load((ROOT / config).read_text()) or {}
+    blends = Path(settings.get("data_dir", "data"), "blends")
+    return ["all", *(str(blends / name) for name in settings.get("blends") or ())]
+
+
 @pytest.mark.parametrize(
     "arguments",
     [
-        *(["--configfile", config] for config in CONFIGS),
+        *([*targets_of(config), "--configfile", config] for config in CONFIGS),
         ["--profile", "profiles/slurm", "--config", "shards_from=published"],
     ],
     ids=" ".join,
