@@ -29,7 +29,6 @@ include: "rules/targets.smk"
 
 
 rule all:
-    default_target: True
     """Build the dataset of every variant in the config."""
     input:
         [provider(*names) for names in CONFIGURED],
