@@ -20,6 +20,9 @@ ctypedef fused Id:
 cdef extern from *:
     const uint32_t GAP "UINT32_MAX"
 
+cdef enum:
+    FEW = 8  # Runs up to this length, which are nearly all, are copied as one block.
+
 cdef struct Run:
     uint32_t* symbols
     size_t length
@@ -64,9 +67,10 @@ cdef class Superwords:
 
         A run's tokens are written over its start, and GAP over the rest; then the gaps close.
         """
-        cdef uint32_t[::1] symbols = np.empty(ids.shape[0] + 1, np.uint32)
+        cdef uint32_t[::1] symbols = np.empty(ids.shape[0] + FEW, np.uint32)
         cdef Py_ssize_t document, start = 0, written = 0, at
         cdef Waiting waiting
+        cdef const uint32_t* final = &self.final[0] if self.renames else NULL
         cdef uint32_t symbol
         waiting.count = 0
         with nogil:
@@ -78,12 +82,10 @@ cdef class Superwords:
             self.finish(&waiting)
             for document in range(1, offsets.shape[0]):
                 for at in range(start, offsets[document]):
-                    symbol = symbols[at]
-                    symbols[written] = symbol
-                    written += symbol != GAP
+                    symbol = select(symbols[at] == GAP, 0, symbols[at])
+                    ids[written] = final[symbol] if final else symbol
+                    written += symbols[at] != GAP
                 start, offsets[document] = offsets[document], written
-            for at in range(written):
-                ids[at] = self.final[symbols[at]] if self.renames else symbols[at]
 
     cdef int merge_document(self, Waiting* waiting, uint32_t* symbols, size_t n) except -1 nogil:
         cdef PairFilter joined = self.joined
@@ -113,7 +115,9 @@ cdef class Superwords:
         cdef Buffer out = Buffer(NULL, 0, 0)
         cdef Job* job = &waiting.jobs[waiting.count]
         if n <= JOB_SYMBOLS:
-            memcpy(&job.ids[1], symbols, 4 * n)
+            memcpy(&job.ids[1], symbols, 4 * FEW)
+            if n > FEW:
+                memcpy(&job.ids[1], symbols, 4 * n)
             job.count, waiting.runs[waiting.count] = n, Run(symbols, n)
             waiting.count += 1
             return self.finish(waiting) if waiting.count == MAX_JOBS else 0
