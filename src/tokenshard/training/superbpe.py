@@ -22,7 +22,7 @@ from tokenshard.training.bytelevel import VERSION, ByteLevelTrainer
 from tokenshard.training.lexicon import Lexicon, Merge, Rules
 from tokenshard.training.spill import END, Block, SpillWriter
 
-ENCODER_BYTES = 16 * MIB
+ENCODER_BYTES = 24 * MIB
 """Each thread's cache."""
 _READING_A_BYTE = 24
 """What loading a tokenizer holds for each byte of its file."""
