@@ -1,6 +1,7 @@
 from tokenshard.pipeline.encoding import Encode, Plan
 from tokenshard.pipeline.finishing import Finish
 from tokenshard.pipeline.sharding import Count, Shard
+from tokenshard.pipeline.val_bytes import ValBytes
 
 
 checkpoint plan:
@@ -74,6 +75,25 @@ rule shard:
         runtime=minutes(Shard),
     params:
         job=job(Shard),
+    shell:
+        "{params.job:q} {output:q} {log:q} {threads}"
+
+
+rule val_bytes:
+    """Write how many bytes of text each validation token came from."""
+    input:
+        needs(ValBytes),
+    output:
+        record(ValBytes),
+    log:
+        log_of(ValBytes),
+    conda:
+        ENVIRONMENT
+    resources:
+        mem_mb=megabytes(ValBytes),
+        runtime=minutes(ValBytes),
+    params:
+        job=job(ValBytes),
     shell:
         "{params.job:q} {output:q} {log:q} {threads}"
 

@@ -12,6 +12,7 @@ from tokenshard.pipeline.corpus import SPLITS
 from tokenshard.pipeline.encoding import DatasetStep
 from tokenshard.pipeline.sharding import Count, Shard
 from tokenshard.pipeline.steps import Json, Step
+from tokenshard.pipeline.val_bytes import ValBytes, byte_counts
 from tokenshard.shards import megatron
 from tokenshard.shards.encoding import warn_of_dropped_bytes
 
@@ -20,6 +21,7 @@ class Finish(DatasetStep):
     """Its result is a manifest that lists this dataset alone."""
 
     rule = "finish"
+    version = 2
 
     @property
     def _count(self) -> Count:
@@ -29,18 +31,28 @@ class Finish(DatasetStep):
     def shards(self) -> list[Shard]:
         return [self.build.get(Shard, self.name, shard) for shard in self._count.shard_recipes]
 
+    @property
+    def _writers(self) -> list[Step]:
+        wanted = self.build.settings.val_bytes
+        return [*self.shards, *([self.build.get(ValBytes, self.name)] if wanted else [])]
+
     def identity(self) -> object:
-        return self._count.key, self.dataset.tokenizer.result, self._corpus_keys(), self._settings()
+        described = self.dataset.tokenizer.result, self._corpus_keys(), self._settings()
+        return (
+            self._count.key,
+            described,
+            list(self._count.bytes_recipes(self._count.result).values()),
+        )
 
     def needs(self) -> list[Step]:
-        return [self._count, *self.shards]
+        return [self._count, *self._writers]
 
     def stands(self, result: Json) -> bool:
         if self.build.settings.format == "megatron":
             path = self.dataset.folder / folders.BLEND_FILE
             if not path.exists() or read_json(path) != self._blend_file():
                 return False
-        return all(shard.stands({}) for shard in self.shards) and manifest.lists(self.build, result)
+        return all(step.stands({}) for step in self._writers) and manifest.lists(self.build, result)
 
     def run(self, threads: int) -> Json:
         dataset = self.dataset
@@ -145,7 +157,14 @@ class Finish(DatasetStep):
             "docs_sha256": dataset.corpus.verify.result["sha256"],
             "tokenizer_sha256": tokenizer["sha256"],
             "dropped_bytes": sum(layouts[split]["dropped_bytes"] for split in SPLITS),
+            "validation_bytes": self._validation_bytes(),
             "files": {
-                name: sha256 for shard in self.shards for name, sha256 in shard.result.items()
+                name: sha256 for step in self._writers for name, sha256 in step.result.items()
             },
         }
+
+    def _validation_bytes(self) -> Json:
+        dataset = self.dataset
+        stems = [shard.stem for shard in self.shards if shard.shard.startswith("val_")]
+        text_bytes = sum(batch.text_bytes for batch in dataset.corpus.split("val").batches())
+        return byte_counts(self.build, dataset.tokenizer.load(), stems, text_bytes)

@@ -13,7 +13,7 @@ from tokenshard.shards import FORMATS, Piece, Vocabulary
 
 MAX_SHARDS = 20_000
 BLEND_FILE = "blend.json"
-_SHARD = re.compile(r"(.*_)?(val|train|test)_.*\.(bin|idx)")
+_SHARD = re.compile(r"(.*_)?(val|train|test|bytes)_.*\.(bin|idx)")
 
 
 def require_few_enough(shards: int) -> None:

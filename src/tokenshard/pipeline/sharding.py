@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from tokenshard import console
+from tokenshard.audit import source_bytes
 from tokenshard.documents import Part, Span
 from tokenshard.errors import InputError
 from tokenshard.files import fingerprint
@@ -74,7 +75,16 @@ class Count(DatasetStep):
         }
         if self.build.settings.format == "megatron":
             recipes[self.dataset.folder / folders.BLEND_FILE] = self.key
-        return recipes
+        return recipes | self.bytes_recipes(result)
+
+    def bytes_recipes(self, result: Json) -> dict[Path, str]:
+        """Of the files of `val_bytes`: one for each validation shard, or none if it is off."""
+        shards = self.shards(result) if self.build.settings.val_bytes else {}
+        return {
+            self.dataset.stem(f"bytes_{shard[4:]}.bin"): fingerprint(recipe, source_bytes.VERSION)
+            for shard, recipe in shards.items()
+            if shard.startswith("val_")
+        }
 
     @cached_property
     def shard_recipes(self) -> dict[str, str]:

@@ -13,6 +13,7 @@ from tokenshard.pipeline.finishing import Finish
 from tokenshard.pipeline.sharding import Count, Shard
 from tokenshard.pipeline.steps import Build, Step
 from tokenshard.pipeline.training import tokenizer_step
+from tokenshard.pipeline.val_bytes import ValBytes
 
 Target = Callable[..., Step]
 """Takes the build, and the names in the path that follow its first."""
@@ -46,6 +47,14 @@ def dataset_target(build: Build, name: str = "", *file: str) -> Step:
         build.get(_guarded, variant)
         return build.get(Finish, variant)
     wanted = dataset.folder.joinpath(*file)
+    if re.fullmatch(rf"{re.escape(build.settings.prefix)}_bytes_[0-9]{{6}}\.bin", wanted.name):
+        build.get(_guarded, variant)
+        if wanted not in build.get(ValBytes, variant).recipes:
+            raise InputError(
+                f"{wanted}: this build writes no such file.\n"
+                "Set val_bytes to true; there is then one for each validation shard."
+            )
+        return build.get(ValBytes, variant)
     named = re.search(r"((?:val|train)_[0-9]{6})\.\w+$", wanted.name)
     if not named or wanted not in folders.shard_files(build, dataset.stem(named[1])):
         example = dataset.stem("train_000000.bin").name

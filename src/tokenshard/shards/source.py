@@ -22,7 +22,8 @@ _SEARCH_TOKENS = 2**14
 
 
 def is_shard(name: str) -> bool:
-    return name.lower().endswith(".bin")
+    """What `val_bytes` writes has a shard's form, but holds no tokens."""
+    return name.lower().endswith(".bin") and not re.search(r"(^|[_/])bytes_[0-9]{6}\.bin$", name)
 
 
 def in_stream_order(paths: Sequence[Path]) -> list[Path]:

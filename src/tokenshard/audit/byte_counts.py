@@ -1,0 +1,80 @@
+"""The divisor of a bits-per-byte score: as the text has it, and as trainers count it."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenshard.tokenizers import Tokenizer
+
+TOLERANCE = 0.001
+"""A larger difference shows in the third decimal of a score near 1, where records are decided."""
+
+_META_SPACE = "▁"
+_BLOCK_TOKENS = 2**18
+
+
+class PieceTable:
+    """Counts bytes from the pieces, as parameter-golf's train_gpt.py does.
+
+    That script reads SentencePiece models only. With any other, a token counts what it spells.
+    """
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._bytes = np.array([len(token) for token in tokenizer.token_bytes()], np.int64)
+        self._leading_space = np.zeros(tokenizer.vocab_size, bool)
+        self._boundary = np.zeros(tokenizer.vocab_size, bool)
+        self.cause = "the tokenizer changes or drops text"
+        """The likeliest reason for a count to be wrong."""
+        if tokenizer.kind.startswith("sentencepiece"):
+            self._read_pieces(tokenizer.model.pieces)  # type: ignore[attr-defined]
+
+    def _read_pieces(self, pieces: Any) -> None:
+        for index, piece in enumerate(pieces):
+            if piece.type in (piece.CONTROL, piece.UNKNOWN, piece.UNUSED):
+                self._bytes[index], self._boundary[index] = 0, True
+            elif piece.type != piece.BYTE:
+                self._leading_space[index] = piece.piece.startswith(_META_SPACE)
+                self._bytes[index] = len(piece.piece.removeprefix(_META_SPACE).encode())
+        texts = [piece.piece for piece in pieces]
+        if _META_SPACE not in texts and self._leading_space.any():
+            self.cause = "the vocabulary has no lone ▁, so a space can count as three bytes"
+        elif any(_META_SPACE in text[1:] for text in texts):
+            self.cause = "a ▁ inside a piece counts as three bytes"
+
+    def count(self, runs: Iterable[NDArray[np.integer[Any]]]) -> int:
+        """Of consecutive runs of ids. A leading space is not counted just after a boundary."""
+        total, after_boundary = 0, True
+        for run in runs:
+            for start in range(0, len(run), _BLOCK_TOKENS):
+                ids = run[start : start + _BLOCK_TOKENS].astype(np.intp)
+                boundaries = self._boundary[ids]
+                counted = self._leading_space[ids] & ~np.append(after_boundary, boundaries[:-1])
+                total += int(self._bytes[ids].sum()) + int(np.count_nonzero(counted))
+                after_boundary = boundaries[-1]
+        return total
+
+
+class ByteCounts(NamedTuple):
+    text: int
+    pieces: int
+
+    @property
+    def score_error(self) -> float:
+        """By what share bits per byte come out too high, when bytes are counted from the pieces."""
+        return self.text / self.pieces - 1 if self.pieces else 0.0
+
+    @property
+    def moves_a_score(self) -> bool:
+        return abs(self.score_error) > TOLERANCE
+
+    def warning(self, cause: str, text: str = "validation text") -> str | None:
+        if not self.moves_a_score:
+            return None
+        direction = "high" if self.score_error > 0 else "low"
+        return (
+            f"the {text} has {self.text:,} bytes, but counting from the pieces, as train_gpt.py "
+            f"does, gives {self.pieces:,}: {cause}. Bits per byte will come out "
+            f"{abs(self.score_error):.2%} too {direction}; `val_bytes: true` writes true counts."
+        )
