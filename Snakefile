@@ -25,6 +25,7 @@ include: "rules/tokenizers.smk"
 include: "rules/shards.smk"
 include: "rules/published.smk"
 include: "rules/blends.smk"
+include: "rules/report.smk"
 include: "rules/targets.smk"
 
 
@@ -32,6 +33,7 @@ rule all:
     """Build the dataset of every variant in the config."""
     input:
         [provider(*names) for names in CONFIGURED],
+        captioned_results(),
 
 
 onstart:

@@ -1,6 +1,6 @@
 from tokenshard.blends.sample import DrawSample
 from tokenshard.blends.steps import BlendShard, EncodeSources, FetchSources, FinishBlend
-from tokenshard.blends.steps import MixBlend, PlanBlend
+from tokenshard.blends.steps import BlendValBytes, MixBlend, PlanBlend
 
 
 checkpoint draw_sample:
@@ -112,6 +112,25 @@ rule blend_shard:
         runtime=minutes(BlendShard),
     params:
         job=job(BlendShard),
+    shell:
+        "{params.job:q} {output:q} {log:q} {threads}"
+
+
+rule blend_val_bytes:
+    """Write how many bytes of text each of a blend's validation tokens came from."""
+    input:
+        needs(BlendValBytes),
+    output:
+        record(BlendValBytes),
+    log:
+        log_of(BlendValBytes),
+    conda:
+        ENVIRONMENT
+    resources:
+        mem_mb=megabytes(BlendValBytes),
+        runtime=minutes(BlendValBytes),
+    params:
+        job=job(BlendValBytes),
     shell:
         "{params.job:q} {output:q} {log:q} {threads}"
 

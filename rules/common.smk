@@ -70,3 +70,19 @@ def megabytes(kind):
 
 def minutes(kind):
     return lambda wildcards, attempt: (10 + int(step_of(kind, wildcards).seconds() / 60)) * attempt
+
+
+def captioned_results():
+    """For `--report`, which finds results among a job's files. Ours are no job's outputs."""
+    if not any(argument.partition("=")[0] == "--report" for argument in sys.argv):
+        return []
+    files = [build.root / "manifest.json", build.root / "report.html"]
+    return [
+        *(captioned(path, "Data folder") for path in files if path.exists()),
+        *(captioned(path, "Plots") for path in sorted(build.private.glob("plots/*.svg"))),
+    ]
+
+
+def captioned(path, category):
+    caption = Path(workflow.basedir, "rules", "captions", f"{path.stem.rstrip('-0123456789')}.rst")
+    return report(str(path), caption=str(caption), category=category, labels={"name": path.stem})

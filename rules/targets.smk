@@ -4,6 +4,7 @@ from tokenshard.blends.steps import blend_target
 from tokenshard.pipeline.fetching import PUBLISHED_DOCS
 from tokenshard.pipeline.targets import dataset_target, names_in, tokenizer_target
 from tokenshard.published import targets as published
+from tokenshard.report.step import Report, built_first, report_target
 
 TARGETS = {"datasets": dataset_target, "tokenizers": tokenizer_target, "blends": blend_target}
 TARGETS[PUBLISHED_DOCS] = published.documents_target
@@ -11,6 +12,13 @@ if settings.shards_from == "published":
     TARGETS |= {"datasets": published.dataset_target, "tokenizers": published.tokenizer_target}
 CONFIGURED = [("datasets", f"{settings.corpus}_{variant}") for variant in settings.variants]
 provider = lambda top, *names: records_of(lambda _: [TARGETS[top](build, *names)])
+
+ASKED = [names_in(build, argument) for argument in sys.argv[1:]]
+REPORTED = built_first(build, [names for names in ASKED if names and names[0] in TARGETS])
+build.get(Report, "report").comes_after = lambda: [
+    TARGETS[top](build, *names) for top, *names in REPORTED
+]
+TARGETS["report.html"] = report_target
 
 
 # Snakemake does not tell a Snakefile what was asked for, so the command line is read here.
@@ -23,3 +31,4 @@ for target in dict.fromkeys([*(str(build.root.joinpath(*n)) for n in CONFIGURED)
                 target
             input:
                 [provider(*each) for each in ([names] if names[0] in TARGETS else CONFIGURED)],
+                captioned_results(),

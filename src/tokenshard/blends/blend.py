@@ -10,7 +10,7 @@ from tokenshard.blends import order
 from tokenshard.blends.mixing import Shelf
 from tokenshard.blends.recipe import Entry, Recipe, Source, load_recipe
 from tokenshard.blends.stock import Stock
-from tokenshard.documents import READER_VERSION, is_remote
+from tokenshard.documents import READER_VERSION, Documents, is_remote
 from tokenshard.errors import InputError, suggest
 from tokenshard.files import fingerprint
 from tokenshard.pipeline import folders
@@ -129,6 +129,19 @@ class Blend:
                     if held.docs is None:
                         found[held.split, held.entry.source] = first._replace(docs=None)
         return list(found.values())
+
+    def validation(self) -> Iterator[tuple[str, Documents]]:
+        """Each source's name and validation documents, in the order of the shards."""
+        for held in self.held_out:
+            if held.split == "val":
+                parts = [
+                    chunk.part._replace(span=chunk.span.slice(first, stop))
+                    for window in held.windows(self.stock)
+                    for chunk, first, stop in self.stock.load(window.file).chunks(
+                        window.first, window.stop
+                    )
+                ]
+                yield held.entry.name, Documents(parts)
 
     @cached_property
     def held(self) -> order.Held:

@@ -19,6 +19,7 @@ from tokenshard.blends.order import Window
 from tokenshard.blends.recipe import Entry
 from tokenshard.blends.schedule import Schedule
 from tokenshard.config import environment
+from tokenshard.documents import Documents
 from tokenshard.errors import InputError
 from tokenshard.files import fingerprint, read_json, write_json
 from tokenshard.parallel import ordered_map
@@ -26,9 +27,11 @@ from tokenshard.pipeline import folders, manifest
 from tokenshard.pipeline.dataset import in_ranges
 from tokenshard.pipeline.encoding import EncodeChunks
 from tokenshard.pipeline.steps import Build, Json, Step
+from tokenshard.pipeline.val_bytes import WriteSourceBytes, byte_counts
 from tokenshard.shards import megatron
 from tokenshard.shards.encoding import warn_of_dropped_bytes
 from tokenshard.shards.spool import Chunk, Spool
+from tokenshard.tokenizers import Tokenizer
 from tokenshard.units import format_size
 
 _DOWNLOADS_AT_ONCE = 4
@@ -255,14 +258,18 @@ class MixBlend(BlendStep):
 
     def _recipes(self, result: Json) -> dict[Path, str]:
         folder = self.blend.folder
-        return {
-            path: recipe
-            for stem, recipe in result["shards"].items()
-            for path in folders.shard_files(self.build, folder / stem)
-        } | {
-            folder / phase / folders.BLEND_FILE: fingerprint(splits)
-            for phase, splits in result["weighted"].items()
-        }
+        return (
+            folders.bytes_recipes(self.build, result["shards"], folder.joinpath)
+            | {
+                path: recipe
+                for stem, recipe in result["shards"].items()
+                for path in folders.shard_files(self.build, folder / stem)
+            }
+            | {
+                folder / phase / folders.BLEND_FILE: fingerprint(splits)
+                for phase, splits in result["weighted"].items()
+            }
+        )
 
 
 class BlendShard(BlendStep):
@@ -292,32 +299,60 @@ class BlendShard(BlendStep):
         return folders.write_shard(self.build, self._path, str(self.identity()), tokens, vocabulary)
 
 
+class BlendValBytes(BlendStep, WriteSourceBytes):
+    rule = "blend_val_bytes"
+
+    @property
+    def _mix(self) -> MixBlend:
+        return self.build.get(MixBlend, self.name)
+
+    @property
+    def recipes(self) -> dict[Path, str]:
+        shards = self._mix.result["shards"]
+        return folders.bytes_recipes(self.build, shards, self.blend.folder.joinpath)
+
+    def needs(self) -> list[Step]:
+        return [self._mix]
+
+    def sizes(self) -> list[int]:
+        stems = filter(folders.is_validation, self._mix.result["shards"])
+        return [self._mix.cut(stem).tokens for stem in stems]
+
+    def source(self) -> tuple[Tokenizer, Documents]:
+        parts = [part for _, documents in self.blend.validation() for part in documents.parts]
+        return self.blend.tokenizer.load(), Documents(parts)
+
+
 class FinishBlend(BlendStep):
     """Its result is a manifest that lists this blend alone."""
 
     rule = "finish_blend"
+    version = 2
 
     @property
     def _mix(self) -> MixBlend:
         return self.build.get(MixBlend, self.name)
 
     @cached_property
-    def _shards(self) -> list[BlendShard]:
+    def _writers(self) -> list[Step]:
         stems = self._mix.result["shards"]
-        return [self.build.get(BlendShard, self.name, *stem.split("/")) for stem in stems]
+        shards = [self.build.get(BlendShard, self.name, *stem.split("/")) for stem in stems]
+        wanted = self.build.settings.val_bytes
+        return [*shards, *([self.build.get(BlendValBytes, self.name)] if wanted else [])]
 
     def identity(self) -> object:
-        return self._mix.key, self.blend.tokenizer.result
+        counts = self.build.get(BlendValBytes, self.name).key
+        return self._mix.key, self.blend.tokenizer.result, counts
 
     def needs(self) -> list[Step]:
-        return [self._mix, *self._shards]
+        return [self._mix, *self._writers]
 
     def stands(self, result: Json) -> bool:
         return (
             all(
                 path.exists() and read_json(path) == value for path, value, _ in self._blend_files()
             )
-            and all(shard.stands({}) for shard in self._shards)
+            and all(step.stands({}) for step in self._writers)
             and manifest.lists(self.build, result)
         )
 
@@ -342,7 +377,8 @@ class FinishBlend(BlendStep):
             "settings": self.build.settings.model_dump(include={"format", "shard_size"})
             | blend.settings.model_dump(include={"val_docs", "max_epochs", "seed"}),
             **summary,
-            "files": {name: sha for shard in self._shards for name, sha in shard.result.items()},
+            "validation_bytes": self._validation_bytes(),
+            "files": {name: sha for step in self._writers for name, sha in step.result.items()},
         }
         own = {"tokenizers": [tokenizer], "blends": [entry]}
         manifest.add(self.build, own)
@@ -353,6 +389,11 @@ class FinishBlend(BlendStep):
         phases = ", ".join(f"{p['tokens']:,} tokens in {p['name']}" for p in summary["phases"])
         console.say(f"{blend.folder}: {phases}, and {summary['val']['tokens']:,} for validation.")
         return own
+
+    def _validation_bytes(self) -> Json:
+        tokenizer, documents = self.build.get(BlendValBytes, self.name).source()
+        stems = filter(folders.is_validation, self._mix.result["shards"])
+        return byte_counts(self.build, tokenizer, [self.blend.folder / s for s in stems], documents)
 
 
 def blend_target(build: Build, name: str = "", *within: str) -> Step:

@@ -2,7 +2,7 @@
 
 import typer
 
-from tokenshard.cli import download, encode, inspect, plan, publish, rebuild, run, train
+from tokenshard.cli import download, encode, inspect, plan, publish, rebuild, run, train, verify
 from tokenshard.errors import plain_errors
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app.command()(rebuild.rebuild)
 app.command()(publish.publish)
 app.command()(encode.encode)
 app.command()(train.train)
+app.command()(verify.verify)
 app.command()(inspect.inspect)
 app.command()(plan.plan)
 

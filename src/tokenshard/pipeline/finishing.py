@@ -165,6 +165,5 @@ class Finish(DatasetStep):
 
     def _validation_bytes(self) -> Json:
         dataset = self.dataset
-        stems = [shard.stem for shard in self.shards if shard.shard.startswith("val_")]
-        text_bytes = sum(batch.text_bytes for batch in dataset.corpus.split("val").batches())
-        return byte_counts(self.build, dataset.tokenizer.load(), stems, text_bytes)
+        stems = [shard.stem for shard in self.shards if folders.is_validation(shard.shard)]
+        return byte_counts(self.build, dataset.tokenizer.load(), stems, dataset.corpus.split("val"))

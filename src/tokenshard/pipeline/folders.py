@@ -1,12 +1,13 @@
 """Folders of shards, of a dataset or a blend: writing one shard, and clearing out stale ones."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
+from tokenshard.audit import source_bytes
 from tokenshard.errors import InputError
-from tokenshard.files import partial
+from tokenshard.files import fingerprint, partial
 from tokenshard.pipeline import manifest
 from tokenshard.pipeline.steps import Build
 from tokenshard.shards import FORMATS, Piece, Vocabulary
@@ -28,6 +29,22 @@ def shard_files(build: Build, stem: Path) -> list[Path]:
     return [
         stem.with_name(stem.name + suffix) for suffix in FORMATS[build.settings.format].suffixes
     ]
+
+
+def is_validation(shard: str) -> bool:
+    """For a name such as `val_000000`, or a blend's `phase1/train_000000`."""
+    return shard.startswith("val_") and "/" not in shard
+
+
+def bytes_recipes(
+    build: Build, shards: Mapping[str, str], place: Callable[[str], Path]
+) -> dict[Path, str]:
+    """Of the files of `val_bytes`: one for each validation shard, or none if it is off."""
+    return {
+        place(f"bytes{shard.removeprefix('val')}.bin"): fingerprint(recipe, source_bytes.VERSION)
+        for shard, recipe in shards.items()
+        if build.settings.val_bytes and is_validation(shard)
+    }
 
 
 def write_shard(

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 from tokenshard import console
-from tokenshard.audit import source_bytes
 from tokenshard.documents import Part, Span
 from tokenshard.errors import InputError
 from tokenshard.files import fingerprint
@@ -78,13 +77,7 @@ class Count(DatasetStep):
         return recipes | self.bytes_recipes(result)
 
     def bytes_recipes(self, result: Json) -> dict[Path, str]:
-        """Of the files of `val_bytes`: one for each validation shard, or none if it is off."""
-        shards = self.shards(result) if self.build.settings.val_bytes else {}
-        return {
-            self.dataset.stem(f"bytes_{shard[4:]}.bin"): fingerprint(recipe, source_bytes.VERSION)
-            for shard, recipe in shards.items()
-            if shard.startswith("val_")
-        }
+        return folders.bytes_recipes(self.build, self.shards(result), self.dataset.stem)
 
     @cached_property
     def shard_recipes(self) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """The true size of the validation text: in sum for the manifest, and token by token on request."""
 
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from tokenshard import console
 from tokenshard.audit.byte_counts import ByteCounts, PieceTable
 from tokenshard.audit.source_bytes import MOST, SourceBytes
-from tokenshard.documents import Batch
+from tokenshard.documents import Batch, Documents
 from tokenshard.files import partial
 from tokenshard.pipeline.encoding import DatasetStep
 from tokenshard.pipeline.sharding import Count
@@ -19,18 +20,18 @@ from tokenshard.shards import FORMATS, Piece, Vocabulary, megatron, read_shard
 from tokenshard.tokenizers import Tokenizer
 
 
-def byte_counts(build: Build, tokenizer: Tokenizer, stems: Sequence[Path], text_bytes: int) -> Json:
+def byte_counts(build: Build, tokenizer: Tokenizer, stems: Sequence[Path], text: Documents) -> Json:
     """The manifest's entry for these validation shards. Warns if a score would be wrong."""
     indexed, table = build.settings.format == "megatron", PieceTable(tokenizer)
     paths = (stem.with_name(f"{stem.name}.bin") for stem in stems)
     runs = (megatron.read_indexed(path).ids if indexed else read_shard(path) for path in paths)
-    counts = ByteCounts(text_bytes, table.count(runs))
+    counts = ByteCounts(sum(batch.text_bytes for batch in text.batches()), table.count(runs))
     if warning := counts.warning(table.cause):
         console.warn(f"{stems[0].parent}: {warning}")
     return counts._asdict()
 
 
-def write_source_bytes(
+def _write(
     build: Build,
     recipes: dict[Path, str],
     sizes: Sequence[int],
@@ -83,9 +84,41 @@ class _Stream:
             raise ValueError("the validation documents have more tokens than their shards")
 
 
-class ValBytes(DatasetStep):
+class WriteSourceBytes(Step):
     """Writes how many bytes of text each validation token came from."""
 
+    @property
+    @abstractmethod
+    def recipes(self) -> dict[Path, str]:
+        """Of a file for each validation shard, in order."""
+
+    @abstractmethod
+    def sizes(self) -> list[int]:
+        """Of the validation shards, in tokens."""
+
+    @abstractmethod
+    def source(self) -> tuple[Tokenizer, Documents]: ...
+
+    def identity(self) -> object:
+        return {self.build.ledger.name(path): recipe for path, recipe in self.recipes.items()}
+
+    def seconds(self) -> float:
+        return sum(self.sizes()) / 50e3
+
+    def memory(self) -> int:
+        return 2 * 2**30
+
+    def stands(self, result: Json) -> bool:
+        return all(self.build.ledger.untouched(*pair) for pair in self.recipes.items())
+
+    def run(self, threads: int) -> Json:
+        tokenizer, documents = self.source()
+        progress = console.Progress(f"Counting source bytes for {self.name}", documents.size)
+        batches = documents.map(lambda batch: batch, progress=progress.advance)
+        return _write(self.build, self.recipes, self.sizes(), tokenizer, batches)
+
+
+class ValBytes(DatasetStep, WriteSourceBytes):
     rule = "val_bytes"
 
     @property
@@ -96,24 +129,11 @@ class ValBytes(DatasetStep):
     def recipes(self) -> dict[Path, str]:
         return self._count.bytes_recipes(self._count.result)
 
-    def identity(self) -> object:
-        return {self.build.ledger.name(path): recipe for path, recipe in self.recipes.items()}
-
     def needs(self) -> list[Step]:
         return [self._count]
 
-    def seconds(self) -> float:
-        return self.dataset.corpus.split("val").size / 250e3
+    def sizes(self) -> list[int]:
+        return list(np.diff(self._count.result["val"]["shard_bounds"]).tolist())
 
-    def memory(self) -> int:
-        return 2 * 2**30
-
-    def stands(self, result: Json) -> bool:
-        return all(self.build.ledger.untouched(*pair) for pair in self.recipes.items())
-
-    def run(self, threads: int) -> Json:
-        documents, tokenizer = self.dataset.corpus.split("val"), self.dataset.tokenizer.load()
-        progress = console.Progress(f"Counting source bytes for {self.name}", documents.size)
-        batches = documents.map(lambda batch: batch, progress=progress.advance)
-        sizes = np.diff(self._count.result["val"]["shard_bounds"]).tolist()
-        return write_source_bytes(self.build, self.recipes, sizes, tokenizer, batches)
+    def source(self) -> tuple[Tokenizer, Documents]:
+        return self.dataset.tokenizer.load(), self.dataset.corpus.split("val")

@@ -1,0 +1,204 @@
+"""What the report shows, measured from the data folder. It reads samples, never a whole corpus."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenshard.audit.byte_counts import PieceTable
+from tokenshard.audit.round_trip import Audit, audit
+from tokenshard.documents import Batch, Documents
+from tokenshard.tokenizers import Tokenizer
+from tokenshard.verification import texts
+from tokenshard.verification.listing import Entry, ListedBlend, Listing, Stream
+from tokenshard.verification.scanning import Shard
+
+_SAMPLE_BYTES = 16 * 2**20
+"""Shared evenly among the sources."""
+_LENGTH_TOKENS = 20_000_000
+_LONGEST = 8
+_EXCERPTS, _EXCERPT_CHARACTERS, _CANDIDATES = 12, 220, 50
+
+Text = Mapping[str, Documents]
+"""The validation documents of a dataset or blend, by source."""
+
+
+@dataclass(frozen=True)
+class TokenizerFacts:
+    name: str
+    kind: str
+    vocab_size: int
+    bytes_per_token: dict[str, float]
+    """By source."""
+    overall: float
+    uses: NDArray[np.int64]
+    """Of each token that occurs in the sample, commonest first."""
+    longest: list[bytes]
+    splits: dict[str, list[bytes]]
+    """Of each source's excerpt."""
+
+
+@dataclass(frozen=True)
+class EntryFacts:
+    entry: Entry
+    training_tokens: int
+    training_shards: int
+    lengths: NDArray[np.int64]
+    """Of its leading training documents, in tokens."""
+    audit: Audit
+    decoded: bool
+    """The documents are absent, so the audit saw only what the tokens spell."""
+
+
+class Stage(NamedTuple):
+    name: str
+    jobs: int
+    seconds: float
+    memory: int
+
+
+@dataclass(frozen=True)
+class Facts:
+    entries: list[EntryFacts]
+    tokenizers: list[TokenizerFacts]
+    samples: dict[str, Batch]
+    stages: list[Stage]
+
+    @property
+    def blends(self) -> list[ListedBlend]:
+        return [each.entry for each in self.entries if isinstance(each.entry, ListedBlend)]
+
+
+def measure(listing: Listing, text_of: Callable[[Entry], Text | None], records: Path) -> Facts:
+    entries = [entry for entry in listing.entries if any(map(listing.found, entry.streams))]
+    tokenizers = {entry.tokenizer_name: listing.load(entry) for entry in entries}
+    sources: dict[str, Iterable[Batch]] = {}
+    measured = []
+    for entry in entries:
+        tokenizer, text = tokenizers[entry.tokenizer_name], text_of(entry)
+        if text is None:
+            for name, batches in _decoded_sources(listing, entry, tokenizer).items():
+                sources.setdefault(name, batches)
+        else:
+            sources |= {name: documents.batches() for name, documents in text.items()}
+        measured.append(_entry_facts(listing, entry, tokenizer, text))
+    leading = {
+        name: _leading(each, _SAMPLE_BYTES // len(sources)) for name, each in sources.items()
+    }
+    samples = {name: batch for name, batch in leading.items() if batch.text_bytes}
+    excerpts = {name: _excerpt(batch) for name, batch in islice(samples.items(), _EXCERPTS)}
+    compared = [_compare(name, each, samples, excerpts) for name, each in tokenizers.items()]
+    return Facts(measured, compared, samples, _stages(records))
+
+
+def _present(listing: Listing, entry: Entry, stream: Stream) -> list[Path]:
+    return [path for path in listing.shards(entry, stream) if path.is_file()]
+
+
+def _entry_facts(
+    listing: Listing, entry: Entry, tokenizer: Tokenizer, text: Text | None
+) -> EntryFacts:
+    validation = _present(listing, entry, entry.streams[0])
+    if text is None:
+        found = audit(tokenizer, texts.decoded(entry, validation, tokenizer))
+        counts = found.counts
+        if entry.validation_bytes:
+            counts = counts._replace(text=entry.validation_bytes.text)
+        warning = counts.warning(PieceTable(tokenizer).cause)
+        found = Audit(found.docs, found.tokens, counts, 0, [], warning)
+    else:
+        found = audit(tokenizer, (batch for each in text.values() for batch in each.batches()))
+    shards = [path for stream in entry.training for path in _present(listing, entry, stream)]
+    lengths, seen = [np.zeros(0, np.int64)], 0
+    for encoded in texts.encoded_documents(entry, shards):
+        lengths.append(np.diff(encoded.offsets) - 1)
+        if (seen := seen + len(encoded.ids)) >= _LENGTH_TOKENS:
+            break
+    tokens = sum(Shard.open(path, entry.indexed).tokens for path in shards)
+    return EntryFacts(entry, tokens, len(shards), np.concatenate(lengths), found, text is None)
+
+
+def _decoded_sources(
+    listing: Listing, entry: Entry, tokenizer: Tokenizer
+) -> dict[str, Iterator[Batch]]:
+    """A blend's validation shards hold one source after another."""
+    stream = entry.streams[0]
+
+    def documents(first: int, stop: int) -> Iterator[Batch]:
+        for encoded in texts.encoded_documents(entry, _present(listing, entry, stream)):
+            docs = len(encoded.offsets) - 1
+            if first < docs:
+                yield texts.decode(tokenizer, encoded).slice(max(first, 0), min(stop, docs))
+            first, stop = first - docs, stop - docs
+            if stop <= 0:
+                return
+
+    if not stream.sources:
+        return {f"{entry.name}, decoded": documents(0, 2**62)}
+    ends = np.cumsum([source.docs for source in stream.sources]).tolist()
+    return {
+        f"{source.name}, decoded": documents(end - source.docs, end)
+        for source, end in zip(stream.sources, ends, strict=True)
+    }
+
+
+def _leading(batches: Iterable[Batch], text_bytes: int) -> Batch:
+    taken = [Batch.from_texts([])]
+    for batch in batches:
+        taken.append(
+            batch.slice(0, int(np.searchsorted(batch.offsets - batch.offsets[0], text_bytes)))
+        )
+        if (text_bytes := text_bytes - batch.text_bytes) <= 0:
+            break
+    return Batch.join(taken)
+
+
+def _excerpt(batch: Batch) -> str:
+    """The start of a document that is long enough, and of middling bytes per character."""
+    starts = [text.strip()[:_EXCERPT_CHARACTERS] for text in batch.slice(0, _CANDIDATES).texts()]
+    longest = max(map(len, starts))
+    full = sorted((t for t in starts if len(t) == longest), key=lambda text: len(text.encode()))
+    text = full[len(full) // 2]
+    words = text.rpartition(" ")[0]
+    return words if len(words) > 0.8 * _EXCERPT_CHARACTERS else text
+
+
+def _compare(
+    name: str, tokenizer: Tokenizer, samples: dict[str, Batch], excerpts: dict[str, str]
+) -> TokenizerFacts:
+    spelled, uses, ratios = tokenizer.token_bytes(), np.zeros(tokenizer.vocab_size, np.int64), {}
+    for source, batch in samples.items():
+        encoded = tokenizer.encode_batch(batch)
+        ids = np.delete(encoded.ids, encoded.offsets[:-1])
+        uses += np.bincount(ids, minlength=len(uses))
+        ratios[source] = batch.text_bytes / max(len(ids), 1)
+    return TokenizerFacts(
+        name=name,
+        kind=tokenizer.kind,
+        vocab_size=tokenizer.vocab_size,
+        bytes_per_token=ratios,
+        overall=sum(batch.text_bytes for batch in samples.values()) / max(int(uses.sum()), 1),
+        uses=np.sort(uses[uses > 0])[::-1],
+        longest=[t for t in sorted(spelled, key=len, reverse=True)[:_LONGEST] if len(t) > 1],
+        splits={s: [spelled[id] for id in tokenizer.encode(text)] for s, text in excerpts.items()},
+    )
+
+
+def _stages(records: Path) -> list[Stage]:
+    """From the newest record of each job, in the order in which the stages first finished."""
+    paths = sorted(records.glob("*/**/*.json"), key=lambda path: path.stat().st_mtime_ns)
+    usages = defaultdict(list)
+    for path in {path.parent: path for path in paths}.values():
+        if usage := json.loads(path.read_bytes()).get("usage"):
+            usages[path.relative_to(records).parts[0]].append(usage)
+    usages.pop("write_report", None)
+    return [
+        Stage(rule, len(jobs), sum(j["seconds"] for j in jobs), max(j["memory"] for j in jobs))
+        for rule, jobs in usages.items()
+    ]

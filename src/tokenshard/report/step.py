@@ -1,0 +1,139 @@
+"""The step that writes report.html."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tokenshard import console
+from tokenshard.blends.blend import Blend
+from tokenshard.documents import Documents
+from tokenshard.errors import InputError
+from tokenshard.files import fingerprint, partial, sha256_file
+from tokenshard.pipeline import manifest
+from tokenshard.pipeline.corpus import Corpus
+from tokenshard.pipeline.steps import Build, Json, Pending, Step
+
+if TYPE_CHECKING:
+    from tokenshard.verification.listing import Entry, Listing
+
+NAME = "report.html"
+_OUR_MARK = b'<meta name="generator" content="tokenshard">'
+
+Names = tuple[str, ...]
+"""A target, as the names in its path within the data folder."""
+
+
+def built_first(build: Build, asked: list[Names]) -> list[Names]:
+    """What the report waits for. It starts no download of the corpus while it has other things."""
+    settings = build.settings
+    variants: list[Names] = [("datasets", f"{settings.corpus}_{v}") for v in settings.variants]
+    if settings.docs is not None or settings.shards_from == "published":
+        return [*variants, *asked]
+    if asked or (build.root / manifest.NAME).exists():
+        return asked
+    return [("blends", name) for name in settings.blends] or variants
+
+
+class Report(Step):
+    """Describes whatever the manifest lists once the steps before it are done."""
+
+    rule = "write_report"
+
+    def __init__(self, build: Build, name: str) -> None:
+        super().__init__(build, name)
+        self.path = build.root / NAME
+        self.plots = build.private / "plots"
+        """A copy of each plot, for `snakemake --report`."""
+        self.comes_after: Callable[[], list[Step]] = list
+        """The workflow sets it, since only it knows what else was asked for."""
+
+    def identity(self) -> object:
+        return None  # The manifest may not be written yet, so `stands` compares it instead.
+
+    def needs(self) -> list[Step]:
+        return self.comes_after()
+
+    def guard(self) -> None:
+        ledger = self.build.ledger
+        if not ledger.replaceable(self.path) and not self._came_without_records():
+            raise ledger.refusal([self.path])
+
+    def stands(self, result: Json) -> bool:
+        return all(step.record.exists() for step in self.needs()) and self.build.ledger.untouched(
+            self.path, self._subject()
+        )
+
+    def memory(self) -> int:
+        return 2 * 2**30
+
+    def seconds(self) -> float:
+        return 1800
+
+    def run(self, threads: int) -> Json:
+        from tokenshard.report import facts, page, plots
+        from tokenshard.verification.listing import Listing
+
+        ledger, listing = self.build.ledger, Listing.read(self.build.root)
+        records = self.build.private / "steps"
+        found = facts.measure(listing, lambda entry: self._validation(listing, entry), records)
+        drawn = plots.draw(found)
+        shutil.rmtree(self.plots, ignore_errors=True)
+        self.plots.mkdir(parents=True)
+        for name, svg in drawn.items():
+            (self.plots / f"{name}.svg").write_text(svg, encoding="utf-8")
+        if self._came_without_records():
+            ledger.note(self.path, "", "built", sha256_file(self.path))
+        with partial(self.path) as temporary:
+            temporary.write_text(page.render(found, drawn), "utf-8", "backslashreplace")
+            ledger.install(temporary, self.path, self._subject())
+        console.say(f"Wrote {self.path}.")
+        return {}
+
+    def _came_without_records(self) -> bool:
+        """A report of ours, in a folder that was copied without .build/."""
+        if self.build.ledger.written(self.path) or not self.path.is_file():
+            return False
+        with self.path.open("rb") as file:
+            return _OUR_MARK in file.read(1024)
+
+    def _subject(self) -> str:
+        """Changes with the manifest, and when documents come within reach."""
+        root, settings = self.build.root, self.build.settings
+        listed = (root / manifest.NAME).is_file() and sha256_file(root / manifest.NAME)
+        at_hand = sorted(path.name for path in root.glob("*.jsonl"))
+        return fingerprint(listed, at_hand, settings.docs is None, sorted(settings.blends))
+
+    def _validation(self, listing: "Listing", entry: "Entry") -> dict[str, Documents] | None:
+        """Its validation documents by source, if they are at hand and give the tokens listed."""
+        try:
+            if entry in listing.manifest.blends:
+                blend = self.build.get(Blend, entry.name)
+                if not all(map(blend.stock.is_listed, blend.entries)):
+                    return None
+                text = dict(blend.validation())
+            else:
+                documents = self._documents(listing)
+                name = Path(entry.name).name.rpartition("_")[0] or entry.name
+                text = {name: documents.head(entry.streams[0].docs or 0)}
+            tokenizer = listing.load(entry)
+            batches = (batch for each in text.values() for batch in each.batches())
+            tokens = sum(len(tokenizer.encode_batch(batch).ids) for batch in batches)
+        except (InputError, OSError, Pending):
+            return None
+        return text if tokens == entry.streams[0].tokens else None
+
+    def _documents(self, listing: "Listing") -> Documents:
+        from tokenshard.verification.texts import reading_for
+
+        if self.build.settings.docs is not None:
+            return self.build.get(Corpus).documents
+        return Documents.whole(filter(None, [listing.documents()]), reading_for(listing))
+
+
+def report_target(build: Build, *within: str) -> Step:
+    if within:
+        raise InputError(f"{build.root / NAME} is one file.\nAsk for it by that name.")
+    step = build.get(Report, "report")
+    step.guard()
+    return step

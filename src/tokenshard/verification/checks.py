@@ -1,0 +1,193 @@
+"""All the checks on a data folder."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from tokenshard import documents as reader
+from tokenshard.audit.byte_counts import ByteCounts, PieceTable
+from tokenshard.audit.round_trip import audit
+from tokenshard.documents import Documents
+from tokenshard.errors import InputError
+from tokenshard.files import read_json, sha256_file
+from tokenshard.pipeline import folders
+from tokenshard.tokenizers import Tokenizer
+from tokenshard.verification import texts
+from tokenshard.verification.findings import Finding, Findings
+from tokenshard.verification.listing import Entry, ListedDataset, Listing
+from tokenshard.verification.scanning import Shard, run_of
+from tokenshard.verification.shards import ShardChecks, Tally
+
+
+def verify(root: Path, docs: str | None = None) -> list[Finding]:
+    """Raises only if the manifest cannot be read, or `docs` names nothing."""
+    listing, about_folder = Listing.read(root), Findings("manifest.json")
+    about_documents = Findings("documents")
+    documents = _documents(listing, docs, about_documents)
+    held, results = 0, []
+    for entry in listing.entries:
+        findings = Findings(entry.path)
+        with findings.catching("manifest"):
+            if entry.files is None and not any(map(listing.found, entry.streams)):
+                findings.add("files", "skipped", "This dataset has not been downloaded.")
+            else:
+                held += 1
+                own = documents if isinstance(entry, ListedDataset) else None
+                _check_entry(listing, entry, own, findings)
+        results += findings.all
+    if not held:
+        about_folder.add("files", "damaged", "No dataset or blend that it lists is here.")
+    listed = {Path(entry.path) for entry in listing.entries}
+    for folder in sorted([*root.glob("datasets/*"), *root.glob("blends/*")]):
+        if folder.relative_to(root) not in listed and folders.trainer_files(folder):
+            message = f"It does not list {folder}, whose shards cannot be checked."
+            about_folder.add("files", "warning", message)
+    return [*about_folder.all, *about_documents.all, *results]
+
+
+def _documents(listing: Listing, location: str | None, findings: Findings) -> Documents | None:
+    meta = listing.manifest.docs_meta
+    if not listing.manifest.datasets:
+        return None
+    if meta and meta.docs_tokenizer_sha256:
+        findings.add("hashes", "skipped", "They were token shards, not text.")
+        return None
+    paths = [part.path for part in reader.open_documents(location).parts] if location else None
+    with findings.catching("hashes"):
+        if not (paths := paths or [*filter(None, [listing.documents()])]):
+            findings.add("hashes", "skipped", "They are not in this folder. Give --docs.")
+            return None
+        documents = texts.checked_documents(listing, paths)
+        matched = "and their SHA-256 matches" if meta and meta.docs_sha256 else "with no hash given"
+        findings.add("hashes", "ok", f"{documents.docs:,} documents, {matched}.")
+        return documents
+    return None
+
+
+def _check_entry(
+    listing: Listing, entry: Entry, documents: Documents | None, findings: Findings
+) -> None:
+    tokenizer = None
+    with findings.catching("tokenizer"):
+        tokenizer = _checked_tokenizer(listing, entry)
+        findings.add("tokenizer", "ok", f"{entry.tokenizer_name}, {tokenizer.vocab_size:,} ids.")
+    shards = ShardChecks(listing, entry, findings)
+    shards.text_holds_delimiters = bool(tokenizer and tokenizer.token_bytes()[entry.delimiter])
+    shards.run()
+    if entry.indexed:
+        with findings.catching("prefixes"):
+            _check_prefixes(listing, entry, findings)
+    if tokenizer is None:
+        return
+    if documents is None or shards.text_holds_delimiters:
+        cause = "The delimiter also occurs in text." if documents else "It needs the documents."
+        findings.add("sample", "skipped", cause)
+    else:
+        with findings.catching("sample", "warning"):  # The library may not be installed.
+            _check_sample(shards.tallies, tokenizer, documents, findings)
+    if (validation := shards.tallies[0]).sound and validation.tokens:
+        with findings.catching("bytes"):
+            _audit(entry, validation, tokenizer, documents, findings)
+
+
+def _checked_tokenizer(listing: Listing, entry: Entry) -> Tokenizer:
+    listed, remedy = listing.tokenizer(entry), "Build or download it again."
+    for name in dict.fromkeys([listed.model, *listed.files]):
+        if not (path := listing.path(name)).is_file():
+            raise InputError(f"{path}: it is missing.\n{remedy}")
+        if name in listed.files and sha256_file(path) != listed.files[name].lower():
+            raise InputError(f"{path}: its SHA-256 is not the manifest's.\n{remedy}")
+    tokenizer = listing.load(entry)
+    if tokenizer.vocab_size != entry.vocab_size or not 0 <= entry.delimiter < entry.vocab_size:
+        raise InputError(
+            f"{listed.model}: it has {tokenizer.vocab_size:,} ids, and the manifest says "
+            f"{entry.vocab_size:,}, with the delimiter {entry.delimiter}.\n{remedy}"
+        )
+    return tokenizer
+
+
+def _check_prefixes(listing: Listing, entry: Entry, findings: Findings) -> None:
+    """Megatron's blend files hold absolute paths, and so have no hash."""
+    own = {listing.path(name).resolve() for name in entry.files or ()}
+    for stream in entry.training:
+        path = listing.path(stream.glob).with_name(folders.BLEND_FILE)
+        splits = read_json(path)
+        if not isinstance(splits, dict) or not isinstance(splits.get("train"), list | None):
+            raise InputError(
+                f"{path}: not a blend file of Megatron's.\nDelete it, and build again."
+            )
+        lists = (each for each in splits.values() if isinstance(each, list))
+        if any(Path(f"{prefix}.bin") not in own for each in lists for prefix in each[1::2]):
+            message = f"{path} names shards elsewhere. If the folder has moved, build again."
+            findings.add("prefixes", "warning", message)
+    findings.passed("prefixes", f"{folders.BLEND_FILE} names these shards.")
+
+
+def _check_sample(
+    tallies: list[Tally], tokenizer: Tokenizer, documents: Documents, findings: Findings
+) -> None:
+    validation, training = tallies
+    held_out = validation.docs if validation.stream.docs is None else validation.stream.docs
+    sample = {
+        first + number: found
+        for tally, first in ((validation, 0), (training, held_out))
+        if tally.sound
+        for number, found in tally.sample.items()
+    }
+    chosen = texts.pick(documents, sample)
+    may_be_cut = held_out + training.docs - 1 if training.docs else None
+    references = dict(zip(chosen, tokenizer.reference_encode([*chosen.values()]), strict=True))
+    wrong = [
+        number
+        for number, (run, _) in sample.items()
+        if number not in references
+        or run != run_of(references[number][: run.tokens if number == may_be_cut else None])
+    ]
+    if wrong:
+        findings.add(
+            "sample",
+            "damaged",
+            f"{len(wrong):,} of {len(sample):,} documents are not as the reference library "
+            f"encodes them. The first is document {wrong[0] + 1:,}, which ends in "
+            f"{sample[wrong[0]][1].name}.",
+            documents=[number + 1 for number in wrong],
+        )
+    elif sample:
+        findings.passed("sample", f"{len(sample):,} documents match the reference library's ids.")
+
+
+def _audit(
+    entry: Entry,
+    validation: Tally,
+    tokenizer: Tokenizer,
+    documents: Documents | None,
+    findings: Findings,
+) -> None:
+    table, text = PieceTable(tokenizer), "validation text"
+    if documents:
+        found = audit(
+            tokenizer, documents.head(validation.stream.docs or validation.docs).batches()
+        )
+        counts = found.counts
+        lost = ", ".join(f"{loss.name} ({loss.count:,})" for loss in found.losses[:3])
+        findings.add(
+            "round trip",
+            "ok",
+            f"{found.intact_docs:,} of {found.docs:,} validation documents survive "
+            f"({found.intact_share:.1%})." + (f" Most often lost: {lost}." if lost else ""),
+            docs=found.docs,
+            intact_docs=found.intact_docs,
+            losses=[asdict(loss) for loss in found.losses],
+        )
+    else:
+        if entry.validation_bytes:
+            text_bytes = entry.validation_bytes.text
+        else:
+            batches = texts.decoded(entry, validation.paths, tokenizer)
+            text, text_bytes = f"decoded {text}", sum(batch.text_bytes for batch in batches)
+        blocks = (
+            block for path in validation.paths for block in Shard.open(path, entry.indexed).blocks()
+        )
+        counts = ByteCounts(text_bytes, table.count(blocks))
+    warning = counts.warning(table.cause, text)
+    message = warning or f"the {text} has {counts.text:,} bytes; the pieces give {counts.pieces:,}."
+    findings.add("bytes", "warning" if warning else "ok", f"T{message[1:]}", **counts._asdict())

@@ -1,0 +1,134 @@
+"""One pass over a shard, a block at a time: its hash, its id range and a key for each document.
+
+A key is a polynomial hash modulo 2**64, so that the parts of a document can be hashed apart, in
+different blocks or shards, and joined. It tells documents apart, and resists no attacker.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenshard.shards import llmc, megatron
+
+Tokens = NDArray[np.integer[Any]]
+_BLOCK_TOKENS = 2**16
+_BASE, _MODULUS = 0x9E3779B97F4A7C15, 2**64
+
+
+class Run(NamedTuple):
+    """Stands for consecutive tokens."""
+
+    key: int = 0
+    tokens: int = 0
+
+    def then(self, other: "Run") -> "Run":
+        key = self.key + other.key * pow(_BASE, self.tokens, _MODULUS)
+        return Run(key % _MODULUS, self.tokens + other.tokens)
+
+
+@dataclass(frozen=True)
+class Runs:
+    keys: NDArray[np.uint64]
+    tokens: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, index: int) -> Run:
+        return Run(int(self.keys[index]), int(self.tokens[index]))
+
+    @classmethod
+    def join(cls, parts: Sequence["Runs"]) -> "Runs":
+        keys = np.concatenate([np.zeros(0, np.uint64), *(part.keys for part in parts)])
+        return cls(keys, np.concatenate([np.zeros(0, np.int64), *(part.tokens for part in parts)]))
+
+    def after(self, run: Run) -> tuple["Runs", Run]:
+        """With `run` before the first: those that a delimiter ends, and the last, still open."""
+        keys, tokens = self.keys.copy(), self.tokens.copy()
+        keys[0], tokens[0] = run.then(self[0])
+        return Runs(keys[:-1], tokens[:-1]), Run(int(keys[-1]), int(tokens[-1]))
+
+    @classmethod
+    def of(cls, run: Run) -> "Runs":
+        return cls(np.array([run.key], np.uint64), np.array([run.tokens], np.int64))
+
+
+@cache
+def _powers(exponent: int) -> NDArray[np.uint64]:
+    factors = np.full(_BLOCK_TOKENS + 1, pow(_BASE, exponent, _MODULUS), np.uint64)
+    factors[0] = 1
+    return np.cumprod(factors)
+
+
+def _between(block: Tokens, delimiter: int) -> Runs:
+    """The runs before, between and after the delimiters of one block."""
+    stops = np.flatnonzero(block == delimiter)
+    starts = np.append(0, stops + 1)
+    terms = np.zeros(len(block) + 1, np.uint64)
+    np.add(block, 1, out=terms[:-1], dtype=np.uint64, casting="unsafe")
+    terms *= _powers(1)[: len(terms)]
+    terms[stops] = 0
+    keys = np.add.reduceat(terms, starts) * _powers(-1)[starts]
+    return Runs(keys, np.append(stops, len(block)) - starts)
+
+
+def run_of(ids: Sequence[int]) -> Run:
+    run = Run()
+    for start in range(0, len(ids), _BLOCK_TOKENS):
+        run = run.then(_between(np.array(ids[start : start + _BLOCK_TOKENS], np.int64), -1)[0])
+    return run
+
+
+@dataclass(frozen=True)
+class Shard:
+    """A file of tokens whose header, or index, agrees with its size."""
+
+    path: Path
+    dtype: np.dtype[Any]
+    tokens: int
+    lengths: NDArray[np.int32] | None
+    """Of Megatron's documents."""
+
+    @classmethod
+    def open(cls, path: Path, indexed: bool) -> "Shard":
+        if indexed:
+            ids, lengths = megatron.read_indexed(path)
+            return cls(path, ids.dtype, len(ids), lengths)
+        header = llmc.read_header(path)
+        return cls(path, header.dtype, header.tokens, None)
+
+    def blocks(self, on_header: Callable[[bytes], object] = len) -> Iterator[Tokens]:
+        """Read rather than mapped, so that memory stays small."""
+        with self.path.open("rb") as file:
+            on_header(file.read(llmc.HEADER_BYTES if self.lengths is None else 0))
+            while data := file.read(_BLOCK_TOKENS * self.dtype.itemsize):
+                yield np.frombuffer(data, self.dtype, len(data) // self.dtype.itemsize)
+
+
+@dataclass(frozen=True)
+class Scan:
+    shard: Shard
+    sha256: str
+    lowest: int
+    highest: int
+    runs: Runs
+    """One more than it has delimiters."""
+
+
+def scan(shard: Shard, delimiter: int, progress: Callable[[int], None]) -> Scan:
+    digest, lowest, highest = hashlib.sha256(), 0, 0
+    closed, still_open = [], Run()
+    for block in shard.blocks(digest.update):
+        digest.update(block.data)
+        lowest, highest = int(block.min(initial=lowest)), int(block.max(initial=highest))
+        runs, still_open = _between(block, delimiter).after(still_open)
+        closed.append(runs)
+        progress(block.nbytes)
+    runs = Runs.join([*closed, Runs.of(still_open)])
+    return Scan(shard, digest.hexdigest(), lowest, highest, runs)

@@ -1,0 +1,199 @@
+"""The checks on the files of one dataset or blend."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from tokenshard import console
+from tokenshard.errors import InputError, describe
+from tokenshard.files import sha256_file
+from tokenshard.parallel import available_cores, ordered_map
+from tokenshard.pipeline import folders
+from tokenshard.verification.findings import Findings, Status
+from tokenshard.verification.listing import Entry, Listing, Stream
+from tokenshard.verification.overlap import Overlap
+from tokenshard.verification.scanning import Run, Runs, Scan, Shard, scan
+
+_SAMPLED_DOCS = 200
+_MOST_THREADS = 8
+_MOST_NAMED = 5
+_REMEDY = "Delete it, and build or download it again."
+
+
+@dataclass
+class Tally:
+    """What one stream's shards were found to hold."""
+
+    stream: Stream
+    paths: list[Path]
+    whole: bool
+    """False for the leading shards of a longer stream."""
+    sound: bool
+    """Whether the shards can be read, and follow one another from the first."""
+    tokens: int = 0
+    delimiters: int = 0
+    docs: int = 0
+    sample: dict[int, tuple[Run, Path]] = field(default_factory=dict)
+    """Documents by number, each with the shard in which it ends."""
+
+
+class ShardChecks:
+    def __init__(self, listing: Listing, entry: Entry, findings: Findings) -> None:
+        self._listing, self._entry, self._findings = listing, entry, findings
+        self._hashes = {listing.path(name): sha for name, sha in (entry.files or {}).items()}
+        self._scanned: set[Path] = set()
+        self.text_holds_delimiters = False
+        """Whether the delimiter is an ordinary token, so that it cannot count documents."""
+        self.tallies = [self._locate(stream) for stream in entry.streams]
+
+    def run(self) -> None:
+        findings, entry = self._findings, self._entry
+        self._find_strays()
+        size = sum(path.stat().st_size for tally in self.tallies for path in tally.paths)
+        progress = console.Progress(f"Checking {entry.name}", size)
+        validation, *others = self.tallies
+        overlap = Overlap(Runs.join([runs for _, runs in self._documents(validation, progress)]))
+        for number, tally in enumerate(others, start=1):
+            for first, runs in self._documents(tally, progress):
+                if number >= len(entry.held_out):
+                    overlap.add(runs, tally.stream.name, first)
+        self._check_other_files()
+
+        shards, tokens = len(self._scanned), sum(tally.tokens for tally in self.tallies)
+        docs = sum(tally.delimiters for tally in self.tallies)
+        findings.passed("files", "None is missing, and none is stray.")
+        findings.passed("headers", f"{shards:,} shards have the sizes that they state.")
+        if entry.files is None:
+            findings.add("hashes", "skipped", "This manifest has none.")
+        findings.passed("hashes", f"{len(self._hashes):,} files match.")
+        findings.passed("ids", f"All are below {entry.vocab_size:,}.")
+        findings.passed("counts", f"{tokens:,} tokens, and {docs:,} documents by their delimiters.")
+        if self.text_holds_delimiters:
+            findings.add("overlap", "skipped", "The delimiter also occurs in text.")
+        else:
+            overlap.conclude(findings)
+
+    def _locate(self, stream: Stream) -> Tally:
+        promised = self._listing.shards(self._entry, stream)
+        present = [path for path in promised if path.is_file()]
+        # parameter-golf's script fetches the leading training shards, under the whole manifest.
+        may_stop_early = self._entry.files is None and stream.name != "val"
+        expected = promised
+        if may_stop_early:
+            expected = promised[: promised.index(present[-1]) + 1] if present else []
+        if missing := sorted(set(expected) - set(present)):
+            self._name_files("damaged", "Missing", missing, "Build or download again.")
+        elif len(expected) < len(promised):
+            message = f"The first {len(expected):,} of {len(promised):,} training shards are here."
+            self._findings.add("files", "ok", message)
+        if len(promised) != stream.shards:
+            message = f"The manifest counts {stream.shards:,} of them, and lists {len(promised):,}."
+            self._findings.add("files", "damaged", f"{stream.glob}: {message}")
+        numbers = [re.findall(r"([0-9]+)\.bin$", path.name) for path in present]
+        in_turn = self._entry.indexed or numbers == [[f"{n:06d}"] for n in range(len(present))]
+        if not in_turn and not missing:
+            self._findings.add("files", "warning", f"{stream.glob}: there are gaps in the numbers.")
+        return Tally(stream, present, len(present) == stream.shards, in_turn and not missing)
+
+    def _find_strays(self) -> None:
+        listing, entry = self._listing, self._entry
+        taken = {path for stream in entry.streams for path in listing.found(stream)}
+        taken |= {p for p in folders.trainer_files(listing.path(entry.path)) if p.suffix != ".json"}
+        promised = {path for tally in self.tallies for path in listing.shards(entry, tally.stream)}
+        if strays := sorted(taken - promised - self._hashes.keys()):
+            remedy = "The manifest lists no such file, and a trainer may read it. Move it away."
+            self._name_files("damaged", "Stray", strays, remedy)
+
+    def _name_files(self, status: Status, what: str, paths: list[Path], remedy: str) -> None:
+        names = [path.relative_to(self._listing.root).as_posix() for path in paths]
+        shown = ", ".join(map(self._short, paths[:_MOST_NAMED]))
+        more = f" and {len(paths) - _MOST_NAMED:,} more" if paths[_MOST_NAMED:] else ""
+        self._findings.add("files", status, f"{what}: {shown}{more}. {remedy}", files=names)
+
+    def _short(self, path: Path) -> str:
+        return str(path).removeprefix(f"{self._listing.path(self._entry.path)}/")
+
+    def _fault(self, check: str, path: Path, cause: str) -> None:
+        name = path.relative_to(self._listing.root).as_posix()
+        message = f"{self._short(path)}: {cause}. {_REMEDY}"
+        self._findings.add(check, "damaged", message, files=[name])
+
+    def _scans(self, tally: Tally, progress: console.Progress) -> Iterator[Scan]:
+        entry = self._entry
+
+        def read(path: Path) -> Scan | str:
+            try:
+                return scan(Shard.open(path, entry.indexed), entry.delimiter, progress.advance)
+            except (InputError, OSError) as error:
+                return describe(error).splitlines()[0].removeprefix(f"{path}: ").rstrip(".")
+
+        scans = ordered_map(read, tally.paths, min(available_cores(), _MOST_THREADS))
+        for path, found in zip(tally.paths, scans, strict=True):
+            self._scanned.add(path)
+            if isinstance(found, str):
+                self._fault("headers", path, found)
+                tally.sound = tally.whole = False
+                continue
+            self._check_hash(path, found.sha256)
+            if found.lowest < 0 or found.highest >= entry.vocab_size:
+                worst = found.lowest or found.highest
+                self._fault("ids", path, f"id {worst} is outside the {entry.vocab_size:,} allowed")
+                tally.sound = False
+            if found.shard.lengths is not None and not self.text_holds_delimiters:
+                between = np.append(found.shard.lengths, 1) - 1
+                if not np.array_equal(between, found.runs.tokens):
+                    self._fault("counts", path, "its end tokens are not where its index has them")
+            yield found
+
+    def _check_hash(self, path: Path, sha256: str) -> None:
+        if self._hashes.get(path, sha256).lower() != sha256:
+            self._fault("hashes", path, "its SHA-256 is not the manifest's")
+
+    def _documents(self, tally: Tally, progress: console.Progress) -> Iterator[tuple[int, Runs]]:
+        """A stream's documents, a shard's worth at a time, each lot after the first's number."""
+        still_open, leads = Run(), not self._entry.indexed
+        for found in self._scans(tally, progress):
+            runs, still_open = found.runs.after(still_open)
+            if leads and not tally.delimiters and len(runs):  # What comes before any document.
+                if runs[0].tokens and tally.sound:
+                    self._fault("counts", tally.paths[0], "it does not begin with a delimiter")
+                runs = Runs(runs.keys[1:], runs.tokens[1:])
+            tally.tokens += found.shard.tokens
+            tally.delimiters += len(found.runs) - 1
+            yield self._note(tally, runs, found.shard.path)
+        if leads and tally.delimiters:
+            yield self._note(tally, Runs.of(still_open), tally.paths[-1])
+        self._check_counts(tally)
+
+    def _note(self, tally: Tally, runs: Runs, path: Path) -> tuple[int, Runs]:
+        """Every shard is sampled, from the document that enters it to the last that ends in it."""
+        first, share = tally.docs, min(max(_SAMPLED_DOCS // len(tally.paths), 2), len(runs))
+        for index in np.linspace(0, len(runs) - 1, share).astype(int).tolist():
+            tally.sample[first + index] = runs[index], path
+        tally.docs += len(runs)
+        return first, runs
+
+    def _check_counts(self, tally: Tally) -> None:
+        stream = tally.stream
+        counts = [("tokens", tally.tokens, stream.tokens)]
+        if not self.text_holds_delimiters:
+            counts.append(("documents, by their delimiters", tally.delimiters, stream.docs))
+        for unit, found, listed in counts:
+            if listed is not None and (found > listed or (tally.whole and found < listed)):
+                message = f"{stream.name} has {found:,} {unit}; the manifest says {listed:,}."
+                self._findings.add("counts", "damaged", message)
+
+    def _check_other_files(self) -> None:
+        """Indexes, and the counts of `val_bytes`."""
+        shards = {
+            path for t in self.tallies for path in self._listing.shards(self._entry, t.stream)
+        }
+        others = sorted(self._hashes.keys() - shards)
+        if missing := [path for path in others if not path.is_file()]:
+            self._name_files("damaged", "Missing", missing, "Build or download again.")
+        for path in filter(Path.is_file, others):
+            with self._findings.catching("hashes"):
+                self._check_hash(path, sha256_file(path))

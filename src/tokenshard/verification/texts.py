@@ -1,0 +1,88 @@
+"""The text behind the shards: the documents themselves, or else the tokens decoded."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from tokenshard import console
+from tokenshard.documents import Batch, Documents, Part, Reading, survey
+from tokenshard.errors import InputError
+from tokenshard.parallel import available_cores
+from tokenshard.pipeline.corpus import combined_sha256
+from tokenshard.tokenizers import Encoded, Tokenizer
+from tokenshard.verification.listing import Entry, Listing
+from tokenshard.verification.scanning import Shard, Tokens
+
+_SPAN_BYTES = 4 * 2**20
+
+
+def reading_for(listing: Listing) -> Reading:
+    """As the datasets read their documents."""
+    datasets, meta = listing.manifest.datasets, listing.manifest.docs_meta
+    text_field = datasets[0].settings.text_field if datasets else "text"
+    return Reading(text_field, skip_bad=bool(meta and meta.docs_skipped))
+
+
+def checked_documents(listing: Listing, paths: list[Path]) -> Documents:
+    """Raises unless they are the ones that the manifest describes."""
+    manifest, reading, threads = listing.manifest, reading_for(listing), available_cores()
+    progress = console.Progress("Checking documents", sum(path.stat().st_size for path in paths))
+    surveys = [survey(path, reading, _SPAN_BYTES, threads, progress.advance) for path in paths]
+    found = combined_sha256([each.sha256 for each in surveys])
+    wanted = manifest.docs_meta and manifest.docs_meta.docs_sha256
+    where = f"{paths[0]}{' and the others' if paths[1:] else ''}"
+    remedy = "Give the documents from which the shards were made, or fetch them again."
+    if wanted and wanted.lower() != found:
+        raise InputError(f"{where}: the SHA-256 is {found}, not {wanted}.\n{remedy}")
+    if manifest.num_docs not in (None, docs := sum(each.docs for each in surveys)):
+        raise InputError(f"{where}: {docs:,} documents, not {manifest.num_docs:,}.\n{remedy}")
+    pairs = zip(paths, surveys, strict=True)
+    return Documents([Part(path, span, reading) for path, each in pairs for span in each.spans])
+
+
+def pick(documents: Documents, numbers: Iterable[int]) -> dict[int, str]:
+    """The documents with these numbers. Only the spans that hold them are read, once each."""
+    wanted, texts, start = np.array(sorted(numbers), np.int64), {}, 0
+    for part in documents.parts:
+        span = Documents([part])
+        first, stop = start, start + span.docs
+        if ((first <= wanted) & (wanted < stop)).any():
+            for batch in span.batches():
+                for number in wanted[(first <= wanted) & (wanted < first + len(batch))].tolist():
+                    texts[number] = batch.slice(number - first, number - first + 1).texts()[0]
+                first += len(batch)
+        start = stop
+    return texts
+
+
+def encoded_documents(entry: Entry, paths: Iterable[Path]) -> Iterator[Encoded]:
+    """The whole documents of consecutive shards, each with its delimiter first."""
+    delimiter = entry.delimiter
+    held: list[Tokens] = [np.array([delimiter], np.uint32)] if entry.indexed else []
+    for path in paths:
+        for block in Shard.open(path, entry.indexed).blocks():
+            if len(marks := np.flatnonzero(block == delimiter)):
+                yield from _whole([*held, block[: marks[-1]]], delimiter)
+                held, block = [], block[marks[-1] :]
+            held.append(block)
+    if held and not entry.indexed:
+        yield from _whole(held, delimiter)
+
+
+def _whole(blocks: list[Tokens], delimiter: int) -> Iterator[Encoded]:
+    ids = np.concatenate(blocks).astype(np.uint32)
+    if len(starts := np.flatnonzero(ids == delimiter)):
+        yield Encoded(ids, np.append(starts, len(ids)))
+
+
+def decoded(entry: Entry, paths: Iterable[Path], tokenizer: Tokenizer) -> Iterator[Batch]:
+    return (decode(tokenizer, encoded) for encoded in encoded_documents(entry, paths))
+
+
+def decode(tokenizer: Tokenizer, encoded: Encoded) -> Batch:
+    """SentencePiece leaves a ▁ that fell back to bytes as it is, but it stands for a space."""
+    batch = tokenizer.decode_batch(encoded)
+    if not tokenizer.kind.startswith("sentencepiece"):
+        return batch
+    return Batch.from_texts(text.replace("▁", " ") for text in batch.texts())

@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+from support.blends import BlendProject, texts
+
+from tokenshard.verification.checks import verify
+
+
+@pytest.fixture(params=["llmc", "megatron"])
+def project(request, tmp_path):
+    project = BlendProject(tmp_path, format=request.param)
+    project.source("z", texts("z", 100))
+    project.source("a", [*texts("a", 20), texts("z", 100)[1]])
+    project.phases(({"z": 1, "a": 1}, 1500), ({"z": 1}, 1200))
+    project.make()
+    return project
+
+
+def having(status, project):
+    return {each.check: each for each in verify(project.data) if each.status == status}
+
+
+def test_a_blend_is_sound_and_a_leak_between_its_sources_is_found(project):
+    assert not having("damaged", project)
+    assert having("warning", project).keys() == {"overlap"}
+    assert having("warning", project)["overlap"].details == {"documents": [2]}
+
+
+def test_a_phase_may_not_lose_a_shard(project):
+    sorted(project.data.glob("blends/mix/p2/*.bin"))[-1].unlink()
+    assert "Missing: p2/train_" in having("damaged", project)["files"].message
+
+
+def test_val_bytes_follow_a_blends_validation_shards(project):
+    before = project.contents()
+    assert project.make(val_bytes=True) == ["blend_val_bytes", "finish_blend"]
+    for shard in project.data.glob("blends/mix/val_*.bin"):
+        ids = np.fromfile(shard, "<u2", offset=0 if shard.with_suffix(".idx").exists() else 1024)
+        counts = project.tokens(f"blends/mix/bytes{shard.name.removeprefix('val')}")
+        assert counts == (ids > 3).astype(int).tolist()
+    assert not having("damaged", project)
+    project.make()
+    assert project.contents() == before
