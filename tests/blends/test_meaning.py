@@ -83,10 +83,11 @@ def test_files_are_permuted_and_then_windows_shuffled(project):
     assert numbers(project.documents("p1/train"), "d") != order
 
 
-def test_budgets_ranges_shards_and_formats_never_change_the_order(project, tmp_path):
+def test_budgets_ranges_and_memory_never_change_the_order(project, tmp_path, monkeypatch):
     project.phases((WEIGHTS, 6000))
     project.make()
     whole = project.tokens("blends/mix/p1/*.bin")
+    monkeypatch.setattr("tokenshard.blends.mixing._MAPPED_BYTES", 0)
     other = BlendProject(tmp_path / "other", range_size=700, shard_size=97)
     for name in WEIGHTS:
         shutil.copytree(project.folder / name, other.folder / name)

@@ -1,17 +1,15 @@
 """Choosing each next document, and copying the chosen ones."""
 
-import os
-
 import numpy as np
 
-from libc.errno cimport EINTR, EIO, errno
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t, uintptr_t
 from libc.stdlib cimport calloc, free
-from posix.unistd cimport pread
+from libc.string cimport memcpy
 
 
-cdef extern from *:
+cdef extern from * nogil:
     ctypedef long long int128 "__int128"
+    void prefetch "__builtin_prefetch" (const void* address)
 
 
 cdef struct Lane:
@@ -91,31 +89,70 @@ cdef class Mixer:
         return picks_array[:docs], total, dry
 
 
-def gather(
-    int descriptor,
-    const int64_t[::1] sources not None,
-    const int64_t[::1] sizes not None,
-    const int64_t[::1] targets not None,
-    uint8_t[::1] out not None,
-):
-    """Read `sizes[i]` bytes at `sources[i]` in a file to `out[targets[i]:]`, for each i."""
-    cdef Py_ssize_t i, count = 1
-    cdef int64_t done
-    cdef int failure = 0
-    if not sources.shape[0] == sizes.shape[0] == targets.shape[0]:
-        raise ValueError("the arrays differ in length")
-    with nogil:
-        for i in range(sources.shape[0]):
-            if targets[i] < 0 or targets[i] + sizes[i] > out.shape[0]:
-                raise ValueError("a document lies outside the buffer")
-            done = 0
-            while done < sizes[i] and not failure:
-                count = pread(
-                    descriptor, &out[targets[i] + done], sizes[i] - done, sources[i] + done
+cdef struct Queue:
+    const uintptr_t* addresses
+    const int64_t* lengths
+    int64_t size
+    int64_t at
+
+
+cdef class Copier:
+    """Copies documents from many lanes, each in its own order."""
+
+    cdef Queue* queues
+    cdef Py_ssize_t width
+    cdef list held  # Keeps each lane's arrays and memory alive.
+
+    def __cinit__(self, Py_ssize_t lanes, Py_ssize_t width):
+        """`width` is the bytes in a token."""
+        self.width = width
+        self.held = [None] * lanes
+        self.queues = <Queue*>calloc(lanes, sizeof(Queue))
+        if self.queues == NULL:
+            raise MemoryError
+
+    def __dealloc__(self):
+        free(self.queues)
+
+    def supply(
+        self,
+        Py_ssize_t lane,
+        buffers,
+        owners,
+        const int64_t[::1] starts not None,
+        const int64_t[::1] lengths not None,
+    ):
+        """The lane's i-th document is `lengths[i]` tokens, at `starts[i]` in buffer `owners[i]`."""
+        arrays = [np.frombuffer(buffer, np.uint8) for buffer in buffers]
+        bases, sizes = np.array([(array.ctypes.data, len(array)) for array in arrays], np.int64).T
+        offsets, counts = np.asarray(starts) * self.width, np.asarray(lengths) * self.width
+        if ((offsets < 0) | (counts < 0) | (offsets + counts > sizes[owners])).any():
+            raise ValueError("a document lies outside its buffer")
+        cdef const uintptr_t[::1] addresses = (bases[owners] + offsets).astype(np.uintp)
+        self.held[lane] = arrays, addresses, lengths
+        self.queues[lane] = Queue(&addresses[0], &lengths[0], lengths.shape[0], 0)
+
+    def copy(self, const int32_t[::1] picks not None, uint8_t[::1] out not None):
+        """Join the next document of each lane in `picks`. Returns the token where each starts."""
+        starts_array = np.empty(picks.shape[0], np.int64)
+        cdef int64_t[::1] starts = starts_array
+        cdef Py_ssize_t i, lanes = len(self.held), tokens = 0, room = out.shape[0] // self.width
+        cdef Queue* queue
+        with nogil:
+            for i in range(picks.shape[0]):
+                if not 0 <= picks[i] < lanes:
+                    raise ValueError("there is no such lane")
+                queue = &self.queues[picks[i]]
+                if queue.at == queue.size or tokens + queue.lengths[queue.at] > room:
+                    raise ValueError("the picks do not fit the lanes and the buffer")
+                memcpy(
+                    &out[0] + tokens * self.width,
+                    <const uint8_t*>queue.addresses[queue.at],
+                    queue.lengths[queue.at] * self.width,
                 )
-                if count > 0:
-                    done += count
-                elif count == 0 or errno != EINTR:
-                    failure = errno if count else EIO
-    if failure:
-        raise OSError(failure, os.strerror(failure))
+                starts[i] = tokens
+                tokens += queue.lengths[queue.at]
+                queue.at += 1
+                if queue.at < queue.size:  # It is far away, and wanted again soon.
+                    prefetch(<const uint8_t*>queue.addresses[queue.at])
+        return starts_array

@@ -1,23 +1,26 @@
 """Interleaving encoded sources: first by their lengths alone, then shard by shard."""
 
-import os
+import mmap
+import resource
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenshard.blends._mix import Mixer, gather
+from tokenshard.blends._mix import Copier, Mixer
 from tokenshard.blends.order import Window
 from tokenshard.blends.stock import Stock
 from tokenshard.shards import Piece
 from tokenshard.shards.spool import Chunk, Spool
-from tokenshard.tokenizers.base import Ids, id_dtype
+from tokenshard.tokenizers.base import id_dtype
 
-_PIECE_TOKENS = 2**22
-_PIECE_DOCS = 2**17
+_PIECE_TOKENS = 2**18
+"""Few enough to stay in a core's cache until they are written."""
+_PIECE_DOCS = 2**16
+_MAPPED_BYTES = 320 * 2**20
 
 
 class Places(NamedTuple):
@@ -172,65 +175,67 @@ def mix(
     return mixed
 
 
+def _allow_many_open_files() -> None:
+    """Each map holds its file open, and the usual soft limit of 1,024 may be too few."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 2**16 if hard == resource.RLIM_INFINITY else hard
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
 class _Reader:
-    """Copies the documents of one window, in order."""
+    """Maps one window a lane into memory. A system call for each document is slower."""
 
-    def __init__(self, shelf: Shelf, window: Window) -> None:
-        self.places = shelf.places(window)
-        self._paths = [shelf.spool.whole(chunk) for chunk in self.places.chunks]
-        self._at = 0
-        for index, path in enumerate(self._paths):
-            self._read_ahead(path, self.places.chunk == index, id_dtype(shelf.spool.vocab_size))
+    def __init__(self, shelf: Shelf, lanes: int) -> None:
+        _allow_many_open_files()
+        self._shelf, self._dtype = shelf, id_dtype(shelf.spool.vocab_size)
+        self._copier = Copier(lanes, self._dtype.itemsize)
+        self._allowance = _MAPPED_BYTES // lanes
+        self._too_large: dict[int, list[mmap.mmap]] = {}
+        """The maps of lanes beyond their allowance, whose pages are let go after every piece."""
 
-    def _read_ahead(self, path: Path, mine: NDArray[np.bool_], dtype: np.dtype[Any]) -> None:
-        """A disk serves one long read far sooner than the shuffled short ones that follow."""
-        if mine.any() and hasattr(os, "posix_fadvise"):
-            starts = self.places.start[mine] * dtype.itemsize
-            with path.open("rb", buffering=0) as file:
-                low, high = int(starts.min()), int(starts.max()) + 1
-                os.posix_fadvise(file.fileno(), low, high - low, os.POSIX_FADV_WILLNEED)
+    def open(self, lane: int, window: Window) -> NDArray[np.int64]:
+        """Returns the lengths of the window's documents."""
+        places, width = self._shelf.places(window), self._dtype.itemsize
+        maps, extent = [], 0
+        for number, chunk in enumerate(places.chunks):
+            with self._shelf.spool.whole(chunk).open("rb") as file:
+                maps.append(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            if (mine := places.chunk == number).any():
+                low = int(places.start[mine].min()) * width // mmap.PAGESIZE * mmap.PAGESIZE
+                size = int((places.start + places.length)[mine].max()) * width - low
+                # A disk serves one long read far sooner than the shuffled short ones to come.
+                maps[-1].madvise(mmap.MADV_WILLNEED, low, size)
+                extent += size
+        self._too_large[lane] = maps if extent > self._allowance else []
+        self._copier.supply(lane, maps, places.chunk, places.start, places.length)
+        return places.length
 
-    def lengths(self, docs: int) -> NDArray[np.int64]:
-        return self.places.length[self._at : self._at + docs]
-
-    def copy(self, out: Ids, targets: NDArray[np.int64]) -> None:
-        """Write the next documents to `out`, one at each of `targets`."""
-        wanted = slice(self._at, self._at + len(targets))
-        self._at = wanted.stop
-        chunk = self.places.chunk[wanted]
-        columns = np.array([self.places.start[wanted], self.places.length[wanted], targets])
-        columns *= out.itemsize
-        for index, path in enumerate(self._paths):
-            mine = columns if len(self._paths) == 1 else np.compress(chunk == index, columns, 1)
-            with path.open("rb", buffering=0) as file:
-                gather(file.fileno(), mine[0], mine[1], mine[2], out.view(np.uint8))
+    def read(self, picks: NDArray[np.int32], tokens: int) -> Piece:
+        ids = np.empty(tokens, self._dtype)
+        starts = self._copier.copy(picks, ids.view(np.uint8))
+        for maps in self._too_large.values():
+            for mapped in maps:
+                mapped.madvise(mmap.MADV_DONTNEED)
+        return Piece(ids, starts)
 
 
 def pieces(cut: Cut, shelf: Shelf) -> Iterator[Piece]:
     """The tokens of one shard."""
-    dtype, left = id_dtype(shelf.spool.vocab_size), cut.tokens
+    reader, left = _Reader(shelf, len(cut.runs)), cut.tokens
     if cut.carried:
-        reader = _Reader(shelf, cut.carried)
-        ids = np.empty(reader.lengths(1)[0], dtype)
-        reader.copy(ids, np.zeros(1, np.int64))
+        [length] = reader.open(0, cut.carried)
+        ids = reader.read(np.zeros(1, np.int32), length).ids
         yield Piece(ids[-cut.carried_tokens :][:left], np.empty(0, np.int64))
         left -= cut.carried_tokens
 
     mixer = Mixer(cut.weights, cut.taken)
     runs = [iter(run) for run in cut.runs]
-    readers: dict[int, _Reader] = {}
     while left > 0:
         picks, tokens, dry = mixer.take(min(left, _PIECE_TOKENS), _PIECE_DOCS)
         if tokens:
-            slots = {lane: np.flatnonzero(picks == lane) for lane in np.unique(picks).tolist()}
-            lengths = np.empty(len(picks), np.int64)
-            for lane, mine in slots.items():
-                lengths[mine] = readers[lane].lengths(len(mine))
-            ids, starts = np.empty(tokens, dtype), np.cumsum(lengths) - lengths
-            for lane, mine in slots.items():
-                readers[lane].copy(ids, starts[mine])
+            ids, starts = reader.read(picks, tokens)
             yield Piece(ids[:left], starts)
             left -= tokens
         if dry >= 0:
-            readers[dry] = _Reader(shelf, next(runs[dry]))
-            mixer.supply(dry, readers[dry].places.length)
+            mixer.supply(dry, reader.open(dry, next(runs[dry])))

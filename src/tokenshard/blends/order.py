@@ -16,7 +16,7 @@ from tokenshard.documents import DocumentFile
 from tokenshard.errors import InputError
 from tokenshard.files import fingerprint
 
-WINDOW_DOCS = 16_384
+WINDOW_DOCS = 4096
 """A window stays within one file: across files, it could force a small budget to fetch many."""
 
 Held = dict[str, int]
