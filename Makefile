@@ -21,7 +21,7 @@ demo: install
 	  '  snakemake data/datasets/mine_sp8192 --config docs=FILE.jsonl corpus=mine prefix=mine'
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n auto --dist worksteal $(TESTS)
+	TOKENIZERS_1_PATH=$(abspath $(VENV))/tokenizers-1 $(BIN)/pytest -n auto --dist worksteal $(TESTS)
 
 # Damaged inputs under AddressSanitizer and UBSan, with GCC on Linux. Briefly: FUZZ_CASES=300.
 # `python -S` hides the editable install, so that the checked kernels are the ones imported.
@@ -60,4 +60,5 @@ $(VENV)/.installed: pyproject.toml CMakeLists.txt envs/constraints.txt $(KERNELS
 $(VENV)/.dev: $(VENV)/.installed envs/dev.txt envs/test-data.txt
 	$(INSTALL) -r envs/dev.txt
 	$(INSTALL) --no-deps -r envs/test-data.txt
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(VENV)/tokenizers-1 tokenizers==1.0.0
 	@touch $@

@@ -89,14 +89,18 @@ def timed() -> Iterator[None]:
     _readings.setdefault("peak_mb", _peak_bytes() / 1e6)
 
 
-def report(rows: Sequence[Row], json_path: Path | None = None, **facts: Any) -> None:
-    """Print a Markdown table. The JSON file also has `facts`, and the machine's description."""
+def table(rows: Sequence[Row]) -> str:
+    """In Markdown."""
     columns = list(dict.fromkeys(column for row in rows for column in row))
     lines = [columns, *([_cell(row.get(column)) for column in columns] for row in rows)]
     widths = [max(3, *map(len, cells)) for cells in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
-    for cells in lines:
-        print("|", " | ".join(map(str.ljust, cells, widths)), "|")
+    return "\n".join(f"| {' | '.join(map(str.ljust, cells, widths))} |" for cells in lines)
+
+
+def report(rows: Sequence[Row], json_path: Path | None = None, **facts: Any) -> None:
+    """Print a table. The JSON file also has `facts`, and the machine's description."""
+    print(table(rows))
     if json_path:
         record = {"machine": machine(), **facts, "rows": rows}
         json_path.parent.mkdir(parents=True, exist_ok=True)

@@ -15,7 +15,7 @@ from tokenshard.shards.encoding import require_delimiter
 from tokenshard.shards.spool import Chunk, Spool
 
 DEFAULT_PUBLISHED_SHARDS = 80
-_RANGES_WANTED, _SMALLEST_RANGE, _LARGEST_RANGE = 32, 64 * 2**20, 512 * 2**20
+_RANGES_WANTED, _SMALLEST_RANGE, _LARGEST_RANGE = 16, 64 * 2**20, 512 * 2**20
 
 
 class Cap(NamedTuple):
