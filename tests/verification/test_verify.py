@@ -3,16 +3,20 @@ import random
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 from support import sentencepiece
 from support.audit import without_lone_space
 from support.documents import jsonl, write
+from support.exports import complete, put
 from support.training import prose
 from support.workflow import Project
 
 from tokenshard.errors import InputError
+from tokenshard.published import targets as published
+from tokenshard.report.step import report_target
 from tokenshard.verification.checks import verify
 from tokenshard.verification.scanning import Shard, run_of, scan
 
@@ -121,6 +125,19 @@ def test_a_last_shard_that_was_built_may_not_be_missing(data):
     assert having("damaged", data)["files"].details == {
         "files": [f"{FOLDER}/{shard(data, 2).name}"]
     }
+
+
+def test_a_download_of_leading_shards_is_whole_and_has_a_report(built, hub, tmp_path, monkeypatch):
+    files = filter(Path.is_file, built.rglob("*"))
+    put(hub, {path.relative_to(built).as_posix(): path.read_bytes() for path in files})
+    monkeypatch.chdir(tmp_path)
+    complete(published.dataset_target, "fineweb10B_own", shards_from="published", train_shards=2)
+    data, docs = tmp_path / "data", str(built / "docs_selected.jsonl")
+    assert not shard(data, 2).exists()
+    assert not having("damaged", data, docs)
+    assert "sample" in having("ok", data, docs)
+    complete(report_target)
+    assert "no lone ▁" in (data / "report.html").read_text()
 
 
 def test_megatron_files_are_checked_against_their_index(tmp_path):

@@ -78,7 +78,9 @@ def _check_entry(
             _check_prefixes(listing, entry, findings)
     if tokenizer is None:
         return
-    if documents is None or shards.text_holds_delimiters:
+    if not isinstance(entry, ListedDataset):
+        findings.add("sample", "skipped", "A blend's sources are not read.")
+    elif documents is None or shards.text_holds_delimiters:
         cause = "The delimiter also occurs in text." if documents else "It needs the documents."
         findings.add("sample", "skipped", cause)
     else:
