@@ -9,7 +9,7 @@ shard_size: 400K
 # A two-phase blend, with a tokenizer of its own:
 #   snakemake demo/data/blends/pymix --configfile config/demo.yaml
 tokenizers:
-  bpe2048: {train_on: config/blends/demo_phase1.json}
+  bpe2048: {train_on: config/blends/demo_phase1.json, train_bytes: 1M}
 blends:
   pymix:
     tokenizer: bpe2048
