@@ -15,8 +15,8 @@ min_version("9.27")
 
 with plain_errors():
     settings = load_settings([Path(file) for file in workflow.configfiles], config)
-build = Build(settings)
-this_run = Run(build)
+    build = Build(settings)
+    this_run = Run(build)
 
 
 include: "rules/common.smk"

@@ -2,7 +2,7 @@
 
 from tokenshard.blends.steps import blend_target
 from tokenshard.pipeline.fetching import PUBLISHED_DOCS
-from tokenshard.pipeline.targets import dataset_target, names_in, tokenizer_target
+from tokenshard.pipeline.targets import dataset_target, misplaced_target, names_in, tokenizer_target
 from tokenshard.published import targets as published
 from tokenshard.report.step import Report, built_first, report_target
 
@@ -32,3 +32,11 @@ for target in dict.fromkeys([*(str(build.root.joinpath(*n)) for n in CONFIGURED)
             input:
                 [provider(*each) for each in ([names] if names[0] in TARGETS else CONFIGURED)],
                 captioned_results(),
+
+    elif not names and "=" not in target and TARGETS.keys() & Path(target).parts:
+
+        rule:
+            name:
+                target
+            input:
+                records_of(lambda _, target=target: misplaced_target(build, target)),

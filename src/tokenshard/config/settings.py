@@ -3,18 +3,17 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from tokenshard.config import environment
 from tokenshard.config.blend import BlendSettings
-from tokenshard.config.fields import Count, Name, Section, Size
+from tokenshard.config.fields import WRITTEN, Count, Name, Section, Size
 from tokenshard.config.tokenizer import TokenizerSettings
 from tokenshard.units import parse_count
 
-_WRITTEN = WithJsonSchema({"type": ["number", "string"]})
-ShardSize = Annotated[int, Field(gt=0, lt=2**31), BeforeValidator(parse_count), _WRITTEN]
+ShardSize = Annotated[int, Field(gt=0, lt=2**31), BeforeValidator(parse_count), WRITTEN]
 CountOrAll = Annotated[
-    int | Literal["all"], BeforeValidator(lambda n: n if n == "all" else parse_count(n)), _WRITTEN
+    int | Literal["all"], BeforeValidator(lambda n: n if n == "all" else parse_count(n)), WRITTEN
 ]
 
 

@@ -1,6 +1,7 @@
 """The documents of a build: finding them, checking them, and parting validation from training."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -54,6 +55,23 @@ class Corpus:
             paths = documents.find_files(str(self._settings.docs), recognise)
         return source.in_stream_order(paths) if self.decoder else paths
 
+    def guard(self, replaced: Iterable[Path]) -> None:
+        """Raise, before any job, if a build that may replace these files would spoil its input."""
+        settings, root = self._settings, self.build.root.resolve()
+        read = [] if self.fetch else [path.resolve() for path in self.paths]
+        around = not self.fetch and root.is_relative_to(_real(str(settings.docs)))
+        if around or any(path.is_relative_to(root / "tokenizers") for path in read):
+            raise InputError(
+                f"{settings.docs}: these documents include what is built in {self.build.root}.\n"
+                "Name them more narrowly, as in 'FOLDER/*.jsonl', or set another data_dir."
+            )
+        inputs = {*read, *([_real(settings.docs_tokenizer)] if settings.docs_tokenizer else ())}
+        if both := [path for path in replaced if path.resolve() in inputs]:
+            raise InputError(
+                f"{both[0]}: this build would both read this file and replace it.\n"
+                "Ask for another variant, or set another data_dir."
+            )
+
     @cached_property
     def reading(self) -> Reading:
         reading = Reading(self._settings.text_field, self._settings.on_bad_doc == "skip")
@@ -69,8 +87,12 @@ class Corpus:
 
     @cached_property
     def content(self) -> str:
-        """Changes with the documents, and not with their files' names or times."""
-        return fingerprint(self.verify.result["sha256"], self.interpretation)
+        """Changes with the documents, and not with their files' names or times.
+
+        A name can decide how the bytes are read, so what they were found to hold counts too.
+        """
+        verified, text_bytes = self.verify.result, sum(found.text_bytes for found in self.surveys)
+        return fingerprint(verified["sha256"], verified["docs"], text_bytes, self.interpretation)
 
     @cached_property
     def surveys(self) -> list[Survey]:
@@ -184,6 +206,10 @@ class Verify(Step):
             return documents.survey(path, reading, span_bytes, parsers, progress.advance)
 
         return list(ordered_map(survey, paths, at_once))
+
+
+def _real(location: str) -> Path:
+    return Path(location).expanduser().resolve()
 
 
 def combined_sha256(hashes: list[str]) -> str:

@@ -51,6 +51,7 @@ class Dataset:
     def guard(self) -> None:
         advice = "To keep published shards, add --config shards_from=published."
         folders.guard(self.build, self.folder, advice if self.build.settings.docs is None else "")
+        self.corpus.guard(folders.trainer_files(self.folder))
         self.tokenizer.guard()
 
     @cached_property

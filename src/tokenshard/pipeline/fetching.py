@@ -5,6 +5,7 @@ from pathlib import Path, PurePosixPath
 
 from tokenshard import documents, hub
 from tokenshard.errors import InputError
+from tokenshard.pipeline import locks
 from tokenshard.pipeline.sidecar import sidecar_name
 from tokenshard.pipeline.steps import Build, Json, Step
 from tokenshard.shards import source
@@ -58,21 +59,22 @@ def download(
     `check` may raise InputError, to keep a finished download from taking its place.
     """
     ledger, staging = build.ledger, staging_path(path)
-    if path.is_file():
-        entry = ledger.entry(path)
-        known = entry.sha256 if entry and entry.sha256 == file.sha256 else None
-        if (found := known or hub.sha256_if_same(file, path)) and sha256 in (None, found):
-            staging.unlink(missing_ok=True)
-            return ledger.note(path, recipe, "downloaded", found).sha256
-    if not ledger.replaceable(path):
-        raise ledger.refusal([path], f"It differs from {file}.")
-    found = hub.download(file, staging, sha256)
-    try:
-        check(staging)
-    except InputError:
-        staging.unlink()
-        raise
-    return ledger.install(staging, path, recipe, "downloaded", found).sha256
+    with locks.exclusive(build, ledger.name(path)):  # Two datasets may share a tokenizer.
+        if path.is_file():
+            entry = ledger.entry(path)
+            known = entry.sha256 if entry and entry.sha256 == file.sha256 else None
+            if (found := known or hub.sha256_if_same(file, path)) and sha256 in (None, found):
+                staging.unlink(missing_ok=True)
+                return ledger.note(path, recipe, "downloaded", found).sha256
+        if not ledger.replaceable(path):
+            raise ledger.refusal([path], f"It differs from {file}.")
+        found = hub.download(file, staging, sha256)
+        try:
+            check(staging)
+        except InputError:
+            staging.unlink()
+            raise
+        return ledger.install(staging, path, recipe, "downloaded", found).sha256
 
 
 class FetchPublishedDocuments(Step):
@@ -102,8 +104,9 @@ class FetchPublishedDocuments(Step):
         names = {PUBLISHED_DOCS: docs}
         if sidecar:
             names = {sidecar_name(PUBLISHED_DOCS): sidecar} | names
-        for name, file in names.items():
-            download(self.build, file, root / name, self.key)
+        # Those that are here go first: someone else's documents must not be given our sidecar.
+        for name in sorted(names, key=lambda name: not (root / name).exists()):
+            download(self.build, names[name], root / name, self.key)
         return {"documents": [PUBLISHED_DOCS], "files": list(names), "commit": docs.repo.commit}
 
     def stands(self, result: Json) -> bool:

@@ -1,11 +1,12 @@
 """A run and its jobs: what the main process sets up, and what each job's process does."""
 
+import json
 import resource
 import shutil
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import IO
@@ -27,6 +28,12 @@ class Run:
     def __init__(self, build: Build) -> None:
         self._build = build
         self._lock: IO[bytes] | None = None
+        with suppress(FileNotFoundError, ValueError):
+            if json.loads((build.private / "run.json").read_bytes())["format"] > FOLDER_FORMAT:
+                raise InputError(
+                    f"{build.root}: a newer tokenshard has built here.\n"
+                    "Upgrade tokenshard, or set another data_dir."
+                )
 
     def start(self) -> None:
         build = self._build

@@ -35,7 +35,7 @@ class Ledger:
         """What was last written at `path`, whatever is there now."""
         try:
             return Entry(**json.loads(self._entry_path(path).read_bytes()))
-        except FileNotFoundError:
+        except (FileNotFoundError, ValueError):  # A power cut can leave a renamed file empty.
             return None
 
     def untouched(self, path: Path, recipe: str | None = None) -> bool:

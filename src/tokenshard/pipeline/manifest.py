@@ -55,10 +55,10 @@ def add(build: Build, own: Json) -> None:
         _take_over(build)
         write_json(_own_path(build, own), own)
         for other in _own_manifests(build):
-            if _docs(own) and _docs(other) not in (None, _docs(own)):
+            if cause := _conflict(own, other):
                 _own_path(build, other).unlink()
                 console.warn(
-                    f"{build.root / _subject(other)['path']} was made from other documents, and "
+                    f"{build.root / _subject(other)['path']} was made {cause}, and "
                     f"{NAME} lists it no longer. Build it again, or delete it."
                 )
         _write(build)
@@ -77,7 +77,7 @@ def add_without_rewriting(build: Build, own: Json) -> None:
 def refresh(build: Build) -> None:
     """Drop whatever has just gone stale."""
     with locks.exclusive(build, NAME):
-        if build.ledger.untouched(build.root / NAME):
+        if build.ledger.entry(build.root / NAME):
             _write(build)
 
 
@@ -113,6 +113,25 @@ def _subject(own: Json) -> Json:
 
 def _docs(own: Json) -> str | None:
     return _subject(own).get("docs_sha256")
+
+
+def _conflict(own: Json, other: Json) -> str | None:
+    """Why one manifest cannot list both: it has one corpus, and one tokenizer of each name."""
+    ours, theirs = own["tokenizers"][0], other["tokenizers"][0]
+    if ours["name"] == theirs["name"] and ours["sha256"] != theirs["sha256"]:
+        return f"with another {ours['name']}"
+    related = _decoded_from(own, other) or _decoded_from(other, own)
+    if _docs(own) and _docs(other) not in (None, _docs(own)) and not related:
+        return "from other documents"
+    return None
+
+
+def _decoded_from(own: Json, other: Json) -> bool:
+    """Whether the documents of `own` were shards of `other`."""
+    meta = own.get("docs_meta")
+    if not isinstance(meta, dict) or "docs_tokenizer_sha256" not in meta:
+        return False
+    return {file["sha256"] for file in meta["files"]} <= set(_files(other).values())
 
 
 def _files(own: Json) -> dict[str, str]:

@@ -1,12 +1,13 @@
 """Steps whose result is a tokenizer, and those among them that take a ready-made one."""
 
+import shutil
 from functools import cached_property
 from pathlib import Path
 
 from tokenshard import console, tokenizers
 from tokenshard.config.variants import Variant
 from tokenshard.errors import InputError
-from tokenshard.files import fingerprint, partial_folder, sha256_file
+from tokenshard.files import fingerprint, partial, partial_folder, sha256_file
 from tokenshard.pipeline import manifest
 from tokenshard.pipeline.steps import Json, Step
 from tokenshard.shards import Vocabulary
@@ -63,8 +64,9 @@ class TokenizerStep(Step):
         """Raise, before any job, if this step would have to replace someone else's file."""
 
     def stands(self, result: Json) -> bool:
-        root = self.build.root
-        return all(self.build.ledger.untouched(root / name, self.key) for name in result["files"])
+        """By content: these files are small, and training again may take hours."""
+        entries = (self.build.ledger.entry(self.build.root / name) for name in result["files"])
+        return all(entry and entry.recipe == self.key for entry in entries)
 
     def install(self, files: list[Path], provenance: Json) -> Json:
         """Move finished files, model first, into place, and describe them."""
@@ -78,10 +80,11 @@ class TokenizerStep(Step):
         for old in self.present_files():
             if old not in paths and ledger.replaceable(old):
                 ledger.remove(old)
-        hashes = {
-            ledger.name(path): ledger.install(file, path, self.key).sha256
-            for file, path in zip(files, paths, strict=True)
-        }
+        hashes = {}
+        for file, path in zip(files, paths, strict=True):
+            with partial(path) as temporary:  # tokenizers/ may be a link to another disk.
+                shutil.copyfile(file, temporary)
+                hashes[ledger.name(path)] = ledger.install(temporary, path, self.key).sha256
         manifest.refresh(self.build)
         return manifest.tokenizer_entry(variant, tokenizer, hashes) | provenance
 

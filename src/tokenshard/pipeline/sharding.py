@@ -51,6 +51,7 @@ class Count(DatasetStep):
                 f"in {shards:,} shards.\nAsk for no more with train_shards or max_train_tokens."
             )
         folders.clear_stale(self.build, self.dataset.folder, self.recipes(result))
+        self._adopt_last(result, threads)
         return result
 
     def stands(self, result: Json) -> bool:
@@ -82,6 +83,41 @@ class Count(DatasetStep):
     @cached_property
     def shard_recipes(self) -> dict[str, str]:
         return self.shards(self.result)
+
+    def write(self, result: Json, shard: str, threads: int) -> dict[str, str]:
+        """Make sure of one shard, and return its files' hashes."""
+        stem, recipe = self.dataset.stem(shard), self.shards(result)[shard]
+        pieces, vocabulary = self._pieces(result, shard, threads), self.dataset.tokenizer.vocabulary
+        return folders.write_shard(self.build, stem, recipe, pieces, vocabulary)
+
+    def _adopt_last(self, result: Json, threads: int) -> None:
+        """If the last shard that came without `.build/` is of another stream, stop here.
+
+        The shards' own jobs would refuse it too, but only after others had written beside it.
+        """
+        ledger, unknown = self.build.ledger, []
+        for shard in self.shards(result):
+            path = folders.shard_files(self.build, self.dataset.stem(shard))[0]
+            if path.exists() and ledger.written(path) is None:
+                unknown.append(shard)
+        if unknown:
+            self.write(result, unknown[-1], threads)
+
+    def _pieces(self, result: Json, shard: str, threads: int) -> Iterator[Piece]:
+        split, number = shard.split("_")
+        layout, corpus, spool = result[split], self.dataset.corpus, self.dataset.spool
+        start, stop = layout["shard_bounds"][int(number) : int(number) + 2]
+        bounds = layout["chunk_bounds"]
+        progress = console.Progress(f"Writing {self.dataset.name} {shard}", stop - start, "tokens")
+        for at in range(bisect_right(bounds, start) - 1, bisect_right(bounds, stop - 1)):
+            (file, span), (begin, end) = layout["chunks"][at], bounds[at : at + 2]
+            part = Part(corpus.paths[file], Span.from_json(span), corpus.reading)
+            chunk = Chunk(part, corpus.surveys[file].sha256)
+            low, high = max(start, begin), min(stop, end)
+            yield from spool.read(chunk, low - begin, high - begin, threads)
+            if (low, high) == (begin, end):
+                spool.release(chunk)
+            progress.advance(high - low)
 
     def _lay_out(self, split: str, cap: int | None, threads: int) -> Json:
         dataset, size = self.dataset, self.build.settings.shard_size
@@ -146,21 +182,4 @@ class Shard(DatasetStep):
         return all(self.build.ledger.untouched(path, recipe) for path in paths)
 
     def run(self, threads: int) -> Json:
-        recipe, vocabulary = self.count.shard_recipes[self.shard], self.dataset.tokenizer.vocabulary
-        return folders.write_shard(self.build, self.stem, recipe, self._pieces(threads), vocabulary)
-
-    def _pieces(self, threads: int) -> Iterator[Piece]:
-        split, number = self.shard.split("_")
-        layout, corpus, spool = self.count.result[split], self.dataset.corpus, self.dataset.spool
-        start, stop = layout["shard_bounds"][int(number) : int(number) + 2]
-        bounds = layout["chunk_bounds"]
-        progress = console.Progress(f"Writing {self.stem.name}", stop - start, "tokens")
-        for at in range(bisect_right(bounds, start) - 1, bisect_right(bounds, stop - 1)):
-            (file, span), (begin, end) = layout["chunks"][at], bounds[at : at + 2]
-            part = Part(corpus.paths[file], Span.from_json(span), corpus.reading)
-            chunk = Chunk(part, corpus.surveys[file].sha256)
-            low, high = max(start, begin), min(stop, end)
-            yield from spool.read(chunk, low - begin, high - begin, threads)
-            if (low, high) == (begin, end):
-                spool.release(chunk)
-            progress.advance(high - low)
+        return self.count.write(self.count.result, self.shard, threads)

@@ -104,16 +104,20 @@ class Step(ABC):
         folder = self.build.private / "steps" / self.rule / self.name
         number = next(n for n in count() if not (folder / f"{self.key}.{n}.json").exists())
         newest = folder / f"{self.key}.{number - 1}.json"
-        if number and self.stands(_result_in(newest)):
+        result = _result_in(newest) if number else None
+        if result is not None and self.stands(result):
             return newest
         return folder / f"{self.key}.{number}.json"
 
     @cached_property
     def result(self) -> Json:
-        if not self.record.exists():
+        if (result := _result_in(self.record)) is None:
             raise Pending(self)
-        return _result_in(self.record)
+        return result
 
 
-def _result_in(record: Path) -> Json:
-    return cast(Json, json.loads(record.read_bytes())["result"])
+def _result_in(record: Path) -> Json | None:
+    try:
+        return cast(Json, json.loads(record.read_bytes())["result"])
+    except (FileNotFoundError, ValueError):  # A power cut can leave a renamed file empty.
+        return None

@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable
 from pathlib import Path
+from typing import NoReturn
 
 from tokenshard.config.variants import owner_of_tokenizer_file
 from tokenshard.errors import InputError
@@ -15,9 +15,6 @@ from tokenshard.pipeline.steps import Build, Step
 from tokenshard.pipeline.training import tokenizer_step
 from tokenshard.pipeline.val_bytes import ValBytes
 
-Target = Callable[..., Step]
-"""Takes the build, and the names in the path that follow its first."""
-
 
 def names_in(build: Build, argument: str) -> tuple[str, ...]:
     """The path of `argument` within the data folder, however it is spelt; () if it has none."""
@@ -26,6 +23,13 @@ def names_in(build: Build, argument: str) -> tuple[str, ...]:
         if path.is_relative_to(root):
             return path.relative_to(root).parts
     return ()
+
+
+def misplaced_target(build: Build, argument: str) -> NoReturn:
+    raise InputError(
+        f"{argument}: this is not in the data folder, since data_dir is {build.root}.\n"
+        "Name a target under that folder, or change data_dir in the config."
+    )
 
 
 def variant_of(build: Build, name: str) -> str:

@@ -142,6 +142,8 @@ class TrainTokenizer(_Training, TokenizerStep):
 
     def guard(self) -> None:
         training.training_settings(self.settings)
+        if not self.settings.train_on:
+            self.build.get(Corpus).guard(self.present_files())
         if foreign := manifest.in_the_way(self.build, self.present_files()):
             advice = f"To use a model as it is, set tokenizers.{self.name}.model to its path."
             raise self.build.ledger.refusal(foreign, advice)

@@ -77,7 +77,8 @@ class Spool:
 
     def has(self, chunk: Chunk) -> bool:
         """Whether it was ever encoded."""
-        return self._index_path(chunk).exists()
+        path = self._index_path(chunk)
+        return path.exists() and path.stat().st_size > 0  # Empty after a power cut.
 
     def index(
         self, chunk: Chunk, threads: int = 1, progress: Callable[[int], None] | None = None

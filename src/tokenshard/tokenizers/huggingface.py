@@ -91,9 +91,7 @@ class KernelTokenizer(ByteLevel):
 
 
 class LibraryTokenizer(Tokenizer):
-    def __init__(
-        self, path: Path, document: Json, reason: str, delimiter: str | None
-    ) -> None:
+    def __init__(self, path: Path, document: Json, reason: str, delimiter: str | None) -> None:
         self.library_reason = reason
         self.kind = f"tokenizers_{tokenizer_json.model_type(document).lower()}"
         self._library = Library(path, reason)

@@ -1,0 +1,121 @@
+"""Awkward data folders. The steps run in this process, which spares Snakemake's start-up."""
+
+import json
+import os
+import shutil
+
+import pytest
+from support.documents import jsonl, write
+from support.exports import complete
+from support.training import prose
+
+from tokenshard import training
+from tokenshard.errors import InputError
+from tokenshard.pipeline.targets import dataset_target
+
+MODEL = "data/tokenizers/fineweb_400_bpe.model"
+
+
+@pytest.fixture
+def build(project, monkeypatch):
+    monkeypatch.chdir(project.folder)
+
+    def build(variant, **config):
+        name = f"{config.get('corpus', 'fineweb10B')}_{variant}"
+        complete(dataset_target, name, **project.config | config)
+
+    return build
+
+
+def listed(project):
+    return [dataset["name"] for dataset in project.manifest()["datasets"]]
+
+
+@pytest.mark.parametrize("corpus", ["fineweb10B", "again"])
+def test_a_build_never_replaces_the_shards_or_the_tokenizer_that_it_reads(project, build, corpus):
+    build("sp400")
+    before = project.stamps()
+    with pytest.raises(InputError, match="both read this file and replace it"):
+        build("sp400", corpus=corpus, docs="data/datasets/fineweb10B_sp400", docs_tokenizer=MODEL)
+    assert project.stamps() == before
+
+
+def test_shards_stay_listed_beside_those_made_from_them(project, build):
+    build("sp400")
+    build("byte260", docs="data/datasets/fineweb10B_sp400", docs_tokenizer=MODEL)
+    assert listed(project) == ["fineweb10B_byte260", "fineweb10B_sp400"]
+
+
+def test_what_is_built_is_never_read_as_documents(project, build):
+    with pytest.raises(InputError, match="include what is built"):
+        build("byte260", docs=".")
+    assert not project.files()
+    write(project.data / "tokenizers/bpe300/merges.txt", b"a b\n")
+    with pytest.raises(InputError, match="include what is built"):
+        build("byte260", docs="**/*.txt")
+
+
+def test_the_same_bytes_in_another_format_are_other_documents(project, build):
+    build("byte260", num_val_docs=0)
+    text = (project.folder / "docs.jsonl").rename(project.folder / "docs.txt").read_bytes()
+    build("byte260", num_val_docs=0, docs="docs.txt")
+    assert project.tokens("datasets/*/*.bin")[:9] == [1, *(byte + 4 for byte in text[:8])]
+
+
+def test_a_touched_tokenizer_is_not_trained_again(project, build, monkeypatch):
+    build("sp400")
+    for path in project.files().values():
+        os.utime(path, (0, 0))
+    monkeypatch.delattr(training, "train")
+    build("sp400")
+    assert {mtime for _, mtime in project.stamps().values()} == {0}
+
+
+def test_shards_that_cannot_be_adopted_get_no_new_ones_beside_them(project, build, texts):
+    build("byte260", train_shards=2)
+    shutil.rmtree(project.data / ".build")
+    before = project.stamps()
+    write(project.folder / "docs.jsonl", jsonl(texts[:10] + prose(7, docs=200)))
+    with pytest.raises(InputError, match="did not build this file"):
+        build("byte260", train_shards=3)
+    assert not (project.data / ".build/steps/count").exists()  # So no shard's job could start.
+    assert project.stamps() == before
+
+
+def test_records_that_a_power_cut_left_empty_are_made_again(project, build):
+    build("byte260", train_shards=2)
+    before = project.contents()
+    for path in project.data.glob(".build/steps/**/*.json"):
+        path.write_bytes(b"")
+    for path in project.data.glob(".build/files/datasets/*/*_val_*"):
+        path.write_bytes(b"")
+    build("byte260", train_shards=2)
+    assert project.contents() == before
+
+
+def test_the_manifest_never_gives_a_dataset_another_tokenizer(project, build):
+    build("sp400")
+    build("sp400", corpus="other", prefix="other", tokenizers={"sp400": {"train_docs": 60}})
+    hashes = {each["name"]: each["sha256"] for each in project.manifest()["tokenizers"]}
+    for dataset in project.manifest()["datasets"]:
+        assert hashes[dataset["tokenizer_name"]] == dataset["tokenizer_sha256"]
+    assert listed(project) == ["other_sp400"]
+
+
+def test_the_tokenizers_may_be_on_another_disk(project, build, monkeypatch):
+    def replace(source, target, real=os.replace):
+        assert os.path.dirname(source) == os.path.dirname(target)  # noqa: PTH120
+        real(source, target)
+
+    monkeypatch.setattr(os, "replace", replace)
+    build("byte260", train_shards=1)
+    assert "tokenizers/fineweb_pure_byte_260.json" in project.files()
+
+
+def test_a_folder_from_a_newer_version_is_left_alone(project):
+    write(project.data / ".build/run.json", json.dumps({"format": 2}).encode())
+    assert "newer tokenshard" in project.fail()
+
+
+def test_a_target_outside_the_data_folder_is_explained(project):
+    assert "data_dir is other" in project.fail("data/datasets/fineweb10B_sp400", data_dir="other")
