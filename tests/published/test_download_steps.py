@@ -7,7 +7,7 @@ from support.exports import MODEL, REPO, VOCAB, complete, export, manifest, put,
 from support.hub import sha256
 
 from tokenshard.errors import InputError
-from tokenshard.published.targets import tokenizer_target
+from tokenshard.published.targets import dataset_target, documents_target, tokenizer_target
 
 FIRST = shard_name("train", 0)
 
@@ -160,6 +160,25 @@ def test_space_for_all_the_files_is_needed_before_the_first(hub, project, downlo
     with pytest.raises(InputError, match=r"needs 27\.5 KiB more, and only 19\.5 KiB is free"):
         download()
     assert project.files() == {}
+
+
+def test_and_for_the_documents_that_come_with_them(hub, project, monkeypatch):
+    put(hub, export() | {"docs_selected.jsonl": bytes(20_000)})
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=10**6, free=30_000))
+
+    def both(build):
+        return dataset_target(build, "fineweb10B_sp1024") and documents_target(build)
+
+    with pytest.raises(InputError, match=r"needs 47\.0 KiB more"):
+        complete(both, shards_from="published")
+
+
+def test_someone_elses_documents_get_no_sidecar(hub, project):
+    put(hub, {"docs_selected.jsonl": b"theirs", "docs_selected.source_manifest.json": b"{}"})
+    lay_out(project, {"docs_selected.jsonl": b"mine"})
+    with pytest.raises(InputError, match="did not build this file"):
+        complete(documents_target)
+    assert project.contents() == {"docs_selected.jsonl": b"mine"}
 
 
 def test_a_tokenizer_file_is_a_target(hub, project):

@@ -89,6 +89,17 @@ def test_no_commit_advertises_a_missing_shard(hub, project, build, monkeypatch):
     assert len(hub.repo("me/mine").commits) == commits
 
 
+def test_publishing_part_of_a_download_does_not_remove_the_rest(hub, project, build, download):
+    build("byte260", **SETTINGS, train_shards=2)
+    upload(project)
+    before = hub.repo("me/mine").files()
+    shutil.rmtree(project.data)
+    download("byte260", repo_id="me/mine", train_shards=1)
+    with pytest.raises(InputError, match="--train-shards 2"):
+        upload(project)
+    assert hub.repo("me/mine").files() == before
+
+
 def test_a_damaged_folder_is_not_uploaded(hub, project, build):
     build("byte260", **SETTINGS)
     shard = min(project.data.glob("datasets/*/*.bin"))

@@ -24,7 +24,7 @@ def inspect(
     from tokenshard.tokenizers import load_tokenizer
 
     ids: Any
-    if shard.with_suffix(".idx").exists():
+    if shard.is_file() and shard.with_suffix(".idx").exists():
         ids, lengths = megatron.read_indexed(shard)
         rows = {"format": f"Megatron, {ids.dtype.name}", "documents": f"{len(lengths):,}"}
     else:

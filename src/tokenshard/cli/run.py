@@ -3,11 +3,14 @@
 import os
 import sys
 from collections.abc import Sequence
-from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
+
+from tokenshard.errors import InputError
+
+_TARGET_FIRST = "Name any target before this flag, which takes all that follows it."
 
 
 def workflow_folder() -> Path:
@@ -18,14 +21,39 @@ def workflow_folder() -> Path:
 
 def start_workflow(arguments: Sequence[str]) -> NoReturn:
     """Become Snakemake, running the bundled workflow in the current folder."""
-    arguments = list(arguments)
-    for index, (flag, profile) in enumerate(pairwise(arguments), start=1):
-        bundled = workflow_folder() / profile
-        if flag in ("--profile", "--workflow-profile") and not Path(profile).exists():
-            arguments[index] = str(bundled) if bundled.is_dir() else profile
-    snakefile = workflow_folder() / "Snakefile"
-    command = [sys.executable, "-P", "-m", "snakemake", f"--snakefile={snakefile}", *arguments]
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "snakemake",
+        f"--snakefile={workflow_folder()}/Snakefile",
+    ]
+    flag = ""
+    for argument in arguments:
+        lead, value = "", argument
+        if argument.startswith("-"):
+            flag, equals, value = argument.partition("=")
+            lead = flag + equals
+        command.append(lead + (value and _checked(flag, value)))
+        if lead and value:
+            flag = ""
     os.execv(sys.executable, command)
+
+
+def _checked(flag: str, value: str) -> str:
+    """A flag's value: a bundled profile is found, and what would end in a traceback is refused."""
+    if flag in ("--profile", "--workflow-profile") and not Path(value).exists():
+        bundled = workflow_folder() / value
+        return str(bundled) if bundled.is_dir() else value
+    if flag in ("--config", "-C") and "=" not in value:
+        raise InputError(f"{flag} {value}: this is not KEY=VALUE.\n{_TARGET_FIRST}")
+    if flag in ("--configfile", "--configfiles"):
+        from tokenshard.config.loading import read_config
+
+        if not Path(value).is_file():
+            raise InputError(f"{flag} {value}: no such file.\nCheck the path. {_TARGET_FIRST}")
+        read_config(Path(value))  # Snakemake would name neither the file nor the line.
+    return value
 
 
 def run(arguments: Annotated[list[str] | None, typer.Argument()] = None) -> None:

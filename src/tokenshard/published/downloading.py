@@ -104,12 +104,6 @@ class Download(_DatasetStep):
     def stands(self, result: Json) -> bool:
         return self.dataset.holds(self.path)
 
-    def missing_bytes(self) -> int:
-        """The disk space that it has yet to take."""
-        path = self.build.root / self.path
-        copies = [path, fetching.staging_path(path)]
-        return max(self.file.size - sum(p.stat().st_size for p in copies if p.is_file()), 0)
-
     def run(self, threads: int) -> Json:
         def check(path: Path) -> None:
             if self.path in self.dataset.shards:

@@ -1,6 +1,7 @@
 """Uploading a data folder as an export."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from tokenshard import console, hub
@@ -40,6 +41,8 @@ def publish(data_dir: Path, repo_id: str, root: str, *, public: bool, with_docs:
     if earlier := there.get(remote(manifest.NAME)):
         _warn_of_unlisted(earlier, export.names)
     files = {remote(name): data_dir / name for name in names}
+    others = there.keys() - files.keys()
+    surplus = [path for each in datasets for path in _surplus(each, remote(each.folder), others)]
     new = [path for path in files if path not in there]
     for at in range(0, len(new), _FILES_IN_COMMIT):
         batch = {path: files[path] for path in new[at : at + _FILES_IN_COMMIT]}
@@ -53,13 +56,27 @@ def publish(data_dir: Path, repo_id: str, root: str, *, public: bool, with_docs:
     else:
         console.say(f"{_CARD} was not written by tokenshard, and stays as it is.")
     last[remote(manifest.NAME)] = (json.dumps(listed, indent=2) + "\n").encode()
-    own_folders = {PurePosixPath(remote(dataset.folder)) for dataset in datasets}
+    if surplus:
+        console.say(f"Removing {len(surplus):,} files that are no longer part of their dataset.")
+    return hub.commit(repo, "Publish the manifest", last, surplus)
+
+
+def _surplus(dataset: ExportedDataset, folder: str, others: Iterable[str]) -> list[str]:
+    """Those of the repository's `others` that a trainer would take for part of this dataset."""
     surplus = [
         str(path)
-        for path in map(PurePosixPath, there.keys() - files.keys())
-        if path.parent in own_folders and folders.is_trainer_file(path.name)
+        for path in sorted(map(PurePosixPath, others))
+        if str(path.parent) == folder and folders.is_trainer_file(path.name)
     ]
-    return hub.commit(repo, "Publish the manifest", last, sorted(surplus))
+    held = len(dataset.shards["train"])
+    whole = dataset.entry.get("published", {}).get("stats", {}).get("files_train", held)
+    if surplus and held < whole:
+        raise InputError(
+            f"{dataset.folder}: only {held:,} of its {whole:,} training shards were downloaded, "
+            "so publishing would remove others from the repository.\n"
+            f"Download them all first, with --train-shards {whole}."
+        )
+    return surplus
 
 
 def _read_export(data_dir: Path) -> Export:
@@ -144,5 +161,5 @@ def _warn_of_unlisted(earlier: hub.RemoteFile, names: list[str]) -> None:
     if unlisted := [name for name in before if name not in names]:
         console.warn(
             f"The new manifest will not list {', '.join(unlisted)}. To keep a dataset listed, "
-            "download it to this data folder and publish again."
+            "download all of it to this data folder and publish again."
         )

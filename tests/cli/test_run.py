@@ -1,0 +1,40 @@
+import os
+
+import pytest
+
+from tokenshard.cli.run import start_workflow, workflow_folder
+from tokenshard.errors import InputError
+
+
+@pytest.fixture
+def passed_on(tmp_path, monkeypatch):
+    """The arguments that Snakemake would get, after the Snakefile."""
+    started = []
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(os, "execv", lambda _, command: started.append(command[5:]))
+    (tmp_path / "tabs.yaml").write_text("docs: a\n\tcorpus: b\n")
+
+    def passed_on(line):
+        start_workflow(line.split())
+        return " ".join(started.pop())
+
+    return passed_on
+
+
+@pytest.mark.parametrize("joint", [" ", "="])
+def test_a_bundled_profile_is_found_and_the_rest_is_left_alone(passed_on, joint):
+    line = "--config=a=1 target -n --profile" + joint + "{}profiles/slurm --config b= c=2"
+    assert passed_on(line.format("")) == line.format(f"{workflow_folder()}/")
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("--config docs=a data/datasets/fineweb10B_sp1024", "Name any target before"),
+        ("--configfile=absent.yaml", "absent.yaml: no such file"),
+        ("--configfile tabs.yaml", "tabs.yaml:2: invalid YAML"),
+    ],
+)
+def test_a_mistaken_flag_is_explained(passed_on, line, cause):
+    with pytest.raises(InputError, match=cause):
+        passed_on(line)
