@@ -2,11 +2,14 @@ import json
 import shutil
 
 import pytest
-from support.exports import REPO, put, tokenshard
+from support.exports import REPO, complete, put, tokenshard
 from support.hub import sha256
 from support.training import prose
 
+from tokenshard.config.settings import Settings
 from tokenshard.errors import InputError
+from tokenshard.pipeline.steps import Build
+from tokenshard.pipeline.training import tokenizer_step
 from tokenshard.published import publishing
 from tokenshard.published.card import MARK, _text
 from tokenshard.published.publishing import publish
@@ -65,6 +68,17 @@ def test_published_shards_take_the_place_of_built_ones(hub, project, build, down
     assert {n for n, c in project.contents().items() if c != published[n]} == {"manifest.json"}
     with pytest.raises(InputError, match="was downloaded"):
         build("byte260", shard_size=3000)
+
+
+def test_a_downloaded_tokenizer_serves_builds_too(hub, project, build, download):
+    """As for a blend beside published shards. Neither use may make the other stale."""
+    build("sp400", **SETTINGS)
+    upload(project)
+    shutil.rmtree(project.data)
+    settings = Settings(repo_id="me/mine", shards_from="published")
+    complete(tokenizer_step, "sp400", **settings.model_dump())
+    download("sp400", repo_id="me/mine")
+    assert tokenizer_step(Build(settings), "sp400").record.exists()
 
 
 def test_no_commit_advertises_a_missing_shard(hub, project, build, monkeypatch):

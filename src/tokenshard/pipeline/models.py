@@ -65,8 +65,8 @@ class TokenizerStep(Step):
 
     def stands(self, result: Json) -> bool:
         """By content: these files are small, and training again may take hours."""
-        entries = (self.build.ledger.entry(self.build.root / name) for name in result["files"])
-        return all(entry and entry.recipe == self.key for entry in entries)
+        found = {name: self.build.ledger.entry(self.build.root / name) for name in result["files"]}
+        return all(each and each.sha256 == result["files"][name] for name, each in found.items())
 
     def install(self, files: list[Path], provenance: Json) -> Json:
         """Move finished files, model first, into place, and describe them."""
