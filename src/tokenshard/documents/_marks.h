@@ -5,7 +5,7 @@
 #include <stdint.h>
 #include <string.h>
 
-#if defined(__x86_64__) && defined(__GNUC__)
+#if defined(__x86_64__) && (!defined(TS_X86) || TS_X86)
 #include <immintrin.h>
 #define AVX2 __attribute__((target("avx2")))
 #define BYTES(value) _mm256_set1_epi8((char)(value))

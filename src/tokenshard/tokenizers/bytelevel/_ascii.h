@@ -10,7 +10,7 @@ typedef struct {
     uint64_t letter, upper, digit, white, space, newline, apostrophe, slash, wide;
 } Window;
 
-#if defined(__x86_64__) && defined(__GNUC__)
+#if defined(__x86_64__) && (!defined(TS_X86) || TS_X86)
 #include <immintrin.h>
 
 #define WINDOW_TARGET __attribute__((target("avx2,bmi,popcnt")))
