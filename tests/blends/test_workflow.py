@@ -11,6 +11,7 @@ from support.blends import texts
 from support.documents import jsonl
 from support.hub import go_offline
 
+from tokenshard.blends.plan import Plan
 from tokenshard.errors import InputError
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -111,6 +112,15 @@ def test_the_plan_estimates_epochs(project):
     assert float(row(done.stdout, "c")[4]) == pytest.approx(500 / epoch, rel=0.15)
     assert "code (25.0%): Not \\x1bpublic." in done.stdout
     assert done.returncode == 1 and "(c): about" in done.stderr and "max_epochs" in done.stderr
+
+
+def test_the_plan_names_a_missing_field(project, monkeypatch):
+    project.phases(({"datasets": [{"name": "c", "path": "c", "text_field": "body"}]}, 100))
+    monkeypatch.chdir(project.folder)
+    made = Plan(project.new_build(), "mix")
+    list(made.lines())
+    [fault] = made.faults
+    assert "(c): c/0000.jsonl:1: no field 'body' (it has 'text')" in fault
 
 
 def test_offline_the_plan_prints_what_it_can(project, hub, monkeypatch):

@@ -12,6 +12,7 @@ from tokenshard.blends.stock import Stock, naming
 from tokenshard.documents import DocumentFile, Reading
 from tokenshard.documents.base import BLOCK_BYTES
 from tokenshard.documents.formats import detect
+from tokenshard.documents.spans import Findings
 from tokenshard.tokenizers import Tokenizer
 from tokenshard.units import format_count, format_size
 
@@ -59,13 +60,17 @@ def estimate(
 ) -> Supply:
     """Samples the files that are at hand. A tokenizer not yet made is given as its size."""
     files = shuffled_files(stock.files(entry, pin), seed, 0)
-    reading = Reading(entry.source.text_field)
+    reading = Reading(entry.source.text_field, stock.skip_bad)
     tokens = docs = file_bytes = text_bytes = 0.0
     for file in islice(filter(stock.has, files), _SAMPLE_FILES):
-        path = stock.path(file)
+        path, line = stock.path(file), 1
         with naming(entry):
             for block in detect(path).blocks(path, reading, 0, None, BLOCK_BYTES):
-                batch = block.parse().batch
+                parsed = block.parse()
+                batch = parsed.batch
+                if not (docs or len(batch)):  # A wrong `text_field` shows before any download.
+                    Findings().add(parsed, path, line, reading)
+                line += parsed.lines
                 docs += len(batch)
                 file_bytes += block.file_bytes
                 text_bytes += batch.text_bytes
