@@ -58,6 +58,14 @@ def test_the_wrong_tokenizer_is_named(tmp_path):
         read([save(tmp_path, "x.bin", [1, 999])])
 
 
+def test_a_delimiter_too_wide_for_the_shards_is_named(tmp_path):
+    wide = load_tokenizer("byte260")
+    wide.vocab_size, wide.bos_id = 100_277, 100_257
+    path = save(tmp_path, "x.bin", [1, 99])
+    with pytest.raises(InputError, match="cannot hold docs_tokenizer's delimiter"):
+        survey(path, Reading(format=source.TokenShards([path], lambda: wide)))
+
+
 def test_a_lossy_tokenizer_is_warned_of(tmp_path, capsys):
     source.warn_of_losses([], load_tokenizer(sentencepiece.save(sentencepiece.train(), tmp_path)))
     assert "loses text" in capsys.readouterr().err

@@ -59,6 +59,11 @@ class TokenShards:
                 f"{path}: docs_tokenizer names no delimiter at which to split the documents.\n"
                 "Use a model that has one."
             )
+        if self.tokenizer().bos_id > np.iinfo(header.dtype).max:
+            raise InputError(
+                f"{path}: its 16-bit ids cannot hold docs_tokenizer's delimiter, "
+                f"{self.tokenizer().bos_id}.\nSet docs_tokenizer to the one that made these shards."
+            )
         if start == 0 and at and _follows(self.paths[at - 1], path):
             start = self._next_delimiter(path, 0)
         stop = header.tokens if stop is None else stop
