@@ -49,6 +49,12 @@ def atomic(path: Path) -> Iterator[Path]:
         temporary.replace(path)
 
 
+def write_bytes(path: Path, data: bytes) -> Path:
+    with atomic(path) as temporary:
+        temporary.write_bytes(data)
+    return path
+
+
 def write_json(path: Path, value: object) -> None:
     with atomic(path) as temporary:
         temporary.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")

@@ -10,8 +10,9 @@ from typing import Any
 from tokenshard import console, files
 from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
+from tokenshard.tokenizers import delimiters
 from tokenshard.tokenizers.base import Encoded, Ids, Tokenizer
-from tokenshard.tokenizers.bytelevel import alphabet, delimiters, tokenizer_json
+from tokenshard.tokenizers.bytelevel import alphabet, tokenizer_json
 from tokenshard.tokenizers.bytelevel.encoder import Encoder
 from tokenshard.tokenizers.bytelevel.tokenizer import ByteLevel, library_errors
 from tokenshard.tokenizers.bytelevel.tokenizer_json import Json, steps
@@ -113,6 +114,11 @@ class LibraryTokenizer(Tokenizer):
         self.bos_id, self.eos_id = delimiters.choose(
             path, delimiter, special, self._tokens, _stated_delimiters(document)
         )
+        if _drops_text(document):
+            console.warn(
+                f"{path}: it has no unknown token, so the tokenizers library drops the characters "
+                "that its vocabulary lacks. They are not counted."
+            )
 
     def encode_batch(self, batch: Batch) -> Encoded:
         documents = self._library.encode(batch.texts())
@@ -126,6 +132,22 @@ class LibraryTokenizer(Tokenizer):
 
     def decode(self, ids: Sequence[int] | Ids) -> str:
         return self._library.decode(self.checked_ids(ids).tolist())
+
+
+def _drops_text(document: Json) -> bool:
+    """Whether a BPE model has neither a token nor a stand-in for some text."""
+    model = document["model"]
+    if tokenizer_json.model_type(document) != "BPE" or model.get("unk_token") is not None:
+        return False
+    if model.get("byte_fallback"):
+        return any(f"<0x{byte:02X}>" not in model["vocab"] for byte in alphabet.UTF8_BYTES)
+    stages = (
+        *steps(document.get("normalizer"), "normalizers"),
+        *steps(document.get("pre_tokenizer"), "pretokenizers"),
+    )
+    if all(step["type"] != "ByteLevel" for step in stages):
+        return True
+    return any(byte not in model["vocab"] for byte in alphabet.spell(alphabet.UTF8_BYTES))
 
 
 def _spell(token: str, subword_prefix: str | None) -> bytes:
@@ -164,7 +186,4 @@ def load(source: Path | str, delimiter: str | None) -> KernelTokenizer | Library
 
 def export(source: Path | str, folder: Path) -> list[Path]:
     load(source, None)
-    copy = folder / Path(source).name
-    with files.atomic(copy) as temporary:
-        temporary.write_bytes(Path(source).read_bytes())
-    return [copy]
+    return [files.write_bytes(folder / Path(source).name, Path(source).read_bytes())]

@@ -11,6 +11,7 @@ from sentencepiece import sentencepiece_model_pb2 as proto
 
 from tokenshard import files
 from tokenshard.errors import InputError, suggest
+from tokenshard.tokenizers.sentencepiece.vocabulary import vocab_file
 
 _FATAL_ONLY = 3
 _SEED = 1
@@ -38,16 +39,10 @@ def specs(options: dict[str, Any]) -> Any:
 
 def write(model: Any, path: Path) -> list[Path]:
     """Write the model and, beside it, the library's listing of its pieces."""
-    scored = model.trainer_spec.vocabulary_output_piece_score
-    lines = (f"{p.piece}\t{p.score:g}\n" if scored else f"{p.piece}\n" for p in model.pieces)
-    contents = {
-        path: model.SerializeToString(),
-        path.with_suffix(".vocab"): "".join(lines).encode(),
-    }
-    for name, content in contents.items():
-        with files.atomic(name) as temporary:
-            temporary.write_bytes(content)
-    return list(contents)
+    return [
+        files.write_bytes(path, model.SerializeToString()),
+        files.write_bytes(path.with_suffix(".vocab"), vocab_file(model)),
+    ]
 
 
 def _train(options: dict[str, Any], sentences: Iterable[str | bytes]) -> Any:

@@ -116,6 +116,18 @@ def test_missing_bytes_are_dropped_and_counted(load, pattern):
     assert tokenizer.encode_batch(batch).dropped_bytes == expected > 0
 
 
+@pytest.mark.parametrize("missing", [(), (0x07,)])
+def test_bytes_that_the_library_drops_are_warned_of(load, capsys, missing):
+    def edit(document):
+        without(*missing)(document)
+        document["normalizer"] = {"type": "NFKC"}
+
+    tokenizer = load(edit=edit)
+    assert tokenizer.library_reason
+    assert len(tokenizer.encode("\a")) == 1 - len(missing)
+    assert ("drops the characters" in capsys.readouterr().err) == bool(missing)
+
+
 @pytest.mark.parametrize("prefix_space", [False, True])
 def test_added_tokens_nfc_and_prefix_space(load, prefix_space):
     def edit(document):

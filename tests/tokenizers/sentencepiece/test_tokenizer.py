@@ -55,6 +55,16 @@ def test_a_delimiter_replaces_bos(tmp_path):
         load_tokenizer(path, "</S>")
 
 
+def test_digits_are_an_id_and_a_delimiter_stands_in_for_a_missing_eos(tmp_path):
+    model = train()
+    model.pieces[-1].piece = "5" if all(p.piece != "5" for p in model.pieces) else "\ue000"
+    model.trainer_spec.eos_piece = "<none>"
+    path = save(model, tmp_path)
+    assert load_tokenizer(path).eos_id == -1
+    tokenizer = load_tokenizer(path, "5")
+    assert (tokenizer.bos_id, tokenizer.eos_id) == (5, 5)
+
+
 @pytest.mark.parametrize("model_type", ["bpe", "unigram"])
 def test_export_derives_the_vocab_file_that_the_trainer_wrote(tmp_path, model_type):
     SentencePieceTrainer.train(

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from tokenshard import files
 from tokenshard.documents.batch import Batch
+from tokenshard.tokenizers import delimiters
 from tokenshard.tokenizers.base import Encoded, id_dtype
-from tokenshard.tokenizers.bytelevel import _tables, boundless_file, delimiters, patterns
+from tokenshard.tokenizers.bytelevel import _tables, boundless_file, patterns
 from tokenshard.tokenizers.bytelevel._cuts import Cuts
 from tokenshard.tokenizers.bytelevel._encode import ByteWorker
 from tokenshard.tokenizers.bytelevel._replay import Replay
@@ -168,7 +169,4 @@ def load(source: Path | str, delimiter: str | None) -> Boundless:
 
 def export(source: Path | str, folder: Path) -> list[Path]:
     load(source, None)
-    copy = folder / Path(source).name
-    with files.atomic(copy) as temporary:
-        temporary.write_bytes(Path(source).read_bytes())
-    return [copy]
+    return [files.write_bytes(folder / Path(source).name, Path(source).read_bytes())]

@@ -1,7 +1,7 @@
 """A BoundlessBPE model as plain data, and its authors' file format, `BoundlessBPE v2`."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -67,19 +67,22 @@ def write(model: BoundlessModel, path: Path) -> None:
         f"{index} {alphabet.spell(token)} {frequency} {is_super:d}"
         for index, (token, frequency, is_super) in enumerate(model.entries)
     ]
-    for text in model.special_tokens:
-        if text.strip().splitlines() != [text]:
-            raise InputError(
-                f"{path}: this format cannot hold the special token {text!r}.\n"
-                "Choose one with no line break, and no space at either end."
-            )
+    check_special_tokens(model.special_tokens, path)
     special = [f"{index} {text}" for text, index in model.special_tokens.items()]
     lines = [f"BoundlessBPE v2 {model.kind}", *_table("vocabulary", entries)]
     lines += [*_table("special_tokens", special), "words", *_section(model, is_super=False)]
     if model.kind != "word":
         lines += ["superwords", *_section(model, is_super=True)]
-    with files.atomic(path) as temporary:
-        temporary.write_bytes("".join(f"{line}\n" for line in lines).encode())
+    files.write_bytes(path, "".join(f"{line}\n" for line in lines).encode())
+
+
+def check_special_tokens(texts: Iterable[str], origin: object) -> None:
+    for text in texts:
+        if text.strip().splitlines() != [text]:
+            raise InputError(
+                f"{origin}: a BoundlessBPE file cannot hold the special token {text!r}.\n"
+                "Choose one with no line break, and no space at either end."
+            )
 
 
 def _section(model: BoundlessModel, is_super: bool) -> list[str]:

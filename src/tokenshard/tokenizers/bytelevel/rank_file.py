@@ -66,5 +66,4 @@ def ranks_of(vocabulary: Vocabulary) -> dict[bytes, int]:
 
 def write(vocabulary: Vocabulary, path: Path) -> None:
     """The file holds neither the pattern nor the special tokens."""
-    with files.atomic(path) as temporary:
-        temporary.write_bytes(serialize(ranks_of(vocabulary)))
+    files.write_bytes(path, serialize(ranks_of(vocabulary)))

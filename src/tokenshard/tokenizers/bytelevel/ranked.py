@@ -20,8 +20,9 @@ import numpy as np
 from tokenshard import console, files
 from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
+from tokenshard.tokenizers import delimiters
 from tokenshard.tokenizers.base import Encoded
-from tokenshard.tokenizers.bytelevel import delimiters, patterns, rank_file, tokenizer_json
+from tokenshard.tokenizers.bytelevel import patterns, rank_file, tokenizer_json
 from tokenshard.tokenizers.bytelevel.encoder import Encoder
 from tokenshard.tokenizers.bytelevel.tokenizer import ByteLevel, library_errors
 from tokenshard.tokenizers.bytelevel.vocabulary import Vocabulary
@@ -130,9 +131,7 @@ def export(
     path = folder / (source.name if isinstance(source, Path) else f"{source}.tiktoken")
     if pattern is None:
         _vocabulary(data, source)
-        with files.atomic(path) as temporary:
-            temporary.write_bytes(data)
-        return [path]
+        return [files.write_bytes(path, data)]
     if not re.match(rank_file.SIGNATURE, data.removeprefix(codecs.BOM_UTF8)):
         raise InputError(f"{source}: this model has its own pattern.\nRemove `pattern`.")
     tokens = rank_file.parse(data, source)

@@ -232,5 +232,4 @@ def _written_merges(vocabulary: Vocabulary) -> list[list[str]]:
 
 
 def _write(path: Path, text: str) -> None:
-    with files.atomic(path) as temporary:
-        temporary.write_bytes(text.encode())
+    files.write_bytes(path, text.encode())

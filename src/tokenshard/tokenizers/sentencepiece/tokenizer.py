@@ -9,7 +9,8 @@ from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 
 from tokenshard import files
 from tokenshard.documents.batch import Batch
-from tokenshard.errors import InputError, suggest
+from tokenshard.errors import InputError
+from tokenshard.tokenizers import delimiters
 from tokenshard.tokenizers.base import Encoded, Ids, Tokenizer
 from tokenshard.tokenizers.core.pool import WorkerPool
 from tokenshard.tokenizers.sentencepiece._encoder import Encoder, Model
@@ -18,6 +19,7 @@ from tokenshard.tokenizers.sentencepiece.vocabulary import (
     Piece,
     UnsupportedError,
     read_vocabulary,
+    vocab_file,
 )
 
 
@@ -44,6 +46,8 @@ class SentencePiece(Tokenizer):
         self.bos_id, self.eos_id = self._library.bos_id(), self._library.eos_id()
         if delimiter is not None:
             self.bos_id = self._delimiter_id(delimiter, path)
+            if self.eos_id < 0:
+                self.eos_id = self.bos_id
 
     def _start_kernel(self, simd: bool) -> WorkerPool | None:
         try:
@@ -54,14 +58,11 @@ class SentencePiece(Tokenizer):
         return WorkerPool(lambda: Encoder(tables, simd))
 
     def _delimiter_id(self, delimiter: str, path: Path) -> int:
-        texts = [piece.piece for piece in self.model.pieces]
-        if delimiter not in texts:
-            special = [piece.piece for piece in self.model.pieces if piece.type == Piece.CONTROL]
-            raise InputError(
-                f"{path}: the delimiter {delimiter!r} is not in this vocabulary.\n"
-                + suggest(delimiter, special[:20] or texts[:20])
-            )
-        return texts.index(delimiter)
+        pieces = self.model.pieces
+        special = {
+            piece.piece: id for id, piece in enumerate(pieces) if piece.type == Piece.CONTROL
+        }
+        return delimiters.find(path, delimiter, special, [piece.piece.encode() for piece in pieces])
 
     def encode_batch(self, batch: Batch) -> Encoded:
         if self.workers:
@@ -86,12 +87,6 @@ class SentencePiece(Tokenizer):
         values = self.checked_ids(ids).tolist()
         return str(self._library.decode(values)) if values else ""
 
-    def vocab_text(self) -> str:
-        """The .vocab file that the trainer writes beside a model."""
-        if not self.model.trainer_spec.vocabulary_output_piece_score:
-            return "".join(f"{piece.piece}\n" for piece in self.model.pieces)
-        return "".join(f"{piece.piece}\t{piece.score:g}\n" for piece in self.model.pieces)
-
 
 def load(source: Path | str, delimiter: str | None) -> SentencePiece:
     return SentencePiece(Path(source), delimiter)
@@ -104,13 +99,8 @@ def export(source: Path | str, folder: Path) -> list[Path]:
     model = folder / (source.name if source.suffix == ".model" else f"{source.name}.model")
     given = source.with_suffix(".vocab")
     has_vocab = given != source and given.is_file()
-    contents = {
-        model: source.read_bytes(),
-        model.with_suffix(".vocab"): (
-            given.read_bytes() if has_vocab else tokenizer.vocab_text().encode()
-        ),
-    }
-    for path, data in contents.items():
-        with files.atomic(path) as temporary:
-            temporary.write_bytes(data)
-    return list(contents)
+    vocab = given.read_bytes() if has_vocab else vocab_file(tokenizer.model)
+    return [
+        files.write_bytes(model, source.read_bytes()),
+        files.write_bytes(model.with_suffix(".vocab"), vocab),
+    ]

@@ -87,6 +87,13 @@ def read_vocabulary(model: ModelProto, unknown_id: int) -> Vocabulary:
     )
 
 
+def vocab_file(model: ModelProto) -> bytes:
+    """The .vocab file that the library's trainer writes beside a model."""
+    scored = model.trainer_spec.vocabulary_output_piece_score
+    lines = (f"{p.piece}\t{p.score:g}\n" if scored else f"{p.piece}\n" for p in model.pieces)
+    return "".join(lines).encode()
+
+
 def _ranks(scores: list[float]) -> list[int]:
     """The library compares the scores' bits, so that -0.0 is below 0.0."""
     bits = np.array(scores, np.float32).view(np.int32).astype(np.int64)

@@ -34,13 +34,14 @@ def choose(
     start, end = (end if start < 0 else start), (start if end < 0 else end)
     if delimiter is None:
         return start, end
-    chosen = _find(origin, delimiter, special_tokens, tokens)
+    chosen = find(origin, delimiter, special_tokens, tokens)
     return chosen, (chosen if end == start else end)
 
 
-def _find(
+def find(
     origin: object, delimiter: str, special_tokens: Mapping[str, int], tokens: Sequence[bytes]
 ) -> int:
+    """The id that `delimiter` names. Digits are an id, even where a token spells them."""
     if delimiter in special_tokens:
         return special_tokens[delimiter]
     if delimiter.isdecimal():
