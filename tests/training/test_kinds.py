@@ -237,6 +237,20 @@ def test_a_full_disk_is_refused(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
+    ("kind", "token", "message"),
+    [
+        ("bpe", "a", "also an ordinary token"),
+        ("superbpe", "\ud800", "not text"),
+        ("boundless", "<a>\n", "cannot hold"),
+    ],
+)
+def test_an_impossible_special_token_is_refused_before_training(kind, token, message):
+    settings = TokenizerSettings(kind=kind, vocab_size=300, special_tokens=[token])
+    with pytest.raises(InputError, match=message):
+        training.training_settings(settings)
+
+
+@pytest.mark.parametrize(
     ("settings", "message"),
     [
         ({"vocab_size": 256}, "from 257"),

@@ -53,6 +53,9 @@ class BoundlessTrainer(ByteLevelTrainer):
     dialect = "tiktoken"
     alphabet = alphabet.UTF8_BYTES
 
+    def check_special_tokens(self) -> None:
+        boundless_file.check_special_tokens(self.special_tokens, "special_tokens")
+
     def train(self, job: Job, counts: Path, out: Path) -> Trained:
         rules = replace(RULES, tau=self.settings.tau)
         words = self.learn_words(job, counts, self.ordinary_size, rules)

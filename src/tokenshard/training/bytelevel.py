@@ -13,7 +13,7 @@ from tokenshard.errors import InputError
 from tokenshard.tokenizers.bytelevel import alphabet
 from tokenshard.tokenizers.bytelevel.patterns import Dialect
 from tokenshard.tokenizers.bytelevel.pretokenizer import Pretokenizer
-from tokenshard.tokenizers.bytelevel.vocabulary import MAX_IDS
+from tokenshard.tokenizers.bytelevel.vocabulary import MAX_IDS, Vocabulary
 from tokenshard.training import bands, passes
 from tokenshard.training._merger import Full
 from tokenshard.training.base import WORDS, Job, Trainer
@@ -40,8 +40,10 @@ class ByteLevelTrainer(Trainer):
         self.pattern = settings.pattern or self.default_pattern
         self.pretokenizer = Pretokenizer(self.pattern, self.dialect)
         self.special_tokens = list(dict.fromkeys(settings.special_tokens))
-        if "" in self.special_tokens:
-            raise InputError("special_tokens: one of them is empty.\nRemove it.")
+        for text in self.special_tokens:
+            if not text or text.encode(errors="ignore").decode() != text:
+                raise InputError(f"special_tokens: {text!r} is empty, or not text.\nRemove it.")
+        self.check_special_tokens()
         self.ordinary_size = self.vocab_size - len(self.special_tokens)
         if self.ordinary_size < len(self.alphabet) or self.vocab_size > MAX_IDS:
             least = len(self.alphabet) + len(self.special_tokens)
@@ -50,6 +52,10 @@ class ByteLevelTrainer(Trainer):
                 f"and special tokens take {least}.\nSet vocab_size from {least} to {MAX_IDS}."
             )
         self.budget = Budget(settings.memory)
+
+    def check_special_tokens(self) -> None:
+        """Refuse now, not after training, those that the model's file could never hold."""
+        Vocabulary.from_merges((), special_tokens=self.special_tokens)
 
     def counting_settings(self) -> dict[str, Any]:
         return {
