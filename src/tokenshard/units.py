@@ -35,6 +35,10 @@ def parse_size(value: object) -> int:
     return int(size)
 
 
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def _scaled(amount: float, step: int, names: list[str]) -> str:
     power = 0
     while amount >= step and power + 1 < len(names):

@@ -85,6 +85,7 @@ def test_the_environment_sets_defaults_only(monkeypatch):
         ("variants: [sp]", "Unknown variant 'sp'"),
         ("tokenizers: {mine: {kind: bpe}}", "nothing says what this tokenizer is"),
         ("tokenizers: {sp512: {vocab_size: 600}}", "the name says 512"),
+        ("tokenizers: {gpt2: {special_tokens: [<s>]}}", "brings its own special tokens"),
         ("a: b\n\tc: d", "my.yaml:2: invalid YAML"),
         ("- a", "not a config"),
     ],

@@ -187,3 +187,11 @@ def test_a_tokenizer_file_is_a_target(hub, project):
     assert list(project.files()) == [VOCAB]
     with pytest.raises(InputError, match=f"{REPO}.* lists: {MODEL}"):
         complete(tokenizer_target, "fineweb_2048_bpe.model", shards_from="published")
+
+
+def test_settings_that_a_download_cannot_follow_are_warned_of(hub, download, capsys):
+    put(hub, with_manifest(lambda listed: listed.update(shard_size=3000, num_val_docs=5)))
+    download(shard_size=3000, num_val_docs=7)
+    warnings = capsys.readouterr().err
+    assert "num_val_docs is 7" in warnings
+    assert "shard_size" not in warnings

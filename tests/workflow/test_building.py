@@ -158,7 +158,9 @@ def test_documents_come_from_the_hub_at_one_commit(project, hub, texts, docs):
     assert project.manifest()["docs_meta"]["commit"] == commit
     assert project.manifest()["docs_meta"]["source_sidecar"] == sidecar
     hub.close()
-    assert project.run().jobs == []
+    for path in project.data.rglob("docs_selected.jsonl"):
+        path.touch()
+    assert project.run().jobs == ["verify"]
 
 
 def test_parameter_golfs_shards_are_reproduced(tmp_path, fixtures):

@@ -327,7 +327,6 @@ class FinishBlend(BlendStep):
     """Its result is a manifest that lists this blend alone."""
 
     rule = "finish_blend"
-    version = 2
 
     @property
     def _mix(self) -> MixBlend:

@@ -71,6 +71,12 @@ def variant(settings: Settings, name: str) -> Variant:
             f"tokenizers.{name}: nothing says what this tokenizer is.\n"
             "Give it a `model`, or a `kind` and a `vocab_size` to train."
         )
+    default_tokens = TokenizerSettings().special_tokens
+    if entry.model and entry.pattern is None and entry.special_tokens != default_tokens:
+        raise InputError(
+            f"tokenizers.{name}: a model brings its own special tokens.\n"
+            "Remove special_tokens; or, for a tiktoken rank file, give its pattern too."
+        )
     if name == "byte260":
         return Variant(name, entry, "pure_byte_260", f"{settings.prefix}_pure_byte_260")
     if sized and sized[1] == "sp":

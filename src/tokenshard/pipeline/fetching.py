@@ -110,8 +110,14 @@ class FetchPublishedDocuments(Step):
         return {"documents": [PUBLISHED_DOCS], "files": list(names), "commit": docs.repo.commit}
 
     def stands(self, result: Json) -> bool:
-        root = self.build.root
-        return all(self.build.ledger.untouched(root / name, self.key) for name in result["files"])
+        """Their times do not matter: `verify` reads them again if those change."""
+
+        def is_there(path: Path) -> bool:
+            entry = self.build.ledger.written(path)
+            size = path.stat().st_size if path.is_file() else None
+            return entry is not None and (entry.recipe, entry.size) == (self.key, size)
+
+        return all(is_there(self.build.root / name) for name in result["files"])
 
 
 class FetchDocuments(Step):

@@ -15,13 +15,13 @@ from tokenshard.pipeline.steps import Json, Step
 from tokenshard.pipeline.val_bytes import ValBytes, byte_counts
 from tokenshard.shards import megatron
 from tokenshard.shards.encoding import warn_of_dropped_bytes
+from tokenshard.units import plural
 
 
 class Finish(DatasetStep):
     """Its result is a manifest that lists this dataset alone."""
 
     rule = "finish"
-    version = 2
 
     @property
     def _count(self) -> Count:
@@ -71,7 +71,7 @@ class Finish(DatasetStep):
         warn_of_dropped_bytes(entry["dropped_bytes"], dataset.folder)
         console.say(
             f"{dataset.folder}: {stats['tokens_train']:,} training tokens in "
-            f"{stats['files_train']:,} shards, and {stats['tokens_val']:,} for validation."
+            f"{plural(stats['files_train'], 'shard')}, and {stats['tokens_val']:,} for validation."
         )
         return own
 

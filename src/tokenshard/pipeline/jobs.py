@@ -56,7 +56,8 @@ def run_job(kind: str, record: Path, log: Path, threads: int) -> None:
     with console.logging_to(log), _failures_kept_in(private / "failures"):
         module, name = kind.split(":")
         step_class: type[Step] = getattr(import_module(module), name)
-        build = Build(Settings.model_validate(read_json(private / "run.json")["settings"]))
+        settings = Settings.model_validate(read_json(private / "run.json")["settings"])
+        build = Build(settings, in_job=True)
         names = record.parent.relative_to(private / "steps" / step_class.rule).parts
         step = build.get(step_class, *names)
         waiting = f"Waiting for a job that an earlier run left behind: {step.rule} {step.name}."

@@ -26,8 +26,10 @@ T = TypeVar("T")
 class Build:
     """A data folder, and the settings to which it is being built."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, *, in_job: bool = False) -> None:
         self.settings = settings
+        self.in_job = in_job
+        """A job trusts the records that it reads, which the main process has just checked."""
         self.root = settings.data_dir
         self.private = self.root / ".build"
         self.ledger = Ledger(self.root, self.private / "files")
@@ -105,7 +107,7 @@ class Step(ABC):
         number = next(n for n in count() if not (folder / f"{self.key}.{n}.json").exists())
         newest = folder / f"{self.key}.{number - 1}.json"
         result = _result_in(newest) if number else None
-        if result is not None and self.stands(result):
+        if result is not None and (self.build.in_job or self.stands(result)):
             return newest
         return folder / f"{self.key}.{number}.json"
 

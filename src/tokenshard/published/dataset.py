@@ -3,7 +3,7 @@
 from functools import cached_property
 from pathlib import Path
 
-from tokenshard import hub
+from tokenshard import console, hub
 from tokenshard.errors import InputError
 from tokenshard.pipeline import folders
 from tokenshard.pipeline.dataset import DEFAULT_PUBLISHED_SHARDS
@@ -27,6 +27,20 @@ class PublishedDataset:
         self.folder = build.root / self.listed.folder
         self.tokenizer_files = list(self.remote.tokenizer_files(self.listed))
         self.shards = {*self.listed.shards["val"], *self.listed.shards["train"]}
+        self._warn_of_unused_settings()
+
+    def _warn_of_unused_settings(self) -> None:
+        if self.build.in_job:
+            return
+        keys = {"shard_size", "num_val_docs"}
+        published = self.remote.export.manifest | (self.listed.entry.get("settings") or {})
+        asked = self.build.settings.model_dump(include=keys, exclude_defaults=True)
+        for key, value in asked.items():
+            if published.get(key, value) != value:
+                console.warn(
+                    f"{key} is {value:,}, but published shards come as they are, with "
+                    f"{published[key]}. To cut them anew, set shards_from to docs."
+                )
 
     @cached_property
     def wanted(self) -> list[str]:

@@ -1,0 +1,46 @@
+"""What any release stored must still open, whole, and count as built."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from support.exports import complete, tokenshard
+from support.workflow import Project
+
+from tokenshard.blends.steps import blend_target
+from tokenshard.pipeline.targets import dataset_target
+
+TARGETS = {"datasets": dataset_target, "blends": blend_target}
+COSTLY = ("count_words", "train_tokenizer", "encode", "encode_sources")
+
+
+@pytest.mark.parametrize(
+    "archive", sorted(Path(__file__).parent.glob("*.tar.xz")), ids=lambda p: p.name
+)
+def test_a_stored_build_verifies_and_needs_no_rebuilding(archive, tmp_path, monkeypatch):
+    shutil.unpack_archive(archive, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    project = Project(tmp_path)
+
+    def state():
+        steps = project.data / ".build/steps"
+        kept = {
+            n: s
+            for n, s in project.stamps().items()
+            if not n.endswith(("manifest.json", "blend.json"))
+        }
+        return kept, {path for rule in COSTLY for path in (steps / rule).rglob("*.json")}
+
+    before, listed = state(), project.manifest()
+    for targets, config in json.loads(Path("runs.json").read_text()):
+        for kind, name in (target.split("/") for target in targets):
+            complete(TARGETS[kind], name, **config)
+    assert state() == before
+    outcome = tokenshard(tmp_path, "verify", "data", "--docs", "a.jsonl")
+    assert outcome.code == 0, outcome.output
+    for section in ("datasets", "blends", "tokenizers"):
+        files = [
+            [entry["files"] for entry in each[section]] for each in (listed, project.manifest())
+        ]
+        assert files[0] == files[1]
