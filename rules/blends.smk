@@ -1,6 +1,6 @@
 from tokenshard.blends.sample import DrawSample
-from tokenshard.blends.steps import BlendShard, EncodeSources, FetchSources, FinishBlend
-from tokenshard.blends.steps import BlendValBytes, MixBlend, PlanBlend
+from tokenshard.blends.steps import BlendShard, BlendValBytes, FinishBlend, MixBlend
+from tokenshard.blends.supplying import EncodeSources, FetchSources, PlanBlend
 
 
 checkpoint draw_sample:
