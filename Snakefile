@@ -41,5 +41,11 @@ onstart:
         this_run.start()
 
 
+onsuccess:
+    if not (workflow.dag_settings.until or workflow.dag_settings.omit_from):
+        with plain_errors():
+            this_run.check_promises()
+
+
 onerror:
     this_run.report_failures()

@@ -26,7 +26,7 @@ def records_of(find_steps):
     def input_function(wildcards):
         with plain_errors():
             try:
-                return [ancient(str(step.record)) for step in find_steps(wildcards)]
+                return [str(step.record) for step in find_steps(wildcards)]
             except Pending as pending:
                 step = pending.step
                 getattr(checkpoints, step.rule).get(name=step.name, key=step.record.stem)
@@ -40,7 +40,24 @@ def step_of(kind, wildcards):
 
 
 def needs(kind):
-    return records_of(lambda wildcards: step_of(kind, wildcards).needs())
+    """A step that is done stays done, whatever the age of its inputs or whichever are gone.
+
+    Only then may they be `ancient`: Snakemake can drop a waiting job whose inputs all are.
+    """
+    needed = records_of(lambda wildcards: step_of(kind, wildcards).needs())
+
+    def input_function(wildcards):
+        records = needed(wildcards)
+        with plain_errors():
+            done = step_of(kind, wildcards).record.exists()
+        return [ancient(each) for each in records if Path(each).exists()] if done else records
+
+    return input_function
+
+
+def provider(top, *names):
+    """The input function of a target, given the names in its path."""
+    return records_of(lambda _: [this_run.promise(TARGETS[top](build, *names))])
 
 
 def record(kind):

@@ -11,7 +11,6 @@ TARGETS[PUBLISHED_DOCS] = published.documents_target
 if settings.shards_from == "published":
     TARGETS |= {"datasets": published.dataset_target, "tokenizers": published.tokenizer_target}
 CONFIGURED = [("datasets", f"{settings.corpus}_{variant}") for variant in settings.variants]
-provider = lambda top, *names: records_of(lambda _: [TARGETS[top](build, *names)])
 
 ASKED = [names_in(build, argument) for argument in sys.argv[1:]]
 REPORTED = built_first(build, [names for names in ASKED if names and names[0] in TARGETS])

@@ -1,6 +1,7 @@
 """Only what is stale is rebuilt, and all of that is."""
 
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -104,9 +105,32 @@ def test_each_shard_waits_for_the_count_alone(built):
     assert "," not in inputs[0]
 
 
-def start(project):
+def test_a_run_that_leaves_work_undone_never_reports_success(built, original):
+    (built.data / TRAIN.format(1)).unlink()
+    outcome = built.attempt("--forcerun", "encode")
+    assert (outcome.code == 0) == (built.contents() == original.contents())
+
+
+def test_a_checkpoint_that_ends_beside_another_job_drops_no_later_one(built):
+    """Snakemake is paused so that it plans anew with the shard written, but not yet seen to be."""
+    (built.data / TRAIN.format(1)).unlink()
+    (built.data / "manifest.json").unlink()
+    shutil.rmtree(built.data / ".build/logs")
+    process = start(built, "all", "data/tokenizers/fineweb_pure_byte_260.json")
+    wait_for_job(built, process, "shard")
+    wait_for_job(built, process, "fetch_tokenizer")
+    process.send_signal(signal.SIGSTOP)
+    steps = built.data / ".build/steps"
+    while not (any(steps.glob("shard/*/*/*.1.json")) and any(steps.glob("fetch_tokenizer/*/*"))):
+        time.sleep(0.01)
+    process.send_signal(signal.SIGCONT)
+    assert process.wait() == 0
+    assert "manifest.json" in built.files()
+
+
+def start(project, *targets):
     return subprocess.Popen(
-        project.command(),
+        project.command(*targets),
         cwd=project.folder,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,

@@ -28,6 +28,7 @@ class Run:
     def __init__(self, build: Build) -> None:
         self._build = build
         self._lock: IO[bytes] | None = None
+        self._promised: list[Step] = []
         with suppress(FileNotFoundError, ValueError):
             if json.loads((build.private / "run.json").read_bytes())["format"] > FOLDER_FORMAT:
                 raise InputError(
@@ -43,6 +44,20 @@ class Run:
             shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink(missing_ok=True)
         config = build.settings.model_dump(mode="json")
         write_json(build.private / "run.json", {"format": FOLDER_FORMAT, "settings": config})
+
+    def promise(self, step: Step) -> Step:
+        """Note the step that provides a target."""
+        self._promised.append(step)
+        return step
+
+    def check_promises(self) -> None:
+        """Snakemake can report success with work left, as after `--forcerun`."""
+        for step in self._promised:
+            if not step.record.exists():
+                raise InputError(
+                    f"Snakemake stopped before {step.rule} ran for {step.name}.\n"
+                    "Run the command again, with no --forcerun."
+                )
 
     def report_failures(self) -> None:
         """Say what went wrong last of all, once, and on this terminal wherever the job ran."""

@@ -98,8 +98,7 @@ class Download(_DatasetStep):
         return content_id(self.file), self.dataset.listed.hashes.get(self.path)
 
     def needs(self) -> list[Step]:
-        """Once done it needs nothing, or each later claim would run it again."""
-        return [] if self.record.exists() else [self.build.get(ClaimFolder, self.dataset.variant)]
+        return [self.build.get(ClaimFolder, self.dataset.variant)]
 
     def stands(self, result: Json) -> bool:
         return self.dataset.holds(self.path)
@@ -132,7 +131,7 @@ class FinishDownload(_DatasetStep):
         return self.dataset.remote.key, len(self.dataset.wanted)
 
     def needs(self) -> list[Step]:
-        return [] if self.record.exists() else [self._claim, *self.downloads]
+        return [self._claim, *self.downloads]
 
     def stands(self, result: Json) -> bool:
         held = set(map(self.build.ledger.name, self.dataset.present()))
