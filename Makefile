@@ -21,8 +21,9 @@ demo: install
 	  '  source $(BIN)/activate' \
 	  '  snakemake data/datasets/mine_sp8192 --config docs=FILE.jsonl corpus=mine prefix=mine'
 
+WORKERS ?= auto
 test: $(VENV)/.dev
-	TOKENIZERS_1_PATH=$(abspath $(VENV))/tokenizers-1 $(BIN)/pytest -n auto --dist worksteal $(TESTS)
+	TOKENIZERS_1_PATH=$(abspath $(VENV))/tokenizers-1 $(BIN)/pytest -n $(WORKERS) --dist worksteal $(TESTS)
 
 # Damaged inputs under AddressSanitizer and UBSan, with GCC on Linux. Briefly: FUZZ_CASES=300.
 # `python -S` hides the editable install, so that the checked kernels are the ones imported.
