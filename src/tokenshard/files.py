@@ -60,11 +60,16 @@ def write_json(path: Path, value: object) -> None:
         temporary.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")
 
 
+def refuse_lfs_pointer(path: Path, head: bytes) -> None:
+    """`head` is the start of the file at `path`."""
+    if head.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path}: this is a Git LFS pointer, not the file.\nRun `git lfs pull`.")
+
+
 def read_text(path: Path) -> str:
     """A small text file as editors save it: UTF-8, or UTF-16 with a byte-order mark."""
     data = path.read_bytes()
-    if data.startswith(b"version https://git-lfs"):
-        raise InputError(f"{path}: this is a Git LFS pointer, not the file.\nRun `git lfs pull`.")
+    refuse_lfs_pointer(path, data)
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         return data.decode("utf-16" if wide else "utf-8-sig")

@@ -2,12 +2,11 @@
 
 import json
 import struct
-import subprocess
 import sys
 
 import numpy as np
 
-from support.workflow import Outcome
+from support.workflow import execute
 from tokenshard.config.settings import Settings
 from tokenshard.files import write_json
 from tokenshard.pipeline.steps import Build, Pending
@@ -68,16 +67,7 @@ def put(hub, files, repo=REPO, root="datasets", **options):
 
 
 def tokenshard(folder, *arguments):
-    done = subprocess.run(
-        [sys.executable, "-m", "tokenshard", *map(str, arguments)],
-        cwd=folder,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        timeout=600,
-    )
-    assert "Traceback" not in done.stdout, done.stdout
-    return Outcome(done.returncode, done.stdout)
+    return execute([sys.executable, "-m", "tokenshard", *map(str, arguments)], folder)
 
 
 def complete(target, *names, **config):

@@ -24,6 +24,20 @@ class Outcome:
         return [rule for rule in found if rule != "all"]
 
 
+def execute(command, folder, env=None):
+    done = subprocess.run(
+        command,
+        cwd=folder,
+        env=env,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=600,
+    )
+    assert "Traceback" not in done.stdout, done.stdout
+    return Outcome(done.returncode, done.stdout)
+
+
 class Project:
     """A working directory. `config` is written anew for each run; keywords override it once."""
 
@@ -39,17 +53,7 @@ class Project:
         return [*run, f"--cores={cores}", "--configfile", "test.yaml"]
 
     def attempt(self, *arguments, env=None, **config):
-        done = subprocess.run(
-            self.command(*arguments, **config),
-            cwd=self.folder,
-            env=env,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            timeout=600,
-        )
-        assert "Traceback" not in done.stdout, done.stdout
-        return Outcome(done.returncode, done.stdout)
+        return execute(self.command(*arguments, **config), self.folder, env)
 
     def run(self, *arguments, **config):
         outcome = self.attempt(*arguments, **config)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tokenshard.errors import InputError
+from tokenshard.files import refuse_lfs_pointer
 from tokenshard.shards.base import Piece, Vocabulary
 from tokenshard.tokenizers.base import Ids, id_dtype
 
@@ -33,8 +34,7 @@ def read_header(path: Path) -> Header:
     magic, version, tokens = _FIELDS.unpack_from(head.ljust(_FIELDS.size, b"\0"))
     widths = [width for width, known in _MAGIC_AND_VERSION.items() if known == (magic, version)]
     if not widths:
-        if head.startswith(b"version https://git-lfs"):
-            raise InputError(f"{path}: this is a Git LFS pointer.\nRun `git lfs pull`.")
+        refuse_lfs_pointer(path, head)
         raise InputError(
             f"{path}: not an llm.c shard (magic {magic}, version {version}).\n"
             "A shard starts with 20240520, 1 or with 20240801, 7."

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Protocol, cast
 
 from tokenshard.errors import InputError, suggest
+from tokenshard.files import refuse_lfs_pointer
 from tokenshard.tokenizers.base import Tokenizer
 
 Source = Path | str
@@ -90,8 +91,7 @@ def _identify(name_or_path: str | os.PathLike[str]) -> tuple[FamilyModule, Sourc
     path = locate(name_or_path)
     with path.open("rb") as file:
         head = file.read(_HEAD_BYTES).removeprefix(b"\xef\xbb\xbf")
-    if head.startswith(b"version https://git-lfs"):
-        raise InputError(f"{path}: this is a Git LFS pointer, not the file.\nRun `git lfs pull`.")
+    refuse_lfs_pointer(path, head)
     for family in FAMILIES:
         if re.match(family.signature, head, re.DOTALL):
             return _module(family), path
