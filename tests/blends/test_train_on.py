@@ -1,3 +1,4 @@
+import shutil
 from collections import Counter
 from contextlib import chdir
 
@@ -5,6 +6,7 @@ import pytest
 from support.blends import texts
 
 from tokenshard.blends.sample import BlendSample
+from tokenshard.pipeline.targets import dataset_target
 
 
 def sample(project, weights, **settings):
@@ -52,3 +54,24 @@ def test_validation_is_held_out_under_any_path(project):
         *texts("a", 300)[3:],
         *texts("b", 100, 80)[3:],
     }
+
+
+def test_the_validation_of_docs_is_held_out_too(project):
+    project.config |= {"docs": "./a", "num_val_docs": 10}  # Its first file has only two.
+    assert sorted(sample(project, {"a": 1})) == sorted(texts("a", 300)[10:])
+    project.config["num_val_docs"] = 200
+    assert sorted(sample(project, {"a": 1})) == sorted(texts("a", 300)[200:])
+
+
+def test_absent_docs_do_not_stop_a_sample(project):
+    project.config["docs"] = "absent.jsonl"
+    assert sorted(sample(project, {"a": 1})) == sorted(texts("a", 300)[3:])
+
+
+@pytest.mark.parametrize(("docs", "warned"), [("a", False), ("copy", True)])
+def test_a_dataset_warns_if_its_validation_was_sampled(project, capsys, docs, warned):
+    shutil.copytree(project.folder / "a", project.folder / "copy")
+    project.config |= {"docs": docs, "num_val_docs": 10, "shard_size": 10**6}
+    sample(project, {"a": 1})
+    project.make(lambda build: dataset_target(build, "fineweb10B_bpe300"))
+    assert ("trained on validation documents" in capsys.readouterr().err) == warned

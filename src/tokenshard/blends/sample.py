@@ -4,6 +4,7 @@ There are no tokens yet, so a weight is a share of the sample's bytes.
 """
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from fractions import Fraction
 from functools import cached_property
 from typing import NamedTuple
@@ -15,9 +16,10 @@ from tokenshard.blends import order
 from tokenshard.blends.blend import Blend, HeldOut, local_state, recipe_of, stock_of
 from tokenshard.blends.recipe import Entry, Source
 from tokenshard.blends.stock import Stock
-from tokenshard.documents import READER_VERSION, Documents, Part
+from tokenshard.documents import READER_VERSION, Documents, Part, is_remote
 from tokenshard.errors import InputError
 from tokenshard.files import fingerprint
+from tokenshard.pipeline.corpus import Corpus
 from tokenshard.pipeline.steps import Build, Json, Step
 from tokenshard.units import format_size
 
@@ -105,6 +107,22 @@ class DrawSample(Step):
             ]
         return found
 
+    @cached_property
+    def _corpus(self) -> Corpus | None:
+        """The build's `docs`, if they share a local file with this sample. None is ever fetched."""
+        corpus, stock = self.build.get(Corpus), self._stock
+        if corpus.fetch:
+            return None
+        local = [entry for entry in self._entries.values() if not is_remote(entry.source.path)]
+        sampled = {stock.path(file).resolve() for entry in local for file in stock.files(entry)}
+        with suppress(InputError):  # A blend can be built while `docs` are absent.
+            if any(path.resolve() in sampled for path in corpus.paths):
+                return corpus
+        return None
+
+    def needs(self) -> list[Step]:
+        return [self._corpus.verify] if self._corpus else []
+
     def identity(self) -> object:
         entries = [*self._entries.values(), *(held.entry for held in self._held_out)]
         return (
@@ -114,6 +132,7 @@ class DrawSample(Step):
             self.build.settings.on_bad_doc,
             [(held.entry.source, held.docs) for held in self._held_out],
             [(entry.source, local_state(self._stock, entry)) for entry in entries],
+            self._corpus and self._corpus.held_out,
         )
 
     def stands(self, result: Json) -> bool:
@@ -127,6 +146,8 @@ class DrawSample(Step):
         for entry in self._entries.values():  # Every fault of an entry, before any download.
             stock.files(entry)
         held = order.held_out(stock, (w for each in self._held_out for w in each.windows(stock)))
+        for sha256, docs in self._corpus.held_out.items() if self._corpus else ():
+            held[sha256] = max(held.get(sha256, 0), docs)
         most_docs, most_bytes = settings.train_docs or _NO_LIMIT, settings.train_bytes or _NO_LIMIT
 
         def draw(source: Source, runs: Iterable[Run], total: Fraction | int) -> Drawn:
@@ -188,5 +209,12 @@ class BlendSample:
 
     @cached_property
     def documents(self) -> Documents:
-        runs = (Run(*run) for run in self._step.result["runs"])
-        return Documents([part for run in runs for part in run.parts(self._stock)])
+        return Documents([part for run in self._runs for part in run.parts(self._stock)])
+
+    def takes_unasked(self, held: order.Held) -> bool:
+        load = self._stock.load
+        return any(run.first < held.get(load(run.file).survey.sha256, 0) for run in self._runs)
+
+    @property
+    def _runs(self) -> list[Run]:
+        return [Run(*run) for run in self._step.result["runs"]]

@@ -129,6 +129,17 @@ class Corpus:
         hashes = {path: s.sha256 for path, s in zip(self.paths, self.surveys, strict=True)}
         return [Chunk(part, hashes[part.path]) for part in self.split(split).parts]
 
+    @property
+    def held_out(self) -> dict[str, int]:
+        """How many leading documents of each file are validation, by the file's SHA-256."""
+        held: dict[str, int] = {}
+        left = self.num_val_docs
+        for found in self.surveys:
+            if docs := min(found.docs, left):
+                held[found.sha256] = max(held.get(found.sha256, 0), docs)
+            left -= docs
+        return held
+
     def warn_of_leak(self) -> None:
         if self.num_val_docs < (self.published_val_docs or 0):
             console.warn(

@@ -5,11 +5,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from tokenshard import console
 from tokenshard.files import fingerprint
 from tokenshard.pipeline import folders
 from tokenshard.pipeline.corpus import SPLITS, Corpus
 from tokenshard.pipeline.steps import Build, Step
-from tokenshard.pipeline.training import tokenizer_step
+from tokenshard.pipeline.training import TrainTokenizer, tokenizer_step
 from tokenshard.shards import FORMATS
 from tokenshard.shards.encoding import require_delimiter
 from tokenshard.shards.spool import Chunk, Spool
@@ -53,6 +54,15 @@ class Dataset:
         folders.guard(self.build, self.folder, advice if self.build.settings.docs is None else "")
         self.corpus.guard(folders.trainer_files(self.folder))
         self.tokenizer.guard()
+
+    def warn_of_leaks(self) -> None:
+        self.corpus.warn_of_leak()
+        step = self.tokenizer
+        if isinstance(step, TrainTokenizer) and step.sample.takes_unasked(self.corpus.held_out):
+            console.warn(
+                f"{self.variant} was trained on validation documents of {self.name}. To leave "
+                f"them out, name the same local files in docs and in {step.settings.train_on}."
+            )
 
     @cached_property
     def stream(self) -> str:

@@ -39,7 +39,7 @@ class Count(DatasetStep):
 
     def run(self, threads: int) -> Json:
         cap = self.dataset.cap
-        self.dataset.corpus.warn_of_leak()
+        self.dataset.warn_of_leaks()
         result = {
             "val": self._lay_out("val", None, threads),
             "train": self._lay_out("train", cap.tokens, threads),

@@ -37,6 +37,9 @@ class Sample(Protocol):
     @property
     def documents(self) -> Documents: ...
 
+    def takes_unasked(self, held: dict[str, int]) -> bool:
+        """Whether it has any of `Corpus.held_out`, without `train_on_val`."""
+
 
 class CorpusSample:
     """The leading training documents."""
@@ -59,6 +62,9 @@ class CorpusSample:
     def documents(self) -> Documents:
         documents = self._corpus.documents.after(self.description()["first_doc"])
         return documents.head(self._settings.train_docs, self._settings.train_bytes)
+
+    def takes_unasked(self, held: dict[str, int]) -> bool:
+        return False
 
 
 class _Training(Step):
