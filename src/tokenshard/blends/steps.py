@@ -203,10 +203,7 @@ class FinishBlend(BlendStep):
         }
         own = {"tokenizers": [tokenizer], "blends": [entry]}
         manifest.add(self.build, own)
-        spool = blend.shelf.spool.folder
-        for folder in spool.parent.glob("*"):
-            if folder != spool:  # Of a tokenizer that has been replaced.
-                shutil.rmtree(folder, ignore_errors=True)
+        blend.shelf.spool.remove_predecessors()
         phases = ", ".join(f"{p['tokens']:,} tokens in {p['name']}" for p in summary["phases"])
         console.say(f"{blend.folder}: {phases}, and {summary['val']['tokens']:,} for validation.")
         return own

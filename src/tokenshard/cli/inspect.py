@@ -18,9 +18,8 @@ def inspect(
     ] = None,
 ) -> None:
     """Show a shard's header, its counts and a decoded sample."""
-    import numpy as np
-
     from tokenshard.shards import llmc, megatron
+    from tokenshard.shards.base import occurrences
     from tokenshard.tokenizers import load_tokenizer
 
     ids: Any
@@ -40,8 +39,7 @@ def inspect(
     if source := tokenizer or listed:
         model = load_tokenizer(source)
         delimiter = model.bos_id if delimiter is None else delimiter
-        blocks = np.array_split(ids, len(ids) // 2**24 + 1)
-        rows.setdefault("documents", f"{sum(np.count_nonzero(b == delimiter) for b in blocks):,}")
+        rows.setdefault("documents", f"{occurrences(ids, delimiter):,}")
         rows["tokenizer"] = f"{source} ({model.vocab_size:,} ids)"
         rows["sample"] = repr(model.decode(ids[:_SAMPLE_TOKENS]))
     else:

@@ -1,43 +1,27 @@
-"""Reading the manifest of an export, ours or parameter-golf's. Nothing in it is trusted."""
+"""What can be downloaded or published, by a manifest. Nothing in it is trusted.
+
+Like parameter-golf's downloader, this asks less of a manifest than a `Listing` does.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field
 
 from tokenshard.errors import InputError
 from tokenshard.files import inside
+from tokenshard.pipeline.listing import ListedTokenizer, Model, ShardCounts, Versioned, numbered
 from tokenshard.pipeline.steps import Json
 
-_ShardCount = Annotated[int, Field(ge=0, le=10**6)]
 
-
-class _Entry(BaseModel):
-    model_config = ConfigDict(defer_build=True)
-
-
-class _Stats(_Entry):
-    files_val: _ShardCount
-    files_train: _ShardCount
-
-
-class _Settings(_Entry):
+class _Settings(Model):
     format: str = "llmc"
 
 
-class _Tokenizer(_Entry):
-    name: str
-    model_path: str | None = None
-    path: str | None = None
-    vocab_path: str | None = None
-    files: dict[str, str] = {}
-
-
-class _Dataset(_Entry):
+class _Dataset(Model):
     name: str
     tokenizer_name: str
-    stats: _Stats
+    stats: ShardCounts
     path: str | None = None
     val_glob: str = "fineweb_val_*.bin"
     train_glob: str = "fineweb_train_*.bin"
@@ -45,9 +29,8 @@ class _Dataset(_Entry):
     files: dict[str, str] = {}
 
 
-class _Manifest(_Entry):
-    format_version: int = 1
-    tokenizers: list[_Tokenizer]
+class _Manifest(Versioned):
+    tokenizers: list[ListedTokenizer]
     datasets: list[_Dataset]
 
 
@@ -69,14 +52,7 @@ class ExportedDataset:
 class Export:
     def __init__(self, manifest: Json, origin: object) -> None:
         self.manifest, self._origin = manifest, origin
-        try:
-            self._checked = _Manifest.model_validate(manifest)
-        except ValidationError as error:
-            fault = error.errors()[0]
-            key = ".".join(map(str, fault["loc"])) or "the top level"
-            raise self._malformed(f"{key}: {fault['msg']}") from error
-        if self._checked.format_version > 1:
-            raise InputError(f"{origin}: a newer tokenshard wrote this.\nUpgrade tokenshard.")
+        self._checked = _Manifest.parse(manifest, origin, self._malformed)
 
     @property
     def names(self) -> list[str]:
@@ -91,7 +67,7 @@ class Export:
         number = tokenizers[dataset.tokenizer_name]
         tokenizer = self._checked.tokenizers[number]
         named = [tokenizer.model_path, tokenizer.path, tokenizer.vocab_path, *tokenizer.files]
-        if not any(named[:2]):
+        if not tokenizer.model:
             raise self._malformed(f"the tokenizer {tokenizer.name!r} has no file")
         tokenizer_files = [self._under("tokenizers", path) for path in named if path]
 
@@ -114,10 +90,9 @@ class Export:
         )
 
     def _shards(self, folder: str, glob: str, count: int) -> list[str]:
-        before, star, after = PurePosixPath(glob).name.partition("*")
-        if not star:
+        if "*" not in (pattern := PurePosixPath(glob).name):
             raise self._malformed(f"{glob!r} is not a glob")
-        return [f"{folder}/{before}{number:06d}{after}" for number in range(count)]
+        return [f"{folder}/{name}" for name in numbered(pattern, count)]
 
     def _under(self, folder: str, name: str) -> str:
         path = inside(Path("the data folder"), name, self._origin).relative_to("the data folder")

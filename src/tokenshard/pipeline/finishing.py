@@ -1,6 +1,5 @@
 """The last step of a dataset: entering it in the manifest."""
 
-import shutil
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -63,9 +62,7 @@ class Finish(DatasetStep):
         own = self._corpus_keys() | {"tokenizers": [dataset.tokenizer.result], "datasets": [entry]}
         dataset.folder.mkdir(parents=True, exist_ok=True)
         manifest.add(self.build, own)
-        for folder in dataset.spool.folder.parent.glob("*"):
-            if folder != dataset.spool.folder:
-                shutil.rmtree(folder)
+        dataset.spool.remove_predecessors()
         dataset.spool.release_all()
         stats = entry["stats"]
         warn_of_dropped_bytes(entry["dropped_bytes"], dataset.folder)

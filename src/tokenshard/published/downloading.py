@@ -3,8 +3,6 @@
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
-
 from tokenshard import console, hub
 from tokenshard.errors import InputError
 from tokenshard.files import sha256_file
@@ -14,8 +12,7 @@ from tokenshard.pipeline.remote import content_id
 from tokenshard.pipeline.steps import Build, Json, Step
 from tokenshard.published.dataset import PublishedDataset
 from tokenshard.shards import read_shard
-
-_BLOCK_TOKENS = 2**22
+from tokenshard.shards.base import occurrences
 
 
 class _DatasetStep(Step):
@@ -205,11 +202,5 @@ class FinishDownload(_DatasetStep):
                 f"but the shards hold {tokens}."
             )
         if not whole or not isinstance(docs, int):
-            docs = sum(_count(shard, listed.entry.get("bos_id")) for shard in shards)
+            docs = sum(occurrences(read_shard(shard), listed.entry.get("bos_id")) for shard in shards)
         return {"docs": docs, "files": len(names), "tokens": tokens}
-
-
-def _count(shard: Path, token: object) -> int:
-    tokens = read_shard(shard)
-    blocks = (tokens[at : at + _BLOCK_TOKENS] for at in range(0, len(tokens), _BLOCK_TOKENS))
-    return sum(int(np.count_nonzero(block == token)) for block in blocks)

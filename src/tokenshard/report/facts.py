@@ -16,7 +16,7 @@ from tokenshard.audit.round_trip import Audit, audit
 from tokenshard.documents import Batch, Documents
 from tokenshard.tokenizers import Tokenizer
 from tokenshard.verification import texts
-from tokenshard.verification.listing import Entry, ListedBlend, Listing, Stream
+from tokenshard.pipeline.listing import Entry, ListedBlend, Listing, Stream
 from tokenshard.verification.scanning import Shard
 
 _SAMPLE_BYTES = 16 * 2**20

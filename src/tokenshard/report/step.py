@@ -15,7 +15,7 @@ from tokenshard.pipeline.corpus import Corpus
 from tokenshard.pipeline.steps import Build, Json, Pending, Step
 
 if TYPE_CHECKING:
-    from tokenshard.verification.listing import Entry, Listing
+    from tokenshard.pipeline.listing import Entry, Listing
 
 NAME = "report.html"
 _OUR_MARK = b'<meta name="generator" content="tokenshard">'
@@ -72,7 +72,7 @@ class Report(Step):
 
     def run(self, threads: int) -> Json:
         from tokenshard.report import facts, page, plots
-        from tokenshard.verification.listing import Listing
+        from tokenshard.pipeline.listing import Listing
 
         ledger, listing = self.build.ledger, Listing.read(self.build.root)
         records = self.build.private / "steps"

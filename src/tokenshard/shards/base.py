@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from tokenshard.tokenizers.base import Ids
 
+_BLOCK_TOKENS = 2**22
+
 
 class Vocabulary(NamedTuple):
     """What a format must know of the tokenizer."""
@@ -37,3 +39,9 @@ class ShardFormat(Protocol):
 
     def write(self, paths: Sequence[Path], pieces: Iterable[Piece], vocabulary: Vocabulary) -> int:
         """Write one shard, a path for each suffix, and return its token count."""
+
+
+def occurrences(ids: Ids, token: object) -> int:
+    """Counted a block at a time, since a shard is large."""
+    blocks = (ids[at : at + _BLOCK_TOKENS] for at in range(0, len(ids), _BLOCK_TOKENS))
+    return sum(int(np.count_nonzero(block == token)) for block in blocks)

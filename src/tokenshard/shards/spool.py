@@ -1,5 +1,6 @@
 """Encoded spans, kept under names that say what they hold, until shards are cut from them."""
 
+import shutil
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -123,6 +124,12 @@ class Spool:
     def release_all(self) -> None:
         for path in self.folder.glob("*.tokens"):
             path.unlink(missing_ok=True)
+
+    def remove_predecessors(self) -> None:
+        """The spools beside this one, which are of a tokenizer or a reading since replaced."""
+        for folder in self.folder.parent.glob("*"):
+            if folder != self.folder:
+                shutil.rmtree(folder, ignore_errors=True)
 
     def _open(self, chunk: Chunk, threads: int) -> BinaryIO:
         while True:  # Another job may release the chunk at any moment.

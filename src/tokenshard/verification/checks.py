@@ -13,7 +13,7 @@ from tokenshard.pipeline import folders
 from tokenshard.tokenizers import Tokenizer
 from tokenshard.verification import texts
 from tokenshard.verification.findings import Finding, Findings
-from tokenshard.verification.listing import Entry, ListedDataset, Listing
+from tokenshard.pipeline.listing import Entry, ListedDataset, Listing
 from tokenshard.verification.scanning import Shard, run_of
 from tokenshard.verification.shards import ShardChecks, Tally
 

@@ -11,7 +11,7 @@ from tokenshard.errors import InputError
 from tokenshard.parallel import available_cores
 from tokenshard.pipeline.corpus import combined_sha256
 from tokenshard.tokenizers import Encoded, Tokenizer
-from tokenshard.verification.listing import Entry, Listing
+from tokenshard.pipeline.listing import Entry, Listing
 from tokenshard.verification.scanning import Shard, Tokens
 
 _SPAN_BYTES = 4 * 2**20

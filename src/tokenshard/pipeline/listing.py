@@ -1,17 +1,17 @@
 """What a manifest promises, ours or parameter-golf's. Nothing in it is trusted."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from tokenshard.errors import InputError
 from tokenshard.files import inside, read_json
-from tokenshard.pipeline.manifest import FORMAT, NAME
+from tokenshard.pipeline.manifest import FORMAT, FORMAT_KEY, NAME
 from tokenshard.tokenizers import Tokenizer, load_tokenizer
 
 Count = Annotated[int, Field(ge=0, lt=2**63)]
@@ -22,11 +22,31 @@ Text = Annotated[str, Field(max_length=4096)]
 _UNITS = ("files", "docs", "tokens")
 
 
-class _Model(BaseModel):
+class Model(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
 
-class ListedTokenizer(_Model):
+class Versioned(Model):
+    """A whole manifest."""
+
+    format_version: int = FORMAT
+
+    @classmethod
+    def parse(cls, content: object, origin: object, malformed: Callable[[str], InputError]) -> Self:
+        """`malformed` makes the error for a cause."""
+        version = content.get(FORMAT_KEY) if isinstance(content, dict) else None
+        if isinstance(version, int) and version > FORMAT:
+            raise InputError(f"{origin}: a newer tokenshard wrote this.\nUpgrade tokenshard.")
+        try:
+            return cls.model_validate(content)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            key = ".".join(map(str, fault["loc"])) or "the top level"
+            cause = "Input should be an object" if fault["type"] == "model_type" else fault["msg"]
+            raise malformed(f"{key}: {cause}") from error
+
+
+class ListedTokenizer(Model):
     name: Text
     model_path: Text | None = None
     path: Text | None = None
@@ -38,25 +58,28 @@ class ListedTokenizer(_Model):
         return self.model_path or self.path or ""
 
 
-class _Settings(_Model):
+class _Settings(Model):
     format: Literal["llmc", "megatron"] = "llmc"
     text_field: Text = "text"
 
 
-class _Stats(_Model):
+class ShardCounts(Model):
     files_val: ShardCount
     files_train: ShardCount
+
+
+class _Stats(ShardCounts):
     docs_val: Count | None = None
     docs_train: Count | None = None
     tokens_val: Count | None = None
     tokens_train: Count | None = None
 
 
-class _ValidationBytes(_Model):
+class _ValidationBytes(Model):
     text: Count
 
 
-class ListedSource(_Model):
+class ListedSource(Model):
     name: Text
     docs: Count
     tokens: Count
@@ -65,7 +88,7 @@ class ListedSource(_Model):
     epochs: Share = 0
 
 
-class Stream(_Model):
+class Stream(Model):
     """Shards that are read one after another: a split, or a phase of a blend."""
 
     name: Text = ""
@@ -76,7 +99,7 @@ class Stream(_Model):
     sources: list[ListedSource] = []
 
 
-class Entry(_Model):
+class Entry(Model):
     """A dataset or a blend."""
 
     name: Text
@@ -144,14 +167,13 @@ class ListedBlend(Entry):
         return self.phases
 
 
-class _DocumentsMeta(_Model):
+class _DocumentsMeta(Model):
     docs_sha256: Text | None = None
     docs_skipped: Count = 0
     docs_tokenizer_sha256: Text | None = None
 
 
-class Manifest(_Model):
-    format_version: int = FORMAT
+class Manifest(Versioned):
     num_docs: Count | None = None
     docs_jsonl: Text | None = None
     docs_meta: _DocumentsMeta | None = None
@@ -172,19 +194,13 @@ class Listing:
             raise InputError(
                 f"{path}: no such file.\nName the data folder of a finished build or download."
             )
-        content = read_json(path)
-        version = content.get("format_version") if isinstance(content, dict) else None
-        if isinstance(version, int) and version > FORMAT:
-            raise InputError(f"{path}: a newer tokenshard wrote this.\nUpgrade tokenshard.")
-        try:
-            return cls(root, Manifest.model_validate(content))
-        except ValidationError as error:
-            fault = error.errors()[0]
-            key = ".".join(map(str, fault["loc"])) or "the top level"
-            cause = "Input should be an object" if fault["type"] == "model_type" else fault["msg"]
-            raise InputError(
-                f"{path}: the manifest is damaged ({key}: {cause}).\nBuild or download it again."
-            ) from error
+
+        def damaged(cause: str) -> InputError:
+            return InputError(
+                f"{path}: the manifest is damaged ({cause}).\nBuild or download it again."
+            )
+
+        return cls(root, Manifest.parse(read_json(path), path, damaged))
 
     @property
     def entries(self) -> list[Entry]:
@@ -212,10 +228,7 @@ class Listing:
             paths = _matching(map(self.path, entry.files), glob)
             # A Megatron blend keeps each source apart, and lists them in turn.
             return paths if stream.sources else sorted(paths)
-        return [
-            glob.with_name(glob.name.replace("*", f"{number:06d}", 1))
-            for number in range(stream.shards)
-        ]
+        return [glob.with_name(name) for name in numbered(glob.name, stream.shards)]
 
     def found(self, stream: Stream) -> list[Path]:
         """What a trainer's glob takes."""
@@ -226,6 +239,11 @@ class Listing:
         """The documents, if they are in the data folder."""
         name = self.manifest.docs_jsonl
         return self.path(name) if name and self.path(name).is_file() else None
+
+
+def numbered(glob: str, count: int) -> list[str]:
+    """The names of the first shards that `glob` takes."""
+    return [glob.replace("*", f"{number:06d}", 1) for number in range(count)]
 
 
 def _matching(paths: Iterable[Path], glob: Path) -> list[Path]:
