@@ -8,6 +8,7 @@ from support.training import prose
 
 from tokenshard.config.settings import Settings
 from tokenshard.errors import InputError
+from tokenshard.pipeline.locks import claim_data_folder
 from tokenshard.pipeline.steps import Build
 from tokenshard.pipeline.training import tokenizer_step
 from tokenshard.published import publishing
@@ -124,6 +125,18 @@ def test_a_damaged_folder_is_not_uploaded(hub, project, build):
     with pytest.raises(InputError, match="it is missing"):
         upload(project)
     assert list(hub.repos) == [("dataset", REPO)]
+
+
+def test_a_build_and_an_upload_exclude_each_other(hub, project, build, monkeypatch):
+    build("byte260", **SETTINGS)
+    running = Build(Settings(data_dir=project.data))
+    with claim_data_folder(running), pytest.raises(InputError, match="another run"):
+        upload(project)
+    assert list(hub.repos) == [("dataset", REPO)]
+
+    monkeypatch.setattr(publishing, "write_card", lambda *_: claim_data_folder(running))
+    with pytest.raises(InputError, match="another run"):
+        upload(project)
 
 
 def test_public_on_request_and_a_card_of_ones_own_is_kept(hub, project, build):

@@ -16,7 +16,7 @@ from tokenshard.config.settings import Settings
 from tokenshard.errors import InputError, describe
 from tokenshard.files import PARTIAL_SUFFIX, atomic, fingerprint, read_json, write_json
 from tokenshard.pipeline import locks
-from tokenshard.pipeline.steps import Build, Pending, Step
+from tokenshard.pipeline.steps import PRIVATE, Build, Pending, Step
 
 FOLDER_FORMAT = 1
 """Of everything under `.build/`."""
@@ -67,7 +67,7 @@ class Run:
 
 def run_job(kind: str, record: Path, log: Path, threads: int) -> None:
     """Run the step of class `kind` (module:name) whose record this is."""
-    private = next(folder for folder in record.parents if folder.name == ".build")
+    private = next(folder for folder in record.parents if folder.name == PRIVATE)
     with console.logging_to(log), _failures_kept_in(private / "failures"):
         module, name = kind.split(":")
         step_class: type[Step] = getattr(import_module(module), name)

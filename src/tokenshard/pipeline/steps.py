@@ -21,6 +21,8 @@ from tokenshard.pipeline.ledger import Ledger
 
 Json = dict[str, Any]
 T = TypeVar("T")
+PRIVATE = ".build"
+"""The part of a data folder that is ours alone."""
 
 
 class Build:
@@ -31,7 +33,7 @@ class Build:
         self.in_job = in_job
         """A job trusts the records that it reads, which the main process has just checked."""
         self.root = settings.data_dir
-        self.private = self.root / ".build"
+        self.private = self.root / PRIVATE
         self.ledger = Ledger(self.root, self.private / "files")
         self._made: dict[tuple[object, ...], object] = {}
 

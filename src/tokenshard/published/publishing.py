@@ -8,7 +8,7 @@ from tokenshard import console, hub
 from tokenshard.errors import InputError
 from tokenshard.files import inside, read_json, sha256_file
 from tokenshard.parallel import available_cores, ordered_map
-from tokenshard.pipeline import folders, manifest, sidecar
+from tokenshard.pipeline import folders, locks, manifest, sidecar
 from tokenshard.pipeline.exports import Export, ExportedDataset
 from tokenshard.pipeline.fetching import PUBLISHED_DOCS
 from tokenshard.pipeline.steps import Json
@@ -27,6 +27,11 @@ def publish(data_dir: Path, repo_id: str, root: str, *, public: bool, with_docs:
     """
     if root:
         inside(Path("the repository"), root, "--remote-root")
+    with locks.keeping_still(data_dir):
+        return _upload(data_dir, repo_id, root, public=public, with_docs=with_docs)
+
+
+def _upload(data_dir: Path, repo_id: str, root: str, *, public: bool, with_docs: bool) -> hub.Repo:
     export = _read_export(data_dir)
     datasets = [export.dataset(name) for name in export.names]
     hashes = _checked_hashes(data_dir, datasets)
