@@ -1,6 +1,5 @@
 from tokenshard.pipeline.corpus import Verify
 from tokenshard.pipeline.fetching import FetchDocuments, FetchPublishedDocuments, ResolveRevision
-from tokenshard.pipeline.models import FetchDocsTokenizer
 
 
 checkpoint resolve_revision:
@@ -50,23 +49,6 @@ checkpoint fetch_documents:
         ENVIRONMENT
     params:
         job=job(FetchDocuments),
-    shell:
-        "{params.job:q} {output:q} {log:q} {threads}"
-
-
-checkpoint fetch_docs_tokenizer:
-    """Keep a copy of the tokenizer that decodes documents given as token shards."""
-    input:
-        needs(FetchDocsTokenizer),
-    output:
-        record(FetchDocsTokenizer),
-    log:
-        log_of(FetchDocsTokenizer),
-    localrule: True
-    conda:
-        ENVIRONMENT
-    params:
-        job=job(FetchDocsTokenizer),
     shell:
         "{params.job:q} {output:q} {log:q} {threads}"
 

@@ -1,4 +1,4 @@
-from tokenshard.pipeline.models import FetchTokenizer
+from tokenshard.pipeline.models import FetchTokenizer, KeepModel
 from tokenshard.pipeline.training import CountWords, TrainTokenizer
 
 
@@ -15,6 +15,23 @@ checkpoint fetch_tokenizer:
         ENVIRONMENT
     params:
         job=job(FetchTokenizer),
+    shell:
+        "{params.job:q} {output:q} {log:q} {threads}"
+
+
+checkpoint keep_model:
+    """Keep a copy of a model that decodes `docs`, or that a variant extends."""
+    input:
+        needs(KeepModel),
+    output:
+        record(KeepModel),
+    log:
+        log_of(KeepModel),
+    localrule: True
+    conda:
+        ENVIRONMENT
+    params:
+        job=job(KeepModel),
     shell:
         "{params.job:q} {output:q} {log:q} {threads}"
 

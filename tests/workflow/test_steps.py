@@ -62,6 +62,21 @@ def test_the_same_bytes_in_another_format_are_other_documents(project, build):
     assert project.tokens("datasets/*/*.bin")[:9] == [1, *(byte + 4 for byte in text[:8])]
 
 
+def test_training_needs_no_network_to_extend_a_model_on_the_hub(project, build, hub, monkeypatch):
+    def offline(*arguments, real=training.train, **options):
+        monkeypatch.delattr("tokenshard.hub.model_file")
+        return real(*arguments, **options)
+
+    build("bpe280")
+    base = project.data / "tokenizers/bpe280/tokenizer.json"
+    hub.commit("org/base", {"tokenizer.json": base.read_bytes()}, "model")
+    build("superbpe300", tokenizers={"superbpe300": {"extend": str(base)}}, data_dir="local")
+    monkeypatch.setattr(training, "train", offline)
+    build("superbpe300", tokenizers={"superbpe300": {"extend": "hf://org/base"}})
+    name = "tokenizers/superbpe300/tokenizer.json"
+    assert (project.data / name).read_bytes() == (project.folder / "local" / name).read_bytes()
+
+
 def test_a_touched_tokenizer_is_not_trained_again(project, build, monkeypatch):
     build("sp400")
     for path in project.files().values():

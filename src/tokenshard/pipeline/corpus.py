@@ -13,7 +13,7 @@ from tokenshard.files import fingerprint
 from tokenshard.parallel import ordered_map
 from tokenshard.pipeline import sidecar
 from tokenshard.pipeline.fetching import FetchDocuments, FetchPublishedDocuments
-from tokenshard.pipeline.models import FetchDocsTokenizer
+from tokenshard.pipeline.models import KeepModel
 from tokenshard.pipeline.steps import Build, Json, Step
 from tokenshard.shards import source
 from tokenshard.shards.spool import Chunk
@@ -36,11 +36,11 @@ class Corpus:
         return self.build.get(FetchDocuments, "documents") if remote else None
 
     @property
-    def decoder(self) -> FetchDocsTokenizer | None:
+    def decoder(self) -> KeepModel | None:
         """The tokenizer that made the documents, if they are token shards."""
         if self._settings.docs_tokenizer is None:
             return None
-        return self.build.get(FetchDocsTokenizer, "documents")
+        return self.build.get(KeepModel, "docs_tokenizer")
 
     @property
     def verify(self) -> "Verify":

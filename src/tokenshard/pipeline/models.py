@@ -9,7 +9,7 @@ from tokenshard.config.variants import Variant
 from tokenshard.errors import InputError
 from tokenshard.files import fingerprint, partial, partial_folder, sha256_file
 from tokenshard.pipeline import manifest
-from tokenshard.pipeline.steps import Json, Step
+from tokenshard.pipeline.steps import Build, Json, Step
 from tokenshard.shards import Vocabulary
 from tokenshard.shards.spool import Spool
 from tokenshard.tokenizers import Tokenizer
@@ -18,11 +18,14 @@ ENCODING_VERSION = 1
 """Raise it whenever a model could give other ids."""
 
 
+def is_named(model: str) -> bool:
+    """Whether it is on the Hub or built in, rather than a local file."""
+    return model.startswith("hf://") or model in tokenizers.NAMES
+
+
 def model_identity(model: str) -> str:
     """A local model is known by its content; any other is fetched once, and known by its name."""
-    if model.startswith("hf://") or model in tokenizers.NAMES:
-        return model
-    return sha256_file(tokenizers.locate(model))
+    return model if is_named(model) else sha256_file(tokenizers.locate(model))
 
 
 class TokenizerStep(Step):
@@ -133,25 +136,37 @@ class FetchTokenizer(TokenizerStep):
         return ranked.export(source, folder, settings.pattern, settings.special_tokens)
 
 
-class FetchDocsTokenizer(Step):
-    """Keeps a copy of the tokenizer with which `docs` were encoded."""
+class KeepModel(Step):
+    """Keeps a private copy of a model that jobs only read, so that they need no network.
 
-    rule = "fetch_docs_tokenizer"
+    It is named by its setting: `docs_tokenizer`, or `extend` and then the variant.
+    """
+
+    rule = "keep_model"
+
+    def __init__(self, build: Build, setting: str, *variant: str) -> None:
+        super().__init__(build, setting, *variant)
+        settings = build.variant(*variant).settings if variant else build.settings
+        self._model = str(getattr(settings, setting))
 
     def identity(self) -> object:
-        return model_identity(str(self.build.settings.docs_tokenizer))
+        return model_identity(self._model)
 
     def run(self, threads: int) -> Json:
-        folder = self.build.private / "docs_tokenizer" / self.key
-        model = tokenizers.export(str(self.build.settings.docs_tokenizer), folder)[0]
+        folder = self.build.private / "models" / self.name / self.key
+        model = tokenizers.export(self._model, folder)[0]
         return {"model": self.build.ledger.name(model), "sha256": sha256_file(model)}
 
     def stands(self, result: Json) -> bool:
         return (self.build.root / str(result["model"])).exists()
 
+    @property
+    def path(self) -> Path:
+        return self.build.root / str(self.result["model"])
+
     @cached_property
     def _loaded(self) -> Tokenizer:
-        return tokenizers.load_tokenizer(self.build.root / self.result["model"])
+        return tokenizers.load_tokenizer(self.path)
 
     def load(self) -> Tokenizer:
         return self._loaded

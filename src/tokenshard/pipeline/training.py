@@ -13,7 +13,7 @@ from tokenshard.documents import Documents
 from tokenshard.files import fingerprint, partial_folder
 from tokenshard.pipeline import locks, manifest
 from tokenshard.pipeline.corpus import Corpus
-from tokenshard.pipeline.models import FetchTokenizer, TokenizerStep
+from tokenshard.pipeline.models import FetchTokenizer, KeepModel, TokenizerStep, is_named
 from tokenshard.pipeline.remote import FetchPublishedTokenizer
 from tokenshard.pipeline.steps import Build, Json, Step
 
@@ -141,10 +141,17 @@ class TrainTokenizer(_Training, TokenizerStep):
             variant.source_spec,
         )
 
+    @property
+    def _base(self) -> KeepModel | None:
+        """What `extend` names, unless that is a local file."""
+        named = is_named(self.settings.extend or "")
+        return self.build.get(KeepModel, "extend", self.name) if named else None
+
     def needs(self) -> list[Step]:
         counting = self.build.get(CountWords, self.name)
         counted_for_another = self.counts.exists() and not counting.record.exists()
-        return self.sample.needs() if counted_for_another else [counting]
+        text = self.sample.needs() if counted_for_another else [counting]
+        return [*text, self._base] if self._base else list(text)
 
     def guard(self) -> None:
         training.training_settings(self.settings)
@@ -156,6 +163,8 @@ class TrainTokenizer(_Training, TokenizerStep):
 
     def run(self, threads: int) -> Json:
         settings, documents, scratch = self.settings, self.sample.documents, self.scratch
+        if self._base:
+            settings = settings.model_copy(update={"extend": str(self._base.path)})
         with partial_folder(self.build.private) as folder:
             trained = training.train(
                 settings, documents, self.counts, folder, threads=threads, scratch=scratch
