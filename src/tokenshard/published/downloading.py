@@ -202,5 +202,7 @@ class FinishDownload(_DatasetStep):
                 f"but the shards hold {tokens}."
             )
         if not whole or not isinstance(docs, int):
-            docs = sum(occurrences(read_shard(shard), listed.entry.get("bos_id")) for shard in shards)
+            docs = sum(
+                occurrences(read_shard(shard), listed.entry.get("bos_id")) for shard in shards
+            )
         return {"docs": docs, "files": len(names), "tokens": tokens}

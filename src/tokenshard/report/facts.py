@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from tokenshard.audit.byte_counts import PieceTable
 from tokenshard.audit.round_trip import Audit, audit
 from tokenshard.documents import Batch, Documents
+from tokenshard.pipeline.listing import Entry, ListedBlend, Listing, Stream
 from tokenshard.tokenizers import Tokenizer
 from tokenshard.verification import texts
-from tokenshard.pipeline.listing import Entry, ListedBlend, Listing, Stream
 from tokenshard.verification.scanning import Shard
 
 _SAMPLE_BYTES = 16 * 2**20

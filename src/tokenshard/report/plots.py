@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
 
+from tokenshard.pipeline.listing import ListedBlend
 from tokenshard.report.facts import Facts
 from tokenshard.units import format_count, format_size
-from tokenshard.pipeline.listing import ListedBlend
 
 _COLOURS = ("#2f6db5", "#e08a1e", "#2a9d78", "#c8497b", "#7a5cc0", "#56b0d8", "#8c6d3f", "#6b7280")
 _WIDTH = 9.0

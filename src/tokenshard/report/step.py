@@ -71,8 +71,8 @@ class Report(Step):
         return 1800
 
     def run(self, threads: int) -> Json:
-        from tokenshard.report import facts, page, plots
         from tokenshard.pipeline.listing import Listing
+        from tokenshard.report import facts, page, plots
 
         ledger, listing = self.build.ledger, Listing.read(self.build.root)
         records = self.build.private / "steps"

@@ -10,10 +10,10 @@ from tokenshard.documents import Documents
 from tokenshard.errors import InputError
 from tokenshard.files import read_json, sha256_file
 from tokenshard.pipeline import folders
+from tokenshard.pipeline.listing import Entry, ListedDataset, Listing
 from tokenshard.tokenizers import Tokenizer
 from tokenshard.verification import texts
 from tokenshard.verification.findings import Finding, Findings
-from tokenshard.pipeline.listing import Entry, ListedDataset, Listing
 from tokenshard.verification.scanning import Shard, run_of
 from tokenshard.verification.shards import ShardChecks, Tally
 

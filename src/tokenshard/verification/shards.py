@@ -12,8 +12,8 @@ from tokenshard.errors import InputError, describe
 from tokenshard.files import sha256_file
 from tokenshard.parallel import available_cores, ordered_map
 from tokenshard.pipeline import folders
-from tokenshard.verification.findings import Findings, Status
 from tokenshard.pipeline.listing import Entry, Listing, Stream
+from tokenshard.verification.findings import Findings, Status
 from tokenshard.verification.overlap import Overlap
 from tokenshard.verification.scanning import Run, Runs, Scan, Shard, scan
 

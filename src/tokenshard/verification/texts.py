@@ -10,8 +10,8 @@ from tokenshard.documents import Batch, Documents, Part, Reading, survey
 from tokenshard.errors import InputError
 from tokenshard.parallel import available_cores
 from tokenshard.pipeline.corpus import combined_sha256
-from tokenshard.tokenizers import Encoded, Tokenizer
 from tokenshard.pipeline.listing import Entry, Listing
+from tokenshard.tokenizers import Encoded, Tokenizer
 from tokenshard.verification.scanning import Shard, Tokens
 
 _SPAN_BYTES = 4 * 2**20
