@@ -7,7 +7,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+import zstandard
+from support.documents import jsonl
 from support.training import prose, write_documents
 
 from tokenshard.tokenizers import load_tokenizer
@@ -120,3 +124,23 @@ def test_one_repeated_line_finishes_within_the_budget(tmp_path, kind):
     line = " ".join(" ".join(prose(2, docs=20)).split())
     docs = write_documents(tmp_path / "docs.jsonl", [line] * 2000)
     assert run_within(160, docs, tmp_path / "model", kind, vocab_size=8000).returncode == 0
+
+
+@linux_only
+def test_parquet_is_read_within_the_budget(tmp_path):
+    """A dictionary makes this 60 MB of text a file of a few KB."""
+    docs, texts = tmp_path / "docs.parquet", [" ".join(prose(2, docs=100))[:10_000]] * 6000
+    pq.write_table(pa.table({"text": texts}), docs)
+    assert "M is needed" in run_within(130, docs, tmp_path / "a.json", "bpe").stderr
+    assert run_within(200, docs, tmp_path / "a.json", "bpe").returncode == 0
+    run(write_documents(tmp_path / "docs.jsonl", texts), tmp_path / "b.json", "bpe")
+    assert (tmp_path / "a.json").read_bytes() == (tmp_path / "b.json").read_bytes()
+
+
+@linux_only
+def test_a_zstd_window_that_cannot_fit_is_refused(tmp_path):
+    docs, long = tmp_path / "docs.jsonl.zst", zstandard.ZstdCompressionParameters(window_log=27)
+    with zstandard.open(docs, "wb", zstandard.ZstdCompressor(compression_params=long)) as file:
+        file.write(jsonl(prose(1, docs=400)))
+    assert "M is needed" in run_within(160, docs, tmp_path / "a.json", "bpe").stderr
+    assert run_within(300, docs, tmp_path / "a.json", "bpe").returncode == 0

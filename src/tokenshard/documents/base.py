@@ -1,9 +1,10 @@
 """The interface that every file format has."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
@@ -68,7 +69,8 @@ class Block(NamedTuple):
     """Its share of the file's size, for progress."""
 
 
-class Format(Protocol):
+class Format(ABC):
+    @abstractmethod
     def blocks(
         self, path: Path, reading: "Reading", start: int, stop: int | None, block_bytes: int
     ) -> Iterator[Block]:
@@ -77,6 +79,10 @@ class Format(Protocol):
         Positions are in the format's own unit. `start` is 0 or some `Parsed.end`; `stop` is
         another, or None for the end of the file.
         """
+
+    def decoder_bytes(self, path: Path, reading: "Reading") -> int:
+        """The memory that reading this file takes beside its blocks, under a lowered `longest`."""
+        return 0
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from tokenshard.documents import base
 from tokenshard.documents._jsonl import SPARE_BYTES
-from tokenshard.documents.base import BLOCK_BYTES, EMPTY, Block, Fault, Parsed, Reading
+from tokenshard.documents.base import BLOCK_BYTES, EMPTY, Block, Fault, Format, Parsed, Reading
 from tokenshard.documents.jsonl import HEAD_BYTES, check_head, parse_lines
 
 Decompress = Callable[[BinaryIO], Iterator[bytes]]
@@ -102,6 +102,20 @@ def unzstd(file: BinaryIO) -> Iterator[bytes]:
         raise ArchiveError(f"the zstd archive is damaged ({error})") from error
 
 
+def window_bytes(path: Path, decompress: Decompress | None) -> int:
+    """How much past text decompression holds. The first frame is taken to speak for the rest."""
+    if decompress is not unzstd:
+        return 0
+    import zstandard
+
+    with path.open("rb") as file:
+        try:
+            frame = zstandard.get_frame_parameters(_ZstdFrames(file).read(1))
+        except (ArchiveError, zstandard.ZstdError):
+            return 0  # Reading it will say what is wrong.
+    return min(frame.window_size, frame.content_size)  # An unknown size is given as 2**64 - 1.
+
+
 def _window(pieces: Iterator[bytes], start: int, stop: int | None, most: int) -> Iterator[bytes]:
     """Bytes `start:stop` of a stream, at `most` so many at a time."""
     position = 0
@@ -148,8 +162,11 @@ def _whole_lines(
 
 
 @dataclass(frozen=True)
-class CompressedJsonl:
+class CompressedJsonl(Format):
     decompress: Decompress
+
+    def decoder_bytes(self, path: Path, reading: Reading) -> int:
+        return window_bytes(path, self.decompress)
 
     def blocks(
         self, path: Path, reading: Reading, start: int, stop: int | None, block_bytes: int

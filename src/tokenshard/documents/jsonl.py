@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tokenshard.documents import _jsonl, base
 from tokenshard.documents._jsonl import SPARE_BYTES, Problem
-from tokenshard.documents.base import BLOCK_BYTES, EMPTY, Block, Fault, Parsed, Reading
+from tokenshard.documents.base import BLOCK_BYTES, EMPTY, Block, Fault, Format, Parsed, Reading
 from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
 
@@ -145,7 +145,7 @@ class _File:
         return self.size
 
 
-class Jsonl:
+class Jsonl(Format):
     def blocks(
         self, path: Path, reading: Reading, start: int, stop: int | None, block_bytes: int
     ) -> Iterator[Block]:

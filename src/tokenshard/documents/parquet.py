@@ -1,5 +1,6 @@
 """Parquet: a row is a document. Positions are indexes of row groups."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -9,16 +10,23 @@ from typing import Any
 import numpy as np
 
 from tokenshard.documents import base
-from tokenshard.documents.base import Block, Fault, Parsed, Reading
+from tokenshard.documents.base import Block, Fault, Format, Parsed, Reading
 from tokenshard.documents.batch import PADDING, Batch
 from tokenshard.errors import InputError
 
 _WHOLE_GROUP_BYTES = 16 * 2**20
 """Row groups up to this size are decoded side by side; larger ones are streamed, for memory."""
+_MOST_ROWS = 2**12
+_PAGE_ROWS = 1024
+"""Writers close a page at about 1 MiB, but pyarrow's looks only after so many rows."""
+_CODE_BYTES = 24 * 2**20
+"""Of the library, paged in as it decodes."""
 
 
 @contextmanager
 def _opened(path: Path, metadata: Any = None) -> Iterator[Any]:
+    # Arrow's own allocator keeps tens of MB for each thread, which a memory budget cannot reclaim.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -120,25 +128,44 @@ def _parse_group(path: Path, metadata: Any, group: int, index: int, reading: Rea
     return _parse(whole, reading, group + 1)
 
 
-class Parquet:
+def _streamed(file: Any, group: int, index: int) -> Iterator[Any]:
+    """A column in pieces of about a block. Each piece shows how many rows to take next."""
+    for table in file.reader.iter_batches(1, [group], [index], use_threads=False):
+        column = table.column(0).cast("large_binary")
+        fitting = len(column) * base.BLOCK_BYTES // max(column.nbytes, 1)
+        file.reader.set_batch_size(max(min(fitting, 8 * len(column), _MOST_ROWS), 1))
+        yield column
+
+
+class Parquet(Format):
     def blocks(
         self, path: Path, reading: Reading, start: int, stop: int | None, block_bytes: int
     ) -> Iterator[Block]:
         with _opened(path) as file:
             index, metadata = _column_index(path, file, reading.text_field), file.metadata
             file_bytes_a_row = path.stat().st_size / max(metadata.num_rows, 1)
+            frugal = reading.longest < base.MAX_DOCUMENT_BYTES
             for group in range(metadata.num_row_groups)[start:stop]:
                 rows = metadata.row_group(group).num_rows
                 size = metadata.row_group(group).column(index).total_uncompressed_size
                 if not rows:
                     continue
                 # Dictionary encoding hides how large the text is, so many rows count as large too.
-                if size <= _WHOLE_GROUP_BYTES and rows <= 2**14:
+                if size <= _WHOLE_GROUP_BYTES and rows <= 2**14 and not frugal:
                     parse = partial(_parse_group, path, metadata, group, index, reading)
                     yield Block(parse, int(rows * file_bytes_a_row))
                     continue
-                step = min(max(rows * base.BLOCK_BYTES // size, 1), 2**12)
-                for table in file.reader.iter_batches(step, [group], [index], use_threads=False):
-                    rows -= len(table)
-                    parse = partial(_parse, table.column(0), reading, None if rows else group + 1)
-                    yield Block(parse, int(len(table) * file_bytes_a_row))
+                for column in _streamed(file, group, index):
+                    rows -= len(column)
+                    parse = partial(_parse, column, reading, None if rows else group + 1)
+                    yield Block(parse, int(len(column) * file_bytes_a_row))
+
+    def decoder_bytes(self, path: Path, reading: Reading) -> int:
+        """A page is held compressed and not, beside a dictionary that may be as large."""
+        page = 0
+        with _opened(path) as file:
+            index = _column_index(path, file, reading.text_field)
+            for group in map(file.metadata.row_group, range(file.num_row_groups)):
+                size = group.column(index).total_uncompressed_size
+                page = max(page, size * _PAGE_ROWS // max(group.num_rows, _PAGE_ROWS))
+        return _CODE_BYTES + 4 * max(page, base.BLOCK_BYTES)

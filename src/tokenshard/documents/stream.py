@@ -111,13 +111,21 @@ class Documents:
     def refusing(self, longest: int) -> "Documents":
         """The same documents; but a longer line raises `TooLargeError`, before it is held.
 
-        A thread then holds at most twice `longest`, or 8 MiB. Parquet needs up to 64 MiB more,
-        and decodes a long row before it can refuse it.
+        A thread then holds at most twice `longest`, or 8 MiB, and one `decoder_bytes` more.
+        Parquet decodes a long row before it can refuse it.
         """
         longest = min(max(longest, 2 * BLOCK_BYTES), MAX_DOCUMENT_BYTES)
         result = copy(self)
         result.parts = [p._replace(reading=replace(p.reading, longest=longest)) for p in self.parts]
         return result
+
+    def decoder_bytes(self) -> int:
+        """The most that any one file's decoder holds. Its library is loaded by asking."""
+        files = {part.path: part.reading for part in self.parts}
+        return max(
+            ((r.format or detect(path)).decoder_bytes(path, r) for path, r in files.items()),
+            default=0,
+        )
 
     def map(
         self,

@@ -7,9 +7,9 @@ from functools import partial
 from pathlib import Path
 
 from tokenshard.documents import base
-from tokenshard.documents.base import BLOCK_BYTES, EMPTY, Block, Fault, Parsed, Reading
+from tokenshard.documents.base import BLOCK_BYTES, EMPTY, Block, Fault, Format, Parsed, Reading
 from tokenshard.documents.batch import Batch
-from tokenshard.documents.compressed import ArchiveError, Decompress
+from tokenshard.documents.compressed import ArchiveError, Decompress, window_bytes
 
 _ENCODINGS = {  # UTF-32's mark begins with UTF-16's, so it is tried first.
     (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE): "UTF-32",
@@ -18,13 +18,16 @@ _ENCODINGS = {  # UTF-32's mark begins with UTF-16's, so it is tried first.
 
 
 @dataclass(frozen=True)
-class Text:
+class Text(Format):
     decompress: Decompress | None = None
 
     def blocks(
         self, path: Path, reading: Reading, start: int, stop: int | None, block_bytes: int
     ) -> Iterator[Block]:
         yield Block(partial(self._parse, path, reading.longest), path.stat().st_size)
+
+    def decoder_bytes(self, path: Path, reading: Reading) -> int:
+        return min(window_bytes(path, self.decompress), reading.longest)
 
     def _parse(self, path: Path, longest: int) -> Parsed:
         data = bytearray()

@@ -11,7 +11,7 @@ import numpy as np
 
 from tokenshard import console
 from tokenshard.config import environment
-from tokenshard.documents import Batch, Block, Parsed, Reading
+from tokenshard.documents import Batch, Block, Format, Parsed, Reading
 from tokenshard.errors import InputError
 from tokenshard.shards.llmc import HEADER_BYTES, read_header
 from tokenshard.tokenizers import Encoded, Tokenizer
@@ -44,8 +44,8 @@ def warn_of_losses(paths: Sequence[Path], tokenizer: Tokenizer) -> None:
 
 
 @dataclass(frozen=True)
-class TokenShards:
-    """A `Format` whose positions are tokens. A document belongs to the file in which it begins."""
+class TokenShards(Format):
+    """Positions are tokens. A document belongs to the file in which it begins."""
 
     paths: Sequence[Path]
     tokenizer: Callable[[], Tokenizer]

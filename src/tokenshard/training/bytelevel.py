@@ -74,7 +74,10 @@ class ByteLevelTrainer(Trainer):
         return self.settings.memory or DEFAULT_MEMORY
 
     def count(self, job: Job, out: Path) -> None:
-        room = self.require_memory() // 3
+        self.require_memory()
+        decoder = job.documents.decoder_bytes()
+        free = self.budget.require(decoder + _LEAST_WORKSPACE, "to read the documents")
+        room = (free - decoder) // 3
         try:
             with counting_words(out / WORDS, room) as count:
 

@@ -31,7 +31,7 @@ def read(
     The work holds `own` bytes on each thread, and `kept` in all. What remains of the budget is
     for long documents, which are taken one at a time; one that is too long for it is refused.
     """
-    each = THREAD_BYTES + own
+    each, kept = THREAD_BYTES + own, kept + job.documents.decoder_bytes()
     room = budget.require(each + kept, "to read the documents") - kept
     threads = max(min(job.threads, room // (2 * each)), 1)
     cost = 2 * threads + _BYTES_A_BYTE
