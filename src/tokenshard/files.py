@@ -1,15 +1,17 @@
 """Reading and writing files so that none is ever seen half-written."""
 
 import codecs
+import fcntl
 import hashlib
 import json
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from tokenshard import console
 from tokenshard.errors import InputError
 
 PARTIAL_SUFFIX = ".tokenshard-partial"
@@ -47,6 +49,21 @@ def atomic(path: Path) -> Iterator[Path]:
     with partial(path) as temporary:
         yield temporary
         temporary.replace(path)
+
+
+@contextmanager
+def locked(lock: Path, waiting: str | None = None) -> Iterator[None]:
+    """Wait until no one else holds the file `lock`. The kernel frees it if its holder dies."""
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    with lock.open("ab") as file:
+        with suppress(OSError):  # This file system has no locks, as a run says when it starts.
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if waiting:
+                    console.say(waiting)
+                fcntl.flock(file, fcntl.LOCK_EX)
+        yield
 
 
 def write_bytes(path: Path, data: bytes) -> Path:

@@ -12,7 +12,7 @@ from tokenshard.documents.base import Reading
 from tokenshard.documents.formats import is_recognised
 from tokenshard.documents.stream import Documents
 from tokenshard.errors import InputError
-from tokenshard.files import fingerprint, inside
+from tokenshard.files import fingerprint, inside, locked
 from tokenshard.units import format_size
 
 
@@ -83,20 +83,28 @@ def fetch(file: DocumentFile, to: Path) -> Path:
     """Where `file` can be read: in place if it is local, and else at `to`.
 
     `to` appears only when whole, and is then never fetched again: so its name must depend on the
-    file's version, as `cached_path` does. An interrupted download resumes.
+    file's version, as `cached_path` does. An interrupted download resumes, and of several jobs
+    that ask at once, one downloads.
     """
     if file.local:
         return Path(file.location)
     if to.exists():
         return to
-    to.parent.mkdir(parents=True, exist_ok=True)
     staging = to.with_name(f".{fingerprint(to.name, file.size, file.version)}.download")
-    if file.hub_file:
-        hub.download(file.hub_file, staging)
-    else:
-        buckets.download(file.location, file.size, file.version, staging)
-    staging.replace(to)
-    return to
+    with locked(staging.with_suffix(".lock")):
+        if to.exists():
+            return to
+        if file.hub_file:
+            hub.download(file.hub_file, staging)
+        else:
+            buckets.download(file.location, file.size, file.version, staging)
+        if staging.stat().st_size != file.size:
+            staging.unlink()
+            raise InputError(
+                f"{file.location}: two jobs wrote to its download at once.\n"
+                "This file system has no locks: ask for one target at a time."
+            )
+        return staging.replace(to)
 
 
 def cached_path(file: DocumentFile, folder: Path) -> Path:
@@ -110,14 +118,9 @@ def open_documents(location: str, reading: Reading | None = None) -> Documents:
     """Every document at `location`. Remote files are first fetched to the user's cache."""
     if not is_remote(location):
         return Documents.whole(local.find_files(location), reading)
-    from filelock import FileLock
-
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tokenshard"
     targets = [(file, cached_path(file, cache)) for file in list_files(location)]
     if size := sum(file.size for file, to in targets if not to.exists()):
         hub.require_space(cache, size)
         console.say(f"Fetching {format_size(size)} to {cache}, where it stays until you delete it.")
-    for file, to in targets:
-        with FileLock(to.parent.with_suffix(".lock")):
-            fetch(file, to)
-    return Documents.whole([to for _, to in targets], reading)
+    return Documents.whole([fetch(file, to) for file, to in targets], reading)

@@ -2,24 +2,20 @@
 
 import fcntl
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import IO
 
 from tokenshard import console
 from tokenshard.errors import InputError
-from tokenshard.files import fingerprint
+from tokenshard.files import fingerprint, locked
 from tokenshard.pipeline.steps import PRIVATE, Build
-
-
-def _open(path: Path) -> IO[bytes]:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path.open("ab")
 
 
 def claim_data_folder(build: Build) -> IO[bytes]:
     """Keep other runs out for as long as the returned file stays open."""
-    file = _open(build.private / "lock")
+    build.private.mkdir(parents=True, exist_ok=True)
+    file = (build.private / "lock").open("ab")
     _claim(build.root, file, fcntl.LOCK_EX)
     return file
 
@@ -47,15 +43,8 @@ def _claim(root: Path, file: IO[bytes], mode: int) -> None:
         console.warn(f"{root}: this file system has no locks; start one run at a time.")
 
 
-@contextmanager
-def exclusive(build: Build, subject: str, waiting: str | None = None) -> Iterator[None]:
+def exclusive(
+    build: Build, subject: str, waiting: str | None = None
+) -> AbstractContextManager[None]:
     """Wait until no other job works on `subject`."""
-    with _open(build.private / "locks" / fingerprint(subject)) as file:
-        with suppress(OSError):  # No locks here: `claim_data_folder` has said so.
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                if waiting:
-                    console.say(waiting)
-                fcntl.flock(file, fcntl.LOCK_EX)
-        yield
+    return locked(build.private / "locks" / fingerprint(subject), waiting)
