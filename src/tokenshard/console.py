@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
 from pathlib import Path
 from typing import TextIO
@@ -17,6 +18,7 @@ from tokenshard.units import format_count, format_size
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _logs: list[TextIO] = []
+_muted = ContextVar("muted", default=False)
 
 
 def printable(text: str) -> str:
@@ -36,7 +38,18 @@ def log(message: str) -> None:
 
 
 def warn(message: str) -> None:
-    say(f"Warning: {message}")
+    if not _muted.get():
+        say(f"Warning: {message}")
+
+
+@contextmanager
+def muted(really: bool) -> Iterator[None]:
+    """Drop this thread's warnings, which the user has had already."""
+    token = _muted.set(really)
+    try:
+        yield
+    finally:
+        _muted.reset(token)
 
 
 def error(message: str) -> None:

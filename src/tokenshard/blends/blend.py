@@ -20,13 +20,6 @@ from tokenshard.pipeline.training import tokenizer_step
 from tokenshard.shards import FORMATS
 from tokenshard.shards.encoding import require_delimiter
 
-_SPAN_BYTES = 32 * 2**20
-
-
-def stock_of(build: Build) -> Stock:
-    span_bytes = min(_SPAN_BYTES, build.settings.range_size or _SPAN_BYTES)
-    return Stock(build.private / "sources", build.settings.on_bad_doc == "skip", span_bytes)
-
 
 def recipe_of(build: Build, path: str) -> Recipe:
     return load_recipe(Path(path).expanduser())
@@ -73,7 +66,7 @@ class Blend:
         self.build, self.name, self.settings = build, name, blends[name]
         self.folder = build.root / "blends" / name
         self.format = FORMATS[build.settings.format]
-        self.stock = build.get(stock_of)
+        self.stock = build.get(Stock)
         self.phases = [
             Phase(phase.name, build.get(recipe_of, phase.blend), phase.tokens)
             for phase in self.settings.phases

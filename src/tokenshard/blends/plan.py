@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tokenshard.blends.blend import Blend, HeldOut, Phase, recipe_of, stock_of
+from tokenshard.blends.blend import Blend, HeldOut, Phase, recipe_of
 from tokenshard.blends.forecast import Forecast, estimate
 from tokenshard.blends.recipe import Entry, Source
 from tokenshard.blends.stock import Stock
@@ -25,7 +25,7 @@ class Plan:
         self.faults: list[str] = []
         """What would stop a build."""
         self._unreachable: dict[str, str] = {}
-        self._stock: Stock = build.get(stock_of)
+        self._stock: Stock = build.get(Stock)
         self._phases: Sequence[Phase]
         self._held_out: Sequence[HeldOut] = ()
         self._tokenizer: Tokenizer | int = _USUAL_VOCABULARY

@@ -13,7 +13,7 @@ import numpy as np
 
 from tokenshard import console
 from tokenshard.blends import order
-from tokenshard.blends.blend import Blend, HeldOut, local_state, recipe_of, stock_of
+from tokenshard.blends.blend import Blend, HeldOut, local_state, recipe_of
 from tokenshard.blends.recipe import Entry, Source
 from tokenshard.blends.stock import Stock
 from tokenshard.documents import READER_VERSION, Documents, Part, is_remote
@@ -78,7 +78,7 @@ class DrawSample(Step):
 
     def __init__(self, build: Build, variant: str) -> None:
         super().__init__(build, variant)
-        self._settings, self._stock = build.variant(variant).settings, build.get(stock_of)
+        self._settings, self._stock = build.variant(variant).settings, build.get(Stock)
         self._recipe = build.get(recipe_of, str(self._settings.train_on))
         self._shares = self._recipe.training_shares()
         self._entries = {e.source: e for e in reversed(self._recipe.train) if e.weight}
@@ -123,20 +123,23 @@ class DrawSample(Step):
     def needs(self) -> list[Step]:
         return [self._corpus.verify] if self._corpus else []
 
+    @property
+    def _read(self) -> list[Entry]:
+        return [*self._entries.values(), *(held.entry for held in self._held_out)]
+
     def identity(self) -> object:
-        entries = [*self._entries.values(), *(held.entry for held in self._held_out)]
         return (
             READER_VERSION,
             self._recipe.digest,
             self._settings.model_dump(include={"train_bytes", "train_docs"}),
             self.build.settings.on_bad_doc,
             [(held.entry.source, held.docs) for held in self._held_out],
-            [(entry.source, local_state(self._stock, entry)) for entry in entries],
+            [(entry.source, local_state(self._stock, entry)) for entry in self._read],
             self._corpus and self._corpus.held_out,
         )
 
     def stands(self, result: Json) -> bool:
-        listed = all(map(self._stock.is_listed, self._entries.values()))
+        listed = result["listings"] == self._stock.pins(self._read)
         return listed and all(self._stock.knows(file) for file, _, _ in result["runs"])
 
     def run(self, threads: int) -> Json:
@@ -185,7 +188,7 @@ class DrawSample(Step):
             for f, r in zip(files, runs, strict=True)
         ]
         description = {"documents": fingerprint(READER_VERSION, content), "sources": sources}
-        return {"runs": runs, "description": description}
+        return {"runs": runs, "description": description, "listings": stock.pins(self._read)}
 
     def _runs(self, entry: Entry, held: order.Held) -> Iterator[Run]:
         for file in order.shuffled_files(self._stock.files(entry), 0, 0):
@@ -199,7 +202,7 @@ class BlendSample:
     """A `pipeline.training.Sample`."""
 
     def __init__(self, build: Build, variant: str) -> None:
-        self._step, self._stock = build.get(DrawSample, variant), build.get(stock_of)
+        self._step, self._stock = build.get(DrawSample, variant), build.get(Stock)
 
     def needs(self) -> list[Step]:
         return [self._step]

@@ -1,8 +1,8 @@
 """The sources' files: listed, fetched and surveyed once each, and only when first needed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from tokenshard import console
@@ -20,10 +20,13 @@ from tokenshard.documents import (
     survey,
 )
 from tokenshard.errors import InputError
-from tokenshard.files import fingerprint, read_json, write_json
+from tokenshard.files import fingerprint, locked, read_json, sha256_file, write_json
+from tokenshard.pipeline.corpus import refuse_own_output
+from tokenshard.pipeline.steps import Build
 from tokenshard.shards.spool import Chunk
 
 LISTING_VERSION = 1
+_SPAN_BYTES = 32 * 2**20
 
 
 @contextmanager
@@ -57,31 +60,50 @@ class Stocked:
             first, stop = first - span.docs, stop - span.docs
 
 
-@dataclass
 class Stock:
     """All blends and tokenizers of a data folder share one."""
 
-    folder: Path
-    skip_bad: bool
-    span_bytes: int
-    threads: int = 1
-    _listings: dict[Source, list[DocumentFile]] = field(default_factory=dict)
-    _stocked: dict[str, Stocked] = field(default_factory=dict)
+    def __init__(self, build: Build) -> None:
+        self.folder, self.threads = build.private / "sources", 1
+        self.skip_bad = build.settings.on_bad_doc == "skip"
+        self._build = build
+        self._span_bytes = min(_SPAN_BYTES, build.settings.range_size or _SPAN_BYTES)
+        self._listings: dict[Source, list[DocumentFile]] = {}
+        self._stocked: dict[str, Stocked] = {}
 
     def files(self, entry: Entry, pin: bool = True) -> list[DocumentFile]:
         """A remote source is listed once and for all, so that a top-up sees the same files."""
         source = entry.source
         if source not in self._listings:
-            record = self._listing(source)
-            if record.exists():
-                files = [DocumentFile.from_json(file) for file in read_json(record)]
-            else:
-                with naming(entry):
-                    files = list_files(source.path, source.subset, source.split)
-                if pin and is_remote(source.path):
-                    write_json(record, [file.to_json() for file in files])
-            self._listings[source] = files
+            with naming(entry):
+                remote = is_remote(source.path)
+                self._listings[source] = (
+                    self._remote(source, pin) if remote else self._local(source)
+                )
         return self._listings[source]
+
+    def _local(self, source: Source) -> list[DocumentFile]:
+        with console.muted(self._build.in_job):  # The main process has named what is not read.
+            files = list_files(source.path, source.subset, source.split)
+        narrowed = bool(source.subset or source.split)
+        refuse_own_output(self._build.root, source.path, map(self.path, files), narrowed)
+        return files
+
+    def _remote(self, source: Source, pin: bool) -> list[DocumentFile]:
+        record = self._listing(source)
+        if not record.exists():
+            files = list_files(source.path, source.subset, source.split)
+            if not pin:
+                return files
+            with locked(record.with_suffix(".lock")):  # The first job's listing is everyone's.
+                if not record.exists():
+                    write_json(record, [file.to_json() for file in files])
+        return [DocumentFile.from_json(file) for file in read_json(record)]
+
+    def pins(self, entries: Iterable[Entry]) -> str:
+        """Changes if a remote source's listing is deleted, or made anew with other files."""
+        records = [self._listing(entry.source) for entry in entries]
+        return fingerprint([record.exists() and sha256_file(record) for record in records])
 
     def is_listed(self, entry: Entry) -> bool:
         """Whether `files` needs no network."""
@@ -110,7 +132,7 @@ class Stock:
         if not self.knows(key):
             progress = console.Progress(f"Checking {file.location}", file.size)
             with naming(entry):
-                found = survey(path, reading, self.span_bytes, self.threads, progress.advance)
+                found = survey(path, reading, self._span_bytes, self.threads, progress.advance)
             for message in found.messages(file.location):
                 console.warn(message)
             write_json(

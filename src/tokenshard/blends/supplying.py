@@ -15,7 +15,6 @@ from tokenshard.blends.order import Window
 from tokenshard.blends.recipe import Entry
 from tokenshard.config import environment
 from tokenshard.errors import InputError
-from tokenshard.files import fingerprint
 from tokenshard.parallel import ordered_map
 from tokenshard.pipeline.dataset import in_ranges
 from tokenshard.pipeline.encoding import EncodeChunks
@@ -73,12 +72,13 @@ class FetchSources(BlendStep):
         return [self.blend.tokenizer]
 
     def stands(self, result: Json) -> bool:
-        return all(map(self.blend.stock.is_listed, self.blend.entries))
+        return bool(result["listings"] == self.blend.stock.pins(self.blend.entries))
 
     def run(self, threads: int) -> Json:
         blend, stock = self.blend, self.blend.stock
         stock.threads = threads
-        listings = [[file.to_json() for file in stock.files(entry)] for entry in blend.entries]
+        for entry in blend.entries:  # Every fault of an entry, before any download.
+            stock.files(entry)
         for held in blend.held_out:
             if not stock.files(held.entry)[0].local:
                 list(held.windows(stock))
@@ -105,7 +105,7 @@ class FetchSources(BlendStep):
         progress = console.Progress(f"Fetching the sources of {blend.name}", size)
         for path in ordered_map(lambda job: stock.fetch(*job), wanted.values(), _DOWNLOADS_AT_ONCE):
             progress.advance(wanted[path][1].size)
-        return {"listings": fingerprint(listings)}
+        return {"listings": stock.pins(blend.entries)}
 
 
 class PlanBlend(BlendStep):

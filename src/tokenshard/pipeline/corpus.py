@@ -52,19 +52,16 @@ class Corpus:
             paths = [self.build.root / name for name in self.fetch.result["documents"]]
         else:
             recognise = source.is_shard if self.decoder else documents.is_recognised
-            paths = documents.find_files(str(self._settings.docs), recognise)
+            with console.muted(self.build.in_job):  # The main process has named what is not read.
+                paths = documents.find_files(str(self._settings.docs), recognise)
         return source.in_stream_order(paths) if self.decoder else paths
 
     def guard(self, replaced: Iterable[Path]) -> None:
         """Raise, before any job, if a build that may replace these files would spoil its input."""
-        settings, root = self._settings, self.build.root.resolve()
+        settings = self._settings
         read = [] if self.fetch else [path.resolve() for path in self.paths]
-        around = not self.fetch and root.is_relative_to(_real(str(settings.docs)))
-        if around or any(path.is_relative_to(root / "tokenizers") for path in read):
-            raise InputError(
-                f"{settings.docs}: these documents include what is built in {self.build.root}.\n"
-                "Name them more narrowly, as in 'FOLDER/*.jsonl', or set another data_dir."
-            )
+        if read:
+            refuse_own_output(self.build.root, str(settings.docs), read)
         inputs = {*read, *([_real(settings.docs_tokenizer)] if settings.docs_tokenizer else ())}
         if both := [path for path in replaced if path.resolve() in inputs]:
             raise InputError(
@@ -217,6 +214,19 @@ class Verify(Step):
             return documents.survey(path, reading, span_bytes, parsers, progress.advance)
 
         return list(ordered_map(survey, paths, at_once))
+
+
+def refuse_own_output(
+    data_dir: Path, location: str, files: Iterable[Path], narrowed: bool = False
+) -> None:
+    """`files` are those found at a local `location`: all, unless a subset or split `narrowed` it."""
+    root = data_dir.resolve()
+    around = not narrowed and root.is_relative_to(_real(location))
+    if around or any(path.resolve().is_relative_to(root / "tokenizers") for path in files):
+        raise InputError(
+            f"{location}: these documents include what is built in {data_dir}.\n"
+            "Name them more narrowly, as in 'FOLDER/*.jsonl', or set another data_dir."
+        )
 
 
 def _real(location: str) -> Path:
