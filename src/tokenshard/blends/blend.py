@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from tokenshard import console
 from tokenshard.blends import order
 from tokenshard.blends.mixing import Shelf
 from tokenshard.blends.recipe import Entry, Recipe, Source, load_recipe
@@ -19,6 +20,7 @@ from tokenshard.pipeline.steps import Build
 from tokenshard.pipeline.training import tokenizer_step
 from tokenshard.shards import FORMATS
 from tokenshard.shards.encoding import require_delimiter
+from tokenshard.units import plural
 
 
 def recipe_of(build: Build, path: str) -> Recipe:
@@ -102,6 +104,26 @@ class Blend:
             for source in phase.shares:
                 sources.setdefault(source, phase.entries(source)[0])
         return sources
+
+    def check_distinct(self, warn: bool) -> None:
+        """Each source starts at its own beginning, so two that share a file repeat its text."""
+        seen: list[tuple[Entry, set[object]]] = []
+        for source, entry in self.sources.items():
+            paths = (self.stock.path(file).resolve() for file in self.stock.files(entry))
+            files: set[object] = {(path, source.text_field) for path in paths}
+            for other, others in seen:
+                if files == others:
+                    raise InputError(
+                        f"{entry.where}: these are the very files of {other.where}, which would "
+                        "be read twice over.\nGive both the same path, subset and split: they are "
+                        "then one source."
+                    )
+                if warn and (shared := files & others):
+                    console.warn(
+                        f"{entry.where}: it shares {plural(len(shared), 'file')} with "
+                        f"{other.where}. Both take that text, and neither's epochs count the other's."
+                    )
+            seen.append((entry, files))
 
     def held_by(self, phase: Phase) -> Iterator[HeldOut]:
         """What a phase's file holds out, entries of no weight included."""

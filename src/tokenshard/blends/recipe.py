@@ -2,7 +2,6 @@
 
 import glob
 import math
-import os
 import re
 from dataclasses import dataclass
 from fractions import Fraction
@@ -193,7 +192,9 @@ def _location(location: str, blend_file: Path) -> str:
     path = Path(location).expanduser()
     if not _is_there(path) and _is_there(blend_file.parent / path):
         path = blend_file.parent / path
-    return os.path.normpath(path) if ".." not in path.parts else str(path)
+    # A link's own name is kept, since names decide formats and shuffles.
+    path = path.resolve() if path.name in ("", "..") else path.parent.resolve() / path.name
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
 def _is_there(path: Path) -> bool:

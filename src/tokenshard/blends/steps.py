@@ -225,6 +225,8 @@ def blend_target(build: Build, name: str = "", *within: str) -> Step:
     if within in whole:
         return build.get(FinishBlend, name)
     wanted = blend.folder.joinpath(*within)
+    if wanted.name.startswith("bytes_") and wanted in build.get(BlendValBytes, name).recipes:
+        return build.get(BlendValBytes, name)
     stem = (*within[:-1], wanted.stem)
     known = wanted.suffix in blend.format.suffixes and build.get(MixBlend, name).result["shards"]
     if not known or "/".join(stem) not in known:

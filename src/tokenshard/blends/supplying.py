@@ -79,6 +79,7 @@ class FetchSources(BlendStep):
         stock.threads = threads
         for entry in blend.entries:  # Every fault of an entry, before any download.
             stock.files(entry)
+        blend.check_distinct(warn=False)
         for held in blend.held_out:
             if not stock.files(held.entry)[0].local:
                 list(held.windows(stock))
@@ -139,6 +140,7 @@ class PlanBlend(BlendStep):
     def run(self, threads: int) -> Json:
         blend, stock = self.blend, self.blend.stock
         stock.threads = threads
+        blend.check_distinct(warn=True)
         windows = [window for held in blend.held_out for window in held.windows(stock)]
         for source, supply in self.forecast().supplies.items():
             windows += self._expected(blend.sources[source], supply)
