@@ -1,5 +1,6 @@
 """Uploading a data folder as an export."""
 
+import hashlib
 import json
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
@@ -48,6 +49,15 @@ def _upload(data_dir: Path, repo_id: str, root: str, *, public: bool, with_docs:
     files = {remote(name): data_dir / name for name in names}
     others = there.keys() - files.keys()
     surplus = [path for each in datasets for path in _surplus(each, remote(each.folder), others)]
+    if docs := there.get(remote(PUBLISHED_DOCS)):
+        described = remote(sidecar.sidecar_name(PUBLISHED_DOCS))
+        if _are_others(docs, listed):
+            if not with_docs:
+                raise InputError(
+                    f"{docs}: these are not the documents of this data folder's shards.\n"
+                    "Replace them with --with-docs, or choose another --remote-root or repository."
+                )
+            surplus += others & {described}
     new = [path for path in files if path not in there]
     for at in range(0, len(new), _FILES_IN_COMMIT):
         batch = {path: files[path] for path in new[at : at + _FILES_IN_COMMIT]}
@@ -62,7 +72,7 @@ def _upload(data_dir: Path, repo_id: str, root: str, *, public: bool, with_docs:
         console.say(f"{_CARD} was not written by tokenshard, and stays as it is.")
     last[remote(manifest.NAME)] = (json.dumps(listed, indent=2) + "\n").encode()
     if surplus:
-        console.say(f"Removing {len(surplus):,} files that are no longer part of their dataset.")
+        console.say(f"Removing {len(surplus):,} files that are no longer part of the export.")
     return hub.commit(repo, "Publish the manifest", last, surplus)
 
 
@@ -152,6 +162,15 @@ def _documents(data_dir: Path, listed: Json) -> list[str]:
             "Copy or link them to this name, as one JSONL file, or drop --with-docs."
         )
     return [each.name for each in (sidecar.sidecar_path(path), path) if each.is_file()]
+
+
+def _are_others(docs: hub.RemoteFile, listed: Json) -> bool:
+    """Whether the manifest says from which documents its datasets came, and none came from these."""
+    entries = [listed.get("docs_meta") or {}, *listed["datasets"]]
+    hashes = {entry.get("docs_sha256") for entry in entries} - {None}
+    return (
+        bool(hashes) and (docs.sha256 or hashlib.sha256(hub.read(docs)).hexdigest()) not in hashes
+    )
 
 
 def _warn_of_unlisted(earlier: hub.RemoteFile, names: list[str]) -> None:
