@@ -82,6 +82,14 @@ def _explain(fault: ErrorDetails, files: Sequence[Path]) -> str:
             f"{key}: {fault['input']!r} cannot be part of a file's name.\n"
             "Use letters, digits and . _ + -, and start with a letter or digit."
         )
+    elif fault["type"] in ("string_type", "path_type") and not isinstance(
+        fault["input"], list | dict | None
+    ):
+        # Turning it back into text could give other text: 1.10 has become 1.1, and 010, 8.
+        message = (
+            f"{key}: this was read as the value {fault['input']}, and must be text.\n"
+            f"Put it in quotes; on the command line, as \"{location[0]}='...'\"."
+        )
     elif fault["type"] == "value_error":
         message = f"{key}{': ' if key else ''}{fault['ctx']['error']}."
     else:

@@ -56,7 +56,7 @@ class Settings(Section):
     @field_validator("remote_root", mode="before")
     @classmethod
     def _root_may_be_empty(cls, value: Any) -> Any:
-        return "" if value is None else str(value).strip("/")
+        return value.strip("/") if isinstance(value, str) else "" if value is None else value
 
     @field_validator("tokenizers", "blends", mode="before")
     @classmethod
