@@ -12,6 +12,7 @@ from tokenshard.training.base import Job, Trained, Trainer
 __all__ = [
     "KINDS",
     "Trained",
+    "companions",
     "count",
     "counting_settings",
     "memory_request",
@@ -44,6 +45,11 @@ def counting_settings(settings: TokenizerSettings) -> dict[str, Any]:
 def training_settings(settings: TokenizerSettings) -> dict[str, Any]:
     """All else that determines the model, as JSON. Memory and threads never do."""
     return _trainer(settings).training_settings()
+
+
+def companions(settings: TokenizerSettings) -> tuple[str, ...]:
+    """The names of the files that training writes beside the model."""
+    return _trainer(settings).companions
 
 
 def memory_request(settings: TokenizerSettings, sample_bytes: int) -> int:

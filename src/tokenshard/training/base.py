@@ -39,6 +39,8 @@ class Trainer(ABC):
 
     keys: ClassVar[tuple[str, ...]]
     """Those of `TRAINER_KEYS` that this kind reads. Setting another is a mistake."""
+    companions: ClassVar[tuple[str, ...]] = ()
+    """The names of the files that it writes beside the model."""
 
     def __init__(self, settings: TokenizerSettings) -> None:
         if settings.vocab_size is None:

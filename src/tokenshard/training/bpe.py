@@ -8,9 +8,12 @@ from tokenshard.training.base import Job, Trained
 from tokenshard.training.bytelevel import ByteLevelTrainer
 from tokenshard.training.lexicon import Rules
 
+COMPANIONS = ("merges.txt", "vocab.json")
+
 
 class BpeTrainer(ByteLevelTrainer):
     keys = ("pattern", "special_tokens")
+    companions = (*COMPANIONS, "tokenizer.tiktoken")
     default_pattern = patterns.SUPERBPE_STAGE1
 
     def train(self, job: Job, counts: Path, out: Path) -> Trained:
@@ -23,11 +26,8 @@ class BpeTrainer(ByteLevelTrainer):
 
 
 def write(vocabulary: Vocabulary, out: Path) -> list[Path]:
-    writers = {
-        out / "tokenizer.json": tokenizer_json.write,
-        out / "merges.txt": tokenizer_json.write_merges,
-        out / "vocab.json": tokenizer_json.write_vocab,
-    }
-    for path, writer in writers.items():
-        writer(vocabulary, path)
-    return list(writers)
+    model, merges, vocab = (out / name for name in ("tokenizer.json", *COMPANIONS))
+    tokenizer_json.write(vocabulary, model)
+    tokenizer_json.write_merges(vocabulary, merges)
+    tokenizer_json.write_vocab(vocabulary, vocab)
+    return [model, merges, vocab]

@@ -43,6 +43,7 @@ _NOT_OVERRIDDEN = {
 
 class SentencePieceTrainer(Trainer):
     keys = ("trainer_overrides",)
+    companions = ("tokenizer.vocab",)
 
     def __init__(self, settings: TokenizerSettings) -> None:
         super().__init__(settings)

@@ -7,12 +7,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tokenshard import files, training
+from tokenshard import console, files, training
 from tokenshard.config.tokenizer import TokenizerSettings
 from tokenshard.documents import open_documents
 from tokenshard.documents.spans import file_state
 from tokenshard.errors import InputError
 from tokenshard.tokenizers.loading import load_tokenizer
+
+_SAME_STEM = (".vocab", ".tiktoken")
+"""The suffixes of companions that are named as the model is."""
 
 
 def train_to_file(
@@ -20,8 +23,15 @@ def train_to_file(
 ) -> training.Trained:
     """The work is kept in a hidden folder beside `out`, from which a killed run resumes."""
     recipe = training.counting_settings(settings), training.training_settings(settings)
+    names = [out, *(_companion(out, Path(name)) for name in training.companions(settings))]
     _check_destination(out)
+    _check_companions(out, names[1:])
     documents = open_documents(docs)
+    if both := {name.resolve() for name in names} & {p.path.resolve() for p in documents.parts}:
+        raise InputError(
+            f"{min(both)}: training would both read this file and replace it.\n"
+            "Write the model to another folder."
+        )
     sources = [(str(part.path.resolve()), file_state(part.path)) for part in documents.parts]
     with _workspace(out, files.fingerprint(recipe, sources)) as folder:
         counts, scratch = folder / "counts", folder / "scratch"
@@ -33,9 +43,11 @@ def train_to_file(
         trained = training.train(
             settings, documents, counts, folder / "out", threads=threads, scratch=scratch
         )
-        names = [out, *(_companion(out, path) for path in trained.files[1:])]
         for path, name in reversed(list(zip(trained.files, names, strict=True))):  # The model last.
             path.replace(name)
+    for left in {*map(out.with_suffix, _SAME_STEM)} - {*names}:
+        if left.exists():
+            console.warn(f"{left} is not of the new model. Delete it if it was the old one's.")
     return training.Trained(names, trained.facts)
 
 
@@ -47,7 +59,7 @@ def _companion(out: Path, path: Path) -> Path:
 
 
 def _check_destination(out: Path) -> None:
-    if out.suffix in (".vocab", ".tiktoken") or (out.exists() and not out.is_file()):
+    if out.suffix in _SAME_STEM or (out.exists() and not out.is_file()):
         raise InputError(
             f"{out}: this cannot be the model file.\nName one: tokenizer.json, or NAME.model."
         )
@@ -55,6 +67,17 @@ def _check_destination(out: Path) -> None:
         raise InputError(
             f"{out}: this file exists, and is not a tokenizer.\nName another, or remove it."
         )
+
+
+def _check_companions(out: Path, companions: list[Path]) -> None:
+    """They are replaced only together with a model."""
+    has_model = out.exists() and out.stat().st_size
+    for path in companions:
+        if path.exists() and not (has_model and path.is_file()):
+            raise InputError(
+                f"{path}: this exists, and training writes a file of that name beside the model.\n"
+                "Move it away, or write the model to another folder."
+            )
 
 
 def _is_tokenizer(path: Path) -> bool:

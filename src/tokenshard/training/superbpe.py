@@ -33,6 +33,7 @@ class SuperBpeTrainer(ByteLevelTrainer):
         *("pattern", "special_tokens", "transition", "extend"),
         *("superword_pattern", "max_words", "banned"),
     )
+    companions = bpe.COMPANIONS
     default_pattern = patterns.SUPERBPE_STAGE1
     by_lines = True
 
