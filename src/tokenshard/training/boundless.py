@@ -5,11 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
+from tokenshard.config.tokenizer import TokenizerSettings
 from tokenshard.documents import Batch
 from tokenshard.tokenizers.bytelevel import alphabet, boundless_file, patterns, unicode
 from tokenshard.tokenizers.bytelevel.boundless import Boundless
 from tokenshard.tokenizers.bytelevel.boundless_file import BoundlessModel, Entry
+from tokenshard.tokenizers.bytelevel.boundless_twin import matcher
 from tokenshard.training import bands, passes
 from tokenshard.training.base import Job, Trained
 from tokenshard.training.budget import require_disk
@@ -53,6 +56,24 @@ class BoundlessTrainer(ByteLevelTrainer):
     dialect = "tiktoken"
     alphabet = alphabet.UTF8_BYTES
 
+    def __init__(self, settings: TokenizerSettings) -> None:
+        super().__init__(settings)
+        grammar = self.pretokenizer.grammar
+        gapless = grammar and not grammar.leaves_gaps
+        self._matcher = None if gapless else matcher(self.pattern, "pattern")
+
+    def pretokens(self, batch: Batch) -> Batch:
+        return self._split(batch)[0]
+
+    def _split(self, batch: Batch) -> tuple[Batch, NDArray[np.int64]]:
+        """The pretokens, and after which each document ends. As in encoding, gaps are left out."""
+        if self._matcher is None:
+            pieces = self.pretokenizer.split(batch)
+            return pieces, np.searchsorted(pieces.offsets, batch.offsets[1:])
+        documents = [self._matcher(text) for text in batch.texts()]
+        pieces = Batch.from_texts(piece for document in documents for piece in document)
+        return pieces, np.cumsum([len(document) for document in documents])
+
     def check_special_tokens(self) -> None:
         boundless_file.check_special_tokens(self.special_tokens, "special_tokens")
 
@@ -83,10 +104,10 @@ class BoundlessTrainer(ByteLevelTrainer):
         eligible = numbered_table(self._eligible(words))
 
         def write(batch: Batch) -> None:
-            bounds = self.pretokenizer.split(batch).offsets
-            tokens = eligible.look_up(batch.text, bounds[:-1], bounds[1:])  # END if ineligible.
-            tokens = np.insert(tokens, np.searchsorted(bounds, batch.offsets[1:]), END)
-            writer.write(Block(tokens).pruned(2))
+            pieces, ends = self._split(batch)
+            bounds = pieces.offsets
+            tokens = eligible.look_up(pieces.text, bounds[:-1], bounds[1:])  # END if ineligible.
+            writer.write(Block(np.insert(tokens, ends, END)).pruned(2))
 
         passes.read(job, "Finding runs of words", write, self.budget, 0)
         return next((s.frequency + 1 for s in reversed(words.steps) if isinstance(s, Merge)), 0)

@@ -11,7 +11,7 @@ from tokenshard.config.tokenizer import TokenizerSettings
 from tokenshard.documents import Batch
 from tokenshard.errors import InputError
 from tokenshard.tokenizers.bytelevel import alphabet
-from tokenshard.tokenizers.bytelevel.patterns import Dialect
+from tokenshard.tokenizers.bytelevel.patterns import Dialect, spelled_out
 from tokenshard.tokenizers.bytelevel.pretokenizer import Pretokenizer
 from tokenshard.tokenizers.bytelevel.vocabulary import MAX_IDS, Vocabulary
 from tokenshard.training import bands, passes
@@ -37,7 +37,7 @@ class ByteLevelTrainer(Trainer):
 
     def __init__(self, settings: TokenizerSettings) -> None:
         super().__init__(settings)
-        self.pattern = settings.pattern or self.default_pattern
+        self.pattern = spelled_out(settings.pattern or self.default_pattern, self.dialect)
         self.pretokenizer = Pretokenizer(self.pattern, self.dialect)
         self.special_tokens = list(dict.fromkeys(settings.special_tokens))
         for text in self.special_tokens:
@@ -82,13 +82,16 @@ class ByteLevelTrainer(Trainer):
             with counting_words(out / WORDS, room) as count:
 
                 def count_pretokens(batch: Batch) -> None:
-                    count(self.pretokenizer.split(batch, self.by_lines))
+                    count(self.pretokens(batch))
 
                 # Writing the table out takes as much as one more thread.
                 kept = room + THREAD_TABLE
                 passes.read(job, "Counting words", count_pretokens, self.budget, THREAD_TABLE, kept)
         except Full:
             raise self.budget.refusal(1, "for the longest word") from None
+
+    def pretokens(self, batch: Batch) -> Batch:
+        return self.pretokenizer.split(batch, self.by_lines)
 
     def require_memory(self) -> int:
         """Refuse at the start a budget that is sure to run out. Returns what is free."""

@@ -39,7 +39,9 @@ class SuperBpeTrainer(ByteLevelTrainer):
 
     def __init__(self, settings: TokenizerSettings) -> None:
         super().__init__(settings)
-        self._superword_pattern = settings.superword_pattern or patterns.SUPERBPE_STAGE2
+        self._superword_pattern = patterns.spelled_out(
+            settings.superword_pattern or patterns.SUPERBPE_STAGE2, self.dialect
+        )
         self._superword_pretokenizer = Pretokenizer(self._superword_pattern)
         if "" in settings.banned:
             raise InputError("banned: an empty string would ban every merge.\nRemove it.")
@@ -81,6 +83,12 @@ class SuperBpeTrainer(ByteLevelTrainer):
             size = len(self.alphabet) + self._transition
             base = Vocabulary.from_merges(self.learn_words(job, counts, size, Rules()).merges())
         added = [text for text in self.special_tokens if text not in base.special_tokens]
+        ordinary = set(base.tokens) - {b""} if self.settings.extend else set()
+        if taken := [t for t in added if alphabet.unspell(t) in ordinary]:
+            raise InputError(
+                f"{self.settings.extend}: the special token {taken[0]!r} is an ordinary one there.\n"
+                "Set special_tokens to others, or to [] to keep only that tokenizer's own."
+            )
         if len(base.tokens) + len(added) > self.vocab_size:
             raise InputError(
                 f"{self.settings.extend}: with the special tokens it already has "

@@ -1,10 +1,13 @@
 """The patterns in wide use, and which scanner does the work of each."""
 
+import re
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cache
 from itertools import product
 from typing import Literal
+
+from tokenshard.errors import InputError, suggest
 
 Dialect = Literal["tokenizers", "tiktoken"]
 """Whose reading of a pattern applies. They differ on `$` and `{1,3}+`; Python reads as tiktoken."""
@@ -40,6 +43,22 @@ O200K = _cased(f"{_CONTRACTIONS}?", r"\p{N}{1,3}")
 """Also known as GPT-4o's pattern."""
 SUPERBPE_STAGE1 = _cased("", r"\p{N}{1,3}")
 SUPERBPE_STAGE2 = r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]{2,}[\r\n/]*| +(?!\S)"
+
+_NAMED: dict[Dialect, dict[str, str]] = {
+    "tiktoken": {"gpt2": R50K, "cl100k": CL100K, "o200k": O200K},
+    "tokenizers": {"gpt2": GPT2, "cl100k": LLAMA3, "o200k": O200K},
+}
+
+
+def spelled_out(pattern: str, dialect: Dialect) -> str:
+    """A user's pattern: a regular expression, or a name. A bare word is never meant literally."""
+    named = _NAMED[dialect]
+    if pattern not in named and re.fullmatch(r"[\w-]{2,}", pattern):
+        raise InputError(
+            f"No pattern is called {pattern!r}.\n{suggest(pattern, named)} "
+            "Or give a regular expression."
+        )
+    return named.get(pattern, pattern)
 
 
 class Family(IntEnum):

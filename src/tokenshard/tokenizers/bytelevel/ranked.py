@@ -135,7 +135,7 @@ def export(
     if not re.match(rank_file.SIGNATURE, data.removeprefix(codecs.BOM_UTF8)):
         raise InputError(f"{source}: this model has its own pattern.\nRemove `pattern`.")
     tokens = rank_file.parse(data, source)
-    pattern = KNOWN[pattern].pattern if pattern in KNOWN else pattern
+    pattern = patterns.spelled_out(pattern, "tiktoken")
     Ranked(_with_settings(tokens, pattern, special_tokens), None, source)
     path = path.with_name(f"{path.name}.json")
     bundle = {"tiktoken_bundle": BUNDLE_VERSION, "pattern": pattern}
