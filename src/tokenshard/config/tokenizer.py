@@ -1,5 +1,6 @@
 """The settings of one tokenizer."""
 
+from collections.abc import Collection
 from typing import Any, Literal
 
 from pydantic import Field
@@ -7,6 +8,10 @@ from pydantic import Field
 from tokenshard.config.fields import Count, PositiveCount, Section, Size
 
 Kind = Literal["byte", "sentencepiece", "bpe", "superbpe", "boundless"]
+TRAINER_KEYS = (
+    *("trainer_overrides", "pattern", "special_tokens", "tau"),
+    *("transition", "extend", "superword_pattern", "max_words", "banned"),
+)
 
 
 class TokenizerSettings(Section):
@@ -37,3 +42,8 @@ class TokenizerSettings(Section):
     banned: list[str] = [": "]
 
     tau: float = Field(default=1.1, gt=0, allow_inf_nan=False)
+
+    def misplaced(self, allowed: Collection[str]) -> str | None:
+        """One of `TRAINER_KEYS` that is set, though it is not `allowed`."""
+        changed = self.model_dump(exclude_defaults=True)
+        return next((key for key in TRAINER_KEYS if key in changed and key not in allowed), None)

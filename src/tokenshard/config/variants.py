@@ -71,6 +71,12 @@ def variant(settings: Settings, name: str) -> Variant:
             f"tokenizers.{name}: nothing says what this tokenizer is.\n"
             "Give it a `model`, or a `kind` and a `vocab_size` to train."
         )
+    unused = "train_on" if entry.train_on else entry.misplaced(("pattern", "special_tokens"))
+    if entry.model and unused:
+        raise InputError(
+            f"tokenizers.{name}: `{unused}` is for training, and a `model` is used as it is.\n"
+            "Remove one of them. To train on from a model, name it as `extend`."
+        )
     default_tokens = TokenizerSettings().special_tokens
     if entry.model and entry.pattern is None and entry.special_tokens != default_tokens:
         raise InputError(

@@ -11,10 +11,6 @@ from tokenshard.errors import InputError
 
 WORDS = "words.spill"
 """In a folder of counts."""
-TRAINER_KEYS = (
-    *("trainer_overrides", "pattern", "special_tokens", "tau"),
-    *("transition", "extend", "superword_pattern", "max_words", "banned"),
-)
 
 
 @dataclass(frozen=True)
@@ -45,13 +41,11 @@ class Trainer(ABC):
     def __init__(self, settings: TokenizerSettings) -> None:
         if settings.vocab_size is None:
             raise InputError(f"A {settings.kind} tokenizer needs a size.\nSet vocab_size.")
-        for key in TRAINER_KEYS:
-            default = TokenizerSettings.model_fields[key].default
-            if key not in self.keys and getattr(settings, key) != default:
-                raise InputError(
-                    f"`{key}` does not apply to a {settings.kind} tokenizer.\n"
-                    "Remove it, or choose another kind."
-                )
+        if key := settings.misplaced(self.keys):
+            raise InputError(
+                f"`{key}` does not apply to a {settings.kind} tokenizer.\n"
+                "Remove it, or choose another kind."
+            )
         self.settings = settings
         self.vocab_size = settings.vocab_size
 
