@@ -148,7 +148,8 @@ def _vocabulary(data: bytes, source: Path | str) -> Vocabulary:
     if isinstance(source, Path) and b"{" in data[:64]:
         return _read_bundle(source)
     tokens = rank_file.parse(data, source)
-    digest = hashlib.sha256(data.replace(b"\r\n", b"\n")).hexdigest()
+    lines = filter(None, data.removeprefix(codecs.BOM_UTF8).splitlines())  # However it was saved.
+    digest = hashlib.sha256(b"\n".join(lines) + b"\n").hexdigest()
     for known in KNOWN.values():
         if known.sha256 == digest:
             return rank_file.vocabulary_of(tokens, known.pattern, known.special_tokens)
