@@ -29,6 +29,8 @@ class PieceTable:
         """The likeliest reason for a count to be wrong."""
         if tokenizer.kind.startswith("sentencepiece"):
             self._read_pieces(tokenizer.model.pieces)  # type: ignore[attr-defined]
+        if tokenizer.bos_id >= 0 and self._bytes[tokenizer.bos_id]:
+            self.cause = "the delimiter is an ordinary token, whose bytes count too"
 
     def _read_pieces(self, pieces: Any) -> None:
         for index, piece in enumerate(pieces):

@@ -219,7 +219,12 @@ class Listing:
         )
 
     def load(self, entry: Entry) -> Tokenizer:
-        return load_tokenizer(self.path(self.tokenizer(entry).model))
+        """With the entry's delimiter, which the config may have chosen."""
+        path = self.path(self.tokenizer(entry).model)
+        tokenizer = load_tokenizer(path)
+        if tokenizer.bos_id != entry.bos_id and 0 <= entry.bos_id < tokenizer.vocab_size:
+            return load_tokenizer(path, str(entry.bos_id))
+        return tokenizer
 
     def shards(self, entry: Entry, stream: Stream) -> list[Path]:
         """Those promised, in order, whether or not they are there."""
