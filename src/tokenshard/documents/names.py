@@ -13,7 +13,7 @@ Recognise = Callable[[str], bool]
 _SIDECAR = re.compile(
     r"(readme|license|licence)(\.(md|txt|rst))?|(.*\.source_)?manifest\.json|_success"
     r"|dataset_(infos?|dict)\.json|_(common_)?metadata|sha256sums(\.txt)?|.*\.(sha256|md5|crc)"
-    r"|thumbs\.db|desktop\.ini",
+    r"|thumbs\.db|desktop\.ini|(.*_)?bytes_[0-9]{6}\.bin",  # The last is what `val_bytes` writes.
     re.IGNORECASE,
 )
 _SPLIT_WORDS = {  # The words by which the Hub infers splits.

@@ -13,7 +13,7 @@ from tokenshard.files import fingerprint
 from tokenshard.parallel import ordered_map
 from tokenshard.pipeline import sidecar
 from tokenshard.pipeline.fetching import FetchDocuments, FetchPublishedDocuments
-from tokenshard.pipeline.models import KeepModel
+from tokenshard.pipeline.models import FetchTokenizer, KeepModel
 from tokenshard.pipeline.steps import Build, Json, Step
 from tokenshard.shards import source
 from tokenshard.shards.spool import Chunk
@@ -36,10 +36,17 @@ class Corpus:
         return self.build.get(FetchDocuments, "documents") if remote else None
 
     @property
-    def decoder(self) -> KeepModel | None:
+    def decoder(self) -> FetchTokenizer | KeepModel | None:
         """The tokenizer that made the documents, if they are token shards."""
-        if self._settings.docs_tokenizer is None:
+        if (name := self._settings.docs_tokenizer) is None:
             return None
+        if name in self._settings.tokenizers:
+            if self.build.variant(name).settings.model in (None, "published"):
+                raise InputError(
+                    f"docs_tokenizer: the variant {name} names no model file.\n"
+                    "Give the file's path, or a variant that has it as its `model`."
+                )
+            return self.build.get(FetchTokenizer, name)
         return self.build.get(KeepModel, "docs_tokenizer")
 
     @property
@@ -79,7 +86,7 @@ class Corpus:
     @cached_property
     def interpretation(self) -> object:
         """All that decides which documents given bytes hold."""
-        decoder = self.decoder and self.decoder.result["sha256"]
+        decoder = self.decoder and [self.decoder.result[key] for key in ("sha256", "bos_id")]
         return documents.READER_VERSION, self._settings.text_field, decoder
 
     @cached_property

@@ -155,7 +155,8 @@ class KeepModel(Step):
     def run(self, threads: int) -> Json:
         folder = self.build.private / "models" / self.name / self.key
         model = tokenizers.export(self._model, folder)[0]
-        return {"model": self.build.ledger.name(model), "sha256": sha256_file(model)}
+        name, delimiter = self.build.ledger.name(model), tokenizers.load_tokenizer(model).bos_id
+        return {"model": name, "sha256": sha256_file(model), "bos_id": delimiter}
 
     def stands(self, result: Json) -> bool:
         return (self.build.root / str(result["model"])).exists()

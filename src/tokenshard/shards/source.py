@@ -22,8 +22,7 @@ _SEARCH_TOKENS = 2**14
 
 
 def is_shard(name: str) -> bool:
-    """What `val_bytes` writes has a shard's form, but holds no tokens."""
-    return name.lower().endswith(".bin") and not re.search(r"(^|[_/])bytes_[0-9]{6}\.bin$", name)
+    return name.lower().endswith(".bin")
 
 
 def in_stream_order(paths: Sequence[Path]) -> list[Path]:
@@ -64,6 +63,12 @@ class TokenShards(Format):
                 f"{path}: its 16-bit ids cannot hold docs_tokenizer's delimiter, "
                 f"{self.tokenizer().bos_id}.\nSet docs_tokenizer to the one that made these shards."
             )
+        if start == 0 and at == 0 and not self._holds_a_delimiter():
+            raise InputError(
+                f"{path}: docs_tokenizer's delimiter, {self.tokenizer().bos_id}, is in none of the "
+                "shards.\nSet docs_tokenizer to the one that made them; for another delimiter, to "
+                "a variant that has a `model` and that `delimiter`."
+            )
         if start == 0 and at and _follows(self.paths[at - 1], path):
             start = self._next_delimiter(path, 0)
         stop = header.tokens if stop is None else stop
@@ -72,6 +77,12 @@ class TokenShards(Format):
             size = (end - start) * header.dtype.itemsize
             yield Block(partial(self._decode, at, start, end, reading.longest), size)
             start = end
+
+    def _holds_a_delimiter(self) -> bool:
+        """Or no tokens at all."""
+        sizes = {path: read_header(path).tokens for path in self.paths}
+        found = (self._next_delimiter(path, 0) < size for path, size in sizes.items())
+        return any(found) or not any(sizes.values())
 
     def _next_delimiter(self, path: Path, start: int) -> int:
         """Its position at or after `start`, or else the file's token count."""
