@@ -24,7 +24,8 @@ _BYTE_TOKEN = re.compile("<0x([0-9A-F]{2})>")
 class Library:
     """One face for tokenizers 0.23 and 1.0. Nothing is added, cut off or left to chance."""
 
-    def __init__(self, path: Path, why: str) -> None:
+    def __init__(self, path: Path, why: str, document: Json | None = None) -> None:
+        """A `document` takes the place of the file's."""
         try:
             import tokenizers
         except ImportError as error:
@@ -34,7 +35,8 @@ class Library:
             ) from error
         self._path = path
         self._options: dict[str, bool | None] = {"add_special_tokens": False}
-        text = files.read_text(path)  # Rewriting it could change how a Unigram's scores round.
+        # Rewriting the file could change how a Unigram's scores round.
+        text = json.dumps(document) if document else files.read_text(path)
         if (document := json.loads(text))["model"].get("dropout"):
             text = json.dumps(document | {"model": document["model"] | {"dropout": None}})
         with library_errors(path, "tokenizers"):
@@ -102,6 +104,7 @@ class LibraryTokenizer(Tokenizer):
             raise ValueError(f"ids must be below {MAX_IDS:,}")
         added = document.get("added_tokens") or []
         special = {t["content"]: ids[t["content"]] for t in added if t["special"] and t["content"]}
+        self._path, self._matched = path, _matched_specials(document, special)
         self._tokens = [b""] * self.vocab_size
         is_byte_level = any(
             step["type"] == "ByteLevel" for step in steps(document.get("decoder"), "decoders")
@@ -121,17 +124,48 @@ class LibraryTokenizer(Tokenizer):
             )
 
     def encode_batch(self, batch: Batch) -> Encoded:
-        documents = self._library.encode(batch.texts())
+        documents = self.reference_encode(batch.texts())
         return Encoded.join(documents, max(self.bos_id, 0), self.vocab_size)
 
     def reference_encode(self, texts: Sequence[str]) -> list[list[int]]:
-        return self._library.encode(texts)
+        """The library's ids; but where it took text for a special token, those without them."""
+        documents = self._library.encode(texts)
+        for number, ids in enumerate(documents):
+            if self._matched and not self._matched.keys().isdisjoint(ids):
+                [documents[number]] = self._without_specials.encode([texts[number]])
+        return documents
+
+    @cached_property
+    def _without_specials(self) -> Library:
+        """Each special token keeps its place, under a name made of noncharacters."""
+        document = files.read_json(self._path)
+        hidden = {text: f"\ufdd0{index}\uffff" for index, text in self._matched.items()}
+        model = document["model"]
+        if isinstance(model["vocab"], dict):
+            model["vocab"] = {hidden.get(text, text): n for text, n in model["vocab"].items()}
+        else:
+            model["vocab"] = [[hidden.get(text, text), score] for text, score in model["vocab"]]
+        for token in document["added_tokens"]:
+            token["content"] = hidden.get(token["content"], token["content"])
+        return Library(self._path, str(self.library_reason), document | {"post_processor": None})
 
     def token_bytes(self) -> list[bytes]:
         return list(self._tokens)
 
     def decode(self, ids: Sequence[int] | Ids) -> str:
         return self._library.decode(self.checked_ids(ids).tolist())
+
+
+def _matched_specials(document: Json, special: dict[str, int]) -> dict[int, str]:
+    """The special tokens that the model itself may find in text, as a Unigram does.
+
+    The unknown token must be given, and a BPE model's merges refer to its tokens by name.
+    """
+    model = document["model"]
+    if tokenizer_json.model_type(document) == "BPE":
+        return {}
+    unknown = model.get("unk_id"), special.get(model.get("unk_token"))
+    return {index: text for text, index in special.items() if index not in unknown}
 
 
 def _drops_text(document: Json) -> bool:
