@@ -113,3 +113,17 @@ def test_the_manual_explains_every_key_and_no_other():
         r"(?m)^\| (`[^|]*)\|", text.split("## Environment")[0].split("## Keys")[1]
     )
     assert {key for cell in first_cells for key in re.findall(r"`(\w+)`", cell)} == set(KEYS)
+
+
+@pytest.mark.parametrize("key", ["revision", "remote_root", "data_dir", "corpus"])
+@pytest.mark.parametrize("written", ["1.10", "010", "2026-01-01"])
+def test_text_is_taken_as_written_or_refused(key, written):
+    with pytest.raises(InputError, match=rf"my.yaml:1: {key}: .*\nPut it in quotes"):
+        load(f"{key}: {written}")
+    assert str(getattr(load(f"{key}: '{written}'"), key)) == written
+
+
+@pytest.mark.parametrize("setting", ["transition: 5", "train_on: a.json", "extend: gpt2"])
+def test_a_ready_made_model_takes_no_training_setting(setting):
+    with pytest.raises(InputError, match=f"`{setting.partition(':')[0]}` is for training"):
+        load(f"tokenizers: {{mine: {{model: a.json, {setting}}}}}")

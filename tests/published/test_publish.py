@@ -115,6 +115,28 @@ def test_publishing_part_of_a_download_does_not_remove_the_rest(hub, project, bu
     assert hub.repo("me/mine").files() == before
 
 
+def test_shards_are_never_published_beside_other_documents(hub, project, build):
+    def publish_with_docs():
+        publish(project.data, "me/mine", "datasets", public=False, with_docs=True)
+
+    put(hub, {"docs_selected.source_manifest.json": json.dumps({"docs_val": 5})})
+    build("byte260", **SETTINGS)
+    publish_with_docs()
+    upload(project)
+    before = hub.repo("me/mine").files()
+    assert "datasets/docs_selected.source_manifest.json" in before
+
+    (project.data / "docs_selected.source_manifest.json").unlink()
+    (docs := project.data / "docs_selected.jsonl").write_text(DOCS * 2)
+    build("byte260", **SETTINGS, docs=str(docs))
+    with pytest.raises(InputError, match="not the documents of this data folder's shards"):
+        upload(project)
+    assert hub.repo("me/mine").files() == before
+    publish_with_docs()
+    assert "datasets/docs_selected.source_manifest.json" not in hub.repo("me/mine").files()
+    assert hub.repo("me/mine").files()["datasets/docs_selected.jsonl"] == docs.read_bytes()
+
+
 def test_a_damaged_folder_is_not_uploaded(hub, project, build):
     build("byte260", **SETTINGS)
     shard = min(project.data.glob("datasets/*/*.bin"))

@@ -58,6 +58,11 @@ def test_the_wrong_tokenizer_is_named(tmp_path):
         read([save(tmp_path, "x.bin", [1, 999])])
 
 
+def test_shards_without_the_delimiter_are_refused(tmp_path):
+    with pytest.raises(InputError, match="delimiter, 1, is in none of the shards"):
+        read([save(tmp_path, f"x_{n:06d}.bin", [2, 99, 2, 98]) for n in range(2)])
+
+
 def test_a_delimiter_too_wide_for_the_shards_is_named(tmp_path):
     wide = load_tokenizer("byte260")
     wide.vocab_size, wide.bos_id = 100_277, 100_257

@@ -88,6 +88,25 @@ def test_a_refusal_leaves_nothing_behind(docs, tmp_path, name, flags, message):
     assert docs.read_bytes() == before
 
 
+@pytest.mark.parametrize(
+    ("kind", "model", "beside"),
+    [("bpe", "tokenizer.json", "vocab.json"), ("sentencepiece", "m.model", "m.vocab")],
+)
+def test_a_file_beside_the_model_is_replaced_only_with_a_model(docs, tmp_path, kind, model, beside):
+    (mine := tmp_path / beside).write_text("mine")
+    assert f"{beside}: this exists" in run(docs, tmp_path / model, kind).stderr
+    assert (mine.read_text(), len(list(tmp_path.iterdir()))) == ("mine", 2)
+
+
+def test_training_again_spares_the_documents_and_names_what_is_left(docs, tmp_path):
+    out = tmp_path / "tokenizer.json"
+    run(docs, out, "bpe")
+    assert "tokenizer.tiktoken is not of the new model" in run(docs, out, "superbpe").stderr
+    content, docs = docs.read_bytes(), docs.rename(tmp_path / "vocab.json")
+    assert "both read this file and replace it" in run(docs, out, "bpe").stderr
+    assert docs.read_bytes() == content
+
+
 def test_a_killed_run_resumes_to_the_same_bytes(docs, tmp_path):
     out, flags = tmp_path / "tokenizer.json", ("superbpe", "--transition", 200)
     run(docs, out, *flags)

@@ -188,6 +188,34 @@ def test_boundless_agrees_with_its_twin(tmp_path, texts, tau):
     assert model.supermerges == operations(supermerges) != []
 
 
+@pytest.mark.parametrize(
+    ("kind", "pattern"), [("bpe", patterns.LLAMA3), ("boundless", patterns.CL100K)]
+)
+def test_a_pattern_may_be_named(tmp_path, kind, pattern):
+    named, spelt = (
+        train(tmp_path, prose(1), kind=kind, vocab_size=300, pattern=each).files[0].read_bytes()
+        for each in ("cl100k", pattern)
+    )
+    assert named == spelt
+
+
+def test_boundless_learns_only_from_the_text_that_it_encodes(tmp_path):
+    settings = {"kind": "boundless", "vocab_size": 260, "pattern": r"\p{L}+"}
+    gaps, none = (
+        train(tmp_path, [text, "", "ab", "cd"] * 20, **settings).files[0].read_bytes()
+        for text in ("ab !!?? cd", "ab cd")
+    )
+    assert gaps == none
+    assert b"!!" not in gaps
+
+
+def test_a_special_token_that_the_extended_model_spells_is_refused(tmp_path):
+    (base := tmp_path / "merges.txt").write_text("< e\n<e >")
+    settings = {"kind": "superbpe", "vocab_size": 270, "extend": str(base)}
+    with pytest.raises(InputError, match=r"'<e>' is an ordinary token there.\nSet special_tokens"):
+        train(tmp_path, prose(1), **settings, special_tokens=["<e>"])
+
+
 def operations(steps):
     return [
         boundless_file.Deletion(step)
@@ -256,6 +284,7 @@ def test_an_impossible_special_token_is_refused_before_training(kind, token, mes
         ({"vocab_size": 256}, "from 257"),
         ({"transition": 44}, "beyond the 43 merges"),
         ({"pattern": "("}, "pattern"),
+        ({"pattern": "gpt4"}, "Did you mean 'gpt2'"),
         ({"superword_pattern": "["}, "pattern"),
         ({"banned": [""]}, "ban every merge"),
         ({"special_tokens": [""]}, "empty"),

@@ -12,6 +12,7 @@ from support.training import prose
 from tokenshard import training
 from tokenshard.errors import InputError
 from tokenshard.pipeline.targets import dataset_target
+from tokenshard.verification.checks import verify
 
 MODEL = "data/tokenizers/fineweb_400_bpe.model"
 
@@ -44,6 +45,26 @@ def test_shards_stay_listed_beside_those_made_from_them(project, build):
     build("sp400")
     build("byte260", docs="data/datasets/fineweb10B_sp400", docs_tokenizer=MODEL)
     assert listed(project) == ["fineweb10B_byte260", "fineweb10B_sp400"]
+
+
+def test_shards_with_a_chosen_delimiter_are_read_back(project, build, capsys):
+    build("byte260", data_dir="direct")
+    build("bpe280", data_dir="first", val_bytes=True, tokenizers={"bpe280": {"delimiter": 5}})
+    old = {"model": "first/tokenizers/bpe280/tokenizer.json", "delimiter": 5}
+    shards = "first/datasets/fineweb10B_bpe280"
+    build("byte260", docs=shards, docs_tokenizer="old", tokenizers={"old": old})
+    for path in project.data.glob("datasets/*/*.bin"):
+        direct = project.folder / "direct" / path.relative_to(project.data)
+        assert path.read_bytes() == direct.read_bytes()
+    assert listed(project) == ["fineweb10B_byte260"]
+    assert "not read" not in capsys.readouterr().err
+
+
+def test_the_audit_counts_a_chosen_delimiter_as_the_build_does(project, build):
+    build("bpe280", tokenizers={"bpe280": {"delimiter": 5}})
+    [audit] = [each for each in verify(project.data, "docs.jsonl") if each.check == "bytes"]
+    assert audit.details == project.manifest()["datasets"][0]["validation_bytes"]
+    assert "the delimiter is an ordinary token" in audit.message
 
 
 def test_what_is_built_is_never_read_as_documents(project, build):

@@ -121,7 +121,7 @@ class Blend:
                 if warn and (shared := files & others):
                     console.warn(
                         f"{entry.where}: it shares {plural(len(shared), 'file')} with "
-                        f"{other.where}. Both take that text, and neither's epochs count the other's."
+                        f"{other.where}. Both take that text, and count their epochs apart."
                     )
             seen.append((entry, files))
 

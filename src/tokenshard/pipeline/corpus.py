@@ -226,7 +226,7 @@ class Verify(Step):
 def refuse_own_output(
     data_dir: Path, location: str, files: Iterable[Path], narrowed: bool = False
 ) -> None:
-    """`files` are those found at a local `location`: all, unless a subset or split `narrowed` it."""
+    """`files` are all those at a local `location`, unless a subset or split `narrowed` them."""
     root = data_dir.resolve()
     around = not narrowed and root.is_relative_to(_real(location))
     if around or any(path.resolve().is_relative_to(root / "tokenizers") for path in files):

@@ -165,7 +165,7 @@ def _documents(data_dir: Path, listed: Json) -> list[str]:
 
 
 def _are_others(docs: hub.RemoteFile, listed: Json) -> bool:
-    """Whether the manifest says from which documents its datasets came, and none came from these."""
+    """Whether the manifest names its datasets' documents, and these are not among them."""
     entries = [listed.get("docs_meta") or {}, *listed["datasets"]]
     hashes = {entry.get("docs_sha256") for entry in entries} - {None}
     return (

@@ -86,7 +86,7 @@ class SuperBpeTrainer(ByteLevelTrainer):
         ordinary = set(base.tokens) - {b""} if self.settings.extend else set()
         if taken := [t for t in added if alphabet.unspell(t) in ordinary]:
             raise InputError(
-                f"{self.settings.extend}: the special token {taken[0]!r} is an ordinary one there.\n"
+                f"{self.settings.extend}: {taken[0]!r} is an ordinary token there.\n"
                 "Set special_tokens to others, or to [] to keep only that tokenizer's own."
             )
         if len(base.tokens) + len(added) > self.vocab_size:

@@ -50,6 +50,27 @@ def test_other_models_go_to_the_library(kind, tmp_path):
     assert 1 not in ids[-1]
 
 
+@pytest.mark.parametrize("kind", ["Unigram", "WordPiece", "WordLevel"])
+def test_a_model_that_matches_its_special_tokens_leaves_them_as_text(kind, tmp_path):
+    def saved(end):
+        pieces = ["<unk>", end, "a", "<", "/", "s", ">", "##/", "##s", "##>"]
+        if kind == "Unigram":
+            model = models.Unigram([(piece, -1.0) for piece in pieces], 0)
+        else:
+            model = getattr(models, kind)({p: n for n, p in enumerate(pieces)}, unk_token="<unk>")
+        tokenizer = Tokenizer(model)
+        tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+        tokenizer.add_special_tokens(pieces[:2])
+        tokenizer.save(str(tmp_path / "tokenizer.json"))
+        return tokenizer
+
+    texts = ["a </s> a", "a", "b"]
+    expected = [saved("<other>").encode(text).ids for text in texts]
+    saved("</s>")
+    assert encode(load_tokenizer(tmp_path), texts) == expected
+    assert 1 not in expected[0]
+
+
 @pytest.mark.parametrize(
     ("change", "reason"),
     [({"behavior": "MergedWithNext"}, "MergedWithNext"), ({"pattern": {"Regex": r"\h+"}}, "regex")],

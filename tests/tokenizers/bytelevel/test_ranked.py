@@ -55,6 +55,12 @@ def test_built_in_names_equal_tiktoken_and_load_offline(
     assert encode(tokenizer, texts) == list(map(reference.encode_ordinary, texts))
 
 
+def test_a_known_rank_file_may_have_been_saved_again(tmp_path):
+    ranks = openai_ranks("cl100k").replace(b"\n", b"\r\n").replace(b" 7\r\n", b" 7\r\n\r\n")
+    (tmp_path / "ranks").write_bytes(b"\xef\xbb\xbf" + ranks.rstrip())
+    assert load_tokenizer(tmp_path / "ranks").vocabulary.splits == (patterns.CL100K,)
+
+
 def test_real_text(fixtures, tmp_path):
     (tmp_path / "any name").write_bytes(openai_ranks("o200k"))
     lines = (fixtures / "corpus" / "docs_selected.jsonl").read_bytes().splitlines()

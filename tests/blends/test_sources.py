@@ -1,0 +1,87 @@
+"""Which sources are one, and what several blends share."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support.blends import texts
+from support.documents import jsonl
+
+from tokenshard import documents
+from tokenshard.blends.sample import BlendSample
+from tokenshard.blends.steps import blend_target
+from tokenshard.errors import InputError
+
+
+def named(path, **keys):
+    return {"datasets": [{"name": "s", "path": str(path), **keys}]}
+
+
+def test_a_place_is_one_source_however_it_is_spelt(project):
+    (project.folder / "link").symlink_to(project.folder)
+    project.phases(*[(named("a"), 500)] * 4)
+    project.make()
+    expected = project.contents()
+    spellings = ["./a/", project.folder / "a", "b/../a", "link/a"]
+    project.phases(*((named(path), 500) for path in spellings))
+    project.make()
+    assert project.contents() == expected
+
+
+def test_two_sources_of_the_same_files_are_refused_before_any_download(project, hub):
+    hub.commit("org/web", {"train.jsonl": jsonl(texts("w", 99))})
+    project.phases((named("hf://org/web"), 100), (named("hf://org/web", split="train"), 100))
+    with pytest.raises(InputError, match=r"p2.json: .* the very files of p1.json"):
+        project.make()
+    assert hub.downloads() == []
+    project.phases((named("a"), 100), (named("a/*.jsonl"), 100))
+    with pytest.raises(InputError, match="the very files of"):
+        project.make()
+
+
+def test_two_sources_that_share_a_file_are_warned_of(project, capsys):
+    project.phases((named("a"), 100), (named("a/0002.jsonl"), 100))
+    project.make()
+    assert capsys.readouterr().err.count("it shares 1 file with p1.json") == 1
+
+
+def test_a_source_never_holds_what_is_built(project):
+    project.phases((named("a"), 100))
+    with pytest.raises(InputError, match=r"\(s\): a: these documents include what is built"):
+        project.make(data_dir="a/out")
+    assert not (project.folder / "a/out").exists()
+
+
+def test_a_new_listing_reaches_every_blend_and_sample(project, hub):
+    def make_all():
+        for name in ("mix", "twin"):
+            project.make(lambda build, name=name: blend_target(build, name))
+        return project.make(lambda build: BlendSample(build, "bpe300").needs()[0])
+
+    hub.commit("org/web", {"a.jsonl": jsonl(texts("old", 99))})
+    project.phases((named("hf://org/web"), 300))
+    project.config["blends"]["twin"] = project.blend
+    project.config["tokenizers"] = {"bpe300": {"train_on": "p1.json"}}
+    make_all()
+    hub.commit("org/web", {"a.jsonl": jsonl(texts("new", 99))})
+    assert make_all() == []
+    shutil.rmtree(project.data / ".build/sources/listings")
+    assert make_all() == ["draw_sample"]
+    assert project.documents("val") == texts("new", 3)
+    assert project.tokens("blends/twin/**/*.bin") == project.tokens("blends/mix/**/*.bin")
+
+
+def test_jobs_that_want_one_file_at_once_download_it_once(hub, tmp_path):
+    content = jsonl(texts("w", 40_000))
+    hub.commit("org/web", {"a.jsonl": content})
+    [file] = documents.list_files("hf://org/web")
+    with ThreadPoolExecutor(4) as pool:
+        paths = list(pool.map(documents.fetch, [file] * 4, [tmp_path / "a.jsonl"] * 4))
+    assert [path.read_bytes() for path in paths] == [content] * 4
+    assert hub.downloads() == ["a.jsonl"]
+
+
+def test_the_byte_counts_are_a_target(project):
+    project.phases((named("a"), 100))
+    project.make(lambda build: blend_target(build, "mix", "bytes_000000.bin"), val_bytes=True)
+    assert sum(project.tokens("blends/mix/bytes_*.bin")) == len("".join(texts("a", 3)))
