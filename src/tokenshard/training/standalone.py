@@ -25,7 +25,6 @@ def train_to_file(
     recipe = training.counting_settings(settings), training.training_settings(settings)
     names = [out, *(_companion(out, Path(name)) for name in training.companions(settings))]
     _check_destination(out)
-    _check_companions(out, names[1:])
     documents = open_documents(docs)
     if both := {name.resolve() for name in names} & {p.path.resolve() for p in documents.parts}:
         raise InputError(
@@ -34,6 +33,8 @@ def train_to_file(
         )
     sources = [(str(part.path.resolve()), file_state(part.path)) for part in documents.parts]
     with _workspace(out, files.fingerprint(recipe, sources)) as folder:
+        if not folder.exists():  # Else a killed run has checked, and may have written some.
+            _check_companions(out, names[1:])
         counts, scratch = folder / "counts", folder / "scratch"
         if not counts.exists():
             training.count(
