@@ -122,3 +122,20 @@ def test_mistakes_are_found_before_any_download(hub, project, specs, flags, caus
         prepared(specs, **flags)
     assert not hub.requests
     assert not project.data.exists()
+
+
+def test_a_later_run_spares_the_model_and_config_of_an_earlier_one(hub, project):
+    put(hub, {"docs_selected.jsonl": DOCS})
+    config = prepared([{"vocab_size": 400}], num_val_docs=3)
+    complete(dataset_target, "fineweb10B_sp400", **config)
+    before = project.contents()
+    with pytest.raises(InputError, match="no option 'bogus'"):
+        prepared([{"vocab_size": 400, "trainer_overrides": {"bogus": 1}}], num_val_docs=3)
+    assert project.contents() == before
+
+    spec = {"name": "v2", "dataset_suffix": "v2", "vocab_size": 400, "tokenizer_train_docs": 50}
+    with pytest.raises(InputError, match=r"is the model of .*_sp400, and v2 would replace it"):
+        complete(dataset_target, "fineweb10B_v2", **prepared([spec], num_val_docs=3))
+    assert dict(before.items() - project.contents().items()).keys() == {
+        "tokenizer_config.export.json"
+    }

@@ -10,8 +10,11 @@ from support.exports import complete
 from support.training import prose
 
 from tokenshard import training
+from tokenshard.config.settings import Settings
 from tokenshard.errors import InputError
+from tokenshard.pipeline.steps import Build
 from tokenshard.pipeline.targets import dataset_target
+from tokenshard.pipeline.training import tokenizer_step
 from tokenshard.verification.checks import verify
 
 MODEL = "data/tokenizers/fineweb_400_bpe.model"
@@ -39,6 +42,41 @@ def test_a_build_never_replaces_the_shards_or_the_tokenizer_that_it_reads(projec
     with pytest.raises(InputError, match="both read this file and replace it"):
         build("sp400", corpus=corpus, docs="data/datasets/fineweb10B_sp400", docs_tokenizer=MODEL)
     assert project.stamps() == before
+
+
+@pytest.mark.parametrize(
+    "model", ["data/tokenizers/bpe280", "data/tokenizers/bpe280/tokenizer.json"]
+)
+def test_nor_the_model_of_a_variant_that_decodes_them(project, build, model):
+    build("bpe280")
+    shutil.copytree(project.data / "datasets/fineweb10B_bpe280", "shards")
+    before = project.stamps()
+    with pytest.raises(InputError, match="both read this file and replace it"):
+        build("bpe280", docs="shards", docs_tokenizer="old", tokenizers={"old": {"model": model}})
+    assert project.stamps() == before
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("key", ["extend", "model"])
+def test_no_run_changes_a_model_that_it_also_reads(project, build, key, order):
+    def guard_both(**config):
+        run = Build(Settings(**project.config, tokenizers={"superbpe300": later} | config))
+        for name in ["bpe280", "superbpe300"][::order]:
+            tokenizer_step(run, name).guard()
+
+    later = {key: "data/tokenizers/bpe280/tokenizer.json"}
+    build("bpe280")
+    guard_both()
+    with pytest.raises(InputError, match="Build bpe280 first"):
+        guard_both(bpe280={"train_docs": 50})
+
+
+def test_a_dataset_whose_tokenizer_changes_is_named(project, build, capsys):
+    build("bpe280")
+    changed = project.config | {"tokenizers": {"bpe280": {"train_docs": 5}}}
+    complete(tokenizer_step, "bpe280", **changed)
+    assert "data/datasets/fineweb10B_bpe280 does not match it" in capsys.readouterr().err
+    assert listed(project) == []
 
 
 def test_shards_stay_listed_beside_those_made_from_them(project, build):

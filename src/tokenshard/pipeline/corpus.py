@@ -69,8 +69,13 @@ class Corpus:
         read = [] if self.fetch else [path.resolve() for path in self.paths]
         if read:
             refuse_own_output(self.build.root, str(settings.docs), read)
-        inputs = {*read, *([_real(settings.docs_tokenizer)] if settings.docs_tokenizer else ())}
-        if both := [path for path in replaced if path.resolve() in inputs]:
+        inputs = {*read}
+        if (model := settings.docs_tokenizer) is not None:
+            entry = settings.tokenizers.get(model)
+            inputs.add(
+                _real((entry and entry.model) or model)
+            )  # A file, or the folder that has it.
+        if both := [p for p in replaced if inputs & {p.resolve(), p.resolve().parent}]:
             raise InputError(
                 f"{both[0]}: this build would both read this file and replace it.\n"
                 "Ask for another variant, or set another data_dir."

@@ -49,9 +49,10 @@ class Dataset:
         self.folder = build.root / "datasets" / self.name
         self.format = FORMATS[build.settings.format]
 
-    def guard(self) -> None:
-        advice = "To keep published shards, add --config shards_from=published."
-        folders.guard(self.build, self.folder, advice if self.build.settings.docs is None else "")
+    def guard(self, advice: str = "") -> None:
+        if not advice and self.build.settings.docs is None:
+            advice = "To keep published shards, add --config shards_from=published."
+        folders.guard(self.build, self.folder, advice)
         self.corpus.guard(folders.trainer_files(self.folder))
         self.tokenizer.guard()
 

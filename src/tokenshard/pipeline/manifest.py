@@ -90,6 +90,19 @@ def lists(build: Build, own: Json) -> bool:
     return listed and read_json(_own_path(build, own)) == json.loads(json.dumps(own))
 
 
+def made_with(build: Build, hashes: dict[str, str]) -> dict[str, str]:
+    """The folders that are current now, but not once tokenizer files have these hashes.
+
+    Each is given with its tokenizer's name.
+    """
+    return {
+        _subject(own)["path"]: own["tokenizers"][0]["name"]
+        for own in _own_manifests(build)
+        if any(hashes.get(name, old) != old for name, old in own["tokenizers"][0]["files"].items())
+        and _is_current(build, own)
+    }
+
+
 def in_the_way(build: Build, paths: Iterable[Path]) -> list[Path]:
     """Those files that a build could neither replace, nor hope to find identical and adopt."""
     ledger = build.ledger

@@ -64,7 +64,25 @@ class TokenizerStep(Step):
         return [path for path in paths if path.exists()]
 
     def guard(self) -> None:
-        """Raise, before any job, if this step would have to replace someone else's file."""
+        """Raise, before any job, if this step would replace a file that it must not."""
+        others = self.build.get(_guarded_tokenizers)
+        for other in others - {self}:
+            self._refuse_to_follow(other)
+            other._refuse_to_follow(self)
+        others.add(self)
+
+    def _refuse_to_follow(self, other: "TokenizerStep") -> None:
+        """A local model is hashed before any job, so no job of the same run may change it."""
+        settings = self.variant.settings
+        if given := settings.model or settings.extend:
+            read = Path(given).expanduser().resolve()
+            if any(file.resolve().is_relative_to(read) for file in other.present_files()) and (
+                not other.record.exists()
+            ):
+                raise InputError(
+                    f"{given}: {self.name} reads this, and this run may replace it.\n"
+                    f"Build {other.name} first, in a run of its own."
+                )
 
     def stands(self, result: Json) -> bool:
         """By content: these files are small, and training again may take hours."""
@@ -80,6 +98,9 @@ class TokenizerStep(Step):
         for file, path in zip(files, paths, strict=True):  # Refuse before any file has changed.
             if not ledger.replaceable(path) and sha256_file(path) != sha256_file(file):
                 raise ledger.refusal([path])
+        self._name_outdated(
+            {ledger.name(p): sha256_file(f) for f, p in zip(files, paths, strict=True)}
+        )
         for old in self.present_files():
             if old not in paths and ledger.replaceable(old):
                 ledger.remove(old)
@@ -90,6 +111,22 @@ class TokenizerStep(Step):
                 hashes[ledger.name(path)] = ledger.install(temporary, path, self.key).sha256
         manifest.refresh(self.build)
         return manifest.tokenizer_entry(variant, tokenizer, hashes) | provenance
+
+    def _name_outdated(self, hashes: dict[str, str]) -> None:
+        """A trainer pairs shards and a model by their paths, and would not notice a new model."""
+        root, outdated = self.build.root, manifest.made_with(self.build, hashes)
+        for folder, tokenizer in outdated.items():
+            if tokenizer != self.variant.tokenizer_name:
+                raise InputError(
+                    f"{root / next(iter(hashes))}: this is the model of {root / folder}, and "
+                    f"{self.name} would replace it.\n"
+                    f"Give {self.name} a model_prefix of its own, or delete that folder."
+                )
+        for folder in outdated:
+            console.warn(
+                f"{self.name} has changed, so {root / folder} does not match it, and is out of "
+                f"{manifest.NAME}, until it is built again."
+            )
 
     def _load(self, model: Path) -> Tokenizer:
         delimiter = self.variant.settings.delimiter
@@ -109,6 +146,11 @@ class TokenizerStep(Step):
             )
         if tokenizer.library_reason:
             console.say(f"{self.name} is encoded by its own library: {tokenizer.library_reason}.")
+
+
+def _guarded_tokenizers(build: Build) -> set[TokenizerStep]:
+    """Through `Build.get`, those of this run's targets so far."""
+    return set()
 
 
 class FetchTokenizer(TokenizerStep):

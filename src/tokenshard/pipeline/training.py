@@ -155,6 +155,7 @@ class TrainTokenizer(_Training, TokenizerStep):
 
     def guard(self) -> None:
         training.training_settings(self.settings)
+        super().guard()
         if not self.settings.train_on:
             self.build.get(Corpus).guard(self.present_files())
         if foreign := manifest.in_the_way(self.build, self.present_files()):

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from tokenshard import console, hub
@@ -13,6 +14,7 @@ from tokenshard.config.variants import variant
 from tokenshard.errors import InputError
 from tokenshard.files import read_json, write_json
 from tokenshard.pipeline import locks, sidecar
+from tokenshard.pipeline.dataset import Dataset
 from tokenshard.pipeline.fetching import PUBLISHED_DOCS, FetchPublishedDocuments, ResolveRevision
 from tokenshard.pipeline.steps import Build, Json, Pending
 from tokenshard.tokenizers import locate
@@ -154,6 +156,9 @@ def prepare(config: Json, tokenizers: TokenizerConfig) -> Path:
     for entry in entries.values():
         if "model" in entry:
             locate(entry["model"])
+    for name in entries:  # Before the exported config is replaced.
+        with suppress(Pending):
+            build.get(Dataset, name).guard(advice="For `rebuild`, that is --output-root.")
     if config["num_val_docs"] is None and not _sidecar_gives_val_docs(build):
         config["num_val_docs"] = _DEFAULT_VAL_DOCS
     with locks.claim_data_folder(build):
