@@ -200,3 +200,10 @@ def test_links_are_followed_but_not_round_a_loop(tmp_path):
     (tmp_path / "docs/linked").symlink_to(tmp_path / "elsewhere")
     (tmp_path / "docs/loop").symlink_to(tmp_path / "docs")
     assert find_files(str(tmp_path / "docs")) == [tmp_path / "docs/linked/a.jsonl"]
+
+
+def test_a_link_that_leads_back_up_repeats_nothing(tmp_path):
+    write(tmp_path / "g[1]/a/a.jsonl", jsonl(["a"]))
+    (tmp_path / "g[1]/a/up").symlink_to("..")
+    for location in ("g[1]", "g[1]/**/*.jsonl", "g[1]/**"):
+        assert find_files(f"{tmp_path}/{location}") == [tmp_path / "g[1]/a/a.jsonl"]

@@ -2,7 +2,8 @@ import json
 import shutil
 
 import pytest
-from support.exports import REPO, complete, put, tokenshard
+from support.documents import write
+from support.exports import FOLDER, REPO, complete, export, put, tokenshard
 from support.hub import sha256
 from support.training import prose
 
@@ -14,6 +15,7 @@ from tokenshard.pipeline.training import tokenizer_step
 from tokenshard.published import publishing
 from tokenshard.published.card import MARK, _text
 from tokenshard.published.publishing import publish
+from tokenshard.report.step import report_target
 
 DOCS = "".join(json.dumps({"text": text}) + "\n" for text in prose(0))
 SETTINGS = {"shard_size": 8000, "num_val_docs": 5}
@@ -135,6 +137,26 @@ def test_shards_are_never_published_beside_other_documents(hub, project, build):
     publish_with_docs()
     assert "datasets/docs_selected.source_manifest.json" not in hub.repo("me/mine").files()
     assert hub.repo("me/mine").files()["datasets/docs_selected.jsonl"] == docs.read_bytes()
+
+
+def test_datasets_that_the_original_never_fetched_are_left_out(hub, project):
+    files = export()
+    listed = json.loads(files["manifest.json"])
+    listed["datasets"].append(listed["datasets"][0] | {"name": "fineweb10B_absent"})
+    for name, content in (files | {"manifest.json": json.dumps(listed).encode()}).items():
+        write(project.data / name, content)
+    upload(project)
+    uploaded = json.loads(hub.repo("me/mine").files()["datasets/manifest.json"])
+    assert [dataset["path"] for dataset in uploaded["datasets"]] == [FOLDER]
+
+
+def test_a_download_whose_tokenizer_is_json_has_a_report(hub, project, build, download):
+    build("byte260", **SETTINGS)
+    upload(project)
+    shutil.rmtree(project.data)
+    download("byte260", repo_id="me/mine")
+    complete(report_target)
+    assert "pure_byte_260" in (project.data / "report.html").read_text()
 
 
 def test_a_damaged_folder_is_not_uploaded(hub, project, build):

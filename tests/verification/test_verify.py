@@ -149,6 +149,12 @@ def test_megatron_files_are_checked_against_their_index(tmp_path):
     assert "end tokens" in having("damaged", data)["counts"].message
 
 
+def test_missing_files_are_not_said_to_match(data):
+    shutil.rmtree(data / FOLDER)
+    about_shards = [each for each in verify(data) if each.subject == FOLDER]
+    assert [each.message for each in about_shards if each.check == "hashes"] == ["0 files match."]
+
+
 def test_keys_do_not_depend_on_blocks(tmp_path):
     rng = np.random.default_rng(0)
     documents = [rng.integers(2, 9, size).tolist() for size in (65_534, 0, 5, 140_000, 65_535)]

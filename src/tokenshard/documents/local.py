@@ -42,7 +42,11 @@ def find_names(
         # A leading folder that exists is meant literally, even with brackets in its name.
         root = next(parent for parent in path.parents if parent.is_dir())
         pattern = str(path.relative_to(root))
-        matches = [root / name for name in glob.glob(pattern, root_dir=root, recursive=True)]  # noqa: PTH207
+        if "**" in path.parts:  # glob's own would follow a link that leads back up.
+            walked = (file.relative_to(root).as_posix() for file in _walk(root))
+            matches = [root / name for name in names.matching(walked, pattern)]
+        else:
+            matches = [root / name for name in glob.glob(pattern, root_dir=root)]  # noqa: PTH207
         files = [
             file for match in matches for file in (_walk(match) if match.is_dir() else [match])
         ]

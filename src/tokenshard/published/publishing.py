@@ -34,7 +34,7 @@ def publish(data_dir: Path, repo_id: str, root: str, *, public: bool, with_docs:
 
 def _upload(data_dir: Path, repo_id: str, root: str, *, public: bool, with_docs: bool) -> hub.Repo:
     export = _read_export(data_dir)
-    datasets = [export.dataset(name) for name in export.names]
+    datasets = _held(data_dir, export)
     hashes = _checked_hashes(data_dir, datasets)
     listed = _manifest_of(export, datasets, hashes)
     names = [*hashes, *(_documents(data_dir, listed) if with_docs else ())]
@@ -45,7 +45,7 @@ def _upload(data_dir: Path, repo_id: str, root: str, *, public: bool, with_docs:
     repo = hub.create(repo_id, private=not public)
     there = {file.path: file for file in repo.files(root)}
     if earlier := there.get(remote(manifest.NAME)):
-        _warn_of_unlisted(earlier, export.names)
+        _warn_of_unlisted(earlier, [dataset.entry["name"] for dataset in datasets])
     files = {remote(name): data_dir / name for name in names}
     others = there.keys() - files.keys()
     surplus = [path for each in datasets for path in _surplus(each, remote(each.folder), others)]
@@ -105,6 +105,18 @@ def _read_export(data_dir: Path) -> Export:
         if entry not in export.manifest["datasets"] or entry["name"] not in export.names:
             console.warn(f"{entry['path']} is left out: an export holds datasets of llm.c shards.")
     return export
+
+
+def _held(data_dir: Path, export: Export) -> list[ExportedDataset]:
+    """parameter-golf's downloader keeps a manifest of every dataset, whichever it has fetched."""
+    datasets = [export.dataset(name) for name in export.names]
+    held = [
+        d for d in datasets if d.hashes or folders.trainer_files(data_dir / d.folder)
+    ] or datasets
+    for dataset in datasets:
+        if dataset not in held:
+            console.warn(f"{dataset.folder} is left out: it has not been downloaded.")
+    return held
 
 
 def _checked_hashes(data_dir: Path, datasets: list[ExportedDataset]) -> dict[str, str]:

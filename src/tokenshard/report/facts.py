@@ -192,7 +192,8 @@ def _compare(
 
 def _stages(records: Path) -> list[Stage]:
     """From the newest record of each job, in the order in which the stages first finished."""
-    paths = sorted(records.glob("*/**/*.json"), key=lambda path: path.stat().st_mtime_ns)
+    found = filter(Path.is_file, records.glob("*/**/*.json"))  # A step may be named NAME.json.
+    paths = sorted(found, key=lambda path: path.stat().st_mtime_ns)
     usages = defaultdict(list)
     for path in {path.parent: path for path in paths}.values():
         if usage := json.loads(path.read_bytes()).get("usage"):

@@ -29,6 +29,8 @@ class Header(NamedTuple):
 
 def read_header(path: Path) -> Header:
     """The header of a shard whose size agrees with it."""
+    if path.is_fifo() or path.is_char_device():
+        raise InputError(f"{path}: not a regular file.\nSave the shard to a file first.")
     with path.open("rb") as file:
         head, size = file.read(HEADER_BYTES), os.fstat(file.fileno()).st_size
     magic, version, tokens = _FIELDS.unpack_from(head.ljust(_FIELDS.size, b"\0"))

@@ -45,6 +45,7 @@ class ShardChecks:
         self._listing, self._entry, self._findings = listing, entry, findings
         self._hashes = {listing.path(name): sha for name, sha in (entry.files or {}).items()}
         self._scanned: set[Path] = set()
+        self._matching = 0
         self.text_holds_delimiters = False
         """Whether the delimiter is an ordinary token, so that it cannot count documents."""
         self.tallies = [self._locate(stream) for stream in entry.streams]
@@ -68,7 +69,7 @@ class ShardChecks:
         findings.passed("headers", f"{shards:,} shards have the sizes that they state.")
         if entry.files is None:
             findings.add("hashes", "skipped", "This manifest has none.")
-        findings.passed("hashes", f"{len(self._hashes):,} files match.")
+        findings.passed("hashes", f"{self._matching:,} files match.")
         findings.passed("ids", f"All are below {entry.vocab_size:,}.")
         findings.passed("counts", f"{tokens:,} tokens, and {docs:,} documents by their delimiters.")
         if self.text_holds_delimiters:
@@ -151,6 +152,8 @@ class ShardChecks:
     def _check_hash(self, path: Path, sha256: str) -> None:
         if self._hashes.get(path, sha256).lower() != sha256:
             self._fault("hashes", path, "its SHA-256 is not the manifest's")
+        elif path in self._hashes:
+            self._matching += 1
 
     def _documents(self, tally: Tally, progress: console.Progress) -> Iterator[tuple[int, Runs]]:
         """A stream's documents, a shard's worth at a time, each lot after the first's number."""
