@@ -39,6 +39,15 @@ def test_encode_then_inspect(command, tmp_path):
     assert "20240520" in rows["format"]
 
 
+def test_the_text_may_be_under_another_key(command, tmp_path):
+    write(tmp_path / "docs.jsonl", b'{"text": "zz", "body": "hi hi"}')
+    field = ("--text-field", "body", "docs.jsonl")
+    command("train", "--kind", "bpe", "--vocab-size", "258", *field, "t.json")
+    command("encode", "--tokenizer", "t.json", *field, "out.bin")
+    ids = tokenshard.read_shard(tmp_path / "out.bin")[1:]
+    assert (len(ids), tokenshard.load_tokenizer(tmp_path / "t.json").decode(ids)) == (3, "hi hi")
+
+
 def test_a_bad_line_leaves_no_output(command, tmp_path):
     write(tmp_path / "docs.jsonl", jsonl(["hi"]) + b"{\n")
     assert "docs.jsonl:2" in command(

@@ -98,6 +98,17 @@ def test_a_file_beside_the_model_is_replaced_only_with_a_model(docs, tmp_path, k
     assert (mine.read_text(), len(list(tmp_path.iterdir()))) == ("mine", 2)
 
 
+def test_nor_with_a_model_that_never_had_such_a_file(docs, tmp_path):
+    run(docs, tmp_path / "tokenizer.model", "sentencepiece")
+    (mine := tmp_path / "vocab.json").write_text("mine")
+    assert "vocab.json: this exists" in run(docs, tmp_path / "tokenizer.model", "bpe").stderr
+    assert mine.read_text() == "mine"
+
+
+def test_a_folder_with_no_name_is_no_model(docs):
+    assert "cannot be the model file" in run(docs, ".", "bpe").stderr
+
+
 def test_training_again_spares_the_documents_and_names_what_is_left(docs, tmp_path):
     out = tmp_path / "tokenizer.json"
     run(docs, out, "bpe")

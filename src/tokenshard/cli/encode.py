@@ -21,9 +21,10 @@ def encode(
     delimiter: Annotated[
         str | None, typer.Option(help="The token before each document.", show_default="the model's")
     ] = None,
+    text_field: Annotated[str, typer.Option(help="The key or column with the text.")] = "text",
 ) -> None:
     """Encode every document into one llm.c shard."""
-    from tokenshard.documents import open_documents
+    from tokenshard.documents import Reading, open_documents
     from tokenshard.shards import encode_file, llmc
     from tokenshard.tokenizers import load_tokenizer
 
@@ -40,5 +41,5 @@ def encode(
     if model.library_reason:
         console.say(f"{tokenizer} is encoded by its own library: {model.library_reason}.")
     threads = threads or environment.encoder_threads(model.kind) or available_cores()
-    tokens = encode_file(model, open_documents(docs), out, threads)
+    tokens = encode_file(model, open_documents(docs, Reading(text_field)), out, threads)
     console.say(f"Wrote {tokens:,} tokens to {out}.")

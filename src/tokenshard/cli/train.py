@@ -27,9 +27,11 @@ def train(
         typer.Option(metavar="SIZE", help="Peak memory of a byte-level kind.", show_default="2G"),
     ] = None,
     threads: Annotated[int | None, typer.Option(min=1, show_default="every core")] = None,
+    text_field: Annotated[str, typer.Option(help="The key or column with the text.")] = "text",
 ) -> None:
     """Train a tokenizer on every document. If it is killed, the same command resumes."""
     from tokenshard.config.tokenizer import TokenizerSettings
+    from tokenshard.documents import Reading
     from tokenshard.training.standalone import train_to_file
 
     settings = TokenizerSettings(
@@ -40,7 +42,9 @@ def train(
     )
     if memory and kind == "sentencepiece":
         console.warn("--memory does not bound sentencepiece, whose use follows the distinct words.")
-    trained = train_to_file(settings, docs, out, threads or available_cores())
+    if out.suffix == ".json" and kind in ("sentencepiece", "boundless"):
+        console.warn(f"A {kind} model is not JSON: only tokenshard will know {out} for what it is.")
+    trained = train_to_file(settings, docs, Reading(text_field), out, threads or available_cores())
     names = ", ".join(map(str, trained.files))
     console.say(f"Wrote a vocabulary of {trained.facts['vocab_size']:,} to {names}.")
 

@@ -30,11 +30,14 @@ KINDS = {
 
 
 def _trainer(settings: TokenizerSettings) -> Trainer:
-    kind = str(settings.kind)
+    return _trainer_class(str(settings.kind))(settings)
+
+
+def _trainer_class(kind: str) -> type[Trainer]:
     if kind not in KINDS:
         raise InputError(f"A tokenizer of kind {kind!r} cannot be trained.\n{suggest(kind, KINDS)}")
     trainer: type[Trainer] = getattr(import_module(f"{__name__}.{kind}"), KINDS[kind])
-    return trainer(settings)
+    return trainer
 
 
 def counting_settings(settings: TokenizerSettings) -> dict[str, Any]:
@@ -47,9 +50,9 @@ def training_settings(settings: TokenizerSettings) -> dict[str, Any]:
     return _trainer(settings).training_settings()
 
 
-def companions(settings: TokenizerSettings) -> tuple[str, ...]:
+def companions(kind: str) -> tuple[str, ...]:
     """The names of the files that training writes beside the model."""
-    return _trainer(settings).companions
+    return _trainer_class(kind).companions
 
 
 def memory_request(settings: TokenizerSettings, sample_bytes: int) -> int:
