@@ -71,7 +71,7 @@ def _merged(base: dict[str, Any], layer: Mapping[str, Any]) -> dict[str, Any]:
 
 def _explain(fault: ErrorDetails, files: Sequence[Path]) -> str:
     location = tuple(part for part in fault["loc"] if part != "[key]")
-    key = ".".join(map(str, location))
+    key, origin = ".".join(map(str, location)), _origin(location, files)
     if fault["type"] == "extra_forbidden":
         known = _section(location).model_fields
         message = f"unknown key {key!r}.\n{suggest(str(location[-1]), known)}"
@@ -86,15 +86,14 @@ def _explain(fault: ErrorDetails, files: Sequence[Path]) -> str:
         fault["input"], list | dict | None
     ):
         # Turning it back into text could give other text: 1.10 has become 1.1, and 010, 8.
-        message = (
-            f"{key}: this was read as the value {fault['input']}, and must be text.\n"
-            f"Put it in quotes; on the command line, as \"{location[0]}='...'\"."
-        )
+        on_the_line = origin == "config"  # Where Snakemake strips quotes.
+        remedy = f"Write '{key}=!!str TEXT'" if on_the_line else "Put it in quotes"
+        message = f"{key}: this was read as {fault['input']}, and must be text.\n{remedy}."
     elif fault["type"] == "value_error":
         message = f"{key}{': ' if key else ''}{fault['ctx']['error']}."
     else:
         message = f"{key}: {fault['msg']}, not {fault['input']!r}.\nSee docs/configuration.md."
-    return f"{_origin(location, files)}: {message}"
+    return f"{origin}: {message}"
 
 
 def _section(location: Location) -> type[Section]:
