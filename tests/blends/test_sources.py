@@ -2,12 +2,14 @@
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import chdir
 
 import pytest
 from support.blends import texts
 from support.documents import jsonl
 
 from tokenshard import documents
+from tokenshard.blends.plan import Plan
 from tokenshard.blends.sample import BlendSample
 from tokenshard.blends.steps import blend_target
 from tokenshard.errors import InputError
@@ -37,6 +39,10 @@ def test_two_sources_of_the_same_files_are_refused_before_any_download(project, 
     project.phases((named("a"), 100), (named("a/*.jsonl"), 100))
     with pytest.raises(InputError, match="the very files of"):
         project.make()
+    with chdir(project.folder):
+        plan = Plan(project.new_build(), "mix")
+        list(plan.lines())
+    assert ["the very files of" in fault for fault in plan.faults] == [True]
 
 
 def test_two_sources_that_share_a_file_are_warned_of(project, capsys):
@@ -69,6 +75,22 @@ def test_a_new_listing_reaches_every_blend_and_sample(project, hub):
     assert make_all() == ["draw_sample"]
     assert project.documents("val") == texts("new", 3)
     assert project.tokens("blends/twin/**/*.bin") == project.tokens("blends/mix/**/*.bin")
+
+
+def test_deleted_downloads_are_fetched_again(project, hub):
+    hub.commit("org/web", {"a.jsonl": jsonl(texts("w", 99))})
+    project.phases((named("hf://org/web"), 300))
+    project.config["tokenizers"] = {
+        "own": {"kind": "bpe", "vocab_size": 270, "train_on": "p1.json"}
+    }
+    project.blend["tokenizer"] = "own"
+    project.make()
+    expected = project.contents()
+    for folder in (".build/sources/downloads", ".build/spool", "blends"):
+        shutil.rmtree(project.data / folder)
+    assert project.make()[:2] == ["draw_sample", "blend_shard"]
+    assert project.contents() == expected
+    assert hub.downloads() == ["a.jsonl"] * 2
 
 
 def test_jobs_that_want_one_file_at_once_download_it_once(hub, tmp_path):

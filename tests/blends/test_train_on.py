@@ -56,6 +56,10 @@ def test_validation_is_held_out_under_any_path(project):
     }
 
 
+def test_and_by_a_blend_that_has_another_tokenizer(project):
+    assert sorted(sample(project, {"a/*.jsonl": 1})) == sorted(texts("a", 300)[3:])
+
+
 def test_the_validation_of_docs_is_held_out_too(project):
     project.config |= {"docs": "./a", "num_val_docs": 10}  # Its first file has only two.
     assert sorted(sample(project, {"a": 1})) == sorted(texts("a", 300)[10:])

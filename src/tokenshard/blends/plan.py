@@ -30,6 +30,7 @@ class Plan:
         self._held_out: Sequence[HeldOut] = ()
         self._tokenizer: Tokenizer | int = _USUAL_VOCABULARY
         self._seed, self._max_epochs = 0, float("inf")
+        self._blend: Blend | None = None
 
         target = names_in(build, blend)
         name = target[1] if len(target) == 2 and target[0] == "blends" else blend
@@ -44,7 +45,7 @@ class Plan:
             recipe.warn()
 
     def _configure(self, blend: Blend) -> None:
-        self._phases, self._held_out = blend.phases, blend.held_out
+        self._blend, self._phases, self._held_out = blend, blend.phases, blend.held_out
         self._seed, self._max_epochs = blend.settings.seed, blend.settings.max_epochs
         step = blend.tokenizer
         settings = step.variant.settings
@@ -62,6 +63,11 @@ class Plan:
         for source, entry in entries.items():
             if self._files(entry):
                 self._estimate(forecast, entry, skimmed.get(source, 0))
+        if self._blend and len(forecast.supplies) == len(entries):
+            try:
+                self._blend.check_distinct(warn=True)
+            except InputError as error:
+                self.faults.append(str(error))
         downloads: set[DocumentFile] = set()
         for held in self._held_out:
             files = self._files(held.entry)[: held.docs and 1]

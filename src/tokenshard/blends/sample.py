@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from fractions import Fraction
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -88,6 +89,18 @@ class DrawSample(Step):
                 "Remove train_on_val."
             )
 
+    def _local_files(self, entries: Iterable[Entry]) -> set[Path]:
+        found: set[Path] = set()
+        for entry in entries:
+            if not is_remote(entry.source.path):
+                with suppress(InputError):  # It is reported if the entry is ever read.
+                    found |= {Path(file.location).resolve() for file in self._stock.files(entry)}
+        return found
+
+    @cached_property
+    def _sampled(self) -> set[Path]:
+        return self._local_files(self._entries.values())
+
     @cached_property
     def _held_out(self) -> list[HeldOut]:
         """All that any blend could hold out of this sample.
@@ -103,6 +116,7 @@ class DrawSample(Step):
                 for phase in blend.phases
                 for held in blend.held_by(phase)
                 if held.entry.source in self._shares
+                or self._local_files([held.entry]) & self._sampled
                 or (held.entry.weight and settings.tokenizer == self.name)
             ]
         return found
@@ -110,13 +124,11 @@ class DrawSample(Step):
     @cached_property
     def _corpus(self) -> Corpus | None:
         """The build's `docs`, if they share a local file with this sample. None is ever fetched."""
-        corpus, stock = self.build.get(Corpus), self._stock
+        corpus = self.build.get(Corpus)
         if corpus.fetch:
             return None
-        local = [entry for entry in self._entries.values() if not is_remote(entry.source.path)]
-        sampled = {stock.path(file).resolve() for entry in local for file in stock.files(entry)}
         with suppress(InputError):  # A blend can be built while `docs` are absent.
-            if any(path.resolve() in sampled for path in corpus.paths):
+            if any(path.resolve() in self._sampled for path in corpus.paths):
                 return corpus
         return None
 

@@ -110,7 +110,8 @@ class Stock:
         return not is_remote(entry.source.path) or self._listing(entry.source).exists()
 
     def knows(self, key: str) -> bool:
-        return self._record(key).exists()
+        """Whether the file was surveyed, and is still here."""
+        return self._record(key).exists() and self.has(self.load(key).file)
 
     def path(self, file: DocumentFile) -> Path:
         return Path(file.location) if file.local else cached_path(file, self.folder / "downloads")

@@ -72,7 +72,9 @@ class FetchSources(BlendStep):
         return [self.blend.tokenizer]
 
     def stands(self, result: Json) -> bool:
-        return bool(result["listings"] == self.blend.stock.pins(self.blend.entries))
+        stock = self.blend.stock
+        kept = all((stock.folder / name).exists() for name in result["fetched"])
+        return kept and result["listings"] == stock.pins(self.blend.entries)
 
     def run(self, threads: int) -> Json:
         blend, stock = self.blend, self.blend.stock
@@ -106,7 +108,9 @@ class FetchSources(BlendStep):
         progress = console.Progress(f"Fetching the sources of {blend.name}", size)
         for path in ordered_map(lambda job: stock.fetch(*job), wanted.values(), _DOWNLOADS_AT_ONCE):
             progress.advance(wanted[path][1].size)
-        return {"listings": stock.pins(blend.entries)}
+        remote = (f for entry in blend.entries for f in stock.files(entry) if not f.local)
+        here = (stock.path(file).relative_to(stock.folder) for file in filter(stock.has, remote))
+        return {"listings": stock.pins(blend.entries), "fetched": sorted(map(str, here))}
 
 
 class PlanBlend(BlendStep):
