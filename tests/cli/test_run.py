@@ -1,6 +1,7 @@
 import os
 
 import pytest
+from support.exports import tokenshard
 
 from tokenshard.cli.run import start_workflow, workflow_folder
 from tokenshard.errors import InputError

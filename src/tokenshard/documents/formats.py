@@ -36,7 +36,7 @@ _UNREADABLE = {
     rb"BZh[1-9]1AY&SY": "compressed with bzip2.\nUnpack it, or compress it with zstd.",
     rb"\xfd7zXZ\x00": "compressed with xz.\nUnpack it, or compress it with zstd.",
     rb"ARROW1\x00|\xff\xff\xff\xff": "an Arrow file.\nSave it as Parquet.",
-    rb"\x88\xd8\x34\x01|\xa1\xd9\x34\x01": "a token shard.\nThe workflow reads it, with `docs_tokenizer`.",
+    rb"\x88\xd8\x34\x01|\xa1\xd9\x34\x01": "a token shard.\nRun the workflow with docs_tokenizer.",
 }
 
 
