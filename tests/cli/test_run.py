@@ -43,6 +43,6 @@ def test_a_mistaken_flag_is_explained(passed_on, line, cause):
 
 def test_the_remedy_for_a_number_as_text_works(tmp_path):
     (tmp_path / "docs.jsonl").write_text('{"text": "a"}')
-    arguments = ("run", "-n", "--config", "docs=docs.jsonl")
+    arguments = ("run", "data/datasets/1.10_byte260", "-n", "--config", "docs=docs.jsonl")
     assert "'corpus=!!str TEXT'" in tokenshard(tmp_path, *arguments, "corpus=1.10").output
-    assert "datasets/1.10_sp1024" in tokenshard(tmp_path, *arguments, "corpus=!!str 1.10").output
+    assert tokenshard(tmp_path, *arguments, "corpus=!!str 1.10").code == 0

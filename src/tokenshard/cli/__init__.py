@@ -1,5 +1,7 @@
 """The `tokenshard` command. Each subcommand's module imports its library only when it runs."""
 
+import os
+
 import typer
 
 from tokenshard.cli import download, encode, inspect, plan, publish, rebuild, run, train, verify
@@ -24,5 +26,6 @@ app.command()(plan.plan)
 
 
 def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Unused, and they spin as they start.
     with plain_errors():
         app(prog_name="tokenshard")
