@@ -53,7 +53,7 @@ install: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml CMakeLists.txt envs/constraints.txt $(KERNELS)
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'
-	@echo "Installing into $(VENV) and compiling the kernels; this takes a few minutes."
+	@echo "Installing into $(VENV) and compiling the kernels; this takes a minute or two."
 	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(INSTALL) --editable .
 	@$(BIN)/python -m compileall -q src

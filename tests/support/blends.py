@@ -11,30 +11,7 @@ from tokenshard.config.loading import load_settings
 from tokenshard.files import write_json
 from tokenshard.pipeline.steps import Build, Pending
 
-WORDS = [
-    "the",
-    "of",
-    "and",
-    "a",
-    "to",
-    "in",
-    "is",
-    "you",
-    "that",
-    "it",
-    "he",
-    "was",
-    "for",
-    "on",
-    "are",
-    "as",
-    "with",
-    "his",
-    "they",
-    "at",
-    "be",
-    "this",
-]
+WORDS = "the of and a to in is you that it he was for on are as with his they at be this".split()  # noqa: SIM905
 
 
 def texts(label, count, most_words=12):
