@@ -97,6 +97,7 @@ class LibraryTokenizer(Tokenizer):
     def __init__(self, path: Path, document: Json, reason: str, delimiter: str | None) -> None:
         self.library_reason = reason
         self.kind = f"tokenizers_{tokenizer_json.model_type(document).lower()}"
+        _check_prefix(document["model"])
         self._library = Library(path, reason)
         ids = self._library.ids()
         self.vocab_size = max(ids.values(), default=0) + 1
@@ -154,6 +155,15 @@ class LibraryTokenizer(Tokenizer):
 
     def decode(self, ids: Sequence[int] | Ids) -> str:
         return self._library.decode(self.checked_ids(ids).tolist())
+
+
+def _check_prefix(model: Json) -> None:
+    """The library cuts the prefix off unseen, and aborts the process if that splits a character."""
+    if prefix := model.get("continuing_subword_prefix"):
+        for merge in model.get("merges") or ():
+            right = merge.partition(" ")[2] if isinstance(merge, str) else merge[1]
+            if not right.startswith(prefix):
+                raise ValueError(f"the merge {merge!r} lacks the continuing_subword_prefix")
 
 
 def _matched_specials(document: Json, special: dict[str, int]) -> dict[int, str]:

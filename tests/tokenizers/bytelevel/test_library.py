@@ -94,6 +94,14 @@ def test_dropout_is_ignored(tmp_path, capsys):
     assert encode(tokenizer, TEXTS) == tokenizer.reference_encode(TEXTS) == encode(plain, TEXTS)
 
 
+def test_a_subword_prefix_that_the_merges_lack_is_refused(tmp_path):
+    def edit(document):
+        document["model"]["continuing_subword_prefix"] = "("
+
+    with pytest.raises(InputError, match="lacks the continuing_subword_prefix"):
+        load_tokenizer(write_tokenizer(tmp_path / "tokenizer.json", edit=edit))
+
+
 def test_a_missing_library_is_named(tmp_path, monkeypatch):
     path = write_tokenizer(
         tmp_path / "tokenizer.json", edit=lambda json: json.update(normalizer={"type": "NFKC"})
