@@ -42,10 +42,11 @@ onstart:
 
 
 onsuccess:
+    this_run.report()
     if not (workflow.dag_settings.until or workflow.dag_settings.omit_from):
         with plain_errors():
             this_run.check_promises()
 
 
 onerror:
-    this_run.report_failures()
+    this_run.report()

@@ -139,3 +139,10 @@ def test_a_later_run_spares_the_model_and_config_of_an_earlier_one(hub, project)
     assert dict(before.items() - project.contents().items()).keys() == {
         "tokenizer_config.export.json"
     }
+
+    complete(
+        dataset_target,
+        "fineweb10B_sp400",
+        **prepared([spec | {"dataset_suffix": "sp400"}], num_val_docs=3),
+    )
+    assert [each["name"] for each in project.manifest()["tokenizers"]] == ["v2"]

@@ -12,6 +12,7 @@ from support.training import prose
 from tokenshard import training
 from tokenshard.config.settings import Settings
 from tokenshard.errors import InputError
+from tokenshard.pipeline.jobs import Run
 from tokenshard.pipeline.steps import Build
 from tokenshard.pipeline.targets import dataset_target
 from tokenshard.pipeline.training import tokenizer_step
@@ -75,8 +76,12 @@ def test_a_dataset_whose_tokenizer_changes_is_named(project, build, capsys):
     build("bpe280")
     changed = project.config | {"tokenizers": {"bpe280": {"train_docs": 5}}}
     complete(tokenizer_step, "bpe280", **changed)
-    assert "data/datasets/fineweb10B_bpe280 does not match it" in capsys.readouterr().err
+    Run(Build(Settings(**changed))).report()
+    assert "fineweb10B_bpe280 was made with an earlier bpe280" in capsys.readouterr().err
     assert listed(project) == []
+    build("bpe280", **changed)
+    Run(Build(Settings(**changed))).report()
+    assert "earlier" not in capsys.readouterr().err
 
 
 def test_shards_stay_listed_beside_those_made_from_them(project, build):

@@ -15,7 +15,7 @@ from tokenshard import console
 from tokenshard.config.settings import Settings
 from tokenshard.errors import InputError, describe
 from tokenshard.files import PARTIAL_SUFFIX, atomic, fingerprint, read_json, write_json
-from tokenshard.pipeline import locks
+from tokenshard.pipeline import locks, manifest
 from tokenshard.pipeline.steps import PRIVATE, Build, Pending, Step
 
 FOLDER_FORMAT = 1
@@ -59,8 +59,10 @@ class Run:
                     "Run the command again, with no --forcerun."
                 )
 
-    def report_failures(self) -> None:
+    def report(self) -> None:
         """Say what went wrong last of all, once, and on this terminal wherever the job ran."""
+        with suppress(InputError, KeyError):  # Whatever is damaged, the failures must be shown.
+            manifest.warn_of_outdated(self._build)
         for path in sorted((self._build.private / "failures").glob("*.txt")):
             console.error(path.read_text(encoding="utf-8"))
 

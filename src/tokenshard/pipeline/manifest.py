@@ -103,6 +103,24 @@ def made_with(build: Build, hashes: dict[str, str]) -> dict[str, str]:
     }
 
 
+def warn_of_outdated(build: Build) -> None:
+    """Name the shards that a run leaves beside a newer tokenizer than their own."""
+    for own in _own_manifests(build):
+        tokenizer, subject = own["tokenizers"][0], _subject(own)
+        model = build.ledger.written(inside(build.root, model_name(tokenizer), build.root / NAME))
+        if model and model.sha256 != tokenizer["sha256"] and _has_any(build, subject["files"]):
+            console.warn(
+                f"{build.root / subject['path']} was made with an earlier {tokenizer['name']}, and "
+                f"{NAME} lists it no longer. Build it again, or delete it."
+            )
+
+
+def _has_any(build: Build, hashes: dict[str, str]) -> bool:
+    paths = {inside(build.root, name, build.root / NAME): sha for name, sha in hashes.items()}
+    entries = ((build.ledger.written(path), sha) for path, sha in paths.items() if path.exists())
+    return any(entry is None or entry.sha256 == sha for entry, sha in entries)
+
+
 def in_the_way(build: Build, paths: Iterable[Path]) -> list[Path]:
     """Those files that a build could neither replace, nor hope to find identical and adopt."""
     ledger = build.ledger

@@ -98,7 +98,7 @@ class TokenizerStep(Step):
         for file, path in zip(files, paths, strict=True):  # Refuse before any file has changed.
             if not ledger.replaceable(path) and sha256_file(path) != sha256_file(file):
                 raise ledger.refusal([path])
-        self._name_outdated(
+        self._spare_others(
             {ledger.name(p): sha256_file(f) for f, p in zip(files, paths, strict=True)}
         )
         for old in self.present_files():
@@ -112,21 +112,16 @@ class TokenizerStep(Step):
         manifest.refresh(self.build)
         return manifest.tokenizer_entry(variant, tokenizer, hashes) | provenance
 
-    def _name_outdated(self, hashes: dict[str, str]) -> None:
-        """A trainer pairs shards and a model by their paths, and would not notice a new model."""
-        root, outdated = self.build.root, manifest.made_with(self.build, hashes)
-        for folder, tokenizer in outdated.items():
-            if tokenizer != self.variant.tokenizer_name:
+    def _spare_others(self, hashes: dict[str, str]) -> None:
+        """Two variants can name one file, and a trainer pairs shards and model by path alone."""
+        root = self.build.root
+        for folder, tokenizer in manifest.made_with(self.build, hashes).items():
+            if tokenizer != self.variant.tokenizer_name and not folder.endswith(f"_{self.name}"):
                 raise InputError(
                     f"{root / next(iter(hashes))}: this is the model of {root / folder}, and "
                     f"{self.name} would replace it.\n"
                     f"Give {self.name} a model_prefix of its own, or delete that folder."
                 )
-        for folder in outdated:
-            console.warn(
-                f"{self.name} has changed, so {root / folder} does not match it, and is out of "
-                f"{manifest.NAME}, until it is built again."
-            )
 
     def _load(self, model: Path) -> Tokenizer:
         delimiter = self.variant.settings.delimiter
