@@ -46,3 +46,8 @@ def test_the_remedy_for_a_number_as_text_works(tmp_path):
     arguments = ("run", "data/datasets/1.10_byte260", "-n", "--config", "docs=docs.jsonl")
     assert "'corpus=!!str TEXT'" in tokenshard(tmp_path, *arguments, "corpus=1.10").output
     assert tokenshard(tmp_path, *arguments, "corpus=!!str 1.10").code == 0
+
+
+def test_a_dotted_key_is_spelled_out(passed_on):
+    with pytest.raises(InputError, match=r"'tokenizers=\{sp1024: \{model: published\}\}'"):
+        start_workflow(["--config", "tokenizers.sp1024.model=published"])

@@ -207,3 +207,10 @@ def test_a_link_that_leads_back_up_repeats_nothing(tmp_path):
     (tmp_path / "g[1]/a/up").symlink_to("..")
     for location in ("g[1]", "g[1]/**/*.jsonl", "g[1]/**"):
         assert find_files(f"{tmp_path}/{location}") == [tmp_path / "g[1]/a/a.jsonl"]
+
+
+def test_a_glob_opens_only_the_folders_that_it_can_reach(tmp_path):
+    write(wanted := tmp_path / "web-1/.h/deep/part1.jsonl", jsonl(["a"]))
+    (tmp_path / "other").mkdir()
+    (tmp_path / "other/self").symlink_to("self")
+    assert find_files(f"{tmp_path}/web-*/.h/**/part**.jsonl") == [wanted]

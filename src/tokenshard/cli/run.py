@@ -47,6 +47,12 @@ def _checked(flag: str, value: str) -> str:
         return str(bundled) if bundled.is_dir() else value
     if flag in ("--config", "-C") and "=" not in value:
         raise InputError(f"{flag} {value}: this is not KEY=VALUE.\n{_TARGET_FIRST}")
+    if flag in ("--config", "-C") and "." in (key := value.partition("=")[0]):
+        first, *inner = key.split(".")
+        nested = (
+            "".join(f"{{{name}: " for name in inner) + value.partition("=")[2] + "}" * len(inner)
+        )
+        raise InputError(f"{flag} {value}: a key cannot hold a dot.\nWrite '{first}={nested}'.")
     if flag in ("--configfile", "--configfiles"):
         from tokenshard.config.loading import read_config
 

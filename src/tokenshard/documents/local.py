@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -24,6 +25,18 @@ def _walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
             yield folder / entry.name
 
 
+def _glob(root: Path, parts: tuple[str, ...]) -> Iterator[Path]:
+    """The files that match, or lie in a folder that does. glob's own `**` would follow loops."""
+    deep = parts.index("**") if "**" in parts else len(parts)
+    rest = "/".join(part if part == "**" else re.sub(r"\*+", "*", part) for part in parts[deep:])
+    for name in glob.glob("/".join(parts[:deep]) or ".", root_dir=root):  # noqa: PTH207
+        if (match := root / name).is_dir():
+            walked = (file.relative_to(match).as_posix() for file in _walk(match))
+            yield from map(match.joinpath, names.matching(walked, rest or "**"))
+        elif not rest:
+            yield match
+
+
 def find_names(
     location: str,
     subset: str | None = None,
@@ -41,15 +54,7 @@ def find_names(
     elif names.is_glob(location):
         # A leading folder that exists is meant literally, even with brackets in its name.
         root = next(parent for parent in path.parents if parent.is_dir())
-        pattern = str(path.relative_to(root))
-        if "**" in path.parts:  # glob's own would follow a link that leads back up.
-            walked = (file.relative_to(root).as_posix() for file in _walk(root))
-            matches = [root / name for name in names.matching(walked, pattern)]
-        else:
-            matches = [root / name for name in glob.glob(pattern, root_dir=root)]  # noqa: PTH207
-        files = [
-            file for match in matches for file in (_walk(match) if match.is_dir() else [match])
-        ]
+        files = list(_glob(root, path.relative_to(root).parts))
     else:
         raise InputError(f"{location}: no such file or folder.\nCheck the path.")
     found = [file.relative_to(root).as_posix() for file in files]

@@ -105,8 +105,6 @@ def _failures_kept_in(folder: Path) -> Iterator[None]:
         except OSError:  # A full disk.
             print(console.printable(f"Error: {message}"), file=sys.stderr)
         sys.exit(1)
-    except KeyboardInterrupt:
-        sys.exit(130)
 
 
 def _peak_memory() -> int:
