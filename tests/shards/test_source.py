@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support import sentencepiece
 
 from tokenshard import load_tokenizer
-from tokenshard.documents import Batch, Documents, Part, Reading, survey
+from tokenshard.documents import Batch, Documents, Part, Reading, TooLargeError, survey
 from tokenshard.errors import InputError
 from tokenshard.shards import FORMATS, Piece, Vocabulary, source
 
@@ -61,6 +61,13 @@ def test_the_wrong_tokenizer_is_named(tmp_path):
 def test_shards_without_the_delimiter_are_refused(tmp_path):
     with pytest.raises(InputError, match="delimiter, 1, is in none of the shards"):
         read([save(tmp_path, f"x_{n:06d}.bin", [2, 99, 2, 98]) for n in range(2)])
+
+
+def test_a_document_beyond_a_lowered_limit_is_too_large(tmp_path):
+    path = save(tmp_path, "x.bin", [1, *[99] * 2**20])
+    documents = Documents.whole([path], Reading(format=source.TokenShards([path], lambda: BYTES)))
+    with pytest.raises(TooLargeError, match="about 1,048,577 tokens"):
+        list(documents.refusing(2**21).batches())
 
 
 def test_a_delimiter_too_wide_for_the_shards_is_named(tmp_path):

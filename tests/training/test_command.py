@@ -146,6 +146,7 @@ def test_one_huge_line_is_refused_within_the_budget(tmp_path):
     result = run_within(160, docs, tmp_path / "tokenizer.json", "superbpe")
     assert result.returncode == 1
     assert re.search(r"docs\.jsonl:2: (?s:.*)Raise `memory`", result.stderr)
+    assert int(re.search(r"at least (\d+)M", result.stderr)[1]) > 1600
 
 
 @linux_only
@@ -174,3 +175,13 @@ def test_a_zstd_window_that_cannot_fit_is_refused(tmp_path):
         file.write(jsonl(prose(1, docs=400)))
     assert "M is needed" in run_within(160, docs, tmp_path / "a.json", "bpe").stderr
     assert run_within(300, docs, tmp_path / "a.json", "bpe").returncode == 0
+
+
+@linux_only
+def test_threads_give_way_to_a_long_document(tmp_path):
+    texts = [*prose(1), " ".join(prose(2, docs=100)) * 190, *prose(3)]
+    docs = write_documents(tmp_path / "docs.jsonl", texts)
+    result = run_within(400, docs, tmp_path / "many.json", "superbpe")
+    assert "reading again on 1 thread" in result.stderr
+    run(docs, tmp_path / "one.json", "superbpe", "--threads", 1)
+    assert (tmp_path / "many.json").read_bytes() == (tmp_path / "one.json").read_bytes()

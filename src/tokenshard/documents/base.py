@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,18 +27,25 @@ class Fault(NamedTuple):
     remedy: str
     skippable: bool = True
     """False where the rest of the file is lost with it."""
-    error: type[InputError] = InputError
+    error: Callable[[str], InputError] = InputError
 
 
 class TooLargeError(InputError):
     """A document, with its markup, is larger than `Reading.longest`."""
 
+    def __init__(self, message: str, size: int) -> None:
+        super().__init__(message)
+        self.size = size
+        """At least."""
 
-def too_large(line: int, longest: int) -> Fault:
+
+def too_large(line: int, size: int, longest: int) -> Fault:
     """Under a lowered limit it is never skipped: memory must not decide what is read."""
     cause = f"the document is larger than the limit of {format_size(longest)}"
     remedy = "Split it into smaller documents, one JSON object a line."
-    return Fault(line, cause, remedy, longest == MAX_DOCUMENT_BYTES, TooLargeError)
+    return Fault(
+        line, cause, remedy, longest == MAX_DOCUMENT_BYTES, partial(TooLargeError, size=size)
+    )
 
 
 def changed(path: Path) -> InputError:

@@ -178,7 +178,7 @@ class CompressedJsonl(Format):
                 for lines in _whole_lines(pieces, block_bytes, reading.longest):
                     if isinstance(lines, int):
                         position += lines
-                        fault = base.too_large(0, reading.longest)
+                        fault = base.too_large(0, lines, reading.longest)
                         yield Block(partial(Parsed, EMPTY, 1, faults=[fault]), 0)
                         continue
                     if position == 0:

@@ -117,9 +117,9 @@ class _File:
         if end == origin:
             end = self._line_end(reach)
             last = max(first, buffer.rfind(b"\n", 0, reach - origin) + 1)
-            if end - (origin + last) > self._longest:
+            if (size := end - (origin + last)) > self._longest:
                 rest = parse_lines(memoryview(buffer)[first:], last - first, self._text_field, end)
-                faults = [*rest.faults, base.too_large(rest.lines, self._longest)]
+                faults = [*rest.faults, base.too_large(rest.lines, size, self._longest)]
                 return Parsed(rest.batch, rest.lines + 1, end, last, faults, rest.surrogates)
             held, buffer = buffer, _buffer(end - origin)
             if buffer is not held:

@@ -101,7 +101,7 @@ def _parse(column: Any, reading: Reading, end: int | None) -> Parsed:
     faults = [Fault(row, "invalid UTF-8", remedy) for row in _bad_utf8(column)]
     sizes = np.diff(_offsets(column))
     large = np.flatnonzero(sizes > reading.longest).tolist()
-    faults += [base.too_large(row, reading.longest) for row in large]
+    faults += [base.too_large(row, int(sizes[row]), reading.longest) for row in large]
     if column.null_count:
         nulls = np.flatnonzero(column.is_null().to_numpy(zero_copy_only=False)).tolist()
         faults += [

@@ -37,7 +37,8 @@ class Text(Format):
                 for piece in self.decompress(file) if self.decompress else plain:
                     data += piece
                     if len(data) > longest:
-                        return Parsed(EMPTY, 1, faults=[base.too_large(0, longest)])
+                        size = max(len(data), path.stat().st_size)
+                        return Parsed(EMPTY, 1, faults=[base.too_large(0, size, longest)])
             except ArchiveError as error:
                 return Parsed(EMPTY, 1, faults=[error.fault()._replace(line=data.count(b"\n"))])
         encoding = next(

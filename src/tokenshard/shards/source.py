@@ -11,7 +11,7 @@ import numpy as np
 
 from tokenshard import console
 from tokenshard.config import environment
-from tokenshard.documents import Batch, Block, Format, Parsed, Reading
+from tokenshard.documents import Batch, Block, Format, Parsed, Reading, TooLargeError
 from tokenshard.errors import InputError
 from tokenshard.shards.llmc import HEADER_BYTES, read_header
 from tokenshard.tokenizers import Encoded, Tokenizer
@@ -100,10 +100,11 @@ class TokenShards(Format):
             if stretches[-1][2] < read_header(before).tokens or not _follows(before, following):
                 break
             stretches.append((following, 0, self._next_delimiter(following, 0)))
-        if sum(high - low for _, low, high in stretches) > longest // 4:
-            raise InputError(
-                f"{path}: no delimiter follows token {start:,} within {longest // 4:,} tokens.\n"
-                "Check that docs_tokenizer is the one that made these shards."
+        if (tokens := sum(high - low for _, low, high in stretches)) > longest // 4:
+            raise TooLargeError(
+                f"{path}: soon after token {start:,}, a document runs on for about {tokens:,} "
+                "tokens.\nCheck that docs_tokenizer is the one that made these shards.",
+                size=4 * tokens,
             )
         ids = np.concatenate([_tokens(*stretch) for stretch in stretches])
         if ids.max() >= tokenizer.vocab_size:

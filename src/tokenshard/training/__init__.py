@@ -1,13 +1,18 @@
 """Training tokenizers: count the words once, then learn a vocabulary of any size."""
 
+import gc
+from collections.abc import Callable
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from tokenshard import console
 from tokenshard.config.tokenizer import TokenizerSettings
 from tokenshard.documents import Documents
 from tokenshard.errors import InputError, suggest
-from tokenshard.training.base import Job, Trained, Trainer
+from tokenshard.training.base import CrowdedError, Job, Trained, Trainer
+from tokenshard.units import plural
 
 __all__ = [
     "KINDS",
@@ -19,6 +24,8 @@ __all__ = [
     "train",
     "training_settings",
 ]
+
+T = TypeVar("T")
 
 KINDS = {
     "sentencepiece": "SentencePieceTrainer",
@@ -67,7 +74,7 @@ def count(
     trainer = _trainer(settings)
     for folder in (out, scratch):
         folder.mkdir(parents=True, exist_ok=True)
-    trainer.count(Job(documents, threads, scratch), out)
+    _making_room(lambda job: trainer.count(job, out), Job(documents, threads, scratch))
 
 
 def train(
@@ -86,4 +93,19 @@ def train(
     trainer = _trainer(settings)
     for folder in (out, scratch):
         folder.mkdir(parents=True, exist_ok=True)
-    return trainer.train(Job(documents, threads, scratch), counts, out)
+    return _making_room(
+        lambda job: trainer.train(job, counts, out), Job(documents, threads, scratch)
+    )
+
+
+def _making_room(work: Callable[[Job], T], job: Job) -> T:
+    """Threads must never decide whether a budget is enough."""
+    while True:
+        try:
+            return work(job)
+        except CrowdedError as crowded:
+            job = replace(job, threads=max(crowded.threads // 4, 1))
+        console.say(
+            f"To make room for a long document, reading again on {plural(job.threads, 'thread')}."
+        )
+        gc.collect()

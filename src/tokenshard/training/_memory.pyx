@@ -16,13 +16,16 @@ cdef extern from *:
     #endif
     #ifdef __GLIBC__
     #include <malloc.h>
+    #define use_one_arena() mallopt(M_ARENA_MAX, 1)
     #else
     #define malloc_trim(pad)
+    #define use_one_arena()
     #endif
     """
     int MAP_NORESERVE
     void prefer_huge_pages(void* start, size_t size)
     void malloc_trim(size_t pad)
+    void use_one_arena()
 
 # The start of a reserve keeps small pages, so that a small array stays small.
 cdef size_t SMALL_PAGES = 1 << 20
@@ -47,6 +50,11 @@ cdef class Reserve:
     def __dealloc__(self):
         if self.start != NULL:
             munmap(self.start, self.size)
+
+
+def share_one_heap():
+    """For threads yet to start. What a thread frees in a heap of its own is not handed back."""
+    use_one_arena()
 
 
 def release_freed():

@@ -30,6 +30,13 @@ class Job:
     scratch: Path
 
 
+class CrowdedError(Exception):
+    """A document is too long for what so many threads leave of the budget."""
+
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+
+
 class Trainer(ABC):
     """Training is in two steps, so that one count serves many vocabularies."""
 

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from tokenshard.errors import InputError
-from tokenshard.training._memory import release_freed
+from tokenshard.training._memory import release_freed, share_one_heap
 from tokenshard.units import format_size
 
 MIB = 2**20
@@ -32,6 +32,7 @@ class Budget:
     """
 
     def __init__(self, limit: int | None) -> None:
+        share_one_heap()
         self._limit = limit or max(DEFAULT_MEMORY, 2 * resident())
         installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         self._usable = min(self._limit, installed)

@@ -11,7 +11,7 @@ from tokenshard import console
 from tokenshard.documents import Batch, TooLargeError
 from tokenshard.documents.base import MAX_DOCUMENT_BYTES
 from tokenshard.errors import InputError
-from tokenshard.training.base import Job
+from tokenshard.training.base import CrowdedError, Job
 from tokenshard.training.budget import MIB, Budget
 from tokenshard.units import format_size
 
@@ -38,12 +38,17 @@ def read(
     longest = max((room - threads * each) // cost, 2 * _PIECE)
     one_at_a_time = threading.Lock()
 
+    def too_long(size: int, where: str = "") -> Exception:
+        if threads > 1:
+            return CrowdedError(threads)
+        purpose = f"for a document of {format_size(size)}, markup included"
+        refusal = budget.refusal((size - longest) * cost, purpose, ", or split the document")
+        return InputError(f"{where}{refusal} Allow about {2 * cost} bytes for each of its bytes.")
+
     def work_in_pieces(batch: Batch) -> None:
         for piece in _pieces(batch):
             if piece.text_bytes > longest:
-                purpose = f"for a document of {format_size(piece.text_bytes)}"
-                shortfall = (piece.text_bytes - longest) * cost
-                raise budget.refusal(shortfall, purpose, ", or split the document")
+                raise too_long(piece.text_bytes)
             with one_at_a_time if piece.text_bytes > 2 * _PIECE else nullcontext():
                 work(piece)
 
@@ -54,11 +59,7 @@ def read(
     except TooLargeError as error:
         if longest >= MAX_DOCUMENT_BYTES:
             raise
-        where = str(error).partition("\n")[0]
-        refusal = budget.refusal(1, "for it", ", or split the document")
-        raise InputError(
-            f"{where}\n{refusal} Allow about {2 * cost} bytes for each of its bytes."
-        ) from error
+        raise too_long(error.size, str(error).splitlines(keepends=True)[0]) from error
 
 
 def _pieces(batch: Batch) -> Iterator[Batch]:
