@@ -41,8 +41,7 @@ def read(path: str, model: str | None, threads: int) -> None:
     from tokenshard.documents import open_documents
     from tokenshard.tokenizers import load_tokenizer
 
-    if path.endswith(".parquet"):
-        import pyarrow.parquet  # noqa: F401  (Start-up is not measured.)
+    next(open_documents(path).batches())  # Loads the format's library: start-up is not measured.
     work = load_tokenizer(model).encode_batch if model else len
     with measure.timed():
         for _ in open_documents(path).map(work, threads):
