@@ -70,11 +70,10 @@ class Corpus:
         if read:
             refuse_own_output(self.build.root, str(settings.docs), read)
         inputs = {*read}
-        if (model := settings.docs_tokenizer) is not None:
-            entry = settings.tokenizers.get(model)
-            inputs.add(
-                _real((entry and entry.model) or model)
-            )  # A file, or the folder that has it.
+        if (name := settings.docs_tokenizer) is not None:
+            variant = settings.tokenizers.get(name)
+            model = (variant and variant.model) or name  # A file, or the folder that has it.
+            inputs.add(_real(model))
         if both := [p for p in replaced if inputs & {p.resolve(), p.resolve().parent}]:
             raise InputError(
                 f"{both[0]}: this build would both read this file and replace it.\n"

@@ -76,9 +76,8 @@ class TokenizerStep(Step):
         settings = self.variant.settings
         if given := settings.model or settings.extend:
             read = Path(given).expanduser().resolve()
-            if any(file.resolve().is_relative_to(read) for file in other.present_files()) and (
-                not other.record.exists()
-            ):
+            theirs = any(file.resolve().is_relative_to(read) for file in other.present_files())
+            if theirs and not other.record.exists():
                 raise InputError(
                     f"{given}: {self.name} reads this, and this run may replace it.\n"
                     f"Build {other.name} first, in a run of its own."
