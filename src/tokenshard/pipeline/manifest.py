@@ -57,10 +57,7 @@ def add(build: Build, own: Json) -> None:
         for other in _own_manifests(build):
             if cause := _conflict(own, other):
                 _own_path(build, other).unlink()
-                console.warn(
-                    f"{build.root / _subject(other)['path']} was made {cause}, and "
-                    f"{NAME} lists it no longer. Build it again, or delete it."
-                )
+                _warn_of_unlisted(build, other, cause)
         _write(build)
 
 
@@ -106,17 +103,21 @@ def made_with(build: Build, hashes: dict[str, str]) -> dict[str, str]:
 def warn_of_outdated(build: Build) -> None:
     """Name the shards that a run leaves beside a newer tokenizer than their own."""
     for own in _own_manifests(build):
-        tokenizer, subject = own["tokenizers"][0], _subject(own)
-        model = build.ledger.written(inside(build.root, model_name(tokenizer), build.root / NAME))
-        if model and model.sha256 != tokenizer["sha256"] and _has_any(build, subject["files"]):
-            console.warn(
-                f"{build.root / subject['path']} was made with an earlier {tokenizer['name']}, and "
-                f"{NAME} lists it no longer. Build it again, or delete it."
-            )
+        tokenizer, shards = own["tokenizers"][0], _subject(own)["files"]
+        model = build.ledger.written(_path(build, model_name(tokenizer)))
+        if model and model.sha256 != tokenizer["sha256"] and _has_any(build, shards):
+            _warn_of_unlisted(build, own, f"with an earlier {tokenizer['name']}")
+
+
+def _warn_of_unlisted(build: Build, own: Json, cause: str) -> None:
+    console.warn(
+        f"{build.root / _subject(own)['path']} was made {cause}, and "
+        f"{NAME} lists it no longer. Build it again, or delete it."
+    )
 
 
 def _has_any(build: Build, hashes: dict[str, str]) -> bool:
-    paths = {inside(build.root, name, build.root / NAME): sha for name, sha in hashes.items()}
+    paths = {_path(build, name): sha for name, sha in hashes.items()}
     entries = ((build.ledger.written(path), sha) for path, sha in paths.items() if path.exists())
     return any(entry is None or entry.sha256 == sha for entry, sha in entries)
 
@@ -169,6 +170,10 @@ def _files(own: Json) -> dict[str, str]:
     return {**_subject(own)["files"], **own["tokenizers"][0]["files"]}
 
 
+def _path(build: Build, name: str) -> Path:
+    return inside(build.root, name, build.root / NAME)
+
+
 def _own_path(build: Build, own: Json) -> Path:
     return inside(build.private / "manifests", f"{_subject(own)['path']}.json", build.root / NAME)
 
@@ -182,7 +187,7 @@ def _own_manifests(build: Build) -> list[Json]:
 
 def _is_current(build: Build, own: Json) -> bool:
     for name, sha256 in _files(own).items():
-        path = inside(build.root, name, build.root / NAME)
+        path = _path(build, name)
         entry = build.ledger.written(path)
         if not path.exists() or (entry and entry.sha256 != sha256):
             return False

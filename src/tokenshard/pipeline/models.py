@@ -4,7 +4,7 @@ import shutil
 from functools import cached_property
 from pathlib import Path
 
-from tokenshard import console, tokenizers
+from tokenshard import console, hub, tokenizers
 from tokenshard.config.variants import Variant
 from tokenshard.errors import InputError
 from tokenshard.files import fingerprint, partial, partial_folder, sha256_file
@@ -20,7 +20,7 @@ ENCODING_VERSION = 1
 
 def is_named(model: str) -> bool:
     """Whether it is on the Hub or built in, rather than a local file."""
-    return model.startswith("hf://") or model in tokenizers.NAMES
+    return hub.is_hub_path(model) or model in tokenizers.NAMES
 
 
 def model_identity(model: str) -> str:
@@ -94,20 +94,18 @@ class TokenizerStep(Step):
         tokenizer = self._load(files[0])
         self._check(tokenizer)
         paths = [folder / variant.file_name(file) for file in files]
-        for file, path in zip(files, paths, strict=True):  # Refuse before any file has changed.
-            if not ledger.replaceable(path) and sha256_file(path) != sha256_file(file):
+        hashes = {ledger.name(p): sha256_file(f) for f, p in zip(files, paths, strict=True)}
+        for path in paths:  # Refuse before any file has changed.
+            if not ledger.replaceable(path) and sha256_file(path) != hashes[ledger.name(path)]:
                 raise ledger.refusal([path])
-        self._spare_others(
-            {ledger.name(p): sha256_file(f) for f, p in zip(files, paths, strict=True)}
-        )
+        self._spare_others(hashes)
         for old in self.present_files():
             if old not in paths and ledger.replaceable(old):
                 ledger.remove(old)
-        hashes = {}
         for file, path in zip(files, paths, strict=True):
             with partial(path) as temporary:  # tokenizers/ may be a link to another disk.
                 shutil.copyfile(file, temporary)
-                hashes[ledger.name(path)] = ledger.install(temporary, path, self.key).sha256
+                ledger.install(temporary, path, self.key, sha256=hashes[ledger.name(path)])
         manifest.refresh(self.build)
         return manifest.tokenizer_entry(variant, tokenizer, hashes) | provenance
 
