@@ -1,18 +1,22 @@
 """The interface that every tokenizer has."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
+from tokenshard.parallel import available_cores, ordered_map
 
 Ids = NDArray[np.unsignedinteger[Any]]
+
+_BATCH_CHARACTERS = 2**18
+"""About how much text one thread takes at a time."""
 
 
 def id_dtype(vocab_size: int) -> np.dtype[np.unsignedinteger[Any]]:
@@ -42,7 +46,7 @@ class Encoded:
 
 
 class Tokenizer(ABC):
-    """Text to ids and back. Only `encode`, `decode` and `vocab_size` are public."""
+    """Text to ids and back. docs/tokenizers.md lists the members that are public."""
 
     kind: str
     """The manifest's name for this family of tokenizers."""
@@ -55,7 +59,7 @@ class Tokenizer(ABC):
     """Why the reference library encodes this model, where the kernel cannot."""
 
     @abstractmethod
-    def encode_batch(self, batch: Batch) -> Encoded:
+    def _encode(self, batch: Batch) -> Encoded:
         """Encode to ids of `id_dtype(vocab_size)`. Many threads may call this at once.
 
         Where `bos_id` is -1, id 0 holds the delimiter's place.
@@ -75,7 +79,29 @@ class Tokenizer(ABC):
 
     def encode(self, text: str) -> Ids:
         """The ids of `text`, with no delimiter."""
-        return self.encode_batch(Batch.from_texts([text])).ids[1:]
+        return self._encode(Batch.from_texts([text])).ids[1:]
+
+    @overload
+    def encode_batch(self, texts: Batch) -> Encoded: ...
+
+    @overload
+    def encode_batch(self, texts: Iterable[str], threads: int | None = None) -> list[Ids]: ...
+
+    def encode_batch(
+        self, texts: Batch | Iterable[str], threads: int | None = None
+    ) -> Encoded | list[Ids]:
+        """Return the ids of each text, with no delimiters. By default this uses every core.
+
+        The pipeline passes a `Batch`, which is encoded on the calling thread into one array.
+        """
+        if isinstance(texts, Batch):
+            return self._encode(texts)
+        batches = map(Batch.from_texts, in_groups(texts))
+        return [
+            encoded.ids[start + 1 : stop]
+            for encoded in ordered_map(self._encode, batches, threads or available_cores())
+            for start, stop in pairwise(encoded.offsets.tolist())
+        ]
 
     def decode_batch(self, encoded: Encoded) -> Batch:
         """The text of each document, without its delimiter."""
@@ -95,3 +121,24 @@ class Tokenizer(ABC):
                 "Decode with the tokenizer that made the ids."
             )
         return array.astype(np.int64)
+
+
+def in_groups(texts: Iterable[str]) -> Iterator[list[str]]:
+    """Group a caller's texts into batches, and refuse anything that is not a string."""
+    if isinstance(texts, str | bytes):
+        raise InputError("Expected several texts, but got one.\nPut it in a list.")
+    group: list[str] = []
+    characters = 0
+    for number, text in enumerate(texts):
+        if not isinstance(text, str):
+            raise InputError(
+                f"Text {number} is of type {type(text).__name__}, not str.\n"
+                "Give strings only, such as each row's text column."
+            )
+        group.append(text)
+        characters += len(text) + 1
+        if characters >= _BATCH_CHARACTERS:
+            yield group
+            group, characters = [], 0
+    if group:
+        yield group

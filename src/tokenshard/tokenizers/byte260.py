@@ -19,7 +19,7 @@ class Byte260(Tokenizer):
     vocab_size = BYTE_OFFSET + 256
     pad_id, bos_id, eos_id, unk_id = range(BYTE_OFFSET)
 
-    def encode_batch(self, batch: Batch) -> Encoded:
+    def _encode(self, batch: Batch) -> Encoded:
         starts = batch.offsets - batch.offsets[0]
         text = batch.text[batch.offsets[0] : batch.offsets[-1]]
         ids = np.add(np.insert(text, starts[:-1], 0), BYTE_OFFSET, dtype="<u2")

@@ -82,7 +82,7 @@ class KernelTokenizer(ByteLevel):
         )
         self._encoder = Encoder(vocabulary)
 
-    def encode_batch(self, batch: Batch) -> Encoded:
+    def _encode(self, batch: Batch) -> Encoded:
         return self._encoder.encode(batch, max(self.bos_id, 0))
 
     def reference_encode(self, texts: Sequence[str]) -> list[list[int]]:
@@ -124,7 +124,7 @@ class LibraryTokenizer(Tokenizer):
                 "that its vocabulary lacks. They are not counted."
             )
 
-    def encode_batch(self, batch: Batch) -> Encoded:
+    def _encode(self, batch: Batch) -> Encoded:
         documents = self.reference_encode(batch.texts())
         return Encoded.join(documents, max(self.bos_id, 0), self.vocab_size)
 
@@ -212,8 +212,12 @@ def _stated_delimiters(document: Json) -> tuple[str | None, str | None]:
 
 
 def load(source: Path | str, delimiter: str | None) -> KernelTokenizer | LibraryTokenizer:
-    path = Path(source)
-    document = files.read_json(path)
+    return from_document(Path(source), files.read_json(Path(source)), delimiter)
+
+
+def from_document(
+    path: Path, document: Json, delimiter: str | None
+) -> KernelTokenizer | LibraryTokenizer:
     if not isinstance(document.get("model"), dict):
         raise InputError(f"{path}: this JSON file holds no tokenizer.\nGive a tokenizer.json.")
     if document["model"].get("dropout"):

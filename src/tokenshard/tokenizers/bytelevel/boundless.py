@@ -115,7 +115,7 @@ class Boundless(ByteLevel):
         final = [*range(len(self._spelled)), *map(self._symbols.__getitem__, aliases)]
         return Superwords(merges, rows, np.array(final, np.uint32))
 
-    def encode_batch(self, batch: Batch) -> Encoded:
+    def _encode(self, batch: Batch) -> Encoded:
         encoded = self._first_pass(batch, max(self.bos_id, 0))
         self._superwords.apply(encoded.ids, encoded.offsets)
         encoded = replace(encoded, ids=encoded.ids[: encoded.offsets[-1]])

@@ -93,7 +93,7 @@ class Ranked(ByteLevel):
         self._lengths = np.array(list(map(len, vocabulary.tokens)))
         self.reference_encode([""])  # An invalid pattern fails now.
 
-    def encode_batch(self, batch: Batch) -> Encoded:
+    def _encode(self, batch: Batch) -> Encoded:
         delimiter = max(self.bos_id, 0)
         if not self.library_reason:
             return self._encoder.encode(batch, delimiter)

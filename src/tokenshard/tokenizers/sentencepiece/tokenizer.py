@@ -64,7 +64,7 @@ class SentencePiece(Tokenizer):
         }
         return delimiters.find(path, delimiter, special, [piece.piece.encode() for piece in pieces])
 
-    def encode_batch(self, batch: Batch) -> Encoded:
+    def _encode(self, batch: Batch) -> Encoded:
         if self.workers:
             return self.workers.encode(batch, self.bos_id)
         documents = self._library.encode_as_numpy(batch.texts(), num_threads=1) if batch else []
