@@ -115,7 +115,7 @@ def peers_for(model: Path, kind: str, flags: argparse.Namespace) -> Iterator[Pee
 
 def check(tokenizer: Any, docs: Path, shard: Path, limit: int) -> float:
     """Compare the start of the shard with the reference's ids, and give the MB compared."""
-    from tokenshard.shards import read_shard
+    from tokenshard.formats import read_shard
 
     ids, at, compared = read_shard(shard), 0, 0
     for number, text in enumerate(read_texts(docs, limit), 1):

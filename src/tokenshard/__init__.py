@@ -4,11 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tokenshard.shards import read_shard
+    from tokenshard.formats import read_shard
     from tokenshard.tokenizers import load_tokenizer
 
 __all__ = ["load_tokenizer", "read_shard"]
-_HOMES = {"load_tokenizer": "tokenshard.tokenizers", "read_shard": "tokenshard.shards"}
+_HOMES = {"load_tokenizer": "tokenshard.tokenizers", "read_shard": "tokenshard.formats"}
 
 
 def __getattr__(name: str) -> Any:

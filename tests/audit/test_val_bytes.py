@@ -6,7 +6,7 @@ from support.training import prose
 from support.workflow import Project
 
 from tokenshard import read_shard
-from tokenshard.shards.megatron import read_indexed
+from tokenshard.formats import open_shard
 
 TEXTS = prose(1, docs=40)
 SIZES = [len(text.encode()) for text in TEXTS[:12]]
@@ -51,7 +51,7 @@ def test_megatron_counts_follow_its_order(tmp_path):
     project = project_in(tmp_path, format="megatron", val_bytes=True)
     project.run()
     indexes = sorted(project.data.glob(f"{FOLDER}/*_val_*.idx"))
-    ends = np.cumsum(np.concatenate([read_indexed(path).lengths for path in indexes]))
+    ends = np.cumsum(np.concatenate([np.diff(open_shard(path).bounds()) for path in indexes]))
     joined = np.array(project.tokens(f"{FOLDER}/fineweb_bytes_*.bin"))
     assert not joined[ends - 1].any()
     assert np.add.reduceat(joined, [0, *ends[:-1]]).tolist() == SIZES

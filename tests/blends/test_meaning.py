@@ -11,9 +11,9 @@ import pytest
 from support.blends import BlendProject, decoded, texts
 from support.documents import jsonl, write, write_parquet
 
+from tokenshard import read_shard
 from tokenshard.blends.steps import blend_target
 from tokenshard.errors import InputError
-from tokenshard.shards.megatron import read_indexed
 
 WEIGHTS = {"a": 0.5, "b": 0.3, "c": 0.1}
 LATER = {"c": 1, "b": 0, "a": 7}
@@ -223,7 +223,7 @@ def test_megatron_gets_each_source_apart(project):
         documents, weights = [], Counter()
         for weight, prefix in zip(blend[split][::2], blend[split][1::2], strict=True):
             assert Path(prefix).is_relative_to(project.data / "blends/mix")
-            ids = read_indexed(Path(prefix + ".bin")).ids.tolist()
+            ids = read_shard(Path(prefix + ".bin")).tolist()
             assert ids[-1] == 2
             own = decoded([1, *(1 if token == 2 else token for token in ids[:-1])])
             [source] = {text[0] for text in own}

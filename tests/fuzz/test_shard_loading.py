@@ -9,15 +9,14 @@ import pytest
 
 from tokenshard import read_shard
 from tokenshard.errors import InputError
-from tokenshard.shards import FORMATS, Piece, Vocabulary
-from tokenshard.shards.megatron import read_indexed
+from tokenshard.formats import FORMATS, Piece, Vocabulary
 
 CASES = int(os.environ.get("FUZZ_CASES", "1000"))
 
 
 @pytest.mark.parametrize(
     ("name", "read", "header"),
-    [("llmc", read_shard, 1024), ("megatron", lambda path: read_indexed(path).ids, 0)],
+    [("llmc", read_shard, 1024), ("megatron", read_shard, 0)],
 )
 def test_damaged_shards(tmp_path, name, read, header):
     paths = [tmp_path / f"shard{suffix}" for suffix in FORMATS[name].suffixes]

@@ -13,7 +13,8 @@ from support import sentencepiece
 from tokenshard import load_tokenizer
 from tokenshard.documents import Batch, Documents, Part, Reading, TooLargeError, survey
 from tokenshard.errors import InputError
-from tokenshard.shards import FORMATS, Piece, Vocabulary, source
+from tokenshard.formats import FORMATS, Piece, Vocabulary
+from tokenshard.shards import source
 
 BYTES = load_tokenizer("byte260")
 

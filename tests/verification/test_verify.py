@@ -15,10 +15,11 @@ from support.training import prose
 from support.workflow import Project
 
 from tokenshard.errors import InputError
+from tokenshard.formats import open_shard
 from tokenshard.published import targets as published
 from tokenshard.report.step import report_target
 from tokenshard.verification.checks import verify
-from tokenshard.verification.scanning import Shard, run_of, scan
+from tokenshard.verification.scanning import run_of, scan
 
 TEXTS = prose(2, docs=50)
 TEXTS[3] = TEXTS[20] = ""
@@ -161,7 +162,7 @@ def test_keys_do_not_depend_on_blocks(tmp_path):
     ids = np.array([id for document in documents for id in (1, *document)], "<u2")
     header = np.array([20240520, 1, len(ids), *[0] * 253], "<i4")
     path = write(tmp_path / "shard.bin", header.tobytes() + ids.tobytes())
-    runs = scan(Shard.open(path, False), 1, lambda size: None).runs
+    runs = scan(open_shard(path), 1, lambda size: None).runs
     assert [runs[index] for index in range(1, len(runs))] == list(map(run_of, documents))
 
 

@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 
+import numpy as np
 import pytest
 import sentencepiece
 from support.bytelevel import write_tokenizer
@@ -13,7 +14,7 @@ from support.workflow import Project
 from tokenizers import Tokenizer
 
 from tokenshard import read_shard
-from tokenshard.shards.megatron import read_indexed
+from tokenshard.formats import open_shard
 
 DATASET = "datasets/fineweb10B_sp400"
 
@@ -108,13 +109,15 @@ def test_skipped_lines_are_listed_and_counted(built, original, texts):
 
 def test_megatron_files_hold_whole_documents(built, texts):
     built.run(format="megatron")
-    found = [read_indexed(path) for path in sorted(built.data.glob(f"{DATASET}/*_train_*.idx"))]
+    found = [open_shard(path) for path in sorted(built.data.glob(f"{DATASET}/*_train_*.idx"))]
     documents = [[*ids, 2] for ids in reference(built, texts[10:])]
-    assert [n for shard in found for n in shard.lengths] == [len(ids) for ids in documents]
-    assert [n for shard in found for n in shard.ids] == [n for ids in documents for n in ids]
+    assert [n for shard in found for n in np.diff(shard.bounds())] == [
+        len(ids) for ids in documents
+    ]
+    assert [n for shard in found for n in shard.ids()] == [n for ids in documents for n in ids]
     blend = json.loads((built.data / DATASET / "blend.json").read_text())["train"]
-    total = sum(len(shard.ids) for shard in found)
-    assert list(map(float, blend[::2])) == [len(shard.ids) / total for shard in found]
+    total = sum(len(shard.ids()) for shard in found)
+    assert list(map(float, blend[::2])) == [len(shard.ids()) / total for shard in found]
     assert all(os.path.exists(f"{prefix}.idx") for prefix in blend[1::2])  # noqa: PTH110
 
 

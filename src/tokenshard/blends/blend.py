@@ -14,11 +14,11 @@ from tokenshard.blends.stock import Stock
 from tokenshard.documents import READER_VERSION, Documents, is_remote
 from tokenshard.errors import InputError, suggest
 from tokenshard.files import fingerprint
+from tokenshard.formats import FORMATS
 from tokenshard.pipeline import folders
 from tokenshard.pipeline.models import TokenizerStep
 from tokenshard.pipeline.steps import Build
 from tokenshard.pipeline.training import tokenizer_step
-from tokenshard.shards import FORMATS
 from tokenshard.shards.encoding import require_delimiter
 from tokenshard.units import plural
 

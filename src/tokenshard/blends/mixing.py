@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tokenshard.blends._mix import Copier, Mixer
 from tokenshard.blends.order import Window
 from tokenshard.blends.stock import Stock
-from tokenshard.shards import Piece
+from tokenshard.formats import Piece
 from tokenshard.shards.spool import Chunk, Spool
 from tokenshard.tokenizers.base import id_dtype
 

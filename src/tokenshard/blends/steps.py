@@ -16,7 +16,6 @@ from tokenshard.files import fingerprint, read_json, write_json
 from tokenshard.pipeline import folders, manifest
 from tokenshard.pipeline.steps import Build, Json, Step
 from tokenshard.pipeline.val_bytes import WriteSourceBytes, byte_counts
-from tokenshard.shards import megatron
 from tokenshard.shards.encoding import warn_of_dropped_bytes
 from tokenshard.tokenizers import Tokenizer
 
@@ -182,7 +181,7 @@ class FinishBlend(BlendStep):
         folder = self.blend.folder
         for phase, splits in self._mix.result["weighted"].items():
             prefixes = {s: [(w, folder / stem) for w, stem in each] for s, each in splits.items()}
-            content = megatron.blend_file(prefixes)
+            content = self.blend.format.companion_files(prefixes)[folders.BLEND_FILE]
             yield folder / phase / folders.BLEND_FILE, content, fingerprint(splits)
 
     def run(self, threads: int) -> Json:

@@ -25,12 +25,13 @@ def encode(
 ) -> None:
     """Encode every document into one llm.c shard."""
     from tokenshard.documents import Reading, open_documents
-    from tokenshard.shards import encode_file, llmc
+    from tokenshard.formats import DEFAULT_FORMAT
+    from tokenshard.shards import encode_file
     from tokenshard.tokenizers import load_tokenizer
 
     if out.exists() and out.stat().st_size:
         try:
-            llmc.read_header(out)
+            DEFAULT_FORMAT.open(out)
         except InputError:
             raise InputError(
                 f"{out}: this file exists, and is not a shard.\nName another, or remove it."

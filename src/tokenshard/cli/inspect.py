@@ -12,25 +12,21 @@ _SAMPLE_TOKENS = 200
 
 
 def inspect(
-    shard: Annotated[Path, typer.Argument(help="An llm.c shard, or a Megatron .bin or .idx.")],
+    shard: Annotated[Path, typer.Argument(help="Any file of a shard, in any format.")],
     tokenizer: Annotated[
         str | None, typer.Option(help="To decode with.", show_default="the manifest's")
     ] = None,
 ) -> None:
     """Show a shard's header, its counts and a decoded sample."""
-    from tokenshard.shards import llmc, megatron
-    from tokenshard.shards.base import occurrences
+    from tokenshard.formats import open_shard
+    from tokenshard.formats.base import occurrences
     from tokenshard.tokenizers import load_tokenizer
 
-    ids: Any
-    if shard.is_file() and shard.with_suffix(".idx").exists():
-        ids, lengths = megatron.read_indexed(shard)
-        rows = {"format": f"Megatron, {ids.dtype.name}", "documents": f"{len(lengths):,}"}
-    else:
-        header, ids = llmc.read_header(shard), llmc.read_shard(shard)
-        rows = {
-            "format": f"llm.c, magic {header.magic}, version {header.version}, {ids.dtype.name}"
-        }
+    opened = open_shard(shard)
+    ids: Any = opened.ids()
+    rows = {"format": opened.format.describe(opened)}
+    if (bounds := opened.bounds()) is not None:
+        rows["documents"] = f"{len(bounds) - 1:,}"
     rows["tokens"] = f"{len(ids):,}"
     if len(ids):
         rows["ids"] = f"{ids.min()} to {ids.max()}"

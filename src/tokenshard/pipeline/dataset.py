@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from tokenshard import console
 from tokenshard.files import fingerprint
+from tokenshard.formats import FORMATS
 from tokenshard.pipeline import folders
 from tokenshard.pipeline.corpus import SPLITS, Corpus
 from tokenshard.pipeline.steps import Build, Step
 from tokenshard.pipeline.training import TrainTokenizer, tokenizer_step
-from tokenshard.shards import FORMATS
 from tokenshard.shards.encoding import require_delimiter
 from tokenshard.shards.spool import Chunk, Spool
 

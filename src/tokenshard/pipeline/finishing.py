@@ -12,7 +12,6 @@ from tokenshard.pipeline.encoding import DatasetStep
 from tokenshard.pipeline.sharding import Count, Shard
 from tokenshard.pipeline.steps import Json, Step
 from tokenshard.pipeline.val_bytes import ValBytes, byte_counts
-from tokenshard.shards import megatron
 from tokenshard.shards.encoding import warn_of_dropped_bytes
 from tokenshard.units import plural
 
@@ -72,7 +71,7 @@ class Finish(DatasetStep):
         )
         return own
 
-    def _blend_file(self) -> dict[str, list[str] | None]:
+    def _blend_file(self) -> object:
         def weighted(split: str) -> list[tuple[float, Path]]:
             layout = self._count.result[split]
             return [
@@ -80,7 +79,8 @@ class Finish(DatasetStep):
                 for number, (start, stop) in enumerate(pairwise(layout["shard_bounds"]))
             ]
 
-        return megatron.blend_file({"train": weighted("train"), "valid": weighted("val")})
+        weights = {"train": weighted("train"), "valid": weighted("val")}
+        return self.dataset.format.companion_files(weights)[folders.BLEND_FILE]
 
     def _settings(self) -> Json:
         keys = {"format", "shard_size", "text_field", "train_shards", "max_train_tokens"}

@@ -8,9 +8,9 @@ from pathlib import Path
 from tokenshard.audit import source_bytes
 from tokenshard.errors import InputError
 from tokenshard.files import fingerprint, partial
+from tokenshard.formats import FORMATS, Piece, Vocabulary
 from tokenshard.pipeline import manifest
 from tokenshard.pipeline.steps import Build
-from tokenshard.shards import FORMATS, Piece, Vocabulary
 
 MAX_SHARDS = 20_000
 BLEND_FILE = "blend.json"

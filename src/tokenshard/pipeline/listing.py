@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from tokenshard.errors import InputError
 from tokenshard.files import inside, read_json
+from tokenshard.formats import FORMATS, ShardFormat
 from tokenshard.pipeline.manifest import FORMAT, FORMAT_KEY, NAME
 from tokenshard.tokenizers import Tokenizer, load_tokenizer
 
@@ -114,12 +115,12 @@ class Entry(Model):
     """parameter-golf's manifests have no hashes."""
 
     @property
-    def indexed(self) -> bool:
-        return self.settings.format == "megatron"
+    def format(self) -> ShardFormat:
+        return FORMATS[self.settings.format]
 
     @property
     def delimiter(self) -> int:
-        return self.eos_id if self.indexed else self.bos_id
+        return self.bos_id if self.format.delimiter_first else self.eos_id
 
     @property
     def streams(self) -> list[Stream]:

@@ -8,9 +8,9 @@ from tokenshard import console, hub, tokenizers
 from tokenshard.config.variants import Variant
 from tokenshard.errors import InputError
 from tokenshard.files import fingerprint, partial, partial_folder, sha256_file
+from tokenshard.formats import Vocabulary
 from tokenshard.pipeline import manifest
 from tokenshard.pipeline.steps import Build, Json, Step
-from tokenshard.shards import Vocabulary
 from tokenshard.shards.spool import Spool
 from tokenshard.tokenizers import Tokenizer
 

@@ -12,11 +12,11 @@ from tokenshard import console
 from tokenshard.documents import Part, Span
 from tokenshard.errors import InputError
 from tokenshard.files import fingerprint
+from tokenshard.formats import Piece
 from tokenshard.pipeline import folders
 from tokenshard.pipeline.corpus import SPLITS
 from tokenshard.pipeline.encoding import DatasetStep, encoding_steps
 from tokenshard.pipeline.steps import Build, Json, Step
-from tokenshard.shards import Piece
 from tokenshard.shards.spool import Chunk
 
 

@@ -13,18 +13,18 @@ from tokenshard.audit.byte_counts import ByteCounts, PieceTable
 from tokenshard.audit.source_bytes import MOST, SourceBytes
 from tokenshard.documents import Batch, Documents
 from tokenshard.files import partial
+from tokenshard.formats import FORMATS, Piece, Vocabulary, read_shard
 from tokenshard.pipeline.encoding import DatasetStep
 from tokenshard.pipeline.sharding import Count
 from tokenshard.pipeline.steps import Build, Json, Step
-from tokenshard.shards import FORMATS, Piece, Vocabulary, megatron, read_shard
 from tokenshard.tokenizers import Tokenizer
 
 
 def byte_counts(build: Build, tokenizer: Tokenizer, stems: Sequence[Path], text: Documents) -> Json:
     """The manifest's entry for these validation shards. Warns if a score would be wrong."""
-    indexed, table = build.settings.format == "megatron", PieceTable(tokenizer)
+    table = PieceTable(tokenizer)
     paths = (stem.with_name(f"{stem.name}.bin") for stem in stems)
-    runs = (megatron.read_indexed(path).ids if indexed else read_shard(path) for path in paths)
+    runs = (read_shard(path) for path in paths)
     counts = ByteCounts(sum(batch.text_bytes for batch in text.batches()), table.count(runs))
     if warning := counts.warning(table.cause):
         console.warn(f"{stems[0].parent}: {warning}")

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from tokenshard import console, hub
 from tokenshard.errors import InputError
+from tokenshard.formats.llmc import HEADER_BYTES, Header, read_header
 from tokenshard.pipeline import folders
 from tokenshard.pipeline.dataset import DEFAULT_PUBLISHED_SHARDS
 from tokenshard.pipeline.remote import FetchManifest, content_id
 from tokenshard.pipeline.steps import Build
-from tokenshard.shards.llmc import HEADER_BYTES, Header, read_header
 from tokenshard.tokenizers.base import id_dtype
 
 

@@ -6,13 +6,13 @@ from pathlib import Path
 from tokenshard import console, hub
 from tokenshard.errors import InputError
 from tokenshard.files import sha256_file
+from tokenshard.formats import read_shard
+from tokenshard.formats.base import occurrences
 from tokenshard.parallel import ordered_map
 from tokenshard.pipeline import fetching, manifest
 from tokenshard.pipeline.remote import content_id
 from tokenshard.pipeline.steps import Build, Json, Step
 from tokenshard.published.dataset import PublishedDataset
-from tokenshard.shards import read_shard
-from tokenshard.shards.base import occurrences
 
 
 class _DatasetStep(Step):

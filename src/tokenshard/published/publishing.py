@@ -8,13 +8,13 @@ from pathlib import Path, PurePosixPath
 from tokenshard import console, hub
 from tokenshard.errors import InputError
 from tokenshard.files import inside, read_json, sha256_file
+from tokenshard.formats.llmc import read_header
 from tokenshard.parallel import available_cores, ordered_map
 from tokenshard.pipeline import folders, locks, manifest, sidecar
 from tokenshard.pipeline.exports import Export, ExportedDataset
 from tokenshard.pipeline.fetching import PUBLISHED_DOCS
 from tokenshard.pipeline.steps import Json
 from tokenshard.published.card import MARK, write_card
-from tokenshard.shards.llmc import read_header
 
 _CARD = "README.md"
 _FILES_IN_COMMIT = 50  # The Hub's advice: a larger commit may time out.

@@ -17,7 +17,6 @@ from tokenshard.documents import Batch, Documents
 from tokenshard.pipeline.listing import Entry, ListedBlend, Listing, Stream
 from tokenshard.tokenizers import Tokenizer
 from tokenshard.verification import texts
-from tokenshard.verification.scanning import Shard
 
 _SAMPLE_BYTES = 16 * 2**20
 """Shared evenly among the sources."""
@@ -120,7 +119,7 @@ def _entry_facts(
         lengths.append(np.diff(encoded.offsets) - 1)
         if (seen := seen + len(encoded.ids)) >= _LENGTH_TOKENS:
             break
-    tokens = sum(Shard.open(path, entry.indexed).tokens for path in shards)
+    tokens = sum(entry.format.open(path, entry.vocab_size).tokens for path in shards)
     return EntryFacts(entry, tokens, len(shards), np.concatenate(lengths), found, text is None)
 
 

@@ -8,8 +8,7 @@ from tokenshard.config import environment
 from tokenshard.documents import Batch, Documents
 from tokenshard.errors import InputError
 from tokenshard.files import atomic
-from tokenshard.shards.base import Piece, ShardFormat, Vocabulary
-from tokenshard.shards.llmc import Llmc
+from tokenshard.formats import DEFAULT_FORMAT, Piece, ShardFormat, Vocabulary
 from tokenshard.tokenizers import Encoded, Tokenizer
 
 
@@ -32,9 +31,9 @@ def encode_documents(
 
 
 def encode_file(tokenizer: Tokenizer, documents: Documents, out: Path, threads: int) -> int:
-    """Write all of `documents` as one llm.c shard, and return its token count."""
+    """Write all of `documents` as one shard, and return its token count."""
     vocabulary = Vocabulary(tokenizer.vocab_size, tokenizer.bos_id, tokenizer.eos_id)
-    require_delimiter(Llmc(), vocabulary, "The tokenizer", "Name one with --delimiter.")
+    require_delimiter(DEFAULT_FORMAT, vocabulary, "The tokenizer", "Name one with --delimiter.")
     progress = console.Progress("Encoding", documents.size)
     dropped = 0
 
@@ -45,7 +44,7 @@ def encode_file(tokenizer: Tokenizer, documents: Documents, out: Path, threads: 
             yield Piece(encoded.ids, encoded.offsets[:-1])
 
     with atomic(out) as temporary:
-        tokens = Llmc().write([temporary], pieces(), vocabulary)
+        tokens = DEFAULT_FORMAT.write([temporary], pieces(), vocabulary)
     warn_of_dropped_bytes(dropped, out)
     return tokens
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,16 +14,16 @@ from tokenshard import console
 from tokenshard.config import environment
 from tokenshard.documents import Batch, Block, Format, Parsed, Reading, TooLargeError
 from tokenshard.errors import InputError
-from tokenshard.shards.llmc import HEADER_BYTES, read_header
+from tokenshard.formats import DEFAULT_FORMAT, Tokens
 from tokenshard.tokenizers import Encoded, Tokenizer
-from tokenshard.tokenizers.base import Ids
 
 _PROBE = "Two  spaces,\ta tab,\n\nnew lines, CAPITALS, the ligature \ufb01 and \u732b \U0001f408. "
 _SEARCH_TOKENS = 2**14
+_open = DEFAULT_FORMAT.open
 
 
 def is_shard(name: str) -> bool:
-    return name.lower().endswith(".bin")
+    return name.lower().endswith(DEFAULT_FORMAT.suffixes[0])
 
 
 def in_stream_order(paths: Sequence[Path]) -> list[Path]:
@@ -52,13 +53,13 @@ class TokenShards(Format):
     def blocks(
         self, path: Path, reading: Reading, start: int, stop: int | None, block_bytes: int
     ) -> Iterator[Block]:
-        header, at = read_header(path), self.paths.index(path)
+        shard, at = _open(path), self.paths.index(path)
         if self.tokenizer().bos_id < 0:
             raise InputError(
                 f"{path}: docs_tokenizer names no delimiter at which to split the documents.\n"
                 "Use a model that has one."
             )
-        if self.tokenizer().bos_id > np.iinfo(header.dtype).max:
+        if self.tokenizer().bos_id > np.iinfo(shard.dtype).max:
             raise InputError(
                 f"{path}: its 16-bit ids cannot hold docs_tokenizer's delimiter, "
                 f"{self.tokenizer().bos_id}.\nSet docs_tokenizer to the one that made these shards."
@@ -71,22 +72,22 @@ class TokenShards(Format):
             )
         if start == 0 and at and _follows(self.paths[at - 1], path):
             start = self._next_delimiter(path, 0)
-        stop = header.tokens if stop is None else stop
+        stop = shard.tokens if stop is None else stop
         while start < stop:
             end = min(self._next_delimiter(path, start + block_bytes // 4 + 1), stop)
-            size = (end - start) * header.dtype.itemsize
+            size = (end - start) * shard.dtype.itemsize
             yield Block(partial(self._decode, at, start, end, reading.longest), size)
             start = end
 
     def _holds_a_delimiter(self) -> bool:
         """Or no tokens at all."""
-        sizes = {path: read_header(path).tokens for path in self.paths}
+        sizes = {path: _open(path).tokens for path in self.paths}
         found = (self._next_delimiter(path, 0) < size for path, size in sizes.items())
         return any(found) or not any(sizes.values())
 
     def _next_delimiter(self, path: Path, start: int) -> int:
         """Its position at or after `start`, or else the file's token count."""
-        tokens = read_header(path).tokens
+        tokens = _open(path).tokens
         for low in range(start, tokens, _SEARCH_TOKENS):
             ids = _tokens(path, low, min(low + _SEARCH_TOKENS, tokens))
             if len(found := np.flatnonzero(ids == self.tokenizer().bos_id)):
@@ -97,7 +98,7 @@ class TokenShards(Format):
         tokenizer, path = self.tokenizer(), self.paths[at]
         stretches = [(path, start, end)]
         for before, following in pairwise(self.paths[at:]):
-            if stretches[-1][2] < read_header(before).tokens or not _follows(before, following):
+            if stretches[-1][2] < _open(before).tokens or not _follows(before, following):
                 break
             stretches.append((following, 0, self._next_delimiter(following, 0)))
         if (tokens := sum(high - low for _, low, high in stretches)) > longest // 4:
@@ -106,7 +107,7 @@ class TokenShards(Format):
                 "tokens.\nCheck that docs_tokenizer is the one that made these shards.",
                 size=4 * tokens,
             )
-        ids = np.concatenate([_tokens(*stretch) for stretch in stretches])
+        ids: Any = np.concatenate([_tokens(*stretch) for stretch in stretches])
         if ids.max() >= tokenizer.vocab_size:
             raise InputError(
                 f"{path}: id {ids.max()} is outside docs_tokenizer's {tokenizer.vocab_size:,}.\n"
@@ -124,9 +125,8 @@ class TokenShards(Format):
         return Parsed(Batch.join(batches), docs, end)
 
 
-def _tokens(path: Path, start: int, stop: int) -> Ids:
-    dtype = read_header(path).dtype
-    return np.fromfile(path, dtype, stop - start, offset=HEADER_BYTES + start * dtype.itemsize)
+def _tokens(path: Path, start: int, stop: int) -> Tokens:
+    return _open(path).read(start, stop)
 
 
 def _follows(before: Path, path: Path) -> bool:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from tokenshard.documents import Documents, Part, Span
 from tokenshard.errors import InputError
 from tokenshard.files import atomic, fingerprint
-from tokenshard.shards.base import Piece
+from tokenshard.formats.base import Piece
 from tokenshard.shards.encoding import encode_documents
 from tokenshard.tokenizers import Tokenizer
 from tokenshard.tokenizers.base import id_dtype

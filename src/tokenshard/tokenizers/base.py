@@ -4,24 +4,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, overload
+from typing import overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
+from tokenshard.ids import Ids as Ids
+from tokenshard.ids import id_dtype as id_dtype
 from tokenshard.parallel import available_cores, ordered_map
-
-Ids = NDArray[np.unsignedinteger[Any]]
 
 _BATCH_CHARACTERS = 2**18
 """About how much text one thread takes at a time."""
-
-
-def id_dtype(vocab_size: int) -> np.dtype[np.unsignedinteger[Any]]:
-    """The narrowest type that holds every id."""
-    return np.dtype("<u2" if vocab_size <= 2**16 else "<u4")
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ from tokenshard.audit.byte_counts import ByteCounts, PieceTable
 from tokenshard.audit.round_trip import audit
 from tokenshard.documents import Documents
 from tokenshard.errors import InputError
-from tokenshard.files import read_json, sha256_file
+from tokenshard.files import sha256_file
 from tokenshard.pipeline import folders
 from tokenshard.pipeline.listing import Entry, ListedDataset, Listing
 from tokenshard.tokenizers import Tokenizer
 from tokenshard.verification import texts
 from tokenshard.verification.findings import Finding, Findings
-from tokenshard.verification.scanning import Shard, run_of
+from tokenshard.verification.scanning import run_of
 from tokenshard.verification.shards import ShardChecks, Tally
 
 
@@ -73,7 +73,7 @@ def _check_entry(
     shards = ShardChecks(listing, entry, findings)
     shards.text_holds_delimiters = bool(tokenizer and tokenizer.token_bytes()[entry.delimiter])
     shards.run()
-    if entry.indexed:
+    if entry.format.companions:
         with findings.catching("prefixes"):
             _check_prefixes(listing, entry, findings)
     if tokenizer is None:
@@ -108,20 +108,14 @@ def _checked_tokenizer(listing: Listing, entry: Entry) -> Tokenizer:
 
 
 def _check_prefixes(listing: Listing, entry: Entry, findings: Findings) -> None:
-    """Megatron's blend files hold absolute paths, and so have no hash."""
-    own = {listing.path(name).resolve() for name in entry.files or ()}
+    """A format's companion files hold absolute paths, and so have no hash."""
+    own, format_ = {listing.path(name).resolve() for name in entry.files or ()}, entry.format
     for stream in entry.training:
-        path = listing.path(stream.glob).with_name(folders.BLEND_FILE)
-        splits = read_json(path)
-        if not isinstance(splits, dict) or not isinstance(splits.get("train"), list | None):
-            raise InputError(
-                f"{path}: not a blend file of Megatron's.\nDelete it, and build again."
-            )
-        lists = (each for each in splits.values() if isinstance(each, list))
-        if any(Path(f"{prefix}.bin") not in own for each in lists for prefix in each[1::2]):
-            message = f"{path} names shards elsewhere. If the folder has moved, build again."
-            findings.add("prefixes", "warning", message)
-    findings.passed("prefixes", f"{folders.BLEND_FILE} names these shards.")
+        for path in map(listing.path(stream.glob).with_name, format_.companions):
+            if any(format_.files(stem)[0] not in own for stem in format_.companion_stems(path)):
+                message = f"{path} names shards elsewhere. If the folder has moved, build again."
+                findings.add("prefixes", "warning", message)
+    findings.passed("prefixes", f"{format_.companions[0]} names these shards.")
 
 
 def _check_sample(
@@ -186,9 +180,7 @@ def _audit(
         else:
             batches = texts.decoded(entry, validation.paths, tokenizer)
             text, text_bytes = f"decoded {text}", sum(batch.text_bytes for batch in batches)
-        blocks = (
-            block for path in validation.paths for block in Shard.open(path, entry.indexed).blocks()
-        )
+        blocks = texts.token_blocks(entry, validation.paths)
         counts = ByteCounts(text_bytes, table.count(blocks))
     warning = counts.warning(table.cause, text)
     message = warning or f"the {text} has {counts.text:,} bytes; the pieces give {counts.pieces:,}."

@@ -5,19 +5,17 @@ different blocks or shards, and joined. It tells documents apart, and resists no
 """
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenshard.shards import llmc, megatron
+from tokenshard.formats.base import Bounds, Shard, Tokens
 
-Tokens = NDArray[np.integer[Any]]
-_BLOCK_TOKENS = 2**16
+BLOCK_TOKENS = 2**16
 _BASE, _MODULUS = 0x9E3779B97F4A7C15, 2**64
 
 
@@ -61,7 +59,7 @@ class Runs:
 
 @cache
 def _powers(exponent: int) -> NDArray[np.uint64]:
-    factors = np.full(_BLOCK_TOKENS + 1, pow(_BASE, exponent, _MODULUS), np.uint64)
+    factors = np.full(BLOCK_TOKENS + 1, pow(_BASE, exponent, _MODULUS), np.uint64)
     factors[0] = 1
     return np.cumprod(factors)
 
@@ -80,40 +78,15 @@ def _between(block: Tokens, delimiter: int) -> Runs:
 
 def run_of(ids: Sequence[int]) -> Run:
     run = Run()
-    for start in range(0, len(ids), _BLOCK_TOKENS):
-        run = run.then(_between(np.array(ids[start : start + _BLOCK_TOKENS], np.int64), -1)[0])
+    for start in range(0, len(ids), BLOCK_TOKENS):
+        run = run.then(_between(np.array(ids[start : start + BLOCK_TOKENS], np.int64), -1)[0])
     return run
-
-
-@dataclass(frozen=True)
-class Shard:
-    """A file of tokens whose header, or index, agrees with its size."""
-
-    path: Path
-    dtype: np.dtype[Any]
-    tokens: int
-    lengths: NDArray[np.int32] | None
-    """Of Megatron's documents."""
-
-    @classmethod
-    def open(cls, path: Path, indexed: bool) -> "Shard":
-        if indexed:
-            ids, lengths = megatron.read_indexed(path)
-            return cls(path, ids.dtype, len(ids), lengths)
-        header = llmc.read_header(path)
-        return cls(path, header.dtype, header.tokens, None)
-
-    def blocks(self, on_header: Callable[[bytes], object] = len) -> Iterator[Tokens]:
-        """Read rather than mapped, so that memory stays small."""
-        with self.path.open("rb") as file:
-            on_header(file.read(llmc.HEADER_BYTES if self.lengths is None else 0))
-            while data := file.read(_BLOCK_TOKENS * self.dtype.itemsize):
-                yield np.frombuffer(data, self.dtype, len(data) // self.dtype.itemsize)
 
 
 @dataclass(frozen=True)
 class Scan:
     shard: Shard
+    bounds: Bounds | None
     sha256: str
     lowest: int
     highest: int
@@ -124,11 +97,11 @@ class Scan:
 def scan(shard: Shard, delimiter: int, progress: Callable[[int], None]) -> Scan:
     digest, lowest, highest = hashlib.sha256(), 0, 0
     closed, still_open = [], Run()
-    for block in shard.blocks(digest.update):
+    for block in shard.blocks(BLOCK_TOKENS, digest.update):
         digest.update(block.data)
         lowest, highest = int(block.min(initial=lowest)), int(block.max(initial=highest))
         runs, still_open = _between(block, delimiter).after(still_open)
         closed.append(runs)
         progress(block.nbytes)
     runs = Runs.join([*closed, Runs.of(still_open)])
-    return Scan(shard, digest.hexdigest(), lowest, highest, runs)
+    return Scan(shard, shard.bounds(), digest.hexdigest(), lowest, highest, runs)

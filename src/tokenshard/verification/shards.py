@@ -10,17 +10,17 @@ import numpy as np
 from tokenshard import console
 from tokenshard.errors import InputError, describe
 from tokenshard.files import sha256_file
+from tokenshard.formats.base import REBUILD
 from tokenshard.parallel import available_cores, ordered_map
 from tokenshard.pipeline import folders
 from tokenshard.pipeline.listing import Entry, Listing, Stream
 from tokenshard.verification.findings import Findings, Status
 from tokenshard.verification.overlap import Overlap
-from tokenshard.verification.scanning import Run, Runs, Scan, Shard, scan
+from tokenshard.verification.scanning import Run, Runs, Scan, scan
 
 _SAMPLED_DOCS = 200
 _MOST_THREADS = 8
 _MOST_NAMED = 5
-_REMEDY = "Delete it, and build or download it again."
 
 
 @dataclass
@@ -93,8 +93,9 @@ class ShardChecks:
         if len(promised) != stream.shards:
             message = f"The manifest counts {stream.shards:,} of them, and lists {len(promised):,}."
             self._findings.add("files", "damaged", f"{stream.glob}: {message}")
-        numbers = [re.findall(r"([0-9]+)\.bin$", path.name) for path in present]
-        in_turn = self._entry.indexed or numbers == [[f"{n:06d}"] for n in range(len(present))]
+        numbers = [re.findall(r"[0-9]+$", path.stem) for path in present]
+        counted = numbers == [[f"{n:06d}"] for n in range(len(present))]
+        in_turn = counted or not self._entry.format.mixes_sources
         if not in_turn and not missing:
             self._findings.add("files", "warning", f"{stream.glob}: there are gaps in the numbers.")
         return Tally(stream, present, len(present) == stream.shards, in_turn and not missing)
@@ -119,7 +120,7 @@ class ShardChecks:
 
     def _fault(self, check: str, path: Path, cause: str) -> None:
         name = path.relative_to(self._listing.root).as_posix()
-        message = f"{self._short(path)}: {cause}. {_REMEDY}"
+        message = f"{self._short(path)}: {cause}. {REBUILD}"
         self._findings.add(check, "damaged", message, files=[name])
 
     def _scans(self, tally: Tally, progress: console.Progress) -> Iterator[Scan]:
@@ -127,7 +128,9 @@ class ShardChecks:
 
         def read(path: Path) -> Scan | str:
             try:
-                return scan(Shard.open(path, entry.indexed), entry.delimiter, progress.advance)
+                return scan(
+                    entry.format.open(path, entry.vocab_size), entry.delimiter, progress.advance
+                )
             except (InputError, OSError) as error:
                 return describe(error).splitlines()[0].removeprefix(f"{path}: ").rstrip(".")
 
@@ -143,8 +146,8 @@ class ShardChecks:
                 worst = found.lowest or found.highest
                 self._fault("ids", path, f"id {worst} is outside the {entry.vocab_size:,} allowed")
                 tally.sound = False
-            if found.shard.lengths is not None and not self.text_holds_delimiters:
-                between = np.append(found.shard.lengths, 1) - 1
+            if found.bounds is not None and not self.text_holds_delimiters:
+                between = np.append(np.diff(found.bounds), 1) - 1
                 if not np.array_equal(between, found.runs.tokens):
                     self._fault("counts", path, "its end tokens are not where its index has them")
             yield found
@@ -157,7 +160,7 @@ class ShardChecks:
 
     def _documents(self, tally: Tally, progress: console.Progress) -> Iterator[tuple[int, Runs]]:
         """A stream's documents, a shard's worth at a time, each lot after the first's number."""
-        still_open, leads = Run(), not self._entry.indexed
+        still_open, leads = Run(), self._entry.format.delimiter_first
         for found in self._scans(tally, progress):
             runs, still_open = found.runs.after(still_open)
             if leads and not tally.delimiters and len(runs):  # What comes before any document.

@@ -8,11 +8,12 @@ import numpy as np
 from tokenshard import console
 from tokenshard.documents import Batch, Documents, Part, Reading, survey
 from tokenshard.errors import InputError
+from tokenshard.formats import Tokens
 from tokenshard.parallel import available_cores
 from tokenshard.pipeline.corpus import combined_sha256
 from tokenshard.pipeline.listing import Entry, Listing
 from tokenshard.tokenizers import Encoded, Tokenizer
-from tokenshard.verification.scanning import Shard, Tokens
+from tokenshard.verification.scanning import BLOCK_TOKENS
 
 _SPAN_BYTES = 4 * 2**20
 
@@ -56,17 +57,22 @@ def pick(documents: Documents, numbers: Iterable[int]) -> dict[int, str]:
     return texts
 
 
+def token_blocks(entry: Entry, paths: Iterable[Path]) -> Iterator[Tokens]:
+    """Yield the tokens of these shards, a block at a time."""
+    for path in paths:
+        yield from entry.format.open(path, entry.vocab_size).blocks(BLOCK_TOKENS)
+
+
 def encoded_documents(entry: Entry, paths: Iterable[Path]) -> Iterator[Encoded]:
     """The whole documents of consecutive shards, each with its delimiter first."""
-    delimiter = entry.delimiter
-    held: list[Tokens] = [np.array([delimiter], np.uint32)] if entry.indexed else []
-    for path in paths:
-        for block in Shard.open(path, entry.indexed).blocks():
-            if len(marks := np.flatnonzero(block == delimiter)):
-                yield from _whole([*held, block[: marks[-1]]], delimiter)
-                held, block = [], block[marks[-1] :]
-            held.append(block)
-    if held and not entry.indexed:
+    delimiter, leads = entry.delimiter, entry.format.delimiter_first
+    held: list[Tokens] = [] if leads else [np.array([delimiter], np.uint32)]
+    for block in token_blocks(entry, paths):
+        if len(marks := np.flatnonzero(block == delimiter)):
+            yield from _whole([*held, block[: marks[-1]]], delimiter)
+            held, block = [], block[marks[-1] :]
+        held.append(block)
+    if held and leads:
         yield from _whole(held, delimiter)
 
 

@@ -5,8 +5,7 @@ import pytest
 
 from tokenshard import read_shard
 from tokenshard.errors import InputError
-from tokenshard.shards import FORMATS, Piece, Vocabulary
-from tokenshard.shards.megatron import read_indexed
+from tokenshard.formats import FORMATS, Piece, Vocabulary
 
 
 def write(tmp_path, name, size):
@@ -50,12 +49,12 @@ def test_megatrons_own_reader_agrees(tmp_path, size):
     assert [dataset[n].tolist() for n in range(len(dataset))] == [[5, size - 1, 2], [2], [7, 8, 2]]
 
 
-@pytest.mark.parametrize(("name", "read"), [("llmc", read_shard), ("megatron", read_indexed)])
-def test_a_file_of_the_wrong_size_is_refused(tmp_path, name, read):
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_file_of_the_wrong_size_is_refused(tmp_path, name):
     for path in write(tmp_path, name, 1000):
         whole = path.read_bytes()
         for damaged in (b"", whole[:5], whole[:-1], whole + b"\0\0"):
             path.write_bytes(damaged)
             with pytest.raises(InputError, match="shard"):
-                read(path)
+                read_shard(path)
         path.write_bytes(whole)

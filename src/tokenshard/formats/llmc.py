@@ -10,8 +10,8 @@ import numpy as np
 
 from tokenshard.errors import InputError
 from tokenshard.files import refuse_lfs_pointer
-from tokenshard.shards.base import Piece, Vocabulary
-from tokenshard.tokenizers.base import Ids, id_dtype
+from tokenshard.formats.base import REBUILD, Piece, Shard, ShardFormat, Vocabulary
+from tokenshard.ids import id_dtype
 
 HEADER_BYTES = 1024
 MAX_TOKENS = 2**31 - 1
@@ -44,26 +44,23 @@ def read_header(path: Path) -> Header:
     if tokens < 0 or size != HEADER_BYTES + tokens * widths[0]:
         raise InputError(
             f"{path}: its header promises {tokens:,} tokens, so "
-            f"{HEADER_BYTES + tokens * widths[0]:,} bytes, but it has {size:,}.\n"
-            "Delete it, and build or download it again."
+            f"{HEADER_BYTES + tokens * widths[0]:,} bytes, but it has {size:,}.\n{REBUILD}"
         )
     return Header(magic, version, tokens, np.dtype(f"<u{widths[0]}"))
 
 
-def read_shard(path: str | os.PathLike[str]) -> Ids:
-    """The tokens of an llm.c shard, memory-mapped and read-only."""
-    header = read_header(Path(path))
-    if not header.tokens:  # Nothing to map.
-        return np.frombuffer(b"", header.dtype)
-    return np.memmap(path, header.dtype, "r", HEADER_BYTES, (header.tokens,))
+class Llmc(ShardFormat):
+    name, title = "llmc", "llm.c"
+    suffixes = (".bin",)
+    delimiter_first, whole_documents = True, False
 
+    def open(self, path: Path, vocab_size: int | None = None) -> Shard:
+        header = read_header(path)
+        return Shard(self, path, header.dtype, header.tokens, HEADER_BYTES)
 
-class Llmc:
-    suffixes: tuple[str, ...] = (".bin",)
-    whole_documents = False
-
-    def delimiter(self, vocabulary: Vocabulary) -> int:
-        return vocabulary.bos_id
+    def describe(self, shard: Shard) -> str:
+        magic, version = _MAGIC_AND_VERSION[shard.dtype.itemsize]
+        return f"{self.title}, magic {magic}, version {version}, {shard.dtype.name}"
 
     def write(self, paths: Sequence[Path], pieces: Iterable[Piece], vocabulary: Vocabulary) -> int:
         dtype, tokens = id_dtype(vocabulary.size), 0

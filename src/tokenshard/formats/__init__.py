@@ -1,0 +1,50 @@
+"""The layouts in which trainers read tokens. This package needs only NumPy, so it imports fast."""
+
+import os
+from pathlib import Path, PurePath
+
+from tokenshard.formats.base import Piece, Shard, ShardFormat, Tokens, Vocabulary
+from tokenshard.formats.llmc import Llmc
+from tokenshard.formats.megatron import Megatron
+
+DEFAULT_FORMAT: ShardFormat = Llmc()
+"""Also the format of `tokenshard encode`, of `val_bytes` and of parameter-golf's export."""
+
+FORMATS: dict[str, ShardFormat] = {each.name: each for each in (DEFAULT_FORMAT, Megatron())}
+
+__all__ = [
+    "DEFAULT_FORMAT",
+    "FORMATS",
+    "Piece",
+    "Shard",
+    "ShardFormat",
+    "Tokens",
+    "Vocabulary",
+    "format_of",
+    "is_trainer_file",
+    "open_shard",
+    "read_shard",
+]
+
+
+def format_of(path: Path) -> ShardFormat:
+    """Tell a shard's format from the name of any of its files, and from the files beside it."""
+    others = (each for each in FORMATS.values() if each is not DEFAULT_FORMAT)
+    return next((each for each in others if each.recognises(path)), DEFAULT_FORMAT)
+
+
+def is_trainer_file(path: PurePath) -> bool:
+    """Say whether a trainer of any format could take this file for part of its data."""
+    return any(each.owns(path) for each in FORMATS.values())
+
+
+def open_shard(path: Path) -> Shard:
+    """Open a shard of any format, given any of its files."""
+    return format_of(path).open(path)
+
+
+def read_shard(path: str | os.PathLike[str]) -> Tokens:
+    """Return the tokens of a shard of any format, memory-mapped and read-only."""
+    shard = open_shard(Path(path))
+    shard.bounds()  # Refuses an index that disagrees with the tokens.
+    return shard.ids()

@@ -1,0 +1,105 @@
+"""Megatron's indexed datasets: bare tokens in a .bin, and each document's place in an .idx."""
+
+import struct
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tokenshard.errors import InputError
+from tokenshard.files import read_json
+from tokenshard.formats.base import (
+    Bounds,
+    Piece,
+    Shard,
+    ShardFormat,
+    Vocabulary,
+    Weights,
+    write_whole_documents,
+)
+
+_HEADER = struct.Struct("<9sQBQQ")  # Magic, version, dtype, sequences, documents + 1.
+_MAGIC, _VERSION = b"MMIDIDX\0\0", 1
+_DTYPES: dict[int, np.dtype[Any]] = {8: np.dtype("<u2"), 4: np.dtype("<i4")}
+_UINT16_BELOW = 65_500  # Megatron's own threshold.
+_MAX_PREFIXES = 32_766
+_BLEND_FILE = "blend.json"
+_REMEDY = "Delete both files, and build them again."
+
+
+class Megatron(ShardFormat):
+    name, title = "megatron", "Megatron"
+    suffixes = (".bin", ".idx")
+    delimiter_first, whole_documents, mixes_sources = False, True, False
+    companions = (_BLEND_FILE,)
+
+    def recognises(self, path: Path) -> bool:
+        return super().recognises(path) and path.with_suffix(".idx").exists()
+
+    def write(self, paths: Sequence[Path], pieces: Iterable[Piece], vocabulary: Vocabulary) -> int:
+        code = 8 if vocabulary.size < _UINT16_BELOW else 4
+        bounds = write_whole_documents(paths[0], pieces, vocabulary, _DTYPES[code])
+        with paths[1].open("wb") as file:
+            file.write(_HEADER.pack(_MAGIC, _VERSION, code, len(bounds) - 1, len(bounds)))
+            file.write(np.diff(bounds).astype("<i4").data)
+            file.write((bounds[:-1] * _DTYPES[code].itemsize).data)
+            file.write(np.arange(len(bounds), dtype="<i8").data)
+        return int(bounds[-1])
+
+    def open(self, path: Path, vocab_size: int | None = None) -> Shard:
+        path = path.with_suffix(".bin")
+        dtype, lengths, offsets = _map_index(path.with_suffix(".idx"))
+        size = path.stat().st_size
+        if not len(lengths) or not 0 < size == int(offsets[-1]) + int(lengths[-1]) * dtype.itemsize:
+            raise _disagreement(path)
+        return Shard(self, path, dtype, size // dtype.itemsize)
+
+    def bounds(self, shard: Shard) -> Bounds:
+        dtype, lengths, offsets = _map_index(shard.path.with_suffix(".idx"))
+        bounds = np.append(0, np.cumsum(lengths, dtype=np.int64))
+        if (lengths < 0).any() or (offsets != bounds[:-1] * dtype.itemsize).any():
+            raise _disagreement(shard.path)
+        return bounds
+
+    def companion_files(self, weights: Weights) -> dict[str, Any]:
+        """Megatron reads prefixes from its own working directory, so they are absolute."""
+        if any(len(entries) > _MAX_PREFIXES for entries in weights.values()):
+            raise InputError(f"Megatron blends at most {_MAX_PREFIXES:,} files.\nRaise shard_size.")
+        blend = {
+            split: [
+                text
+                for weight, stem in weights.get(split, ())
+                for text in (repr(weight), str(stem.resolve()))
+            ]
+            or None
+            for split in ("train", "valid", "test")
+        }
+        return {_BLEND_FILE: blend}
+
+    def companion_stems(self, path: Path) -> list[Path]:
+        splits = read_json(path)
+        if not isinstance(splits, dict) or not isinstance(splits.get("train"), list | None):
+            raise InputError(
+                f"{path}: not a blend file of Megatron's.\nDelete it, and build again."
+            )
+        lists = (each for each in splits.values() if isinstance(each, list))
+        return [Path(str(prefix)) for each in lists for prefix in each[1::2]]
+
+
+def _map_index(index: Path) -> tuple[np.dtype[Any], np.ndarray, np.ndarray]:
+    """Return the type of token, and each sequence's length in tokens and offset in bytes."""
+    with index.open("rb") as file:
+        head = file.read(_HEADER.size).ljust(_HEADER.size, b"\0")
+    magic, version, code, count, documents = _HEADER.unpack(head)
+    known = (magic, version) == (_MAGIC, _VERSION) and code in _DTYPES
+    if not known or index.stat().st_size != _HEADER.size + 12 * count + 8 * documents:
+        raise InputError(f"{index}: not a Megatron index, or a damaged one.\n{_REMEDY}")
+    data = np.memmap(index, np.uint8, "r")
+    lengths = np.frombuffer(data, "<i4", count, _HEADER.size)
+    return _DTYPES[code], lengths, np.frombuffer(data, "<i8", count, _HEADER.size + 4 * count)
+
+
+def _disagreement(path: Path) -> InputError:
+    size, index = path.stat().st_size, path.with_suffix(".idx").name
+    return InputError(f"{path}: its {size:,} bytes are not what {index} lists.\n{_REMEDY}")
