@@ -22,6 +22,7 @@ class PieceTable:
     """
 
     def __init__(self, tokenizer: Tokenizer) -> None:
+        transform, tokenizer = tokenizer.transform, tokenizer.plain
         self._bytes = np.array([len(token) for token in tokenizer.token_bytes()], np.int64)
         self._leading_space = np.zeros(tokenizer.vocab_size, bool)
         self._boundary = np.zeros(tokenizer.vocab_size, bool)
@@ -31,6 +32,8 @@ class PieceTable:
             self._read_pieces(tokenizer.model.pieces)  # type: ignore[attr-defined]
         if tokenizer.bos_id >= 0 and self._bytes[tokenizer.bos_id]:
             self.cause = "the delimiter is an ordinary token, whose bytes count too"
+        if transform:
+            self.cause = f"the markers that {transform.name} adds count as text"
 
     def _read_pieces(self, pieces: Any) -> None:
         for index, piece in enumerate(pieces):

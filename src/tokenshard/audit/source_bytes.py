@@ -26,8 +26,9 @@ _WINDOW = 4096
 
 class SourceBytes:
     def __init__(self, tokenizer: Tokenizer) -> None:
+        self._transform, tokens = tokenizer.transform, tokenizer.plain.token_bytes()
         # An unknown token spells nothing. As a space, it takes a share of the text around it.
-        self._spellings = np.array([token or b" " for token in tokenizer.token_bytes()], object)
+        self._spellings = np.array([token or b" " for token in tokens], object)
         self._lengths = np.array([len(token) for token in self._spellings], np.int64)
 
     def of(self, batch: Batch, encoded: Encoded) -> NDArray[np.uint16]:
@@ -35,6 +36,8 @@ class SourceBytes:
 
         A delimiter has 0, unless the document's tokens cannot hold its bytes: it may have none.
         """
+        if self._transform:
+            batch = self._transform.apply(batch)
         counts = self._lengths[encoded.ids]
         counts[encoded.offsets[:-1]] = 0
         spans = pairwise(batch.offsets.tolist()), pairwise(encoded.offsets.tolist())
@@ -44,12 +47,14 @@ class SourceBytes:
             if spelled != text:
                 ends = _ends_in_source(spelled, text, np.cumsum(own))
                 own[:] = np.diff(ends, prepend=0)
+            if self._transform:
+                own[:] = np.diff(self._transform.original_places(text, np.cumsum(own)), prepend=0)
             if len(text) > MOST:
-                _spill(own)
+                spill(own)
         return counts.astype("<u2")
 
 
-def _spill(counts: Counts) -> None:
+def spill(counts: Counts) -> None:
     """Pass what exceeds uint16 on to later tokens, then to earlier ones, last to the delimiter."""
     if counts.max() <= MOST:
         return

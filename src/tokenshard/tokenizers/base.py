@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import overload
+from typing import TYPE_CHECKING, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,9 @@ from tokenshard.errors import InputError
 from tokenshard.ids import Ids as Ids
 from tokenshard.ids import id_dtype as id_dtype
 from tokenshard.parallel import available_cores, ordered_map
+
+if TYPE_CHECKING:
+    from tokenshard.tokenizers.transforms import Transform
 
 _BATCH_CHARACTERS = 2**18
 """About how much text one thread takes at a time."""
@@ -52,6 +55,15 @@ class Tokenizer(ABC):
     """Put after each document in Megatron files; -1 if the model names none."""
     library_reason: str | None = None
     """Why the reference library encodes this model, where the kernel cannot."""
+    reserved_symbols: frozenset[str] = frozenset()
+    """The user-defined symbols of a SentencePiece model."""
+    transform: "Transform | None" = None
+    """What is done to text before the model sees it."""
+
+    @property
+    def plain(self) -> "Tokenizer":
+        """This tokenizer without its transform."""
+        return self
 
     @abstractmethod
     def _encode(self, batch: Batch) -> Encoded:

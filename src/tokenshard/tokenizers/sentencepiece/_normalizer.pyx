@@ -57,7 +57,9 @@ cdef class Normalizer:
                 add_byte(&self.blanks, byte)
                 self.roles[byte] &= ~STARTS
         for symbol in options.kept:
-            self.roles[min(ord(symbol[0]), PLANE)] |= STARTS
+            # A lone character that no rule touches is copied anyway, as CaseOps' markers are.
+            if len(symbol) > 1 or symbol == " ":
+                self.roles[min(ord(symbol[0]), PLANE)] |= STARTS
         if self.escape:
             self.roles[META_SPACE] |= STARTS
         self.roles[PLANE] = STARTS | CONTINUES

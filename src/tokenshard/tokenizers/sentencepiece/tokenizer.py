@@ -1,9 +1,12 @@
 """The SentencePiece tokenizer, and its files."""
 
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
+import numpy as np
 from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
 from sentencepiece import SentencePieceProcessor
 from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 
@@ -43,6 +46,9 @@ class SentencePiece(Tokenizer):
         algorithm = TrainerSpec.ModelType.Name(self.model.trainer_spec.model_type).lower()
         self.kind = f"sentencepiece_{algorithm}"
         self.vocab_size = len(self.model.pieces)
+        self.reserved_symbols = frozenset(
+            piece.piece for piece in self.model.pieces if piece.type == Piece.USER_DEFINED
+        )
         self.bos_id, self.eos_id = self._library.bos_id(), self._library.eos_id()
         if delimiter is not None:
             self.bos_id = self._delimiter_id(delimiter, path)
@@ -72,6 +78,11 @@ class SentencePiece(Tokenizer):
 
     def reference_encode(self, texts: Sequence[str]) -> list[list[int]]:
         return [self._library.encode(text) for text in texts]
+
+    def surfaces(self, text: bytes) -> NDArray[np.int64]:
+        """Return a row for each token of `text`: the bytes at which its surface starts and ends."""
+        offsets = self._library.encode(text, out_type="offset_mapping")["offsets"]
+        return np.fromiter(chain.from_iterable(offsets), np.int64).reshape(-1, 2)
 
     def token_bytes(self) -> list[bytes]:
         def spell(piece: ModelProto.SentencePiece) -> bytes:

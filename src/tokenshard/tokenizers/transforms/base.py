@@ -1,0 +1,73 @@
+"""The interface that every transform has, and the tokenizer that applies one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenshard.documents.batch import Batch
+from tokenshard.tokenizers.base import Encoded, Ids, Tokenizer
+
+
+class Transform(ABC):
+    """A change to text that `undo` reverses exactly.
+
+    It must treat each line on its own, because training may cut a long text at a line's end.
+    """
+
+    name: ClassVar[str]
+    markers: ClassVar[tuple[str, ...]]
+    """The characters that it adds. A SentencePiece model reserves an id for each."""
+
+    @abstractmethod
+    def apply(self, batch: Batch) -> Batch:
+        """Transform every document. Many threads may call this at once."""
+
+    @abstractmethod
+    def reference_apply(self, text: str) -> str:
+        """Transform one text in plain Python. This defines what `apply` must give."""
+
+    @abstractmethod
+    def undo(self, text: str) -> str:
+        """Restore the original text. Any text is accepted, since a model may generate any."""
+
+    @abstractmethod
+    def original_places(self, text: bytes, places: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Convert byte offsets in a transformed text to byte offsets in its original."""
+
+
+class TransformedTokenizer(Tokenizer):
+    """Takes and gives original text, while the model under it sees transformed text."""
+
+    transform: Transform
+
+    def __init__(self, plain: Tokenizer, transform: Transform) -> None:
+        self._plain, self.transform = plain, transform
+        self.kind, self.vocab_size = plain.kind, plain.vocab_size
+        self.bos_id, self.eos_id = plain.bos_id, plain.eos_id
+        self.library_reason = plain.library_reason
+
+    @property
+    def plain(self) -> Tokenizer:
+        return self._plain
+
+    def _encode(self, batch: Batch) -> Encoded:
+        return self._plain.encode_batch(self.transform.apply(batch))
+
+    def reference_encode(self, texts: Sequence[str]) -> list[list[int]]:
+        return self._plain.reference_encode(list(map(self.transform.reference_apply, texts)))
+
+    def token_bytes(self) -> list[bytes]:
+        """Return what each id spells, without the markers, which stand for no text."""
+        tokens = self._plain.token_bytes()
+        for marker in map(str.encode, self.transform.markers):
+            tokens = [token.replace(marker, b"") for token in tokens]
+        return tokens
+
+    def decode(self, ids: Sequence[int] | Ids) -> str:
+        return self.transform.undo(self._plain.decode(ids))
+
+    def decode_batch(self, encoded: Encoded) -> Batch:
+        return Batch.from_texts(map(self.transform.undo, self._plain.decode_batch(encoded).texts()))
