@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from tokenshard import console
 
+_LONGEST_MESSAGE = 4000
 _REMEDIES = {
     errno.ENOSPC: "Free some space, or write to another disk, and run the same command again.",
     errno.EDQUOT: "Free some of your quota, and run the same command again.",
@@ -20,6 +21,11 @@ class InputError(Exception):
     """Something that the user can put right. The message gives file, line, cause and remedy."""
 
 
+def shortened(text: str, most: int) -> str:
+    """Leave out the middle of a text that has over `most` characters."""
+    return text if len(text) <= most else f"{text[: most // 2]} ... {text[-(most // 2) :]}"
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the known word nearest to `word`, or else lists them all."""
     known = sorted(known)
@@ -29,14 +35,14 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 def describe(error: Exception) -> str:
-    """The cause and the remedy."""
+    """The cause and the remedy, at a readable length whatever they quote."""
     if isinstance(error, OSError):
-        where = f"{error.filename}: " if error.filename else ""
+        where = f"{shortened(str(error.filename), _LONGEST_MESSAGE)}: " if error.filename else ""
         remedy = _REMEDIES.get(error.errno or 0, "Check the path, and run the same command again.")
         return f"{where}{error.strerror or error}.\n{remedy}"
     if isinstance(error, MemoryError):
         return "Out of memory.\nUse fewer threads, or a machine with more memory."
-    return str(error)
+    return shortened(str(error), _LONGEST_MESSAGE)
 
 
 @contextmanager

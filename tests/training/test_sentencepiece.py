@@ -152,3 +152,9 @@ def test_counts_serve_any_size_without_the_documents(tmp_path):
     (tmp_path / "docs.jsonl").unlink()
     trained = training.train(large, documents, tmp_path / "counts", tmp_path / "out", **resources)
     assert trained.files[0].read_bytes() == library_model(TEXTS, vocab_size=900)
+
+
+@pytest.mark.parametrize(("size", "cause"), [(260, "alone take 260"), (2 * 10**9, "at most 8,388")])
+def test_an_impossible_size_is_refused_before_any_text_is_read(size, cause):
+    with pytest.raises(InputError, match=cause):
+        training.training_settings(TokenizerSettings(kind="sentencepiece", vocab_size=size))

@@ -1,13 +1,15 @@
 """The settings of one blend."""
 
+from collections import Counter
+
 from pydantic import Field, field_validator
 
-from tokenshard.config.fields import Count, Name, PositiveCount, Section
+from tokenshard.config.fields import Count, Location, Name, PositiveCount, Section
 
 
 class PhaseSettings(Section):
     name: Name
-    blend: str
+    blend: Location
     tokens: PositiveCount
 
 
@@ -23,8 +25,8 @@ class BlendSettings(Section):
     @field_validator("phases")
     @classmethod
     def _distinct_names(cls, phases: list[PhaseSettings]) -> list[PhaseSettings]:
-        names = [phase.name.lower() for phase in phases]  # Some file systems ignore case.
+        names = Counter(phase.name.lower() for phase in phases)  # Some file systems ignore case.
         for phase in phases:
-            if names.count(phase.name.lower()) > 1:
+            if names[phase.name.lower()] > 1:
                 raise ValueError(f"two phases are called {phase.name!r}; give each its own name")
         return phases

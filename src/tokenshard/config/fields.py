@@ -1,8 +1,10 @@
 """Value types that the settings share."""
 
-from typing import Annotated
+import json
+from pathlib import Path
+from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
 from tokenshard.units import parse_count, parse_size
 
@@ -14,6 +16,33 @@ PositiveCount = Annotated[int, Field(gt=0), BeforeValidator(parse_count), WRITTE
 Size = Annotated[int, Field(gt=0), BeforeValidator(parse_size), WRITTEN]
 Name = Annotated[str, Field(pattern=f"^{NAME_PATTERN}$")]
 """Becomes part of a file's name, so it cannot lead out of the data folder."""
+
+_LONGEST_PATH = 4096
+
+
+def checked_location(text: str) -> str:
+    """Return a path or URL as it is, or raise ValueError if no file could have that name."""
+    if "\0" in text or len(text) > _LONGEST_PATH:
+        raise ValueError(f"a path has no NUL, and at most {_LONGEST_PATH:,} characters; correct it")
+    try:
+        Path(text).expanduser()
+    except RuntimeError:
+        raise ValueError(f"{text!r} starts at no user's home; write the path in full") from None
+    return text
+
+
+def _checked_json(value: dict[str, Any]) -> dict[str, Any]:
+    try:
+        json.dumps(value, sort_keys=True, allow_nan=False)
+    except (TypeError, ValueError):
+        raise ValueError(
+            "only text, finite numbers, true, false and null may stand here; put others in quotes"
+        ) from None
+    return value
+
+
+Location = Annotated[str, AfterValidator(checked_location)]
+JsonObject = Annotated[dict[str, Any], AfterValidator(_checked_json)]
 
 
 class Section(BaseModel):

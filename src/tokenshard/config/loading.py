@@ -10,27 +10,31 @@ from pydantic_core import ErrorDetails
 
 from tokenshard.config.blend import BlendSettings, PhaseSettings
 from tokenshard.config.fields import Section
+from tokenshard.config.parsing import MAX_CHARACTERS, check_limits, parse_yaml
 from tokenshard.config.settings import Settings
 from tokenshard.config.tokenizer import TokenizerSettings
 from tokenshard.config.variants import variant
-from tokenshard.errors import InputError, suggest
+from tokenshard.errors import InputError, shortened, suggest
 from tokenshard.files import read_text
+from tokenshard.units import format_size, plural
 
 DEFAULT_FILE = Path("config/config.yaml")
 """Read first, if the working directory has one."""
 
-Location = tuple[str | int, ...]
+_MOST_FAULTS = 5
+
+KeyPath = tuple[str | int, ...]
+Trees = dict[Path, yaml.Node | None]
+"""Each config file as YAML nodes, which know their lines."""
 
 
 def read_config(path: Path) -> dict[str, Any]:
-    try:
-        config = yaml.safe_load(read_text(path))
-    except yaml.YAMLError as error:
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
+    if (size := path.stat().st_size) > MAX_CHARACTERS:
         raise InputError(
-            f"{path}:{mark.line + 1 if mark else 1}: invalid YAML ({problem}).\n"
-            "Correct it; indent with spaces, not tabs."
-        ) from error
+            f"{path}: this file has {format_size(size)}, and a config may have "
+            f"{format_size(MAX_CHARACTERS)}.\nCheck that it is the config, or shorten it."
+        )
+    config = parse_yaml(read_text(path), path)
     if not isinstance(config, dict | None):
         raise InputError(f"{path}: this is not a config.\nWrite one `key: value` a line.")
     return config or {}
@@ -39,20 +43,28 @@ def read_config(path: Path) -> dict[str, Any]:
 def load_settings(files: Sequence[Path] = (), values: Mapping[str, Any] | None = None) -> Settings:
     """`DEFAULT_FILE`, then `files`, then `values`: each overrides those before it."""
     files = [*([DEFAULT_FILE] if DEFAULT_FILE.is_file() else []), *files]
+    layers = [read_config(path) for path in files]
+    check_limits(values, "config")
     config: dict[str, Any] = {}
-    for layer in [*map(read_config, files), values or {}]:
+    for layer in [*layers, values or {}]:
         config = _merged(config, layer)
     return check_settings(config, files)
 
 
 def check_settings(config: Mapping[str, Any], files: Sequence[Path] = ()) -> Settings:
     """`files` serve only to say where a faulty key was set."""
+    check_limits(config, "config")
     try:
         settings = Settings.model_validate(config)
     except ValidationError as error:
-        raise InputError("\n".join(_explain(fault, files) for fault in error.errors())) from error
+        trees = {path: yaml.compose(read_text(path), yaml.SafeLoader) for path in files}
+        faults = error.errors(include_url=False)
+        messages = [_explain(fault, trees) for fault in faults[:_MOST_FAULTS]]
+        if others := len(faults[_MOST_FAULTS:]):
+            messages.append(f"The config has {plural(others, 'more fault')}.")
+        raise InputError("\n".join(messages)) from error
     built = settings.variants if settings.shards_from == "docs" else []  # Any may be published.
-    for name in [*built, *settings.tokenizers]:
+    for name in dict.fromkeys([*built, *settings.tokenizers]):
         variant(settings, name)
     return settings
 
@@ -69,9 +81,9 @@ def _merged(base: dict[str, Any], layer: Mapping[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def _explain(fault: ErrorDetails, files: Sequence[Path]) -> str:
+def _explain(fault: ErrorDetails, trees: Trees) -> str:
     location = tuple(part for part in fault["loc"] if part != "[key]")
-    key, origin = ".".join(map(str, location)), _origin(location, files)
+    key, origin = shortened(".".join(map(str, location)), 150), _origin(location, trees)
     if fault["type"] == "extra_forbidden":
         known = _section(location).model_fields
         message = f"unknown key {key!r}.\n{suggest(str(location[-1]), known)}"
@@ -93,10 +105,10 @@ def _explain(fault: ErrorDetails, files: Sequence[Path]) -> str:
         message = f"{key}{': ' if key else ''}{fault['ctx']['error']}."
     else:
         message = f"{key}: {fault['msg']}, not {fault['input']!r}.\nSee docs/configuration.md."
-    return f"{origin}: {message}"
+    return f"{origin}: {shortened(message, 500)}"
 
 
-def _section(location: Location) -> type[Section]:
+def _section(location: KeyPath) -> type[Section]:
     if len(location) == 1:
         return Settings
     if location[0] == "tokenizers":
@@ -104,13 +116,13 @@ def _section(location: Location) -> type[Section]:
     return PhaseSettings if "phases" in location[2:-1] else BlendSettings
 
 
-def _origin(location: Location, files: Sequence[Path]) -> str:
+def _origin(location: KeyPath, trees: Trees) -> str:
     """The last file and line that set this key."""
-    for path in reversed(files):
-        node, line = yaml.compose(read_text(path), yaml.SafeLoader), None
+    for path, node in reversed(trees.items()):
+        line = None
         for part in location:
             if isinstance(node, yaml.MappingNode):
-                children = {key.value: (key, value) for key, value in node.value}
+                children = {str(key.value): (key, value) for key, value in node.value}
             elif isinstance(node, yaml.SequenceNode):
                 children = {str(index): (item, item) for index, item in enumerate(node.value)}
             else:

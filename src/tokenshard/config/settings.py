@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from tokenshard.config import environment
 from tokenshard.config.blend import BlendSettings
-from tokenshard.config.fields import WRITTEN, Count, Name, Section, Size
+from tokenshard.config.fields import WRITTEN, Count, Location, Name, Section, Size, checked_location
 from tokenshard.config.tokenizer import TokenizerSettings
 from tokenshard.units import parse_count
 
@@ -25,13 +25,13 @@ class Settings(Section):
     prefix: Name = "fineweb"
     variants: list[Name] = ["sp1024"]
 
-    docs: str | None = None
+    docs: Location | None = None
     repo_id: str = Field(default_factory=environment.repo_id)
     remote_root: str = Field(default_factory=environment.remote_root)
     revision: str = "main"
     shards_from: Literal["docs", "published"] = "docs"
     docs_sha256: str | None = None
-    docs_tokenizer: str | None = None
+    docs_tokenizer: Location | None = None
     text_field: str = "text"
     on_bad_doc: Literal["error", "skip"] = "error"
     num_val_docs: Count | None = None
@@ -77,7 +77,7 @@ class Settings(Section):
     def _usable_folder(cls, value: Path | None) -> Path | None:
         if value and set(str(value)) & set("{}"):
             raise ValueError("Snakemake reads braces as wildcards; choose a path without them")
-        return value and value.expanduser()
+        return value and Path(checked_location(str(value))).expanduser()
 
     @model_validator(mode="after")
     def _one_cap(self) -> Self:

@@ -1,11 +1,11 @@
 """The settings of one tokenizer."""
 
 from collections.abc import Collection
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field
 
-from tokenshard.config.fields import Count, PositiveCount, Section, Size
+from tokenshard.config.fields import Count, JsonObject, Location, PositiveCount, Section, Size
 
 Kind = Literal["byte", "sentencepiece", "bpe", "superbpe", "boundless"]
 TRAINER_KEYS = (
@@ -19,24 +19,24 @@ class TokenizerSettings(Section):
 
     kind: Kind | None = None
     vocab_size: PositiveCount | None = None
-    model: str | None = None
+    model: Location | None = None
     delimiter: str | int | None = None
-    source_spec: dict[str, Any] | None = None
+    source_spec: JsonObject | None = None
     """An entry of a tokenizer config of parameter-golf's, which then names it and its files."""
 
     train_bytes: Size | None = 2**30
     train_docs: PositiveCount | None = None
     train_on_val: bool = False
-    train_on: str | None = None
+    train_on: Location | None = None
     memory: Size | None = None
 
-    trainer_overrides: dict[str, Any] = {}
+    trainer_overrides: JsonObject = {}
 
     pattern: str | None = None
     special_tokens: list[str] = ["<|endoftext|>"]
 
     transition: Count | None = None
-    extend: str | None = None
+    extend: Location | None = None
     superword_pattern: str | None = None
     max_words: PositiveCount | None = 4
     banned: list[str] = [": "]

@@ -9,6 +9,7 @@ from tokenshard import console, files
 from tokenshard.config.tokenizer import TokenizerSettings
 from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
+from tokenshard.tokenizers.bytelevel.vocabulary import MAX_IDS
 from tokenshard.training import sentencepiece_library as library
 from tokenshard.training import sentencepiece_words as words
 from tokenshard.training.base import WORDS, Job, Trained, Trainer
@@ -53,8 +54,19 @@ class SentencePieceTrainer(Trainer):
                 f"trainer_overrides: {refused[0]} follows from the other settings.\n"
                 "Remove it from there."
             )
+        if self.vocab_size > MAX_IDS:
+            raise InputError(
+                f"A vocabulary cannot have {self.vocab_size:,} tokens.\n"
+                f"Set vocab_size to at most {MAX_IDS:,}."
+            )
         self._options = {**RECIPE, "vocab_size": self.vocab_size, **self._overrides}
         self._specs = library.specs(self._options)
+        reserved = sum(piece.type != piece.NORMAL for piece in self._specs.pieces)
+        if self.vocab_size <= reserved:
+            raise InputError(
+                f"A vocabulary of {self.vocab_size} is too small: the special and byte pieces "
+                f"alone take {reserved}.\nRaise vocab_size, to leave room for the text."
+            )
         self._longest: int = self._specs.trainer_spec.max_sentence_length
         self._by_words = words.suffice(self._specs)
 
