@@ -33,7 +33,7 @@ def checked_location(text: str) -> str:
 
 def _checked_json(value: dict[str, Any]) -> dict[str, Any]:
     try:
-        json.dumps(value, sort_keys=True, allow_nan=False)
+        json.dumps(value, sort_keys=True, allow_nan=False, ensure_ascii=False).encode()
     except (TypeError, ValueError):
         raise ValueError(
             "only text, finite numbers, true, false and null may stand here; put others in quotes"
