@@ -42,6 +42,7 @@ variants: [sp1024] # Built when no target is named.
 #     vocab_size: 32768
 #     model: null             # A path, an hf:// path or published: use it, and do not train.
 #     delimiter: null         # The token before each document. null: the model's own.
+#     end_token: null         # The token after each document. null: the model's own.
 #     source_spec: null       # Its entry in a tokenizer config of parameter-golf's.
 #     train_bytes: 1G         # Train on the leading training documents, up to this size...
 #     train_docs: null        # ...and this count. null: no limit.
@@ -51,6 +52,7 @@ variants: [sp1024] # Built when no target is named.
 #     trainer_overrides: {}   # Passed to sentencepiece.
 #     pattern: null           # The pre-tokenizer of the byte-level kinds.
 #     special_tokens: ["<|endoftext|>"]
+#     normalizer: null        # nfc: compose accents before splitting.
 #     transition: null        # SuperBPE: merges before superwords. null: 90% of all.
 #     extend: null            # SuperBPE: a tokenizer whose merges are the first stage.
 #     superword_pattern: null

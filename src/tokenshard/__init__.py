@@ -6,9 +6,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tokenshard.formats import read_shard
     from tokenshard.tokenizers import load_tokenizer
+    from tokenshard.training.standalone import train_tokenizer
 
-__all__ = ["load_tokenizer", "read_shard"]
-_HOMES = {"load_tokenizer": "tokenshard.tokenizers", "read_shard": "tokenshard.formats"}
+__all__ = ["load_tokenizer", "read_shard", "train_tokenizer"]
+_HOMES = {
+    "load_tokenizer": "tokenshard.tokenizers",
+    "read_shard": "tokenshard.formats",
+    "train_tokenizer": "tokenshard.training.standalone",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -74,6 +74,6 @@ def test_progress_shows_rate_and_time_left(capsys, monkeypatch):
 
 
 def test_the_public_names():
-    assert tokenshard.__all__ == ["load_tokenizer", "read_shard"]
+    assert {"load_tokenizer", "read_shard", "train_tokenizer"} <= set(tokenshard.__all__)
     tokenizer = tokenshard.load_tokenizer("byte260")
     assert (tokenizer.vocab_size, tokenizer.decode(tokenizer.encode("\u732b"))) == (260, "\u732b")

@@ -15,6 +15,7 @@ from support.documents import jsonl
 from support.training import prose, write_documents
 
 from tokenshard.tokenizers import load_tokenizer
+from tokenshard.tokenizers.folders import CONFIG
 
 MAIN = "from tokenshard.cli import main; main()"
 REPORT_PEAK = "import atexit; atexit.register(lambda: print(open('/proc/self/status').read()))\n"
@@ -58,7 +59,7 @@ def docs(tmp_path):
     ("kind", "names"),
     [
         ("sentencepiece", ["sp.model", "sp.vocab"]),
-        ("bpe", ["tokenizer.json", "merges.txt", "vocab.json", "tokenizer.tiktoken"]),
+        ("bpe", ["tokenizer.json", "merges.txt", "vocab.json", "tokenizer.tiktoken", CONFIG]),
         ("superbpe", ["super.json", "super-merges.txt", "super-vocab.json"]),
         ("boundless", ["b.model"]),
     ],

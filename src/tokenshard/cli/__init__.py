@@ -1,6 +1,7 @@
 """The `tokenshard` command. Each subcommand's module imports its library only when it runs."""
 
 import os
+from typing import Annotated
 
 import typer
 
@@ -23,6 +24,24 @@ app.command()(train.train)
 app.command()(verify.verify)
 app.command()(inspect.inspect)
 app.command()(plan.plan)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"tokenshard {version('tokenshard')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Typer takes the options that come before a subcommand from this signature."""
 
 
 def main() -> None:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from tokenshard import console
+from tokenshard.cli.options import Assignments, TextField
 from tokenshard.config import environment
 from tokenshard.errors import InputError
 from tokenshard.parallel import available_cores
@@ -21,14 +22,23 @@ def encode(
     delimiter: Annotated[
         str | None, typer.Option(help="The token before each document.", show_default="the model's")
     ] = None,
-    text_field: Annotated[str, typer.Option(help="The key or column with the text.")] = "text",
+    text_field: TextField = None,
+    assignments: Assignments = None,
 ) -> None:
     """Encode every document into one llm.c shard."""
     from tokenshard.documents import Reading, open_documents
     from tokenshard.formats import DEFAULT_FORMAT
     from tokenshard.shards import encode_file
-    from tokenshard.tokenizers import load_tokenizer
+    from tokenshard.tokenizers import Options, load
 
+    options, reading = Options(delimiter), Reading("text" if text_field is None else text_field)
+    if assignments:  # Checking settings takes longer than encoding a small file.
+        from tokenshard.config.overrides import ENCODING_KEYS, Overrides
+
+        chosen = Overrides.parse(
+            assignments, ENCODING_KEYS, model=tokenizer, delimiter=delimiter, text_field=text_field
+        )
+        options, reading = Options.of(chosen.tokenizer), Reading(**chosen.reading)
     if out.exists() and out.stat().st_size:
         try:
             DEFAULT_FORMAT.open(out)
@@ -38,9 +48,9 @@ def encode(
             ) from None
     elif out.exists() and not out.is_file():
         raise InputError(f"{out}: this is not a regular file.\nName the shard to write.")
-    model = load_tokenizer(tokenizer, delimiter)
+    model = load(tokenizer, options)
     if model.library_reason:
         console.say(f"{tokenizer} is encoded by its own library: {model.library_reason}.")
     threads = threads or environment.encoder_threads(model.kind) or available_cores()
-    tokens = encode_file(model, open_documents(docs, Reading(text_field)), out, threads)
+    tokens = encode_file(model, open_documents(docs, reading), out, threads)
     console.say(f"Wrote {tokens:,} tokens to {out}.")

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from tokenshard import console
+from tokenshard.cli.options import Assignments, TextField
 from tokenshard.errors import InputError
 from tokenshard.parallel import available_cores
 from tokenshard.units import parse_count, parse_size
@@ -27,24 +28,27 @@ def train(
         typer.Option(metavar="SIZE", help="Peak memory of a byte-level kind.", show_default="2G"),
     ] = None,
     threads: Annotated[int | None, typer.Option(min=1, show_default="every core")] = None,
-    text_field: Annotated[str, typer.Option(help="The key or column with the text.")] = "text",
+    text_field: TextField = None,
+    assignments: Assignments = None,
 ) -> None:
     """Train a tokenizer on every document. If it is killed, the same command resumes."""
-    from tokenshard.config.tokenizer import TokenizerSettings
-    from tokenshard.documents import Reading
+    from tokenshard.config.overrides import TRAINING_KEYS, Overrides
     from tokenshard.training.standalone import train_to_file
 
-    settings = TokenizerSettings(
+    chosen = Overrides.parse(
+        assignments or [],
+        TRAINING_KEYS,
+        text_field=text_field,
         kind=kind,
         vocab_size=_number("--vocab-size", vocab_size, least=1),
         transition=_number("--transition", transition, least=0),
         memory=_number("--memory", memory, least=1),
     )
-    if memory and kind == "sentencepiece":
+    if chosen.tokenizer.memory and kind == "sentencepiece":
         console.warn("--memory does not bound sentencepiece, whose use follows the distinct words.")
     if out.suffix == ".json" and kind in ("sentencepiece", "boundless"):
         console.warn(f"A {kind} model is not JSON: only tokenshard will know {out} for what it is.")
-    trained = train_to_file(settings, docs, Reading(text_field), out, threads or available_cores())
+    trained = train_to_file(chosen, docs, out, threads or available_cores())
     names = ", ".join(map(str, trained.files))
     console.say(f"Wrote a vocabulary of {trained.facts['vocab_size']:,} to {names}.")
 

@@ -9,7 +9,7 @@ from tokenshard.config.fields import Count, JsonObject, Location, PositiveCount,
 
 Kind = Literal["byte", "sentencepiece", "bpe", "superbpe", "boundless"]
 TRAINER_KEYS = (
-    *("trainer_overrides", "pattern", "special_tokens", "tau"),
+    *("trainer_overrides", "pattern", "special_tokens", "normalizer", "tau"),
     *("transition", "extend", "superword_pattern", "max_words", "banned"),
 )
 
@@ -21,6 +21,7 @@ class TokenizerSettings(Section):
     vocab_size: PositiveCount | None = None
     model: Location | None = None
     delimiter: str | int | None = None
+    end_token: str | int | None = None
     source_spec: JsonObject | None = None
     """An entry of a tokenizer config of parameter-golf's, which then names it and its files."""
 
@@ -34,6 +35,7 @@ class TokenizerSettings(Section):
 
     pattern: str | None = None
     special_tokens: list[str] = ["<|endoftext|>"]
+    normalizer: Literal["nfc"] | None = None
 
     transition: Count | None = None
     extend: Location | None = None

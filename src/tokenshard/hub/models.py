@@ -1,25 +1,33 @@
 """Tokenizer files, kept in huggingface_hub's cache so that they load offline."""
 
-from pathlib import Path
+from collections.abc import Callable, Iterable
+from pathlib import Path, PurePosixPath
 
 from tokenshard.errors import InputError
 from tokenshard.hub import client
 from tokenshard.hub.paths import HubPath, parse
-from tokenshard.hub.repo import RemoteFile, resolve
+from tokenshard.hub.repo import RemoteFile, Repo, resolve
 from tokenshard.hub.transfer import sha256_if_same
 
-USUAL_NAMES = ("tokenizer.json", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model")
+USUAL_NAMES = (
+    *("tokenizer.json", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model"),
+    *("tekken.json", "vocab.json", "qwen.tiktoken", "tiktoken.model"),
+)
+"""The first of these that a folder holds is its tokenizer, on the Hub and on disk alike."""
 
 
-def model_file(location: str) -> Path:
-    """A local copy of `hf://org/repo/file`, or of the tokenizer in a repository or its folder."""
+def model_file(location: str, companions: Callable[[Path], Iterable[str]] = lambda _: ()) -> Path:
+    """Fetch `hf://org/repo/file`, or the tokenizer in a repository or its folder, into the cache.
+
+    `companions` names, given the local copy, the files to fetch beside it if they exist.
+    """
     where = parse(location, repo_type="model")
     names = [f"{where.path}/{name}".lstrip("/") for name in USUAL_NAMES]
     if where.path:
         names.insert(0, where.path)
     try:
         repo = resolve(where.repo_id, where.revision, where.repo_type)
-        file = next(filter(None, map(repo.file, names)), None)
+        file = next(filter(None, (_file(repo, name) for name in names)), None)
     except client.UnreachableError:
         if cached := next(filter(None, (_cached(where, name) for name in names)), None):
             return cached
@@ -29,7 +37,22 @@ def model_file(location: str) -> Path:
             f"{location}: no such file, nor a folder with any of {', '.join(USUAL_NAMES)}.\n"
             "Name the tokenizer's file, as in hf://org/repo/tokenizer.json."
         )
-    return _checked_copy(file, where.revision)
+    path = _checked_copy(file, where.revision)
+    for name in companions(path):
+        if companion := _file(repo, str(PurePosixPath(file.path).with_name(name))):
+            _checked_copy(companion, where.revision)
+    return path
+
+
+def _file(repo: Repo, name: str) -> RemoteFile | None:
+    """Some mirrors answer a bare 404 for a file that is absent, without the Hub's error code."""
+    try:
+        return repo.file(name)
+    except InputError as error:
+        response = getattr(error.__cause__, "response", None)
+        if response is not None and response.status_code == 404:
+            return None
+        raise
 
 
 def _cached(where: HubPath, name: str) -> Path | None:

@@ -1,10 +1,11 @@
 """The interface that every tokenizer has."""
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,7 @@ from tokenshard.ids import id_dtype as id_dtype
 from tokenshard.parallel import available_cores, ordered_map
 
 if TYPE_CHECKING:
+    from tokenshard.tokenizers.loading import Origin
     from tokenshard.tokenizers.transforms import Transform
 
 _BATCH_CHARACTERS = 2**18
@@ -53,6 +55,10 @@ class Tokenizer(ABC):
     """The delimiter, put before each document in llm.c shards; -1 if the model names none."""
     eos_id: int
     """Put after each document in Megatron files; -1 if the model names none."""
+    special_tokens: Mapping[str, int] = {}
+    """The ids that no text encodes to, by name."""
+    origin: "Origin"
+    """What it was loaded from. `loading` sets this."""
     library_reason: str | None = None
     """Why the reference library encodes this model, where the kernel cannot."""
     reserved_symbols: frozenset[str] = frozenset()
@@ -78,7 +84,7 @@ class Tokenizer(ABC):
 
     @abstractmethod
     def token_bytes(self) -> list[bytes]:
-        """What each id spells."""
+        """Return the bytes that each id spells; a special token spells none."""
 
     @abstractmethod
     def decode(self, ids: Sequence[int] | Ids) -> str:
@@ -109,6 +115,18 @@ class Tokenizer(ABC):
             for encoded in ordered_map(self._encode, batches, threads or available_cores())
             for start, stop in pairwise(encoded.offsets.tolist())
         ]
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write a folder that `load_tokenizer` loads, and transformers too where it can."""
+        from tokenshard.tokenizers import saving
+
+        saving.save(self, folder)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the contents of its files, since the kernel's tables are built from them."""
+        from tokenshard.tokenizers.loading import restore
+
+        return restore, (self.origin,)
 
     def decode_batch(self, encoded: Encoded) -> Batch:
         """The text of each document, without its delimiter."""

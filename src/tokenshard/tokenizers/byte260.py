@@ -18,6 +18,7 @@ class Byte260(Tokenizer):
     kind = "byte"
     vocab_size = BYTE_OFFSET + 256
     pad_id, bos_id, eos_id, unk_id = range(BYTE_OFFSET)
+    special_tokens = {"<pad>": pad_id, "<s>": bos_id, "</s>": eos_id, "<unk>": unk_id}
 
     def _encode(self, batch: Batch) -> Encoded:
         starts = batch.offsets - batch.offsets[0]

@@ -1,8 +1,10 @@
 """Which special tokens mark the start and the end of a document."""
 
 from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
 
 from tokenshard.errors import InputError, suggest
+from tokenshard.tokenizers.base import Tokenizer
 
 _STARTS = (
     *("<|begin_of_text|>", "<|endoftext|>", "<|startoftext|>", "<｜begin▁of▁sentence｜>"),
@@ -39,7 +41,11 @@ def choose(
 
 
 def find(
-    origin: object, delimiter: str, special_tokens: Mapping[str, int], tokens: Sequence[bytes]
+    origin: object,
+    delimiter: str,
+    special_tokens: Mapping[str, int],
+    tokens: Sequence[bytes],
+    role: str = "delimiter",
 ) -> int:
     """The id that `delimiter` names. Digits are an id, even where a token spells them."""
     if delimiter in special_tokens:
@@ -51,5 +57,12 @@ def find(
         return tokens.index(spelled)
     remedy = "It has no special tokens: name one of its other tokens."
     if special_tokens:
-        remedy = suggest(delimiter, list(special_tokens)[:20])
-    raise InputError(f"{origin}: the delimiter {delimiter!r} is not in this vocabulary.\n{remedy}")
+        near = get_close_matches(delimiter, special_tokens)
+        remedy = suggest(delimiter, near or list(special_tokens)[:20])
+    raise InputError(f"{origin}: the {role} {delimiter!r} is not in this vocabulary.\n{remedy}")
+
+
+def name_of(tokenizer: Tokenizer, index: int) -> str:
+    """Return a special token's name, or else the text that the id spells."""
+    names = (name for name, each in tokenizer.special_tokens.items() if each == index)
+    return next(names, None) or tokenizer.token_bytes()[index].decode(errors="replace")

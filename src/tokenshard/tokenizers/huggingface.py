@@ -105,6 +105,7 @@ class LibraryTokenizer(Tokenizer):
             raise ValueError(f"ids must be below {MAX_IDS:,}")
         added = document.get("added_tokens") or []
         special = {t["content"]: ids[t["content"]] for t in added if t["special"] and t["content"]}
+        self.special_tokens = special
         self._path, self._matched = path, _matched_specials(document, special)
         self._tokens = [b""] * self.vocab_size
         is_byte_level = any(
@@ -212,12 +213,8 @@ def _stated_delimiters(document: Json) -> tuple[str | None, str | None]:
 
 
 def load(source: Path | str, delimiter: str | None) -> KernelTokenizer | LibraryTokenizer:
-    return from_document(Path(source), files.read_json(Path(source)), delimiter)
-
-
-def from_document(
-    path: Path, document: Json, delimiter: str | None
-) -> KernelTokenizer | LibraryTokenizer:
+    path = Path(source)
+    document = files.read_json(path)
     if not isinstance(document.get("model"), dict):
         raise InputError(f"{path}: this JSON file holds no tokenizer.\nGive a tokenizer.json.")
     if document["model"].get("dropout"):

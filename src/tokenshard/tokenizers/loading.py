@@ -3,14 +3,25 @@
 import importlib
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
+from functools import lru_cache
 from pathlib import Path
-from typing import Protocol, cast
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any, Protocol, Self, cast
 
+from tokenshard import console, files, hub
 from tokenshard.errors import InputError, suggest
-from tokenshard.files import refuse_lfs_pointer
+from tokenshard.hub.models import USUAL_NAMES
+from tokenshard.tokenizers import delimiters, folders, transforms
 from tokenshard.tokenizers.base import Tokenizer
 
+if TYPE_CHECKING:
+    from tokenshard.config.tokenizer import TokenizerSettings
+
+Location = str | os.PathLike[str]
+"""A built-in name, a file, a folder or an hf:// path."""
 Source = Path | str
 """A local model file, or a built-in name."""
 
@@ -20,17 +31,29 @@ class FamilyModule(Protocol):
 
     def load(self, source: Source, delimiter: str | None) -> Tokenizer: ...
 
-    def export(self, source: Source, folder: Path) -> list[Path]: ...
+    def export(self, source: Source, folder: Path, **additions: Any) -> list[Path]: ...
 
 
 @dataclass(frozen=True)
 class Family:
-    module: str
+    module_name: str
     """Imported on first use, so that a job pays for its own family alone."""
     signature: bytes
     """A regular expression that matches the start of this family's files."""
     names: tuple[str, ...] = ()
+    usual_name: str = "tokenizer.model"
+    """What its model is called in a folder of its own."""
+    lacks: tuple[str, ...] = ()
+    """The options that its files do not hold, and that its `export` takes."""
+    converts: bool = False
+    """Whether it has no `load`, since its `export` writes another family's file."""
 
+    @property
+    def module(self) -> FamilyModule:
+        return cast(FamilyModule, importlib.import_module(f"{__package__}.{self.module_name}"))
+
+
+_VOCAB_ENTRY = rb'\s*"(?:[^"\\]|\\.)*"\s*:\s*\d+\s*'
 
 FAMILIES = (  # The first match wins.
     Family("byte260", rb'\s*\{.{0,400}"pure_byte"', names=("byte260",)),
@@ -41,42 +64,153 @@ FAMILIES = (  # The first match wins.
         "bytelevel.ranked",
         rb'[A-Za-z0-9+/]+=*[ \t]+\d+\r?\n|\{\s*"tiktoken_bundle"',
         names=("gpt2", "cl100k", "o200k"),
+        lacks=("pattern", "special_tokens", "normalizer"),
     ),
-    Family("huggingface", rb"\s*\{"),
+    Family(
+        "bytelevel.vocab_and_merges",
+        rb"\s*\{%s,%s[,}]" % (_VOCAB_ENTRY, _VOCAB_ENTRY),
+        lacks=("pattern", "normalizer"),
+        converts=True,
+    ),
+    Family(
+        "bytelevel.tekken",
+        rb'\s*\{.*("default_num_special_tokens"\s*:|"token_(str|bytes)"\s*:\s*")',
+        usual_name="tekken.json",
+    ),
+    Family("huggingface", rb"\s*\{", usual_name="tokenizer.json"),
 )
 NAMES = tuple(name for family in FAMILIES for name in family.names)
 
 _HEAD_BYTES = 4096
-_FILES_IN_FOLDER = ("tokenizer.model", "spiece.model", "tokenizer.json")
 
 
-def load_tokenizer(name_or_path: str | os.PathLike[str], delimiter: str | None = None) -> Tokenizer:
-    """Load a model file, an `hf://` path, or a built-in name such as `byte260`.
+@dataclass(frozen=True)
+class Options:
+    """The settings that apply to a ready-made model. None leaves the choice to the model."""
+
+    delimiter: str | None = None
+    end_token: str | None = None
+    pattern: str | None = None
+    special_tokens: tuple[str, ...] | None = None
+    normalizer: str | None = None
+    text_transform: str | None = None
+
+    @classmethod
+    def of(cls, settings: "TokenizerSettings") -> Self:
+        """Take a tokenizer's settings; those of one that is trained are in its files already."""
+        keys = {field.name for field in fields(cls)} if settings.model else _BOUNDARY_KEYS
+        given = settings.model_dump(include=keys, exclude_defaults=True)
+        typed: dict[str, Any] = {
+            key: tuple(value) if isinstance(value, list) else str(value)
+            for key, value in given.items()
+            if value is not None
+        }
+        return cls(**typed)
+
+    @property
+    def additions(self) -> dict[str, Any]:
+        """Those that are set and that only some families take."""
+        keys = ("pattern", "special_tokens", "normalizer")
+        return {key: getattr(self, key) for key in keys if getattr(self, key) is not None}
+
+    @property
+    def boundaries(self) -> "Options":
+        """Those that `export` does not write into the files."""
+        return Options(self.delimiter, self.end_token)
+
+
+_BOUNDARY_KEYS = {"delimiter", "end_token"}
+_DEFAULTS = Options()
+
+
+@dataclass(frozen=True, repr=False)
+class Origin:
+    """All that is needed to load a tokenizer again, after its files have changed or gone."""
+
+    model: str
+    """A built-in name, or the name of the first of `contents`."""
+    contents: tuple[tuple[str, bytes], ...]
+    options: Options
+
+    @contextmanager
+    def unpacked(self) -> Iterator[Source]:
+        with TemporaryDirectory() as folder:
+            for name, data in self.contents:
+                Path(folder, name).write_bytes(data)
+            yield Path(folder, self.model) if self.contents else self.model
+
+
+def load_tokenizer(name_or_path: Location, delimiter: str | int | None = None) -> Tokenizer:
+    """Load a model file, a folder, an `hf://` path, or a built-in name such as `byte260`.
 
     `delimiter` names the token that goes before each document, in place of the model's own.
     """
-    module, source = _identify(name_or_path)
-    return module.load(source, delimiter)
+    return load(name_or_path, Options(None if delimiter is None else str(delimiter)))
 
 
-def export(name_or_path: str | os.PathLike[str], folder: Path) -> list[Path]:
-    """Write a tokenizer's files to `folder`, model first. The model alone loads offline."""
-    module, source = _identify(name_or_path)
-    return module.export(source, folder)
+def load(location: Location, options: Options = _DEFAULTS) -> Tokenizer:
+    family, source = identify(location)
+    if family.converts or options.additions:
+        with TemporaryDirectory() as folder:
+            model = export(source, Path(folder), options, with_settings=True)[0]
+            with folders.blaming(source, model):
+                return load(model, options.boundaries)
+    tokenizer = family.module.load(source, options.delimiter)
+    if options.end_token is not None:
+        tokens, special = tokenizer.token_bytes(), tokenizer.special_tokens
+        tokenizer.eos_id = delimiters.find(source, options.end_token, special, tokens, "end_token")
+    if min(tokenizer.bos_id, tokenizer.eos_id) < 0:  # Either stands in for the other.
+        tokenizer.bos_id = tokenizer.eos_id = max(tokenizer.bos_id, tokenizer.eos_id)
+    tokenizer = transforms.wrap(tokenizer, source, options.text_transform)
+    if tokenizer.transform:
+        options = replace(options, text_transform=tokenizer.transform.name)
+    paths = [source, *folders.settings_beside(source)] if isinstance(source, Path) else []
+    contents = tuple((path.name, path.read_bytes()) for path in paths)
+    tokenizer.origin = Origin(Path(source).name, contents, options)
+    return tokenizer
 
 
-def locate(location: str | os.PathLike[str]) -> Path:
-    """The local model file for a path, a folder that holds a model, or an `hf://` path."""
+@lru_cache(maxsize=2)
+def restore(origin: Origin) -> Tokenizer:
+    """Unpickle a tokenizer. A pool sends one with every task, so the last few are kept."""
+    with origin.unpacked() as source, console.muted(True):
+        return load(source, origin.options)
+
+
+def export(
+    location: Location, folder: Path, options: Options = _DEFAULTS, with_settings: bool = False
+) -> list[Path]:
+    """Write a tokenizer's files to `folder`, model first. From there the model loads offline.
+
+    `with_settings` adds the files that transformers keeps beside it.
+    """
+    family, source = identify(location)
+    for key in sorted(options.additions.keys() - set(family.lacks))[:1]:
+        raise InputError(
+            f"{source}: this model has its own {key.replace('_', ' ')}, or none.\nRemove `{key}`."
+        )
+    written = family.module.export(source, folder, **options.additions)
+    beside = isinstance(source, Path)
+    if transform := options.text_transform or (beside and transforms.saved(Path(source))):
+        written.append(transforms.save(transform, written[0]))
+    if with_settings and beside:
+        for path in folders.settings_beside(Path(source)):
+            written.append(files.write_bytes(folder / path.name, path.read_bytes()))
+    return written
+
+
+def locate(location: Location) -> Path:
+    """Return the local model file for a path, a folder that holds a model, or an `hf://` path."""
     location = os.fspath(location)
-    if location.startswith("hf://"):
-        return cast(Path, importlib.import_module("tokenshard.hub").model_file(location))
+    if hub.is_hub_path(location):
+        return folders.model_for(hub.model_file(location, folders.companion_names))
     path = Path(location).expanduser()
-    for candidate in (path, *(path / name for name in _FILES_IN_FOLDER)):
-        if candidate.is_file():
-            return candidate
+    if found := path if path.is_file() else folders.model_in(path):
+        return folders.model_for(found)
     if path.is_dir():
         raise InputError(
-            f"{path}: this folder has no {' or '.join(_FILES_IN_FOLDER)}.\nName the model file."
+            f"{path}: this folder has no tokenizer under any of the usual names: "
+            f"{', '.join(USUAL_NAMES)}.\nName the model file."
         )
     raise InputError(
         f"{path}: no such tokenizer.\n"
@@ -84,23 +218,33 @@ def locate(location: str | os.PathLike[str]) -> Path:
     )
 
 
-def _identify(name_or_path: str | os.PathLike[str]) -> tuple[FamilyModule, Source]:
+def content_hash(location: Location) -> str:
+    """Hash every local file that decides a tokenizer's ids. For most, that is the model alone."""
+    model = locate(location)
+    others = [transforms.companion(model)]
+    if (family := _family_of(model)) and family.converts:
+        others += [folders.merges_beside(model), model.with_name(folders.ADDED_TOKENS)]
+        others += folders.settings_beside(model)
+    hashes = [files.sha256_file(path) for path in (model, *others) if path.is_file()]
+    return files.fingerprint(hashes) if hashes[1:] else hashes[0]
+
+
+def identify(location: Location) -> tuple[Family, Source]:
     for family in FAMILIES:
-        if name_or_path in family.names:
-            return _module(family), str(name_or_path)
-    path = locate(name_or_path)
-    with path.open("rb") as file:
-        head = file.read(_HEAD_BYTES).removeprefix(b"\xef\xbb\xbf")
-    refuse_lfs_pointer(path, head)
-    for family in FAMILIES:
-        if re.match(family.signature, head, re.DOTALL):
-            return _module(family), path
+        if location in family.names:
+            return family, str(location)
+    path = locate(location)
+    if found := _family_of(path):
+        return found, path
     raise InputError(
         f"{path}: not a tokenizer, or a damaged one.\n"
-        "Give a SentencePiece .model, a tokenizer.json, a tiktoken rank file"
-        " or a BoundlessBPE model."
+        "Give a SentencePiece .model, a tokenizer.json, a tekken.json, a tiktoken rank file, "
+        "a merges.txt with its vocab.json, or a BoundlessBPE model."
     )
 
 
-def _module(family: Family) -> FamilyModule:
-    return cast(FamilyModule, importlib.import_module(f"tokenshard.tokenizers.{family.module}"))
+def _family_of(path: Path) -> Family | None:
+    with path.open("rb") as file:
+        head = file.read(_HEAD_BYTES).removeprefix(b"\xef\xbb\xbf")
+    files.refuse_lfs_pointer(path, head)
+    return next((each for each in FAMILIES if re.match(each.signature, head, re.DOTALL)), None)

@@ -1,62 +1,162 @@
 """Training outside the workflow: from documents to one model file and its companions."""
 
 import fcntl
+import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
-from tokenshard import console, files, training
+from tokenshard import console, files, tokenizers, training
+from tokenshard.config.overrides import TRAINING_KEYS, Overrides
 from tokenshard.config.tokenizer import TokenizerSettings
-from tokenshard.documents import Reading, open_documents
+from tokenshard.documents import Documents, Reading, open_documents
 from tokenshard.documents.spans import file_state
 from tokenshard.errors import InputError
-from tokenshard.tokenizers.loading import load_tokenizer
+from tokenshard.parallel import available_cores
+from tokenshard.tokenizers import Options, Tokenizer, folders, saving, transforms
+from tokenshard.tokenizers.base import in_groups
 
 
-def train_to_file(
-    settings: TokenizerSettings, docs: str, reading: Reading, out: Path, threads: int
+def train_tokenizer(
+    texts: Iterable[str] | str | os.PathLike[str],
+    *,
+    kind: str = "bpe",
+    vocab_size: int,
+    threads: int | None = None,
+    **settings: Any,
+) -> Tokenizer:
+    """Train a tokenizer on an iterable of texts, or on the documents that a path or glob names.
+
+    `settings` are the keys that `tokenshard train --set` takes, such as `special_tokens`. An
+    iterable is read once, into a temporary file.
+    """
+    given = {"kind": kind, "vocab_size": vocab_size, **settings}
+    chosen = Overrides.checked(given, TRAINING_KEYS, "train_tokenizer")
+    training.training_settings(chosen.tokenizer)  # A mistake fails before the texts are used up.
+    with TemporaryDirectory(prefix="tokenshard-") as folder:
+        if isinstance(texts, str | os.PathLike):
+            documents = open_documents(os.fspath(texts), Reading(**chosen.reading))
+        elif reading_keys := sorted(chosen.top.model_fields_set):
+            raise InputError(f"`{reading_keys[0]}` concerns files, not strings.\nRemove it.")
+        else:
+            documents = open_documents(str(_write_texts(texts, Path(folder, "texts.jsonl"))))
+        sample = _sample(documents, chosen.tokenizer)
+        trained = _train(chosen.tokenizer, sample, Path(folder), threads or available_cores())
+        return tokenizers.load(trained.files[0], Options.of(chosen.tokenizer))
+
+
+def _write_texts(texts: Iterable[str], path: Path) -> Path:
+    with path.open("w", encoding="ascii") as file:
+        for group in in_groups(texts):
+            file.writelines(f'{{"text":{json.dumps(text)}}}\n' for text in group)
+    if not path.stat().st_size:
+        raise InputError("There is no text to train on.\nCheck that the iterable is not used up.")
+    return path
+
+
+def _sample(documents: Documents, settings: TokenizerSettings) -> Documents:
+    """Outside the workflow, `train_bytes` has no default: every document is read."""
+    limited = "train_bytes" in settings.model_fields_set
+    return documents.head(settings.train_docs, settings.train_bytes if limited else None)
+
+
+def _train(
+    settings: TokenizerSettings, documents: Documents, folder: Path, threads: int
 ) -> training.Trained:
+    counts, scratch = folder / "counts", folder / "scratch"
+    if not counts.exists():
+        training.count(settings, documents, folder / "counting", threads=threads, scratch=scratch)
+        (folder / "counting").rename(counts)
+    return training.train(
+        settings, documents, counts, folder / "out", threads=threads, scratch=scratch
+    )
+
+
+def train_to_file(chosen: Overrides, docs: str, out: Path, threads: int) -> training.Trained:
     """The work is kept in a hidden folder beside `out`, from which a killed run resumes."""
+    settings = chosen.tokenizer
     recipe = training.counting_settings(settings), training.training_settings(settings)
     earlier = _earlier_companions(out)
     names = [out, *_companions(out, str(settings.kind))]
-    documents = open_documents(docs, reading)
+    documents = _sample(open_documents(docs, Reading(**chosen.reading)), settings)
     if both := {name.resolve() for name in names} & {p.path.resolve() for p in documents.parts}:
         raise InputError(
             f"{min(both)}: training would both read this file and replace it.\n"
             "Write the model to another folder."
         )
     sources = [(str(part.path.resolve()), file_state(part.path)) for part in documents.parts]
-    with _workspace(out, files.fingerprint(recipe, sources, reading.text_field)) as folder:
+    limits = settings.model_dump(include={"train_docs", "train_bytes"}, exclude_unset=True)
+    with _workspace(out, files.fingerprint(recipe, sources, chosen.reading, limits)) as folder:
         if not folder.exists():  # Else a killed run has checked, and may have written some.
             _check_companions(names[1:], earlier)
-        counts, scratch = folder / "counts", folder / "scratch"
-        if not counts.exists():
-            training.count(
-                settings, documents, folder / "counting", threads=threads, scratch=scratch
-            )
-            (folder / "counting").rename(counts)
-        trained = training.train(
-            settings, documents, counts, folder / "out", threads=threads, scratch=scratch
-        )
-        for path, name in reversed(list(zip(trained.files, names, strict=True))):  # The model last.
+        trained = _train(settings, documents, folder, threads)
+        moves = _destinations(trained.files, out, settings)
+        if (stale := transforms.companion(out)) not in moves.values():
+            stale.unlink(missing_ok=True)
+        for path, name in reversed(moves.items()):  # The model last.
             path.replace(name)
+    names = list(moves.values())
     for left in filter(Path.exists, sorted(earlier - {*names})):
         console.warn(f"{left} is not of the new model. Delete it if it was the old one's.")
     return training.Trained(names, trained.facts)
 
 
+def _destinations(made: list[Path], out: Path, settings: TokenizerSettings) -> dict[Path, Path]:
+    """Where each file goes. transformers' files go only where they replace none of the user's."""
+    model = made[0]
+    for_transformers = [path for path in made if path.name in folders.SETTINGS]
+    moves = {model: out} | {
+        path: transforms.companion(out)
+        if path == transforms.companion(model)
+        else _beside(out, path)
+        for path in made[1:]
+        if path not in for_transformers
+    }
+    if settings.kind == "boundless":
+        return moves
+    if out.name != model.name:
+        console.say(
+            f"For a folder that transformers loads, write to FOLDER/{model.name}, or call "
+            f"load_tokenizer({str(out)!r}).save(FOLDER)."
+        )
+        return moves | {path: _beside(out, path) for path in for_transformers}
+    with console.muted(True):
+        tokenizer = tokenizers.load(model, Options.of(settings))
+    for_transformers += saving.write_for_transformers(tokenizer, model)
+    if theirs := [path for path in for_transformers if not _replaceable(out, path)]:
+        console.warn(
+            f"{out.with_name(theirs[0].name)} was there before and is kept, so transformers will "
+            "not load the new tokenizer as it should. Write the model to a folder of its own."
+        )
+        return moves
+    for caveat in saving.caveats(tokenizer, model.parent, out.parent):
+        console.warn(f"{out.parent}: {caveat}")
+    return moves | {path: out.with_name(path.name) for path in for_transformers}
+
+
+def _replaceable(out: Path, new: Path) -> bool:
+    """Whether the namesake of `new` beside `out` is absent, the same, or written by us."""
+    old = out.with_name(new.name)
+    if not old.is_file():
+        return not old.exists()
+    if old.name == "tokenizer.json":
+        return folders.model_for(old) == out
+    return old.read_bytes() == new.read_bytes() or saving.is_own_config(old)
+
+
 def _companions(out: Path, kind: str) -> list[Path]:
-    """Named after the model, so that models can share a folder."""
-    prefix = "" if out.stem == "tokenizer" else f"{out.stem}-"
-    return [
-        out.with_suffix(path.suffix)
-        if path.stem == "tokenizer"
-        else out.with_name(prefix + path.name)
-        for path in map(Path, training.companions(kind))
-    ]
+    return [_beside(out, Path(name)) for name in training.companions(kind)]
+
+
+def _beside(out: Path, companion: Path) -> Path:
+    """Name a companion after the model, so that models can share a folder."""
+    if companion.stem == "tokenizer":
+        return out.with_suffix(companion.suffix)
+    return out.with_name(("" if out.stem == "tokenizer" else f"{out.stem}-") + companion.name)
 
 
 def _earlier_companions(out: Path) -> set[Path]:
@@ -81,7 +181,7 @@ def _earlier_companions(out: Path) -> set[Path]:
 
 def _loads(path: Path) -> bool:
     try:
-        load_tokenizer(path)
+        tokenizers.load(path)
     except InputError:
         return False
     return True

@@ -60,7 +60,7 @@ def test_digits_are_an_id_and_a_delimiter_stands_in_for_a_missing_eos(tmp_path):
     model.pieces[-1].piece = "5" if all(p.piece != "5" for p in model.pieces) else "\ue000"
     model.trainer_spec.eos_piece = "<none>"
     path = save(model, tmp_path)
-    assert load_tokenizer(path).eos_id == -1
+    assert load_tokenizer(path).eos_id == load_tokenizer(path).bos_id == 1
     tokenizer = load_tokenizer(path, "5")
     assert (tokenizer.bos_id, tokenizer.eos_id) == (5, 5)
 

@@ -1,19 +1,20 @@
 """tiktoken's tokenizers: the built-in names, and rank files.
 
-A rank file holds no pattern and no special tokens. OpenAI's are known by their hash; any other
-is exported, with the user's settings, as a bundle that holds all three.
+A rank file holds no pattern and no special tokens. The widely used ones are known by their hash;
+any other is exported, with the user's settings, as a bundle that holds them all.
 """
 
 import codecs
 import hashlib
 import re
 import threading
-from collections.abc import Mapping, Sequence
+import unicodedata
+from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -24,6 +25,8 @@ from tokenshard.tokenizers import delimiters
 from tokenshard.tokenizers.base import Encoded
 from tokenshard.tokenizers.bytelevel import patterns, rank_file, tokenizer_json
 from tokenshard.tokenizers.bytelevel.encoder import Encoder
+from tokenshard.tokenizers.bytelevel.known_ranks import END_OF_TEXT
+from tokenshard.tokenizers.bytelevel.known_ranks import KNOWN as KNOWN
 from tokenshard.tokenizers.bytelevel.tokenizer import ByteLevel, library_errors
 from tokenshard.tokenizers.bytelevel.vocabulary import Vocabulary
 from tokenshard.tokenizers.loading import locate
@@ -31,48 +34,12 @@ from tokenshard.tokenizers.loading import locate
 if TYPE_CHECKING:
     import tiktoken
 
-BUNDLE_VERSION = 1
+BUNDLE_VERSIONS = (1, 2)
+_ENCODINGS = {"gpt2": "gpt2", "p50k": "p50k_base", "cl100k": "cl100k_base", "o200k": "o200k_base"}
+"""tiktoken's names for the vocabularies that it downloads."""
 _GPT2_ON_THE_HUB = "hf://openai-community/gpt2/tokenizer.json"
 _PATIENCE = 60
 """Seconds to wait for tiktoken's download, which has no time limit of its own."""
-
-
-class Known(NamedTuple):
-    encoding: str
-    """tiktoken's name for it."""
-    sha256: str
-    pattern: str
-    special_tokens: Mapping[str, int]
-
-
-_END = "<|endoftext|>"
-KNOWN = {
-    "gpt2": Known(
-        "gpt2",
-        "306cd27f03c1a714eca7108e03d66b7dc042abe8c258b44c199a7ed9838dd930",
-        patterns.R50K,
-        {_END: 50256},
-    ),
-    "p50k": Known(
-        "p50k_base",
-        "94b5ca7dff4d00767bc256fdd1b27e5b17361d7b8a5f968547f9f23eb70d2069",
-        patterns.R50K,
-        {_END: 50256},
-    ),
-    "cl100k": Known(
-        "cl100k_base",
-        "223921b76ee99bde995b7ff738513eef100fb51d18c93597a113bcffe865b2a7",
-        patterns.CL100K,
-        {_END: 100257, "<|endofprompt|>": 100276}
-        | {"<|fim_prefix|>": 100258, "<|fim_middle|>": 100259, "<|fim_suffix|>": 100260},
-    ),
-    "o200k": Known(
-        "o200k_base",
-        "446a9538cb6c348e3516120d7c08b09f57c36495e2acfffe59a5bf8b0cfb1a2d",
-        patterns.O200K,
-        {_END: 199999, "<|endofprompt|>": 200018},
-    ),
-}
 
 
 class Ranked(ByteLevel):
@@ -97,12 +64,16 @@ class Ranked(ByteLevel):
         delimiter = max(self.bos_id, 0)
         if not self.library_reason:
             return self._encoder.encode(batch, delimiter)
+        if self.vocabulary.nfc:  # Here too, so that only what tiktoken drops is counted.
+            batch = Batch.from_texts(unicodedata.normalize("NFC", text) for text in batch.texts())
         encoded = Encoded.join(self.reference_encode(batch.texts()), delimiter, self.vocab_size)
         # tiktoken leaves out whatever its pattern does not match.
         kept = self._lengths[encoded.ids].sum() - len(batch) * self._lengths[delimiter]
         return replace(encoded, dropped_bytes=batch.text_bytes - int(kept))
 
     def reference_encode(self, texts: Sequence[str]) -> list[list[int]]:
+        if self.vocabulary.nfc:
+            texts = [unicodedata.normalize("NFC", text) for text in texts]
         with library_errors(self._origin, "tiktoken"):
             return list(map(self._library.encode_ordinary, texts))
 
@@ -124,58 +95,81 @@ def export(
     source: Path | str,
     folder: Path,
     pattern: str | None = None,
-    special_tokens: Sequence[str] = (_END,),
+    special_tokens: Sequence[str] = (END_OF_TEXT,),
+    normalizer: str | None = None,
 ) -> list[Path]:
     """`pattern` may be a built-in name. The special tokens take the ids after the last rank."""
     data = _contents(source)
     path = folder / (source.name if isinstance(source, Path) else f"{source}.tiktoken")
-    if pattern is None:
+    if pattern is None and tuple(special_tokens) != (END_OF_TEXT,):
+        raise InputError(
+            f"{source}: special_tokens go with a pattern.\nSet `pattern` too, or remove them."
+        )
+    if pattern is None and normalizer is None:
         _vocabulary(data, source)
         return [files.write_bytes(path, data)]
     if not re.match(rank_file.SIGNATURE, data.removeprefix(codecs.BOM_UTF8)):
-        raise InputError(f"{source}: this model has its own pattern.\nRemove `pattern`.")
-    tokens = rank_file.parse(data, source)
-    pattern = patterns.spelled_out(pattern, "tiktoken")
-    Ranked(_with_settings(tokens, pattern, special_tokens), None, source)
+        key, what = ("pattern",) * 2 if pattern else ("normalizer", "way to normalize")
+        raise InputError(f"{source}: this model has its own {what}.\nRemove `{key}`.")
+    pattern = pattern and patterns.spelled_out(pattern, "tiktoken")
+    Ranked(_with_settings(data, source, pattern, special_tokens, normalizer), None, source)
+    bundle = {"tiktoken_bundle": 1, "pattern": pattern, "special_tokens": list(special_tokens)}
+    if normalizer:  # A reader of the first version would overlook it.
+        bundle |= {"tiktoken_bundle": 2, "normalizer": normalizer}
     path = path.with_name(f"{path.name}.json")
-    bundle = {"tiktoken_bundle": BUNDLE_VERSION, "pattern": pattern}
-    ranks = data.decode("utf-8-sig")
-    files.write_json(path, bundle | {"special_tokens": list(special_tokens), "ranks": ranks})
+    files.write_json(path, bundle | {"ranks": data.decode("utf-8-sig")})
     return [path]
 
 
 def _vocabulary(data: bytes, source: Path | str) -> Vocabulary:
     if isinstance(source, Path) and b"{" in data[:64]:
         return _read_bundle(source)
+    return _recognised(data, source)
+
+
+def _recognised(data: bytes, source: Path | str) -> Vocabulary:
     tokens = rank_file.parse(data, source)
     lines = filter(None, data.removeprefix(codecs.BOM_UTF8).splitlines())  # However it was saved.
     digest = hashlib.sha256(b"\n".join(lines) + b"\n").hexdigest()
     for known in KNOWN.values():
         if known.sha256 == digest:
-            return rank_file.vocabulary_of(tokens, known.pattern, known.special_tokens)
+            vocabulary = rank_file.vocabulary_of(tokens, known.pattern, known.special_tokens)
+            return replace(vocabulary, nfc=known.nfc)
     raise InputError(
-        f"{source}: a rank file holds no pattern, and this is not one of OpenAI's, whose patterns "
-        "are known.\nGive its tokenizer.json instead, or set `pattern` (and `special_tokens`) "
-        "beside `model` in the config."
+        f"{source}: a rank file holds no pattern, and this is not one of OpenAI's, Llama's or "
+        "Qwen's, whose patterns are known.\nGive its tokenizer.json instead, or set `pattern` "
+        "(and `special_tokens`) beside `model` in the config, or with --set."
     )
 
 
 def _read_bundle(path: Path) -> Vocabulary:
     bundle = files.read_json(path)
     try:
-        if bundle["tiktoken_bundle"] != BUNDLE_VERSION:
+        if bundle["tiktoken_bundle"] not in BUNDLE_VERSIONS:
             raise InputError(f"{path}: a later version wrote this file.\nUpgrade tokenshard.")
-        pattern, *special = (
-            t.encode().decode() for t in [bundle["pattern"], *bundle["special_tokens"]]
-        )
-        return _with_settings(rank_file.parse(bundle["ranks"].encode(), path), pattern, special)
+        pattern = None if bundle["pattern"] is None else bundle["pattern"].encode().decode()
+        special = [text.encode().decode() for text in bundle["special_tokens"]]
+        if (normalizer := bundle.get("normalizer")) not in (None, "nfc"):
+            raise ValueError(f"no normalizer is called {normalizer!r}")
+        return _with_settings(bundle["ranks"].encode(), path, pattern, special, normalizer)
     except tokenizer_json.MALFORMED as error:
         raise tokenizer_json.damaged(path, error) from error
 
 
-def _with_settings(tokens: list[bytes], pattern: str, special: Sequence[str]) -> Vocabulary:
-    ids = {text: len(tokens) + n for n, text in enumerate(dict.fromkeys(special))}
-    return rank_file.vocabulary_of(tokens, pattern, ids)
+def _with_settings(
+    data: bytes,
+    source: Path | str,
+    pattern: str | None,
+    special: Sequence[str],
+    normalizer: str | None,
+) -> Vocabulary:
+    if pattern is None:
+        vocabulary = _recognised(data, source)
+    else:
+        tokens = rank_file.parse(data, source)
+        ids = {text: len(tokens) + n for n, text in enumerate(dict.fromkeys(special))}
+        vocabulary = rank_file.vocabulary_of(tokens, pattern, ids)
+    return replace(vocabulary, nfc=True) if normalizer else vocabulary
 
 
 def _contents(source: Path | str) -> bytes:
@@ -183,7 +177,7 @@ def _contents(source: Path | str) -> bytes:
     if isinstance(source, Path):
         return source.read_bytes()
     try:
-        return rank_file.serialize(_through_tiktoken(KNOWN[source].encoding))
+        return rank_file.serialize(_through_tiktoken(_ENCODINGS[source]))
     except (OSError, ValueError) as error:
         failure = f"{source}: tiktoken could not fetch this vocabulary ({type(error).__name__})"
     remedy = "Check the network, set TIKTOKEN_CACHE_DIR to a filled cache, or give the rank file."

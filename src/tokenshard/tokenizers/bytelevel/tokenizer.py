@@ -16,12 +16,12 @@ from tokenshard.tokenizers.bytelevel import _decode
 
 class ByteLevel(Tokenizer):
     def __init__(self, tokens: Sequence[bytes], special_tokens: Mapping[str, int]) -> None:
-        self._tokens, self._special_tokens = tokens, special_tokens
+        self._tokens, self.special_tokens = tokens, special_tokens
         self.vocab_size = len(tokens)
 
     def token_bytes(self) -> list[bytes]:
         spelled = list(self._tokens)
-        for index in self._special_tokens.values():
+        for index in self.special_tokens.values():
             spelled[index] = b""
         return spelled
 
@@ -43,7 +43,7 @@ class ByteLevel(Tokenizer):
     @cached_property
     def _spellings(self) -> tuple[bytes, NDArray[np.int64]]:
         spelled = list(self._tokens)
-        for text, index in self._special_tokens.items():
+        for text, index in self.special_tokens.items():
             spelled[index] = text.encode(errors="replace")
         offsets = np.cumsum([0, *map(len, spelled)], dtype=np.int64)
         return b"".join([*spelled, bytes(PADDING)]), offsets

@@ -49,6 +49,11 @@ class SentencePiece(Tokenizer):
         self.reserved_symbols = frozenset(
             piece.piece for piece in self.model.pieces if piece.type == Piece.USER_DEFINED
         )
+        self.special_tokens = {
+            piece.piece: id
+            for id, piece in enumerate(self.model.pieces)
+            if piece.type in (Piece.CONTROL, Piece.UNKNOWN)
+        }
         self.bos_id, self.eos_id = self._library.bos_id(), self._library.eos_id()
         if delimiter is not None:
             self.bos_id = self._delimiter_id(delimiter, path)
@@ -64,11 +69,8 @@ class SentencePiece(Tokenizer):
         return WorkerPool(lambda: Encoder(tables, simd))
 
     def _delimiter_id(self, delimiter: str, path: Path) -> int:
-        pieces = self.model.pieces
-        special = {
-            piece.piece: id for id, piece in enumerate(pieces) if piece.type == Piece.CONTROL
-        }
-        return delimiters.find(path, delimiter, special, [piece.piece.encode() for piece in pieces])
+        spelled = [piece.piece.encode() for piece in self.model.pieces]
+        return delimiters.find(path, delimiter, self.special_tokens, spelled)
 
     def _encode(self, batch: Batch) -> Encoded:
         if self.workers:

@@ -47,7 +47,7 @@ class TransformedTokenizer(Tokenizer):
         self._plain, self.transform = plain, transform
         self.kind, self.vocab_size = plain.kind, plain.vocab_size
         self.bos_id, self.eos_id = plain.bos_id, plain.eos_id
-        self.library_reason = plain.library_reason
+        self.special_tokens, self.library_reason = plain.special_tokens, plain.library_reason
 
     @property
     def plain(self) -> Tokenizer:

@@ -1,0 +1,61 @@
+"""Mistral's tekken.json: ranks, a pattern and special tokens, read as mistral-common reads them."""
+
+import binascii
+from pathlib import Path
+
+from tokenshard import files
+from tokenshard.tokenizers.bytelevel import rank_file, tokenizer_json
+from tokenshard.tokenizers.bytelevel.ranked import Ranked
+from tokenshard.tokenizers.bytelevel.tokenizer_json import Json
+from tokenshard.tokenizers.bytelevel.vocabulary import MAX_IDS, Vocabulary
+
+_UNLISTED_SPECIAL_TOKENS = (
+    *("<unk>", "<s>", "</s>", "[INST]", "[/INST]", "[AVAILABLE_TOOLS]", "[/AVAILABLE_TOOLS]"),
+    *("[TOOL_RESULTS]", "[/TOOL_RESULTS]", "[TOOL_CALLS]", "[IMG]", "<pad>", "[IMG_BREAK]"),
+    *("[IMG_END]", "[PREFIX]", "[MIDDLE]", "[SUFFIX]", "[SYSTEM_PROMPT]", "[/SYSTEM_PROMPT]"),
+    "[TOOL_CONTENT]",
+)
+"""Files up to version 7 leave these unsaid."""
+
+
+def load(source: Path | str, delimiter: str | None) -> Ranked:
+    path = Path(source)
+    try:
+        return Ranked(_vocabulary(files.read_json(path)), delimiter, path)
+    except tokenizer_json.MALFORMED as error:
+        raise tokenizer_json.damaged(path, error) from error
+
+
+def export(source: Path | str, folder: Path) -> list[Path]:
+    load(source, None)
+    return [files.write_bytes(folder / Path(source).name, Path(source).read_bytes())]
+
+
+def _vocabulary(document: Json) -> Vocabulary:
+    """The special tokens take the first ids, and as many ranks follow as there is room for."""
+    config = document["config"]
+    size, reserved = config["default_vocab_size"], config["default_num_special_tokens"]
+    if not 0 <= reserved <= size - 256 < MAX_IDS - 256:
+        raise ValueError(f"{size} ids cannot hold {reserved} special tokens and 256 bytes")
+    entries = document["vocab"][: size - reserved]
+    if [entry["rank"] for entry in entries] != list(range(size - reserved)):
+        raise ValueError(f"it does not list {size - reserved:,} ranks in order")
+    tokens = [binascii.a2b_base64(entry["token_bytes"], strict_mode=True) for entry in entries]
+    if tokens[:256] != [bytes([byte]) for byte in range(256)]:
+        raise ValueError("its first 256 tokens are not the bytes")
+    if len({b"", *tokens}) <= len(tokens):
+        raise ValueError("a token is empty, or is listed twice")
+    pattern = config["pattern"].encode().decode()
+    special = _special_tokens(document.get("special_tokens"), reserved)
+    return rank_file.vocabulary_of([*[b""] * reserved, *tokens], pattern, special)
+
+
+def _special_tokens(listed: list[Json] | None, count: int) -> dict[str, int]:
+    if listed is None:
+        names = dict(enumerate(_UNLISTED_SPECIAL_TOKENS[:count]))
+    else:
+        names = {entry["rank"]: entry["token_str"].encode().decode() for entry in listed}
+    special = {names.pop(index, f"<SPECIAL_{index}>"): index for index in range(count)}
+    if names or len(special) < count:
+        raise ValueError(f"its special tokens are not distinct, with ranks below {count}")
+    return special

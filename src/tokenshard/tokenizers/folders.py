@@ -1,0 +1,125 @@
+"""Which file of a folder is its tokenizer, and which of the files beside that one belong to it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from tokenshard import files
+from tokenshard.errors import InputError
+from tokenshard.hub.models import USUAL_NAMES
+from tokenshard.tokenizers import transforms
+
+CONFIG = "tokenizer_config.json"
+ADDED_TOKENS = "added_tokens.json"
+SPECIAL_TOKENS = "special_tokens_map.json"
+SETTINGS = (CONFIG, SPECIAL_TOKENS, "chat_template.jinja")
+"""What transformers keeps beside a tokenizer."""
+CONVERSION = "tokenshard_conversion"
+"""In a config: `conversion_mark` of a tokenizer.json that we made from the model beside it."""
+
+_PAIRS = {"vocab.json": "merges.txt", "encoder.json": "vocab.bpe"}
+"""How the names of a vocabulary and of its merges end."""
+
+
+def model_in(folder: Path) -> Path | None:
+    return next((folder / name for name in USUAL_NAMES if (folder / name).is_file()), None)
+
+
+def model_for(path: Path) -> Path:
+    """Return the file to read when `path` is given, which is nearly always `path` itself.
+
+    A merges.txt stands for its vocab.json. A tokenizer.json that we converted for transformers
+    stands for the SentencePiece model beside it, for as long as neither has changed.
+    """
+    if (vocab := _renamed(path, {v: k for k, v in _PAIRS.items()})) and vocab.is_file():
+        return vocab
+    model = path.with_name("tokenizer.model")
+    if path.name == "tokenizer.json" and model.is_file():
+        mark = _conversion(path)
+        return model if mark and mark == conversion_mark(model, path) else path
+    return path
+
+
+def conversion_mark(model: Path, converted: Path) -> str:
+    return files.fingerprint(files.sha256_file(model), files.sha256_file(converted))
+
+
+def _conversion(path: Path) -> object:
+    try:
+        return read_config(path).get(CONVERSION)
+    except InputError:  # Then it is not ours, and the model does not need it.
+        return None
+
+
+def merges_beside(vocab: Path) -> Path:
+    merges = _renamed(vocab, _PAIRS)
+    if merges is None or not merges.is_file():
+        raise InputError(
+            f"{vocab}: this holds a vocabulary, but no merges lie beside it.\n"
+            "Put vocab.json and merges.txt in one folder, or give the model's tokenizer.json."
+        )
+    return merges
+
+
+def _renamed(path: Path, endings: dict[str, str]) -> Path | None:
+    for old, new in endings.items():
+        if path.name.endswith(old):
+            return path.with_name(path.name.removesuffix(old) + new)
+    return None
+
+
+def companion_names(path: Path) -> Iterator[str]:
+    """Yield the files that loading `path` may read. Each is fetched before the next is named."""
+    if path.name in (*USUAL_NAMES, "merges.txt"):
+        yield from SETTINGS
+    if path.name in ("vocab.json", "merges.txt"):
+        yield ADDED_TOKENS
+    if other := _renamed(path, _PAIRS | {v: k for k, v in _PAIRS.items()}):
+        yield other.name
+    if path.name == "tokenizer.json" and _conversion(path):
+        yield "tokenizer.model"
+    yield transforms.companion(model_for(path)).name
+
+
+def settings_beside(model: Path) -> list[Path]:
+    """transformers' files, which concern only a model that has one of the usual names."""
+    names = SETTINGS if model.name in USUAL_NAMES else ()
+    return [path for name in names if (path := model.with_name(name)).is_file()]
+
+
+def read_config(model: Path) -> dict[str, Any]:
+    """Read the model's tokenizer_config.json; it is empty if there is none.
+
+    As in transformers, a special_tokens_map.json overrides a config that lists no added tokens.
+    """
+    config: dict[str, Any] = {}
+    for path in settings_beside(model):
+        if path.suffix == ".json" and "added_tokens_decoder" not in config:
+            if not isinstance(more := files.read_json(path), dict):
+                raise InputError(f"{path}: this is not a JSON object.\nFetch it again.")
+            config |= more
+    return config
+
+
+def token_name(entry: object) -> str | None:
+    """A config gives a token as its text, or as an object whose `content` is the text."""
+    text = entry.get("content") if isinstance(entry, dict) else entry
+    return text if isinstance(text, str) else None
+
+
+def special_names(config: dict[str, Any]) -> set[str]:
+    entries = [value for key, value in config.items() if key.endswith("_token")]
+    for key in ("additional_special_tokens", "extra_special_tokens"):
+        listed = config.get(key) or []
+        entries += listed.values() if isinstance(listed, dict) else listed
+    return set(filter(None, map(token_name, entries)))
+
+
+@contextmanager
+def blaming(given: object, copy: Path) -> Iterator[None]:
+    """Make errors about a temporary copy name the file that the user gave."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(str(error).replace(str(copy), str(given))) from error
