@@ -4,7 +4,10 @@ Run it when a new release of that library or of tiktoken fails the tests of ever
 """
 
 import json
-from collections.abc import Iterable
+import sys
+import unicodedata
+from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import pairwise
 
 from tokenizers import Regex, normalizers, pre_tokenizers
@@ -24,9 +27,8 @@ def split_as_digits() -> list[str]:
     return [piece for piece, _ in pieces if len(piece) == 1]
 
 
-def normalizable() -> set[str]:
+def normalizable(decompose: Callable[[str], str]) -> set[str]:
     """Characters that decompose, are part of a decomposition, or are reordered as marks."""
-    decompose = normalizers.NFD().normalize_str
     found: set[str] = set()
     for character in CHARACTERS:
         # The marks of the highest and lowest combining class swap unless a starter parts them.
@@ -43,11 +45,15 @@ def run_lengths(members: Iterable[str]) -> str:
 
 
 def main() -> None:
+    if unicodedata.unidata_version != "14.0.0":
+        sys.exit("Run this with Python 3.11, which has Unicode 14.")
     tables: dict[str, Iterable[str]] = {
         name: matching(rf"\p{{{name}}}") for name in unicode.CATEGORIES
     }
     tables |= {"space": matching(r"\s"), "word": matching(r"\w")}
-    tables |= {"digit": split_as_digits(), "normalizable": normalizable()}
+    tables |= {"digit": split_as_digits(), "Han": matching(r"\p{Han}")}
+    tables["normalizable"] = normalizable(normalizers.NFD().normalize_str)
+    tables["normalizable14"] = normalizable(partial(unicodedata.normalize, "NFD"))
     encoded = {name: run_lengths(members) for name, members in tables.items()}
     unicode.TABLES.write_text(json.dumps(encoded, indent=0) + "\n")
 

@@ -21,6 +21,14 @@ from tokenshard.tokenizers.bytelevel.vocabulary import Vocabulary
 
 EVERY_CHARACTER = [chr(code) for code in range(0x110000) if not 0xD800 <= code < 0xE000]
 
+DEEPSEEK_SPLITS = [
+    r"\p{N}{1,3}",
+    "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",
+    r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+"""
+    "|[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| ?[\\p{P}\\p{S}]+[\r\n]*"
+    "|\\s*[\r\n]+|\\s+(?!\\S)|\\s+",
+]
+
 _ASCII = [
     *["the", " the", " of", " and", "The", "HTTPServer", "camelCase", "a", "I", "s", "ll", "e"],
     *["'s", "'S", "'t", "'re", "'VE", "'ll", "'Ll", "'d", "'m", "'", "''", "'r", "\t's"],
@@ -60,6 +68,7 @@ _WIDE = [
         "\U0010ffff",
     ],
     *["\x85", "\xa0", "\u2003", "\u2028", "\u3000", "\u180e", "\ufffd", "\u088f"],
+    *["〇", "⺀", "々", "・", "\u3099", "\U00020000", "€"],
 ]
 
 
@@ -72,6 +81,12 @@ def awkward_texts(count, seed=0):
         parts += rng.sample(_WIDE, rng.choice([0, 0, 1, 20]))
         texts.append("".join(rng.choices(parts, k=rng.choice([1, 3, 10, 40, 120]))))
     return texts
+
+
+def library_split(splitter, texts):
+    if isinstance(splitter, str):
+        splitter = pre_tokenizers.Split(Regex(splitter), "isolated")
+    return [piece for text in texts for piece, _ in splitter.pre_tokenize_str(text)]
 
 
 def encode(tokenizer, texts):

@@ -81,6 +81,7 @@ class KernelTokenizer(ByteLevel):
             path, delimiter, vocabulary.special_tokens, tokens, _stated_delimiters(document)
         )
         self._encoder = Encoder(vocabulary)
+        self.library_reason = self._encoder.slow_reason
 
     def _encode(self, batch: Batch) -> Encoded:
         return self._encoder.encode(batch, max(self.bos_id, 0))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import regex
 import tiktoken
-from support.bytelevel import EVERY_CHARACTER, awkward_texts
+from support.bytelevel import EVERY_CHARACTER, awkward_texts, library_split
 from tokenizers import Regex, normalizers, pre_tokenizers
 
 from tokenshard.documents.batch import Batch
@@ -18,12 +18,7 @@ from tokenshard.tokenizers.bytelevel.translation import translate
 TEXTS = awkward_texts(1500)
 EVERYTHING = "".join(EVERY_CHARACTER)
 NAMED = ["GPT2", "LLAMA3", "QWEN", "O200K", "SUPERBPE_STAGE1", "SUPERBPE_STAGE2"]
-
-
-def library_split(splitter, texts):
-    if isinstance(splitter, str):
-        splitter = pre_tokenizers.Split(Regex(splitter), "isolated")
-    return [piece for text in texts for piece, _ in splitter.pre_tokenize_str(text)]
+NAMED += ["QWEN35", "KIMI", "SUPERBPE_STAGE2_MARKS"]
 
 
 def split(pattern, texts, **options):
@@ -61,7 +56,7 @@ def test_digits(individual):
     assert split(Grammar(Family.DIGITS, int(individual)), texts) == expected
 
 
-@pytest.mark.parametrize("name", ["L", "Lu", "Lt", "Ll", "Lm", "Lo", "M", "N", "space"])
+@pytest.mark.parametrize("name", ["L", "Lu", "Lt", "Ll", "Lm", "Lo", "M", "N", "Han", "space"])
 def test_classes_equal_both_references_on_every_code_point(name):
     written = r"\s" if name == "space" else rf"\p{{{name}}}"
     ours = "".join(map(chr, np.flatnonzero(unicode.members(name))))
@@ -95,7 +90,7 @@ def test_translated_classes_on_every_code_point(written):
     ],
 )
 def test_other_patterns(pattern):
-    assert Pretokenizer(pattern).grammar is None
+    assert Pretokenizer(pattern).grammar is Pretokenizer(pattern).slow_reason is None
     assert split(pattern, TEXTS[:400]) == library_split(pattern, TEXTS[:400])
 
 

@@ -51,7 +51,7 @@ cdef class ByteWorker(Worker):
         cdef int64_t at = 0
         cdef size_t count
         while at < <int64_t>length:
-            count = self.scanner.scan(text, at, length, ends, PRETOKENS)
+            count = self.scanner.scan(text, 0, at, length, ends, PRETOKENS)
             while count > 1 and ends[count - 1] - at > FARTHEST:
                 count -= 1
             if ends[0] - at > FARTHEST:

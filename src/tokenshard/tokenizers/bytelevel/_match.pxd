@@ -14,16 +14,17 @@ cdef enum Family:  # See patterns.Family.
     CL100K
     O200K
     SUPERWORD
+    KIMI
 
 cdef enum:  # A character's classes. Every character has at least one.
     UPPER = 1  # [\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]
     LOWER = 2  # [\p{Ll}\p{Lm}\p{Lo}\p{M}]
-    LETTER = 4  # \p{L}
+    LETTER = 4  # \p{L}, and \p{M} too if the grammar counts marks as letters.
     NUMBER = 8  # \p{N}
     WHITE = 16  # \s
     NEWLINE = 32  # [\r\n]
     OTHER = 64  # [^\s\p{L}\p{N}]
-    DIGIT = 128  # What the Digits pre-tokenizer splits off.
+    APART = 128  # What the Digits pre-tokenizer splits off. For Kimi, Han, which has no case.
 
 cdef struct Grammar:  # See patterns.Grammar.
     Family family
@@ -178,6 +179,11 @@ cdef inline int64_t match_o200k(const Text* text, int64_t at, const Grammar* g) 
         if end > word:
             return contraction(text, end, True) if g.contractions else end
     return match_no_word(text, at, g)
+
+
+cdef inline int64_t match_kimi(const Text* text, int64_t at, const Grammar* g) noexcept nogil:
+    cdef int64_t end = skip(text, at, APART)
+    return end if end > at else match_o200k(text, at, g)
 
 
 cdef inline int64_t match_superword(const Text* text, int64_t at, const Grammar* g) noexcept nogil:

@@ -12,5 +12,6 @@ cdef class Scanner:
     cdef bint windows
 
     cdef Py_ssize_t scan(
-        self, const uint8_t* data, int64_t at, int64_t stop, int64_t* ends, Py_ssize_t room
+        self, const uint8_t* data, int64_t start, int64_t at, int64_t stop,
+        int64_t* ends, Py_ssize_t room,
     ) noexcept nogil

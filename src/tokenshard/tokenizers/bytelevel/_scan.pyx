@@ -58,7 +58,7 @@ cdef inline Starts gpt2_starts(const Window* w) noexcept nogil:
 
 
 cdef inline Starts cl100k_starts(const Window* w, const Grammar* g) noexcept nogil:
-    """For o200k too. Adding a run's first bit to it carries to the byte after that run."""
+    """For o200k and Kimi too. Adding a run's first bit to it carries to the byte after that run."""
     cdef uint64_t other = punctuation(w), blank = w.white & ~w.newline
     cdef uint64_t symbols = firsts(other) & ~(w.space << 1)
     cdef uint64_t taken_newlines = w.newline & ~(w.newline + (w.newline & other << 1))
@@ -86,6 +86,8 @@ cdef inline int64_t match_word(const Text* text, int64_t at, const Grammar* g) n
         return _match.match_gpt2(text, at, g)
     if g.family == _match.CL100K:
         return _match.match_cl100k(text, at, g)
+    if g.family == _match.KIMI:
+        return _match.match_kimi(text, at, g)
     return _match.match_o200k(text, at, g)
 
 
@@ -139,7 +141,7 @@ cdef inline int64_t skip_plain_words(const Text* text, int64_t at) noexcept nogi
 
 
 cdef inline int64_t match_sparse(const Text* text, int64_t at, const Grammar* g) noexcept nogil:
-    cdef uint32_t digits = _match.NUMBER if g.family == _match.NUMBERS else _match.DIGIT
+    cdef uint32_t digits = _match.NUMBER if g.family == _match.NUMBERS else _match.APART
     if g.family == _match.SUPERWORD:
         return _match.match_superword(text, at, g)
     return _match.skip_some(text, at, digits, g.max_digits)
@@ -182,17 +184,20 @@ cdef Py_ssize_t scan_lines(
 
 
 @cache
-def _classes():
+def _classes(marks, han):
+    letters = ("L", "M") if marks else ("L",)
     table = np.zeros(unicode.CODE_POINTS, np.uint8)
     for flag, names in (
         (_match.UPPER, ("Lu", "Lt", "Lm", "Lo", "M")),
         (_match.LOWER, ("Ll", "Lm", "Lo", "M")),
-        (_match.LETTER, ("L",)),
+        (_match.LETTER, letters),
         (_match.NUMBER, ("N",)),
         (_match.WHITE, ("space",)),
-        (_match.DIGIT, ("digit",)),
+        (_match.APART, ("Han",) if han else ("digit",)),
     ):
         table |= unicode.members(*names) * np.uint8(flag)
+    if han:
+        table[unicode.members("Han")] &= 0xFF ^ (_match.UPPER | _match.LOWER)
     table[list(b"\r\n")] |= _match.NEWLINE
     table[table & (_match.LETTER | _match.NUMBER | _match.WHITE) == 0] |= _match.OTHER
     return table
@@ -202,7 +207,7 @@ cdef class Scanner:
     """Cuts text by a `patterns.Grammar`. It has no state, so threads may share it."""
 
     def __init__(self, grammar, bint simd=True):
-        self.classes = _classes()
+        self.classes = _classes(grammar.marks, grammar.family == _match.KIMI)
         self.windows = simd and ascii_windows_supported()
         self.grammar = Grammar(
             grammar.family,
@@ -213,11 +218,13 @@ cdef class Scanner:
         )
 
     cdef Py_ssize_t scan(
-        self, const uint8_t* data, int64_t at, int64_t stop, int64_t* ends, Py_ssize_t room
+        self, const uint8_t* data, int64_t start, int64_t at, int64_t stop,
+        int64_t* ends, Py_ssize_t room,
     ) noexcept nogil:
         """List where the next pretokens end, and return how many: at least one.
 
-        A pretoken starts at `at`, before the document's `stop`; `room` is SCAN_SLACK or more.
+        A pretoken starts at `at`, in the document that runs from `start` to `stop`. `room` is
+        SCAN_SLACK or more.
         """
         cdef Text text = Text(data, stop, self.grammar.classes)
         if self.grammar.family == _match.WHOLE:
@@ -225,7 +232,7 @@ cdef class Scanner:
             return 1
         if self.grammar.family == _match.LINES:
             return scan_lines(&text, at, ends, room)
-        if self.grammar.family in (_match.GPT2, _match.CL100K, _match.O200K):
+        if self.grammar.family in (_match.GPT2, _match.CL100K, _match.O200K, _match.KIMI):
             return scan_words(&text, at, &self.grammar, self.windows, ends, room)
         return scan_sparse(&text, at, &self.grammar, self.windows, ends, room)
 
@@ -246,6 +253,7 @@ cdef class Scanner:
                         continue
                     count += self.scan(
                         &text[0],
+                        documents[document - 1],
                         bounds[count - 1],
                         documents[document],
                         &bounds[count],

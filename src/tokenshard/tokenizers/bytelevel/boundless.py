@@ -22,6 +22,7 @@ from tokenshard.tokenizers.bytelevel._superwords import Superwords, regroup
 from tokenshard.tokenizers.bytelevel._whole import Whole
 from tokenshard.tokenizers.bytelevel.boundless_file import BoundlessModel, Merge
 from tokenshard.tokenizers.bytelevel.boundless_twin import Twin, matcher
+from tokenshard.tokenizers.bytelevel.pretokenizer import gapless_scanner
 from tokenshard.tokenizers.bytelevel.tokenizer import ByteLevel
 from tokenshard.tokenizers.core._merges import Merges
 from tokenshard.tokenizers.core.pool import WorkerPool
@@ -51,11 +52,12 @@ class Boundless(ByteLevel):
         self.bos_id, self.eos_id = delimiters.choose(
             origin, delimiter, model.special_tokens, tokens
         )
-        grammar = patterns.recognise(model.pattern, "tiktoken")
         self._matcher = None
-        if grammar is None or grammar.leaves_gaps:
-            grammar = _UNSPLIT
-            self._matcher = matcher(model.pattern, origin)
+        if (scanner := gapless_scanner(model.pattern, "tiktoken")) is None:
+            scanner, self._matcher = Scanner(_UNSPLIT), matcher(model.pattern, origin)
+            self.library_reason = (
+                "its pattern leaves text unmatched or has no table, so the regex module matches it"
+            )
 
         self._parts = model.deleted_parts()
         self._spelled = tokens + sorted(self._parts.keys() - set(tokens))
@@ -66,9 +68,7 @@ class Boundless(ByteLevel):
 
         words = _tables.byte_ids(tokens), *self._words()
         whole = Whole({token: aliases[token] for token in self._single(aliases, *words)})
-        self._workers = WorkerPool(
-            partial(ByteWorker, self._count, Scanner(grammar), *words, whole)
-        )
+        self._workers = WorkerPool(partial(ByteWorker, self._count, scanner, *words, whole))
         self._superwords = self._second_pass(aliases)
 
     def _words(self) -> tuple[Merges | Replay, Cuts]:

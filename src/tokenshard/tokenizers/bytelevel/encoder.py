@@ -34,10 +34,11 @@ class Encoder:
         self._splits = [Pretokenizer(split, vocabulary.dialect) for split in vocabulary.splits]
         rows, merges = _tables.live_merges(tokens, vocabulary.merges)
         whole = _out_of_reach(vocabulary, rows) if vocabulary.ignore_merges else {}
-        last = self._splits[-1].grammar if self._splits else None
+        last = self._splits[-1] if self._splits and self._splits[-1].scanner else None
+        self.slow_reason = next(filter(None, (each.slow_reason for each in self._splits)), None)
 
         self._superwords = None
-        may_span_words = last is None or last.leaves_gaps
+        may_span_words = last is None or last.grammar is None or last.leaves_gaps
         if may_span_words and not whole and (late := _tables.late_rows(tokens, rows)).any():
             self._superwords = Superwords(_tables.table_of(rows[late], len(tokens)), rows[late])
             rows, last = rows[~late], None
@@ -45,7 +46,7 @@ class Encoder:
         if last:
             self._splits.pop()
 
-        scanner = Scanner(last or Grammar(Family.WHOLE))
+        scanner = (last and last.scanner) or Scanner(Grammar(Family.WHOLE))
         tables = (
             _tables.byte_ids(tokens),
             merges,

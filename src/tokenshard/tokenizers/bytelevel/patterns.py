@@ -26,6 +26,12 @@ def _cased(suffix: str, digits: str) -> str:
     )
 
 
+def _with_marks(pattern: str) -> str:
+    """Count marks as letters, in words and where punctuation is defined."""
+    pattern = pattern.replace(r"\p{L}+", r"[\p{L}\p{M}]+")
+    return pattern.replace(r"[^\s\p{L}\p{N}]", r"[^\s\p{L}\p{M}\p{N}]")
+
+
 GPT2 = rf"'s|'t|'re|'ve|'m|'ll|'d| ?\p{{L}}+| ?\p{{N}}+| ?[^\s\p{{L}}\p{{N}}]+|{_SPACES}"
 R50K = r"'(?:[sdmt]|ll|ve|re)| ?\p{L}++| ?\p{N}++| ?[^\s\p{L}\p{N}]++|\s++$|\s+(?!\S)|\s"
 """tiktoken's spelling of `GPT2`."""
@@ -39,10 +45,14 @@ LLAMA3 = (
     rf"|\s*[\r\n]+|{_SPACES}"
 )
 QWEN = LLAMA3.replace("{1,3}", "")
+QWEN35 = _with_marks(QWEN)
 O200K = _cased(f"{_CONTRACTIONS}?", r"\p{N}{1,3}")
 """Also known as GPT-4o's pattern."""
+TEKKEN = _cased("", r"\p{N}")
+KIMI = r"[\p{Han}]+|" + O200K.replace(r"\p{M}]", r"\p{M}&&[^\p{Han}]]").replace("/]", "]")
 SUPERBPE_STAGE1 = _cased("", r"\p{N}{1,3}")
 SUPERBPE_STAGE2 = r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]{2,}[\r\n/]*| +(?!\S)"
+SUPERBPE_STAGE2_MARKS = _with_marks(SUPERBPE_STAGE2)
 
 _NAMED: dict[Dialect, dict[str, str]] = {
     "tiktoken": {"gpt2": R50K, "cl100k": CL100K, "o200k": O200K},
@@ -72,6 +82,7 @@ class Family(IntEnum):
     CL100K = 5
     O200K = 6
     SUPERWORD = 7
+    KIMI = 8
 
 
 @dataclass(frozen=True)
@@ -85,6 +96,8 @@ class Grammar:
     """O200K: a word takes a following `'s`, `'ll` and so on."""
     whole_last_space: bool = False
     """CL100K: the white space that ends a document is not cut after its last newline."""
+    marks: bool = False
+    """CL100K and SUPERWORD: marks count as letters."""
 
     @property
     def leaves_gaps(self) -> bool:
@@ -102,6 +115,7 @@ def _spellings(dialect: Dialect) -> dict[str, Grammar]:
     known = {GPT2: gpt2, GPT2.replace("'s|'t|'re|'ve|'m|'ll|'d", "'(?:[sdmt]|ll|ve|re)"): gpt2}
     if dialect == "tiktoken":
         known |= {R50K: gpt2, CL100K: Grammar(Family.CL100K, 3, whole_last_space=True)}
+    known[KIMI] = Grammar(Family.KIMI, 3, contractions=True)
     for repeat, most in {"": 1, "{1}": 1, "{1,2}": 2, "{1,3}": 3, "+": 0}.items():
         digits = rf"\p{{N}}{repeat}"
         known[digits] = Grammar(Family.NUMBERS, most)
@@ -117,5 +131,8 @@ def _spellings(dialect: Dialect) -> dict[str, Grammar]:
             [_SPACES],
         ):
             known["|".join(branches)] = Grammar(Family.CL100K, most)
+    for pattern, grammar in list(known.items()):
+        if grammar.family in (Family.CL100K, Family.SUPERWORD) and "]?+" not in pattern:
+            known[_with_marks(pattern)] = replace(grammar, marks=True)
     # Some files hold the two line ends themselves, not their escapes.
     return known | {pattern.replace(r"\r\n", "\r\n"): each for pattern, each in known.items()}

@@ -6,6 +6,7 @@ import numpy as np
 
 from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
+from tokenshard.tokenizers.bytelevel._automaton import TableScanner
 from tokenshard.tokenizers.bytelevel._scan import Scanner
 from tokenshard.tokenizers.bytelevel.patterns import Dialect, Family, Grammar, recognise
 
@@ -13,19 +14,36 @@ from tokenshard.tokenizers.bytelevel.patterns import Dialect, Family, Grammar, r
 class Pretokenizer:
     """Splits as the tokenizers library's `Split(pattern, "isolated")` does. Threads may share it.
 
-    A pattern in wide use has a `grammar`, and is scanned without the GIL; any other is matched
-    by the `regex` module, about a hundred times slower.
+    A pattern in wide use has a `grammar`, which names a hand-written scanner. Nearly any other is
+    compiled to a table. Both run without the GIL. The rest is matched by the `regex` module.
     """
+
+    scanner: Scanner | None = None
+    leaves_gaps = True
+    """Whether some text may belong to no match."""
+    slow_reason: str | None = None
+    """Why the pattern has no `scanner`, and is matched about a hundred times slower."""
 
     def __init__(self, pattern: str | Grammar, dialect: Dialect = "tokenizers") -> None:
         self.grammar = recognise(pattern, dialect) if isinstance(pattern, str) else pattern
         if self.grammar:
-            self._scanner = Scanner(self.grammar)
+            self.scanner, self.leaves_gaps = Scanner(self.grammar), self.grammar.leaves_gaps
             return
+        from tokenshard.tokenizers.bytelevel.automaton import compile_pattern
+        from tokenshard.tokenizers.bytelevel.syntax import NoTableError
+
+        try:
+            automaton = compile_pattern(str(pattern), dialect)
+            self.scanner, self.leaves_gaps = TableScanner(automaton), automaton.leaves_gaps
+        except NoTableError as reason:
+            self.slow_reason = f"its pattern {reason}, so the regex module matches it"
+            self._translate(str(pattern), dialect)
+
+    def _translate(self, pattern: str, dialect: Dialect) -> None:
         from tokenshard.tokenizers.bytelevel.translation import UnsupportedPatternError, translate
 
         try:
-            self._regex = translate(str(pattern), dialect)
+            self._regex = translate(pattern, dialect)
         except UnsupportedPatternError as error:
             raise InputError(f"The pattern {pattern} {error}.\nRewrite that part.") from error
 
@@ -37,8 +55,8 @@ class Pretokenizer:
         """
         if by_lines:
             batch = split_lines(batch)
-        if self.grammar:
-            return Batch(batch.text, self._scanner.split(batch))
+        if self.scanner:
+            return Batch(batch.text, self.scanner.split(batch))
         bounds = [batch.offsets[:1]]
         for start, text in zip(batch.offsets.tolist(), batch.texts(), strict=False):
             cuts = np.fromiter(self._cuts(text), np.int64)
@@ -65,3 +83,15 @@ class Pretokenizer:
 def split_lines(batch: Batch) -> Batch:
     """A batch over the same text, whose documents are the lines, each with its newline."""
     return Pretokenizer(Grammar(Family.LINES)).split(batch)
+
+
+def gapless_scanner(pattern: str, dialect: Dialect) -> Scanner | None:
+    """Return the pattern's scanner, if it has one and every character belongs to some match.
+
+    Only then can the kernel stand in for a library that leaves unmatched text out.
+    """
+    try:
+        pretokenizer = Pretokenizer(pattern, dialect)
+    except InputError:
+        return None
+    return None if pretokenizer.leaves_gaps else pretokenizer.scanner

@@ -114,11 +114,11 @@ def _split(step: Json) -> str | Grammar:
         raise UnsupportedError(f"it has a {step['type']} pre-tokenizer")
     pattern = _string(step["pattern"]["Regex"])
     try:
-        grammar = Pretokenizer(pattern).grammar
+        leaves_gaps = Pretokenizer(pattern).leaves_gaps
     except InputError as error:
         raise UnsupportedError("its pattern needs the library's own regex engine") from error
     keeps_matches = step["behavior"] == "Removed" and step["invert"]
-    if step["behavior"] == "Isolated" or (keeps_matches and grammar and not grammar.leaves_gaps):
+    if step["behavior"] == "Isolated" or (keeps_matches and not leaves_gaps):
         return pattern
     raise UnsupportedError(f"it has a Split whose behavior is {step['behavior']}")
 

@@ -1,4 +1,4 @@
-"""Any other pattern, rewritten so that the `regex` module matches as the reference does.
+"""A pattern that has no table, rewritten so that the `regex` module matches as the reference does.
 
 The engines differ in Unicode version and in some syntax. Only constructs known to carry over
 are let through, so a pattern is matched exactly or refused.
@@ -111,9 +111,8 @@ def _property(name: str) -> str:
 @cache
 def _class(table: str, native: str) -> str:
     """The module's own class, which is fast, corrected where it differs from our table."""
-    everything = np.arange(unicode.CODE_POINTS, dtype="<u4").tobytes()
     ours, theirs = unicode.members(table), np.zeros(unicode.CODE_POINTS, np.bool_)
-    for run in regex.finditer(f"{native}+", everything.decode("utf-32-le", "surrogatepass")):
+    for run in regex.finditer(f"{native}+", unicode.every_code_point()):
         theirs[run.start() : run.end()] = True
     if surplus := unicode.spell(theirs & ~ours):
         native = f"[{native}--[{surplus}]]"

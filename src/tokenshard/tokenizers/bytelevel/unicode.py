@@ -1,8 +1,9 @@
 """Character classes as the reference libraries have them, whatever Python's own Unicode version.
 
 The patterns of tiktoken 0.14 and tokenizers 0.23 both follow Unicode 16. Besides the general
-categories there are `space` (\\s), `word` (\\w), and two classes for parts of tokenizers that
-follow other versions: `digit` (its Digits pre-tokenizer) and `normalizable` (its NFC).
+categories there are `space` (\\s), `word` (\\w) and `Han`. Three classes follow other versions:
+`digit` is what the Digits pre-tokenizer splits off, `normalizable` is what the NFC of tokenizers
+knows (Unicode 9), and `normalizable14` is what that of Python 3.11 knows.
 """
 
 import json
@@ -45,6 +46,10 @@ def members(*names: str) -> Members:
             for start, stop in runs:
                 found[start:stop] = True
     return found
+
+
+def every_code_point() -> str:
+    return np.arange(CODE_POINTS, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
 
 
 def spell(found: Members) -> str:
