@@ -42,22 +42,32 @@ cdef struct Character:
     uint32_t classes  # None, at the end of the text.
     int64_t end
 
+cdef struct Decoded:
+    uint32_t code
+    int64_t end
 
-cdef inline Character read(const Text* text, int64_t at) noexcept nogil:
-    cdef const uint8_t* lead = text.data + at
+
+cdef inline Decoded decode(const uint8_t* text, int64_t at) noexcept nogil:
+    cdef const uint8_t* lead = text + at
     cdef uint32_t code
-    if at >= text.stop:
-        return Character(0, at)
     if lead[0] < 0x80:
-        return Character(text.classes[lead[0]], at + 1)
+        return Decoded(lead[0], at + 1)
     code = (lead[0] & 0x1F) << 6 | lead[1] & 0x3F
     if lead[0] < 0xE0:
-        return Character(text.classes[code], at + 2)
+        return Decoded(code, at + 2)
     code = code << 6 | lead[2] & 0x3F
     if lead[0] < 0xF0:
-        return Character(text.classes[code], at + 3)
+        return Decoded(code, at + 3)
     code = (code & 0x7FFF) << 6 | lead[3] & 0x3F
-    return Character(text.classes[min(code, 0x10FFFFU)], at + 4)
+    return Decoded(min(code, 0x10FFFFU), at + 4)
+
+
+cdef inline Character read(const Text* text, int64_t at) noexcept nogil:
+    cdef Decoded character
+    if at >= text.stop:
+        return Character(0, at)
+    character = decode(text.data, at)
+    return Character(text.classes[character.code], character.end)
 
 
 cdef inline int64_t skip(const Text* text, int64_t at, uint32_t classes) noexcept nogil:

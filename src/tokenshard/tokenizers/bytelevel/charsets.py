@@ -26,7 +26,7 @@ class CharSet:
         return union(cls.between(ord(each), ord(each)) for each in characters)
 
     def holds(self, codes: NDArray[np.int64]) -> Flags:
-        return np.searchsorted(self.edges, codes, side="right") % 2 == 1
+        return (np.searchsorted(self.edges, codes, side="right") % 2).astype(np.bool_)
 
     def __or__(self, other: "CharSet") -> "CharSet":
         return self._combine(other, np.logical_or)

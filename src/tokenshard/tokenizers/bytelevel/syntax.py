@@ -215,9 +215,9 @@ class _Parser:
                 raise self.unknown()
             return CharSet.of(self.character())
         first = last = self.character()
-        if not self.pattern.startswith("-]", self.at) and self.take("-"):
-            if self.take("[", "-", "&&") or (last := self.character()) < first:
-                raise self.unknown(start)
+        is_range = not self.pattern.startswith("-]", self.at) and self.take("-")
+        if is_range and (self.take("[", "-", "&&") or (last := self.character()) < first):
+            raise self.unknown(start)
         return CharSet.between(ord(first), ord(last))
 
     def escaped_class(self, in_bracket: bool) -> CharSet | None:
