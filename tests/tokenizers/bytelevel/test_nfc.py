@@ -34,7 +34,9 @@ def test_every_code_point(dialect):
 @pytest.mark.parametrize("simd", [True, False])
 def test_short_runs_of_marks_stay_within_their_documents(dialect, simd):
     rng = random.Random(0)
-    known = [chr(n) for n in np.flatnonzero(unicode.members("normalizable14")) if n >> 14 not in (2, 3)]
+    known = [
+        chr(n) for n in np.flatnonzero(unicode.members("normalizable14")) if n >> 14 not in (2, 3)
+    ]
     common = "aeo=< Ω中가각\u1100\u1161\u11a7\u11a8\u0301\u0323\u0302\u0338\u0345\u0344\u0bc6\u0bbe"
     texts = [
         "".join(rng.choices([*common, *rng.sample(known, 12), "x" * 40], k=rng.randrange(9)))

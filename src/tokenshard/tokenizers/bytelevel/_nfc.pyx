@@ -50,6 +50,7 @@ cdef class Composer:
     cdef bint avx2
 
     def __init__(self, combining_classes, decompositions, compositions, excluded, bint simd=True):
+        cdef uint32_t code
         self.avx2 = simd and has_avx2()
         self.properties = np.zeros(0x110000, np.uint32)
         jamo = [*range(FIRST_VOWEL, FIRST_VOWEL + VOWELS), *range(NO_TAIL + 1, NO_TAIL + TAILS)]

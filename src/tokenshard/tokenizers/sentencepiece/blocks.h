@@ -3,12 +3,7 @@
 #ifndef TOKENSHARD_SENTENCEPIECE_BLOCKS_H
 #define TOKENSHARD_SENTENCEPIECE_BLOCKS_H
 
-#include "tokenshard/tokenizers/core/simd.h"
-
-typedef struct {
-    uint8_t has[256];
-    uint8_t rows[2][16]; /* The same: [top bit][low nibble], a bit for each high nibble. */
-} ByteSet;
+#include "tokenshard/tokenizers/core/byte_sets.h"
 
 /* Kinds of byte. Each is a number below 16, to index a shuffle. */
 enum { KIND_OTHER = 0, KIND_LETTER = 1, KIND_DIGIT = 2, KIND_SPACE = 3, KIND_HIGH = 4 };
@@ -25,11 +20,6 @@ static inline void fill_set_bits(void) {
     for (int mask = 0; mask < 256; mask++)
         for (int bit = 0, n = 0; bit < 8; bit++)
             if (mask >> bit & 1) set_bits[mask][n++] = bit;
-}
-
-static inline void add_byte(ByteSet *set, uint8_t byte) {
-    set->has[byte] = 1;
-    set->rows[byte >> 7][byte & 15] |= 1 << (byte >> 4 & 7);
 }
 
 static inline uint8_t kind_of(uint8_t byte) {
@@ -92,19 +82,6 @@ static inline size_t positions_portable(uint64_t mask, uint32_t base, uint32_t *
 }
 
 #if TS_X86
-#define LOAD(address) _mm256_loadu_si256((const __m256i *)(address))
-#define TABLE(address) _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)(address)))
-#define EACH(byte) _mm256_set1_epi8((char)(byte))
-#define BITS _mm256_set1_epi64x((long long)0x8040201008040201)
-#define MASK(vector) (uint64_t)(uint32_t) _mm256_movemask_epi8(vector)
-
-TS_AVX2 static inline __m256i members(__m256i low_rows, __m256i high_rows, __m256i bytes) {
-    __m256i bit = _mm256_shuffle_epi8(BITS, _mm256_srli_epi16(bytes, 4) & EACH(7));
-    __m256i row = _mm256_shuffle_epi8(low_rows, bytes) |
-                  _mm256_shuffle_epi8(high_rows, bytes ^ EACH(0x80));
-    return _mm256_cmpeq_epi8(row & bit, bit);
-}
-
 TS_AVX2 static inline __m256i within(__m256i bytes, int first, int count) {
     return _mm256_cmpgt_epi8(EACH(count - 128), _mm256_add_epi8(bytes, EACH(128 - first)));
 }
@@ -178,10 +155,6 @@ TS_AVX2 static inline size_t positions_avx2(uint64_t mask, uint32_t base, uint32
     }
     return n;
 }
-
-#define DISPATCH(name, avx2, ...) ((avx2) ? name##_avx2(__VA_ARGS__) : name##_portable(__VA_ARGS__))
-#else
-#define DISPATCH(name, avx2, ...) name##_portable(__VA_ARGS__)
 #endif
 
 #define find_bytes(...) DISPATCH(find, __VA_ARGS__)
