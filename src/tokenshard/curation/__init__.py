@@ -1,0 +1,1 @@
+"""Choosing documents: by a condition, as copies, or for contamination. Nothing is rewritten."""

@@ -1,0 +1,39 @@
+"""What a word is, for finding copies and contamination.
+
+A word is a maximal run of letters, marks and digits, in lower case. In scripts that are written
+without spaces, each letter is a word, with the marks that follow it.
+"""
+
+import json
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+WORDS_VERSION = 1
+"""Raise it whenever a text could give other words or other hashes."""
+CODE_POINTS = 0x110000
+TABLE = Path(__file__).with_name("word_table.json")
+"""tools/derive_word_table.py writes it. A class is the lengths of the runs outside and in it."""
+
+MARK = 1 << 30
+ALONE = 1 << 31
+
+
+@cache
+def letters() -> NDArray[np.uint32]:
+    """For each code point, 0 if it parts words, and else its lower case with `MARK` or `ALONE`."""
+    stored = json.loads(TABLE.read_bytes())
+
+    def runs(name: str) -> list[list[int]]:
+        return np.cumsum(list(map(int, stored[name].split()))).reshape(-1, 2).tolist()
+
+    table = np.zeros(CODE_POINTS, np.uint32)
+    for start, stop in runs("word"):
+        table[start:stop] = np.arange(start, stop)
+    table[list(map(ord, stored["upper"]))] = list(map(ord, stored["lower"]))
+    for name, flag in (("mark", MARK), ("alone", ALONE)):
+        for start, stop in runs(name):
+            table[start:stop] |= flag
+    return table
