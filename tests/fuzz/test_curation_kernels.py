@@ -55,7 +55,7 @@ def test_items():
 @pytest.mark.parametrize("near", [False, True])
 @pytest.mark.parametrize("memory", [1, 2**30])
 def test_matching(tmp_path, near, memory):
-    rng, docs = np.random.default_rng(2), 5000
+    rng, docs = np.random.default_rng(2), 9000
     pool = rng.integers(0, 2**64, 100_000, np.uint64)
     pool[0] = 0
     keys = pool[rng.integers(0, [[80], [80], *[[len(pool)]] * 14], (16, docs))]

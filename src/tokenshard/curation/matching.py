@@ -22,8 +22,10 @@ from tokenshard.curation.signatures import BANDS, Hashes
 _NEAR = 1 << 62
 """Added to a match that is not exact, so that an exact one always ranks before it."""
 _NONE = 2**64 - 1
-_ENTRY_BYTES = 256
-"""The most that an entry of a partition costs: in its block, grouped, and in the table."""
+_BLOCK_PARTITIONS = 8
+"""So many partitions' worth of entries are parted at a time."""
+_ENTRY_BYTES = 24 * (3 * _BLOCK_PARTITIONS + 3)
+"""The most that an entry of a partition costs, in the blocks and in the table."""
 _CACHED_ENTRIES = 2**17
 """A table for this many stays in the processor's cache."""
 
@@ -62,14 +64,14 @@ def find_copies(keys: Keys, docs: int, near: bool, memory: int, scratch: Path) -
             earliest = np.memmap(file, np.uint64, "r+", shape=1 + docs)
     earliest.fill(_NONE)
     # Partitions grow with the root of the corpus, so that each read is of thousands of entries.
-    wanted = max(_CACHED_ENTRIES, math.isqrt(docs << 12))
+    wanted = max(_CACHED_ENTRIES, math.isqrt(docs << 9))
     size = max(min(wanted, memory // 2 // _ENTRY_BYTES, docs), 1024)
     count = -(-docs // size)
     with tempfile.TemporaryFile(dir=scratch) as spill:
         for band in [None, *range(BANDS if near else 0)]:
             width = 3 if band is None else 2
             table = np.empty((3 * size, width), np.uint64)
-            blocks = _blocks(keys(band), size, width)
+            blocks = _blocks(keys(band), _BLOCK_PARTITIONS * size, width)
             for partition in _parted(blocks, count, spill) if count > 1 else [blocks]:
                 table.fill(0)
                 for entries in partition:
