@@ -65,9 +65,9 @@ class ItemIndex:
         return found
 
     def save(self, folder: Path) -> None:
-        for name, array in zip(_ARRAYS, self.arrays, strict=True):
+        for number, name in enumerate(_ARRAYS):
             with atomic(folder / f"{name}.npy") as temporary, temporary.open("wb") as file:
-                np.save(file, array)
+                np.save(file, self.arrays[number])
 
     @classmethod
     def load(cls, folder: Path) -> "ItemIndex":

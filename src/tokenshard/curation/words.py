@@ -26,8 +26,8 @@ def letters() -> NDArray[np.uint32]:
     """For each code point, 0 if it parts words, and else its lower case with `MARK` or `ALONE`."""
     stored = json.loads(TABLE.read_bytes())
 
-    def runs(name: str) -> list[list[int]]:
-        return np.cumsum(list(map(int, stored[name].split()))).reshape(-1, 2).tolist()
+    def runs(name: str) -> NDArray[np.int64]:
+        return np.cumsum(list(map(int, stored[name].split()))).reshape(-1, 2)
 
     table = np.zeros(CODE_POINTS, np.uint32)
     for start, stop in runs("word"):
