@@ -2,7 +2,7 @@
 
 The tokenizers library knows Unicode 9. Models that ship a rank file call Python's `unicodedata`,
 for which we take Unicode 14, so that the ids do not depend on the Python that runs us. A
-character's normalization never changes, so either is Python's own data without the newer characters.
+character's normalization never changes, so either is Python's data without the newer characters.
 """
 
 import unicodedata
