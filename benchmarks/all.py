@@ -1,7 +1,8 @@
 """Run every benchmark, and rewrite the tables and the chart of docs/performance.md.
 
 CORPUS holds docs_selected.jsonl and sources/prose.jsonl. MODELS holds fineweb_1024_bpe.model,
-fineweb_8192_bpe.model, gpt2.tiktoken, o200k.tiktoken, and GPT-2's tokenizer.json as gpt2.json.
+fineweb_8192_bpe.model, fineweb_8192_caseops.model, gpt2.tiktoken, o200k.tiktoken, and GPT-2's
+tokenizer.json as gpt2.json.
 """
 
 import json
@@ -28,6 +29,8 @@ BENCHMARKS = {
     "gpt2-mixed": f"encode.py {{mixed}} {GPT2}",
     "sp8192-hard": f"encode.py {{mixed}} {SP8192} {HARD} --check-bytes 2M",
     "gpt2-hard": f"encode.py {{mixed}} {GPT2} {HARD} --check-bytes 2M",
+    "caseops": "caseops.py {prose} --tokenizer {models}/fineweb_8192_caseops.model"
+    " --plain {models}/fineweb_8192_bpe.model",
     "superwords": "bytelevel.py {prose} --tokenizer {models}/gpt2.tiktoken",
     "reading": f"read.py {{prose}} {SP1024} --megabytes 100",
     "training": "train.py {prose} --cases peers sentencepiece heldout --repeats 1",

@@ -54,7 +54,9 @@ def sentencepiece(model: str, docs: str, threads: int, limit: int) -> measure.Ro
     from sentencepiece import SentencePieceProcessor, ThreadPool
 
     processor, pool = SentencePieceProcessor(model_file=model), ThreadPool(threads)
-    return _time(lambda texts: processor.encode_as_numpy(texts, thread_pool=pool), docs, limit)
+    return time_batches(
+        lambda texts: processor.encode_as_numpy(texts, thread_pool=pool), docs, limit
+    )
 
 
 def tiktoken(model: str, docs: str, threads: int, limit: int) -> measure.Row:
@@ -64,7 +66,7 @@ def tiktoken(model: str, docs: str, threads: int, limit: int) -> measure.Row:
     encode = load_tokenizer(model).reference_encode
     encode([""])
     with ThreadPoolExecutor(threads) as pool:  # Faster than its own batch call's task per text.
-        return _time(
+        return time_batches(
             lambda texts: list(pool.map(encode, [texts[i::threads] for i in range(threads)])),
             docs,
             limit,
@@ -76,10 +78,12 @@ def tokenizers(model: str, docs: str, threads: int, limit: int) -> measure.Row:
 
     tokenizers.set_max_threads(threads)
     compiled = tokenizers.Tokenizer.from_file(model).compile()
-    return _time(lambda texts: compiled.encode_batch(texts, add_special_tokens=False), docs, limit)
+    return time_batches(
+        lambda texts: compiled.encode_batch(texts, add_special_tokens=False), docs, limit
+    )
 
 
-def _time(encode: Callable[[list[str]], object], docs: str, limit: float) -> measure.Row:
+def time_batches(encode: Callable[[list[str]], object], docs: str, limit: float) -> measure.Row:
     texts = list(read_texts(docs, limit))
     with measure.timed():
         for start in range(0, len(texts), BATCH):

@@ -43,6 +43,7 @@ variants: [sp1024] # Built when no target is named.
 #     model: null             # A path, an hf:// path or published: use it, and do not train.
 #     delimiter: null         # The token before each document. null: the model's own.
 #     end_token: null         # The token after each document. null: the model's own.
+#     text_transform: null    # caseops: replace capitals by markers before the model sees the text.
 #     source_spec: null       # Its entry in a tokenizer config of parameter-golf's.
 #     train_bytes: 1G         # Train on the leading training documents, up to this size...
 #     train_docs: null        # ...and this count. null: no limit.

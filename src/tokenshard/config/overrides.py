@@ -21,6 +21,7 @@ ENCODING_KEYS = _READING_KEYS | {
     "pattern",
     "special_tokens",
     "normalizer",
+    "text_transform",
 }
 TRAINING_KEYS = _READING_KEYS | (
     TokenizerSettings.model_fields.keys() - {"model", "source_spec", "train_on", "train_on_val"}

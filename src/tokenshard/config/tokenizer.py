@@ -3,9 +3,10 @@
 from collections.abc import Collection
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from tokenshard.config.fields import Count, JsonObject, Location, PositiveCount, Section, Size
+from tokenshard.config.transforms import transform_name
 
 Kind = Literal["byte", "sentencepiece", "bpe", "superbpe", "boundless"]
 TRAINER_KEYS = (
@@ -22,6 +23,7 @@ class TokenizerSettings(Section):
     model: Location | None = None
     delimiter: str | int | None = None
     end_token: str | int | None = None
+    text_transform: str | None = None
     source_spec: JsonObject | None = None
     """An entry of a tokenizer config of parameter-golf's, which then names it and its files."""
 
@@ -44,6 +46,20 @@ class TokenizerSettings(Section):
     banned: list[str] = [": "]
 
     tau: float = Field(default=1.1, gt=0, allow_inf_nan=False)
+
+    @field_validator("text_transform")
+    @classmethod
+    def _known_transform(cls, written: str | None) -> str | None:
+        name = transform_name(written)
+        if written is not None and name is None:
+            raise ValueError(f"{written!r} names no transform; remove this key")
+        return name
+
+    @property
+    def reserves_markers(self) -> bool:
+        """Whether training gives each marker an id. parameter-golf's specs must ask for that."""
+        spec = self.source_spec or {}
+        return bool(spec.get("reserve_text_transform_controls", "text_transform" not in spec))
 
     def misplaced(self, allowed: Collection[str]) -> str | None:
         """One of `TRAINER_KEYS` that is set, though it is not `allowed`."""

@@ -46,6 +46,8 @@ def variant(settings: Settings, name: str) -> Variant:
     entry = settings.tokenizers.get(name, TokenizerSettings())
     if entry.end_token is not None:
         raise InputError(f"tokenizers.{name}: the workflow does not take `end_token`.\nRemove it.")
+    if entry.text_transform:
+        raise InputError(f"tokenizers.{name}: the workflow takes no `text_transform`.\nRemove it.")
     if entry.source_spec is not None:
         return _named_by_spec(name, entry, entry.source_spec)
     implied: dict[str, Any] = {}

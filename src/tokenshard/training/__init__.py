@@ -11,6 +11,7 @@ from tokenshard import console
 from tokenshard.config.tokenizer import TokenizerSettings
 from tokenshard.documents import Documents
 from tokenshard.errors import InputError, suggest
+from tokenshard.tokenizers import transforms
 from tokenshard.training.base import CrowdedError, Job, Trained, Trainer
 from tokenshard.units import plural
 
@@ -37,6 +38,8 @@ KINDS = {
 
 
 def _trainer(settings: TokenizerSettings) -> Trainer:
+    if settings.text_transform and settings.kind != "sentencepiece":
+        raise InputError(f"A {settings.kind} tokenizer takes no `text_transform`.\nRemove it.")
     return _trainer_class(str(settings.kind))(settings)
 
 
@@ -49,12 +52,16 @@ def _trainer_class(kind: str) -> type[Trainer]:
 
 def counting_settings(settings: TokenizerSettings) -> dict[str, Any]:
     """All that determines the word counts of given documents, as JSON."""
-    return _trainer(settings).counting_settings()
+    return _trainer(settings).counting_settings() | _transform_settings(settings)
 
 
 def training_settings(settings: TokenizerSettings) -> dict[str, Any]:
     """All else that determines the model, as JSON. Memory and threads never do."""
-    return _trainer(settings).training_settings()
+    return _trainer(settings).training_settings() | _transform_settings(settings)
+
+
+def _transform_settings(settings: TokenizerSettings) -> dict[str, Any]:
+    return settings.model_dump(include={"text_transform"}, exclude_none=True)
 
 
 def companions(kind: str) -> tuple[str, ...]:
@@ -93,9 +100,12 @@ def train(
     trainer = _trainer(settings)
     for folder in (out, scratch):
         folder.mkdir(parents=True, exist_ok=True)
-    return _making_room(
+    trained = _making_room(
         lambda job: trainer.train(job, counts, out), Job(documents, threads, scratch)
     )
+    if settings.text_transform:
+        trained.files.append(transforms.save(settings.text_transform, trained.files[0]))
+    return trained
 
 
 def _making_room(work: Callable[[Job], T], job: Job) -> T:

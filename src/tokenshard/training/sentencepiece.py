@@ -1,7 +1,7 @@
 """SentencePiece, by parameter-golf's recipe: from word counts where they suffice, else text."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ from tokenshard import console, files
 from tokenshard.config.tokenizer import TokenizerSettings
 from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
+from tokenshard.tokenizers import transforms
 from tokenshard.tokenizers.bytelevel.vocabulary import MAX_IDS
 from tokenshard.training import sentencepiece_library as library
 from tokenshard.training import sentencepiece_words as words
@@ -60,6 +61,10 @@ class SentencePieceTrainer(Trainer):
                 f"Set vocab_size to at most {MAX_IDS:,}."
             )
         self._options = {**RECIPE, "vocab_size": self.vocab_size, **self._overrides}
+        name = settings.text_transform
+        self._transform = transforms.find(name) if name else None
+        if self._transform and settings.reserves_markers:
+            self._options["user_defined_symbols"] = self._symbols_with(self._transform.markers)
         self._specs = library.specs(self._options)
         reserved = sum(piece.type != piece.NORMAL for piece in self._specs.pieces)
         if self.vocab_size <= reserved:
@@ -69,6 +74,16 @@ class SentencePieceTrainer(Trainer):
             )
         self._longest: int = self._specs.trainer_spec.max_sentence_length
         self._by_words = words.suffice(self._specs)
+
+    def _symbols_with(self, markers: Sequence[str]) -> list[str]:
+        """Return the user's own symbols, and then the markers that they lack."""
+        given = self._overrides.get("user_defined_symbols") or []
+        if not isinstance(given, str | list):
+            raise InputError("trainer_overrides: user_defined_symbols is no list.\nMake it one.")
+        symbols = list(
+            filter(None, given.split(",") if isinstance(given, str) else map(str, given))
+        )
+        return [*symbols, *(marker for marker in markers if marker not in symbols)]
 
     def counting_settings(self) -> dict[str, Any]:
         if not self._by_words:
@@ -142,10 +157,12 @@ class SentencePieceTrainer(Trainer):
         tally = Counter(docs=len(batch), text_bytes=batch.text_bytes)
         tally.update(skipped_long_docs=0, skipped_long_bytes=0, skipped_reserved_docs=0)
         kept = []
-        for text in batch.texts():
-            text = text.replace("\0", " ").strip()
-            if (size := len(text.encode())) > self._longest:
-                tally.update(skipped_long_docs=1, skipped_long_bytes=size)
+        texts = originals = [text.replace("\0", " ").strip() for text in batch.texts()]
+        if self._transform:
+            texts = self._transform.apply(Batch.from_texts(originals)).texts()
+        for original, text in zip(originals, texts, strict=True):
+            if len(text.encode()) > self._longest:
+                tally.update(skipped_long_docs=1, skipped_long_bytes=len(original.encode()))
             elif _RESERVED_CHARACTER in text:
                 tally.update(skipped_reserved_docs=1)
             elif text:
