@@ -6,20 +6,16 @@ import pytest
 from sentencepiece import SentencePieceProcessor
 from support import caseops, sentencepiece
 
+from tokenshard import load_tokenizer
 from tokenshard.audit.round_trip import audit
 from tokenshard.audit.source_bytes import MOST, SourceBytes
 from tokenshard.audit.surface_bytes import SurfaceBytes
 from tokenshard.documents import Batch
 from tokenshard.tokenizers import transforms
 from tokenshard.tokenizers.byte260 import Byte260
-from tokenshard.tokenizers.sentencepiece import SentencePiece
 from tokenshard.tokenizers.transforms.caseops import ESCAPE, TITLE, TRANSFORM
 
 TEXTS = [*caseops.cased_texts(1, 150), *sentencepiece.awkward_texts(2, 150)]
-
-
-def load(path):
-    return transforms.wrap(SentencePiece(path), path)
 
 
 def counts_of(measure, tokenizer, texts):
@@ -54,17 +50,17 @@ def test_surface_counts_agree_with_their_twin(tmp_path, options):
     path = caseops.saved_model(tmp_path, **options)
     library = SentencePieceProcessor(model_file=str(path))
     expected = [count_surfaces(library, text) for text in TEXTS]
-    assert counts_of(SurfaceBytes, load(path), TEXTS) == expected
+    assert counts_of(SurfaceBytes, load_tokenizer(path), TEXTS) == expected
 
 
 def test_a_surface_beyond_uint16_spills_to_its_neighbours(tmp_path):
     text = "A" + " " * MOST + " the end"
-    [counts] = counts_of(SurfaceBytes, load(caseops.saved_model(tmp_path)), [text])
+    [counts] = counts_of(SurfaceBytes, load_tokenizer(caseops.saved_model(tmp_path)), [text])
     assert sum(counts) == len(text)
 
 
 def test_true_counts_sum_to_the_original_text(tmp_path):
-    tokenizer = load(caseops.saved_model(tmp_path))
+    tokenizer = load_tokenizer(caseops.saved_model(tmp_path))
     sums = [sum(counts) for counts in counts_of(SourceBytes, tokenizer, TEXTS)]
     assert sums == [len(text.encode()) for text in TEXTS]
 
@@ -78,7 +74,7 @@ def test_no_byte_of_a_marker_counts():
 
 def test_the_audit_speaks_of_the_original_text(tmp_path):
     text = "The NASA statement"
-    result = audit(load(caseops.saved_model(tmp_path)), [Batch.from_texts([text])])
+    result = audit(load_tokenizer(caseops.saved_model(tmp_path)), [Batch.from_texts([text])])
     assert (result.intact_docs, result.losses) == (1, [])
     assert (result.counts.text, result.counts.pieces) == (len(text), len(text) + 6)
     assert "the markers that caseops adds" in result.warning

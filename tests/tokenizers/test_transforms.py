@@ -1,21 +1,19 @@
+import pickle
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sentencepiece import SentencePieceProcessor
 from support import caseops, sentencepiece
 
+from tokenshard import load_tokenizer
 from tokenshard.config.transforms import TRANSFORMS
 from tokenshard.documents import Batch
 from tokenshard.errors import InputError
-from tokenshard.tokenizers import transforms
-from tokenshard.tokenizers.sentencepiece import SentencePiece
+from tokenshard.tokenizers import export, transforms
 from tokenshard.tokenizers.transforms.caseops import ALLCAPS, CAPNEXT, ESCAPE, TITLE, TRANSFORM
 
 any_text = st.lists(st.sampled_from(caseops.FRAGMENTS) | st.text(max_size=3)).map("".join)
-
-
-def load(path):
-    return transforms.wrap(SentencePiece(path), path)
 
 
 @pytest.mark.parametrize(
@@ -51,7 +49,7 @@ def test_stray_markers_decode_to_nothing():
 def test_a_model_encodes_transformed_text_and_decodes_the_original(tmp_path, symbols):
     lossless = {"normalization_rule_name": "identity", "remove_extra_whitespaces": False}
     path = caseops.saved_model(tmp_path, user_defined_symbols=symbols, **lossless)
-    tokenizer, library = load(path), SentencePieceProcessor(model_file=str(path))
+    tokenizer, library = load_tokenizer(path), SentencePieceProcessor(model_file=str(path))
     texts = caseops.cased_texts(0, 200)
     expected = [library.encode(TRANSFORM.reference_apply(text)) for text in texts]
     assert [ids.tolist() for ids in tokenizer.encode_batch(texts)] == expected
@@ -66,19 +64,19 @@ def test_markers_beside_characters_that_are_normalized(tmp_path):
 
 
 def test_markers_spell_no_bytes(tmp_path):
-    tokenizer, text = load(caseops.saved_model(tmp_path)), "The NASA iPhone"
+    tokenizer, text = load_tokenizer(caseops.saved_model(tmp_path)), "The NASA iPhone"
     spellings = tokenizer.token_bytes()
     assert b"".join(spellings[id] for id in tokenizer.encode(text)) == text.lower().encode()
 
 
 def test_only_a_model_that_reserves_every_marker_draws_a_warning(tmp_path, capsys):
     path = caseops.saved_model(tmp_path)
-    load(path)
+    load_tokenizer(path)
     assert not capsys.readouterr().err
     transforms.companion(path).unlink()
-    assert load(path).transform is None
+    assert load_tokenizer(path).transform is None
     assert "has the markers of caseops" in capsys.readouterr().err
-    load(sentencepiece.save(sentencepiece.train(user_defined_symbols=(TITLE,)), tmp_path))
+    load_tokenizer(sentencepiece.save(sentencepiece.train(user_defined_symbols=(TITLE,)), tmp_path))
     assert not capsys.readouterr().err
 
 
@@ -96,4 +94,17 @@ def test_a_companion_that_we_cannot_follow_is_refused(tmp_path, content, cause):
     path = caseops.saved_model(tmp_path)
     transforms.companion(path).write_text(content)
     with pytest.raises(InputError, match=rf"test\.model\.transform.*{cause}"):
-        load(path)
+        load_tokenizer(path)
+
+
+def test_the_transform_goes_wherever_the_tokenizer_does(tmp_path):
+    tokenizer = load_tokenizer(caseops.saved_model(tmp_path))
+    tokenizer.save(tmp_path / "saved")
+    copies = [
+        pickle.loads(pickle.dumps(tokenizer)),
+        load_tokenizer(tmp_path / "saved"),
+        load_tokenizer(export(tmp_path / "test.model", tmp_path / "exported")[0]),
+    ]
+    for copy in copies:
+        assert copy.transform is TRANSFORM
+        assert copy.encode("The NASA").tolist() == tokenizer.encode("The NASA").tolist()
