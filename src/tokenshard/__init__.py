@@ -5,12 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tokenshard.formats import read_shard
+    from tokenshard.reading import open_dataset
     from tokenshard.tokenizers import load_tokenizer
     from tokenshard.training.standalone import train_tokenizer
 
-__all__ = ["load_tokenizer", "read_shard", "train_tokenizer"]
+__all__ = ["load_tokenizer", "open_dataset", "read_shard", "train_tokenizer"]
 _HOMES = {
     "load_tokenizer": "tokenshard.tokenizers",
+    "open_dataset": "tokenshard.reading",
     "read_shard": "tokenshard.formats",
     "train_tokenizer": "tokenshard.training.standalone",
 }

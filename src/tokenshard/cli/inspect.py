@@ -1,14 +1,34 @@
 """`tokenshard inspect`."""
 
+import json
+import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
-from tokenshard.console import printable
+from tokenshard import console
+from tokenshard.errors import InputError
 from tokenshard.files import inside, read_json
 
-_SAMPLE_TOKENS = 200
+if TYPE_CHECKING:
+    from tokenshard.formats import Shard
+    from tokenshard.tokenizers import Tokenizer
+
+_SAMPLE_TOKENS, _HERE_TOKENS = 200, 16
+_REACH, _JSON_REACH = 1000, 100_000
+"""How many tokens of a document are shown on each side of the offset."""
+_DEEPEST = 5
+"""The deepest shards are in `blends/<blend>/<phase>/train/` within the data folder."""
+_NO_TOKENIZER = "no manifest lists this shard; give --tokenizer to decode it"
+
+
+class _Listed(NamedTuple):
+    """What the nearest manifest says of a shard's tokenizer."""
+
+    model: Path | None = None
+    bos_id: int | None = None
+    vocab_size: int | None = None
 
 
 def inspect(
@@ -16,47 +36,137 @@ def inspect(
     tokenizer: Annotated[
         str | None, typer.Option(help="To decode with.", show_default="the manifest's")
     ] = None,
+    offset: Annotated[
+        int | None,
+        typer.Option(min=0, help="Show the document at this token of the shard, counted from 0."),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
 ) -> None:
-    """Show a shard's header, its counts and a decoded sample."""
-    from tokenshard.formats import open_shard
-    from tokenshard.formats.base import occurrences
+    """Show a shard's counts and a decoded sample, or the source and text of one document."""
+    from tokenshard.formats import format_of
     from tokenshard.tokenizers import load_tokenizer
 
-    opened = open_shard(shard)
-    ids: Any = opened.ids()
-    rows = {"format": opened.format.describe(opened)}
-    if (bounds := opened.bounds()) is not None:
-        rows["documents"] = f"{len(bounds) - 1:,}"
-    rows["tokens"] = f"{len(ids):,}"
-    if len(ids):
-        rows["ids"] = f"{ids.min()} to {ids.max()}"
-        rows["first ids"] = " ".join(map(str, ids[:16]))
-    listed, delimiter = (None, None) if tokenizer else _listed_tokenizer(shard)
-    if source := tokenizer or listed:
-        model = load_tokenizer(source)
-        delimiter = model.bos_id if delimiter is None else delimiter
-        rows.setdefault("documents", f"{occurrences(ids, delimiter):,}")
-        rows["tokenizer"] = f"{source} ({model.vocab_size:,} ids)"
-        rows["sample"] = repr(model.decode(ids[:_SAMPLE_TOKENS]))
+    listed = _listed(shard)
+    opened = format_of(shard).open(shard, listed.vocab_size)
+    source, delimiter = tokenizer or listed.model, None if tokenizer else listed.bos_id
+    model = load_tokenizer(source) if source else None
+    if model and delimiter is None:
+        delimiter = model.bos_id
+    if offset is None:
+        facts = _summary(opened, model, delimiter) | {"tokenizer": source and str(source)}
+        rows = _summary_rows(opened, facts, model)
     else:
-        rows["sample"] = "no manifest lists this shard; give --tokenizer to decode it"
-    for name, value in rows.items():
-        print(printable(f"{name:<10} {value}"))
+        facts = _document(opened, offset, _JSON_REACH if as_json else _REACH, model, delimiter)
+        rows = _document_rows(facts)
+    if as_json:
+        print(json.dumps(facts, indent=2))
+    else:
+        for name, value in rows.items():
+            print(console.printable(f"{name:<10} {value}"))
 
 
-def _listed_tokenizer(shard: Path) -> tuple[Path | None, int | None]:
-    """The model file and delimiter that the nearest manifest gives for the shard's folder."""
-    for root in shard.absolute().parents[:4]:
+def _summary(shard: "Shard", model: "Tokenizer | None", delimiter: int | None) -> dict[str, Any]:
+    from tokenshard.formats import origins
+    from tokenshard.formats.base import occurrences
+
+    ids: Any = shard.ids()
+    documents: int | None
+    if (bounds := shard.bounds()) is not None:
+        documents = len(bounds) - 1
+    elif shard.origins_path.exists():
+        documents = int((origins.read_starts(shard.origins_path, len(ids)) >= 0).sum())
+    else:
+        documents = None if delimiter is None else occurrences(ids, delimiter)
+    return {
+        "format": shard.format.name,
+        "dtype": shard.dtype.name,
+        "tokens": len(ids),
+        "documents": documents,
+        "lowest_id": int(ids.min()) if len(ids) else None,
+        "highest_id": int(ids.max()) if len(ids) else None,
+        "first_ids": ids[:16].tolist(),
+        "sample": model and model.decode(ids[:_SAMPLE_TOKENS]),
+    }
+
+
+def _summary_rows(
+    shard: "Shard", facts: dict[str, Any], model: "Tokenizer | None"
+) -> dict[str, str]:
+    rows = {"format": shard.format.describe(shard), "tokens": f"{shard.tokens:,}"}
+    if shard.tokens:
+        rows["ids"] = f"{facts['lowest_id']} to {facts['highest_id']}"
+        rows["first ids"] = " ".join(map(str, facts["first_ids"]))
+    if facts["documents"] is not None:
+        rows["documents"] = f"{facts['documents']:,}"
+    if model:
+        rows["tokenizer"] = f"{facts['tokenizer']} ({model.vocab_size:,} ids)"
+    return rows | {"sample": repr(facts["sample"]) if model else _NO_TOKENIZER}
+
+
+def _document(
+    shard: "Shard", offset: int, reach: int, model: "Tokenizer | None", delimiter: int | None
+) -> dict[str, Any]:
+    import numpy as np
+
+    from tokenshard.formats.origins import Origin
+    from tokenshard.shards.excerpt import excerpt
+
+    if offset >= shard.tokens:
+        raise InputError(
+            f"{shard.path}: it has {shard.tokens:,} tokens, so none is at {offset:,}.\n"
+            "An offset counts tokens from 0 within this shard. For a position in the whole "
+            "dataset, use open_dataset(FOLDER).origin(N)."
+        )
+    found = excerpt(shard, offset, reach, delimiter)
+    if found.origin is None:
+        console.warn(str(shard.no_origins()).replace("\n", " "))
+    ids: Any = np.concatenate([found.before, found.after])
+    here: Any = found.after[:_HERE_TOKENS]
+    return {
+        **(found.origin._asdict() if found.origin else dict.fromkeys(Origin._fields)),
+        "offset": offset,
+        "id": int(here[0]),
+        "here": model and model.decode(here),
+        "text": model and model.decode(_without_delimiters(ids, model, delimiter)),
+        "whole": found.whole,
+    }
+
+
+def _without_delimiters(ids: Any, model: "Tokenizer", delimiter: int | None) -> Any:
+    ids = ids[1:] if ids[0] == delimiter else ids
+    return ids[:-1] if len(ids) and ids[-1] in (model.eos_id, delimiter) else ids
+
+
+def _document_rows(facts: dict[str, Any]) -> dict[str, str]:
+    rows = {}
+    if facts["line"] is not None:
+        rows = {key: str(facts[key]) for key in ("source", "file", "line")}
+        into, tokens = facts["offset"] - facts["start"], facts["stop"] - facts["start"]
+        rows["token"] = f"{into + 1:,} of the document's {tokens:,}"
+    rows["id"] = str(facts["id"])
+    if facts["text"] is None:
+        return rows | {"text": _NO_TOKENIZER}
+    rows |= {"from here": repr(facts["here"]), "text": repr(facts["text"])}
+    if not facts["whole"]:
+        rows["note"] = f"this is the text within {_REACH:,} tokens of the offset; --json has more"
+    return rows
+
+
+def _listed(shard: Path) -> _Listed:
+    """Read only what is needed, since checking the whole of a large manifest takes too long."""
+    shard = Path(os.path.abspath(shard))  # noqa: PTH100  # resolve() would leave the data folder.
+    for root in shard.parents[:_DEEPEST]:
         if not (path := root / "manifest.json").is_file():
             continue
         manifest = read_json(path)
         try:
             for entry in [*manifest["datasets"], *manifest.get("blends", [])]:
-                if shard.absolute().is_relative_to(root / entry["path"]):
+                if shard.is_relative_to(root / entry["path"]):
                     named = {tokenizer["name"]: tokenizer for tokenizer in manifest["tokenizers"]}
                     listed = named[entry["tokenizer_name"]]
                     model = inside(root, listed.get("model_path") or listed["path"], path)
-                    return (model if model.is_file() else None), listed.get("bos_id")
-        except (KeyError, TypeError):
+                    size = int(entry.get("vocab_size", 0))
+                    return _Listed(model if model.is_file() else None, listed.get("bos_id"), size)
+        except (KeyError, TypeError, ValueError):
             continue  # Some other program's manifest.
-    return None, None
+    return _Listed()

@@ -3,18 +3,23 @@
 import os
 from pathlib import Path, PurePath
 
-from tokenshard.formats.base import Piece, Shard, ShardFormat, Tokens, Vocabulary
+from tokenshard.formats.base import Delimiters, Piece, Shard, ShardFormat, Tokens, Vocabulary
+from tokenshard.formats.datatrove import Datatrove
 from tokenshard.formats.llmc import Llmc
 from tokenshard.formats.megatron import Megatron
+from tokenshard.formats.olmo import Olmo
 
 DEFAULT_FORMAT: ShardFormat = Llmc()
 """Also the format of `tokenshard encode`, of `val_bytes` and of parameter-golf's export."""
 
-FORMATS: dict[str, ShardFormat] = {each.name: each for each in (DEFAULT_FORMAT, Megatron())}
+FORMATS: dict[str, ShardFormat] = {
+    each.name: each for each in (DEFAULT_FORMAT, Megatron(), Datatrove(), Olmo())
+}
 
 __all__ = [
     "DEFAULT_FORMAT",
     "FORMATS",
+    "Delimiters",
     "Piece",
     "Shard",
     "ShardFormat",
@@ -28,9 +33,8 @@ __all__ = [
 
 
 def format_of(path: Path) -> ShardFormat:
-    """Tell a shard's format from the name of any of its files, and from the files beside it."""
-    others = (each for each in FORMATS.values() if each is not DEFAULT_FORMAT)
-    return next((each for each in others if each.recognises(path)), DEFAULT_FORMAT)
+    """Tell a shard's format from any of its files."""
+    return next((each for each in FORMATS.values() if each.recognises(path)), DEFAULT_FORMAT)
 
 
 def is_trainer_file(path: PurePath) -> bool:

@@ -10,6 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenshard.errors import InputError
+from tokenshard.formats import origins as origins_file
+from tokenshard.formats.origins import Origin, Origins
 from tokenshard.ids import Ids
 
 Tokens = NDArray[np.integer[Any]]
@@ -32,10 +35,24 @@ class Vocabulary(NamedTuple):
     eos_id: int
     name: str = ""
     """The tokenizer's Hub id if it has one, and else its folder within the data folder."""
+    add_bos: bool | None = None
+    add_eos: bool | None = None
+    """Whether each document gets a start token, and an end token. None leaves it to the format."""
+
+
+class Delimiters(NamedTuple):
+    """The ids that are written before and after each document; None where nothing is."""
+
+    start: int | None
+    end: int | None
 
 
 class Piece(NamedTuple):
-    """A stretch of a token stream, in which a delimiter comes before each document."""
+    """A stretch of a token stream.
+
+    With a format's default delimiters, one comes before each document, whichever side the format
+    puts it on. With any others, the documents are exactly as they are to be written.
+    """
 
     ids: Ids
     starts: NDArray[np.int64]
@@ -74,6 +91,23 @@ class Shard:
         """Read and check the whole index of documents, if the format has one."""
         return self.format.bounds(self)
 
+    @property
+    def origins_path(self) -> Path:
+        return self.format.origins_path(self.format.stem_of(self.path) or self.path)
+
+    def origin(self, offset: int) -> Origin:
+        """Return the document to which the token at `offset` belongs, as far as it is here."""
+        if not self.origins_path.exists():
+            raise self.no_origins()
+        return origins_file.find(self.origins_path, self.tokens, offset)
+
+    def no_origins(self) -> InputError:
+        return InputError(
+            f"{self.path}: no origins were recorded for this shard. parameter-golf's export, "
+            "`tokenshard encode` and earlier releases record none.\n"
+            "Run the build on its documents, which adds them and leaves the shards as they are."
+        )
+
 
 class ShardFormat(ABC):
     """Everything in which one trainer's files differ from another's.
@@ -88,13 +122,15 @@ class ShardFormat(ABC):
     suffixes: tuple[str, ...]
     """One for each file of a shard. The first file holds the tokens."""
     delimiter_first: bool
-    """True if a start token comes before each document, and False if an end token follows it."""
+    """By default, a start token comes before each document if True; else an end token follows."""
     whole_documents: bool
     """Whether a shard must begin where a document does."""
     mixes_sources: bool = True
     """False if the trainer mixes a blend itself, and so needs each source in its own shards."""
     folder_per_split: bool = False
     """True if the trainer reads every shard in a folder, so that splits cannot share one."""
+    states_origins: bool = False
+    """True if a shard's own files name the origins of its documents, so that `write` needs them."""
     companions: tuple[str, ...] = ()
     """The JSON files that describe a dataset or a phase. They are not listed in the manifest."""
 
@@ -113,6 +149,13 @@ class ShardFormat(ABC):
     def files(self, stem: Path) -> list[Path]:
         """Return the paths of a shard's files."""
         return [stem.with_name(stem.name + suffix) for suffix in self.suffixes]
+
+    def origins_path(self, stem: Path) -> Path:
+        """Return where a shard's origins are kept: in a folder that no trainer reads."""
+        folder = stem.parent
+        if self.folder_per_split:
+            folder = folder.parent if folder.name in SPLITS else folder / ".."
+        return folder / origins_file.FOLDER / (stem.name + origins_file.SUFFIX)
 
     def stem_of(self, path: Path) -> Path | None:
         """Return the stem of any file of a shard, or None if the suffix is not this format's."""
@@ -134,11 +177,30 @@ class ShardFormat(ABC):
         return self.stem_of(path) is not None
 
     def delimiter(self, vocabulary: Vocabulary) -> int:
-        """Return the id that parts documents, which is -1 if the tokenizer has none."""
+        """Return the id that parts documents by default, which is -1 if the tokenizer has none."""
         return vocabulary.bos_id if self.delimiter_first else vocabulary.eos_id
 
+    def delimiters(self, vocabulary: Vocabulary) -> Delimiters:
+        """Return what is written around each document. An id is -1 if the tokenizer has none."""
+        add_bos = self.delimiter_first if vocabulary.add_bos is None else vocabulary.add_bos
+        add_eos = not self.delimiter_first if vocabulary.add_eos is None else vocabulary.add_eos
+        return Delimiters(
+            vocabulary.bos_id if add_bos else None, vocabulary.eos_id if add_eos else None
+        )
+
+    def is_default(self, vocabulary: Vocabulary) -> bool:
+        """Say whether `add_bos` and `add_eos` ask for what the format does anyway."""
+        unset = vocabulary._replace(add_bos=None, add_eos=None)
+        return self.delimiters(vocabulary) == self.delimiters(unset)
+
     @abstractmethod
-    def write(self, paths: Sequence[Path], pieces: Iterable[Piece], vocabulary: Vocabulary) -> int:
+    def write(
+        self,
+        paths: Sequence[Path],
+        pieces: Iterable[Piece],
+        vocabulary: Vocabulary,
+        origins: Origins | None = None,
+    ) -> int:
         """Write one shard, given a path for each suffix, and return its token count."""
 
     @abstractmethod
@@ -164,21 +226,39 @@ class ShardFormat(ABC):
         """Read one of `companions`, and return the stems of the shards that it names."""
         return []
 
+    def warnings(self, tokens: Mapping[Path, int]) -> list[str]:
+        """Say what the trainer will trip on, given the size of each shard of one split."""
+        return []
 
-def write_whole_documents(
-    path: Path, pieces: Iterable[Piece], vocabulary: Vocabulary, dtype: np.dtype[Any]
-) -> Bounds:
-    """Write bare tokens. The delimiter before each document becomes the previous one's end."""
-    tokens, starts = 0, []
-    with path.open("wb") as file:
-        for piece in pieces:
-            ids = piece.ids.astype(dtype)
-            ids[piece.starts] = vocabulary.eos_id
-            file.write(ids[0 if tokens else 1 :].data)
-            starts.append(piece.starts + tokens)
-            tokens += len(ids)
-        file.write(np.array([vocabulary.eos_id], dtype).data)
-    return np.concatenate([*starts, [tokens]]).astype("<i8")
+    def _files_beside(self, path: Path) -> list[Path]:
+        """Return all the files of a shard, given any of them, once each is known to exist."""
+        files = self.files(self.stem_of(path) or path)
+        path.stat()
+        if missing := [file for file in files if not file.is_file()]:
+            raise InputError(
+                f"{path}: a shard in the format {self.name} needs {missing[0].name} beside it.\n"
+                "Copy that file too, or build or download the shard again."
+            )
+        return files
+
+    def _write_documents(
+        self, path: Path, pieces: Iterable[Piece], vocabulary: Vocabulary, dtype: np.dtype[Any]
+    ) -> Bounds:
+        """Write whole documents as bare tokens. One that a cap has cut still gets its end token."""
+        shifted, end = self.is_default(vocabulary), self.delimiters(vocabulary).end
+        tokens, starts = 0, []
+        with path.open("wb") as file:
+            for piece in pieces:
+                ids = piece.ids.astype(dtype)
+                if shifted:  # The delimiter before each document ends the one before it.
+                    ids[piece.starts] = end
+                file.write(ids[int(shifted and not tokens) :].data)
+                starts.append(piece.starts + tokens)
+                tokens += len(ids)
+            if end is not None:
+                file.seek((tokens - 1) * dtype.itemsize)
+                file.write(np.array([end], dtype).data)
+        return np.concatenate([*starts, [tokens]]).astype("<i8")
 
 
 def occurrences(ids: Tokens, token: object) -> int:

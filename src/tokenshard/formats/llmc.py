@@ -2,7 +2,7 @@
 
 import os
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 from tokenshard.errors import InputError
 from tokenshard.files import refuse_lfs_pointer
 from tokenshard.formats.base import REBUILD, Piece, Shard, ShardFormat, Vocabulary
+from tokenshard.formats.origins import Origins
 from tokenshard.ids import id_dtype
 
 HEADER_BYTES = 1024
@@ -18,6 +19,8 @@ MAX_TOKENS = 2**31 - 1
 _FIELDS = struct.Struct("<3i")
 _MAGIC_AND_VERSION = {2: (20240520, 1), 4: (20240801, 7)}
 """By the bytes in a token."""
+_BATCHES = (4 * 1024, 8 * 64 * 1024)
+"""Processes x B x T in llm.c: by default, and when it trains GPT-2 on eight GPUs."""
 
 
 class Header(NamedTuple):
@@ -54,6 +57,14 @@ class Llmc(ShardFormat):
     suffixes = (".bin",)
     delimiter_first, whole_documents = True, False
 
+    def recognises(self, path: Path) -> bool:
+        """The header decides, since `tokenshard encode` gives a shard any name that it is told."""
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            head = file.read(_FIELDS.size).ljust(_FIELDS.size, b"\0")
+        return _FIELDS.unpack(head)[:2] in _MAGIC_AND_VERSION.values()
+
     def open(self, path: Path, vocab_size: int | None = None) -> Shard:
         header = read_header(path)
         return Shard(self, path, header.dtype, header.tokens, HEADER_BYTES)
@@ -62,7 +73,24 @@ class Llmc(ShardFormat):
         magic, version = _MAGIC_AND_VERSION[shard.dtype.itemsize]
         return f"{self.title}, magic {magic}, version {version}, {shard.dtype.name}"
 
-    def write(self, paths: Sequence[Path], pieces: Iterable[Piece], vocabulary: Vocabulary) -> int:
+    def warnings(self, tokens: Mapping[Path, int]) -> list[str]:
+        """Warn only where the other shards could fill a usual batch and the last could not."""
+        sizes = list(tokens.values())
+        if not sizes or not any(sizes[-1] <= batch < sizes[0] for batch in _BATCHES):
+            return []
+        return [
+            f"{list(tokens)[-1]}: this last shard has only {sizes[-1]:,} tokens, and llm.c's "
+            "loader aborts on a shard with fewer than processes x B x T + 1. For llm.c, choose "
+            "another shard_size or leave this file out of its glob. Other trainers can read it."
+        ]
+
+    def write(
+        self,
+        paths: Sequence[Path],
+        pieces: Iterable[Piece],
+        vocabulary: Vocabulary,
+        origins: Origins | None = None,
+    ) -> int:
         dtype, tokens = id_dtype(vocabulary.size), 0
         with paths[0].open("wb") as file:
             file.write(bytes(HEADER_BYTES))

@@ -16,8 +16,8 @@ from tokenshard.formats.base import (
     ShardFormat,
     Vocabulary,
     Weights,
-    write_whole_documents,
 )
+from tokenshard.formats.origins import Origins
 
 _HEADER = struct.Struct("<9sQBQQ")  # Magic, version, dtype, sequences, documents + 1.
 _MAGIC, _VERSION = b"MMIDIDX\0\0", 1
@@ -37,9 +37,15 @@ class Megatron(ShardFormat):
     def recognises(self, path: Path) -> bool:
         return super().recognises(path) and path.with_suffix(".idx").exists()
 
-    def write(self, paths: Sequence[Path], pieces: Iterable[Piece], vocabulary: Vocabulary) -> int:
+    def write(
+        self,
+        paths: Sequence[Path],
+        pieces: Iterable[Piece],
+        vocabulary: Vocabulary,
+        origins: Origins | None = None,
+    ) -> int:
         code = 8 if vocabulary.size < _UINT16_BELOW else 4
-        bounds = write_whole_documents(paths[0], pieces, vocabulary, _DTYPES[code])
+        bounds = self._write_documents(paths[0], pieces, vocabulary, _DTYPES[code])
         with paths[1].open("wb") as file:
             file.write(_HEADER.pack(_MAGIC, _VERSION, code, len(bounds) - 1, len(bounds)))
             file.write(np.diff(bounds).astype("<i4").data)

@@ -1,0 +1,139 @@
+"""Where each document of a shard came from, kept in one Parquet file for each shard."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenshard.errors import InputError
+
+FOLDER, SUFFIX = "origins", ".origins.parquet"
+VERSION = 1
+_COLUMNS = {"token": "int64", "source": "string", "file": "string", "line": "int64"}
+_KEY = b"tokenshard"
+"""Of the metadata: the version, the shard's tokens, and each group's first token and size."""
+_GROUP_ROWS = 2**16
+"""Finding one document reads one group of rows, however many the shard has."""
+
+
+class Origin(NamedTuple):
+    """Where one document came from, and where its tokens are."""
+
+    source: str
+    file: str
+    line: int
+    """The document's line or row in the file, from 1."""
+    start: int
+    stop: int
+    """The document is `tokens[start:stop]`, with its delimiters."""
+
+
+@dataclass(frozen=True)
+class Origins:
+    """The origins of one shard's documents, in the shard's order."""
+
+    starts: NDArray[np.int64]
+    """Each document's first token. It is negative if the document began in an earlier shard."""
+    names: Sequence[tuple[str, str]]
+    """The source and the name of each file that occurs."""
+    files: NDArray[np.int32]
+    """For each document, a position in `names`."""
+    lines: NDArray[np.int64]
+
+
+def is_origins_file(path: PurePath) -> bool:
+    return path.parent.name == FOLDER and path.name.endswith(SUFFIX)
+
+
+def write(path: Path, origins: Origins, tokens: int) -> None:
+    """Write the origins of a shard that holds `tokens` tokens."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    # pa.array() would import pandas, which takes longer than all the rest.
+    def numbers(values: NDArray[Any], kind: str) -> Any:
+        array = np.ascontiguousarray(values, kind)
+        return pa.Array.from_buffers(
+            pa.type_for_alias(kind), len(array), [None, pa.py_buffer(array)]
+        )
+
+    def names(texts: list[str]) -> Any:
+        codes = {text: code for code, text in enumerate(dict.fromkeys(texts))}
+        encoded = [text.encode(errors="backslashreplace") for text in codes]
+        offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+        indices = numbers(np.array([codes[text] for text in texts])[origins.files], "int32")
+        dictionary = pa.Array.from_buffers(pa.string(), len(codes), buffers)
+        return pa.DictionaryArray.from_arrays(indices, dictionary)
+
+    sources, files = (names([pair[side] for pair in origins.names]) for side in (0, 1))
+    columns = [numbers(origins.starts, "int64"), sources, files, numbers(origins.lines, "int64")]
+    rows = pa.RecordBatch.from_arrays(columns, list(_COLUMNS))
+    with (
+        path.open("wb") as file,
+        pq.ParquetWriter(
+            file,
+            rows.schema,
+            compression="zstd",
+            use_dictionary=["source", "file"],
+            column_encoding=dict.fromkeys(["token", "line"], "DELTA_BINARY_PACKED"),
+            write_statistics=["token"],
+            write_page_checksum=True,
+            store_schema=False,
+        ) as writer,
+    ):
+        writer.write_batch(rows, _GROUP_ROWS)
+        parts = np.split(origins.starts, range(_GROUP_ROWS, len(rows), _GROUP_ROWS))
+        groups = [(int(part[0]), len(part)) for part in parts]
+        stated = {"version": VERSION, "tokens": tokens, "groups": groups}
+        writer.add_key_value_metadata({_KEY: json.dumps(stated)})
+
+
+def find(path: Path, tokens: int, offset: int) -> Origin:
+    """Return the document at `offset` in a shard of `tokens` tokens. It stops within the shard."""
+    with _opened(path, tokens) as (file, groups):
+        firsts = [first for first, _ in groups]
+        number = int(np.searchsorted(firsts, offset, "right")) - 1
+        rows = file.read_row_group(number, use_threads=False)
+        starts = np.append(_numbers(rows["token"]), [*firsts, tokens][number + 1])
+        if [starts[0], len(rows)] != groups[number]:
+            raise ValueError("the rows are not those that the metadata lists")
+        at = int(np.searchsorted(starts, offset, "right")) - 1
+        row = rows.slice(at, 1).to_pylist()[0]
+        return Origin(row["source"], row["file"], row["line"], row["token"], int(starts[at + 1]))
+
+
+def read_starts(path: Path, tokens: int) -> NDArray[np.int64]:
+    """Return the first token of every document in a shard of `tokens` tokens."""
+    with _opened(path, tokens) as (file, _):
+        return _numbers(file.read(["token"], use_threads=False)["token"])
+
+
+def _numbers(column: Any) -> NDArray[np.int64]:
+    return np.asarray(np.from_dlpack(column.combine_chunks()), np.int64)
+
+
+@contextmanager
+def _opened(path: Path, tokens: int) -> Iterator[tuple[Any, list[list[int]]]]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    remedy = "Delete it, and run the build again; the shards are not rewritten."
+    with path.open("rb") as stream:
+        try:
+            file = pq.ParquetFile(stream, page_checksum_verification=True)
+            stated = json.loads(file.metadata.metadata[_KEY])
+            if stated["version"] > VERSION:
+                raise InputError(f"{path}: a newer tokenshard wrote this.\nUpgrade tokenshard.")
+            if stated["tokens"] != tokens:
+                raise InputError(f"{path}: these are the origins of another shard.\n{remedy}")
+            if [(each.name, str(each.type)) for each in file.schema_arrow] != [*_COLUMNS.items()]:
+                raise ValueError("these are other columns")
+            yield file, stated["groups"]
+        except (pa.ArrowException, OSError, LookupError, ValueError, TypeError) as error:
+            raise InputError(f"{path}: not an origins file, or a damaged one.\n{remedy}") from error
