@@ -1,14 +1,17 @@
-"""Archives, Parquet and plain text."""
+"""Archives, Parquet and Arrow, and plain text that is one document."""
 
+import bz2
 import gzip
+import lzma
 import random
 
 import pyarrow as pa
 import pytest
 import zstandard
-from support.documents import jsonl, write, write_parquet
+from support.documents import jsonl, read, write, write_parquet
 
-from tokenshard.documents import Documents, Part, Reading, survey
+from tokenshard.documents import Documents, Part, Reading, content, survey
+from tokenshard.documents.formats import detect
 from tokenshard.errors import InputError
 
 TEXTS = [f"document {i} é語😀 " * (i % 7) for i in range(60)]
@@ -16,14 +19,12 @@ SKIPPABLE_FRAME = b"\x50\x2a\x4d\x18\x03\0\0\0abc"
 PACKERS = {
     "gz": gzip.compress,
     "zst": zstandard.compress,
+    "xz": lzma.compress,
+    "bz2": bz2.compress,
     "zstd": lambda data: (
         SKIPPABLE_FRAME + zstandard.ZstdCompressor(write_checksum=True).compress(data)
     ),
 }
-
-
-def read(path, **reading):
-    return list(Documents.whole([path], Reading(**reading)).texts())
 
 
 @pytest.mark.parametrize("suffix", PACKERS)
@@ -42,7 +43,7 @@ def test_every_truncation_is_an_error_even_when_skipping(tmp_path, suffix):
             read(path, skip_bad=True)
 
 
-@pytest.mark.parametrize("suffix", ["gz", "zstd"])
+@pytest.mark.parametrize("suffix", ["gz", "zstd", "xz", "bz2"])
 def test_damage_and_trailing_bytes_are_errors(tmp_path, suffix):
     packed = PACKERS[suffix](jsonl(TEXTS))
     for damaged in packed[:-2] + b"!!", packed + b"more text":
@@ -50,11 +51,29 @@ def test_damage_and_trailing_bytes_are_errors(tmp_path, suffix):
             read(write(tmp_path / f"a.jsonl.{suffix}", damaged), skip_bad=True)
 
 
-def test_spans_of_an_archive_grow(tmp_path):
-    path = write(tmp_path / "a.jsonl.gz", gzip.compress(jsonl(TEXTS * 50)) + bytes(100))
-    spans = survey(path, Reading(), 1000).spans
-    assert 3 <= len(spans) <= 6
-    assert list(Documents([Part(path, span, Reading()) for span in spans]).texts()) == TEXTS * 50
+@pytest.mark.parametrize("suffix", ["xz", "bz2"])
+def test_a_damaged_later_member_is_not_taken_for_the_end(tmp_path, suffix):
+    packed = PACKERS[suffix](jsonl(TEXTS))
+    damaged = packed + packed[:7] + b"!!!!" + packed[11:]
+    with pytest.raises(InputError, match=r":61: .* archive is damaged"):
+        read(write(tmp_path / f"a.jsonl.{suffix}", damaged))
+
+
+def test_the_spans_of_an_archive_are_read_in_one_pass(tmp_path, monkeypatch):
+    path = write(tmp_path / "a.jsonl.gz", gzip.compress(jsonl(TEXTS * 10)) + bytes(100))
+    parts = [Part(path, span, Reading()) for span in survey(path, Reading(), 1000).spans]
+    assert len(parts) > 30 and not detect(path).seekable
+    starts, unpacked = [], content.unpacked
+    monkeypatch.setattr(content, "unpacked", lambda *args: starts.append(1) or unpacked(*args))
+    each = [list(Documents([part]).texts()) for part in parts]
+    assert [text for texts in each for text in texts] == TEXTS * 10
+    assert len(starts) == 1
+    for at in 5, 9, 2:
+        assert list(Documents([parts[at]]).texts()) == each[at]
+    assert len(starts) == 3
+    path.write_bytes(gzip.compress(jsonl(["other"] * 5000)))
+    with pytest.raises(InputError, match="the file changed"):
+        list(Documents([parts[3]]).texts())
 
 
 @pytest.mark.parametrize("streamed", [False, True])
@@ -131,5 +150,8 @@ def test_text_that_is_not_utf8(tmp_path):
 
 
 def test_an_unknown_format(tmp_path):
-    with pytest.raises(InputError, match="the format is unknown"):
-        read(write(tmp_path / "a.csv", b"text\na\n"))
+    path = write(tmp_path / "a.py", b"pass\n")
+    with pytest.raises(InputError, match=r"the format is unknown.\n.*`include`"):
+        read(path)
+    assert read(path, include=("*.py",)) == ["pass\n"]
+    assert read(write(tmp_path / "a.js", b'{"text": "a"}'), include=("*",)) == ['{"text": "a"}']

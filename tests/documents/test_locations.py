@@ -108,10 +108,10 @@ def test_subsets_and_splits_by_file_name(place):
 
 
 def test_unknown_files_are_named(place, capsys):
-    location = place({"a.jsonl": jsonl(["a"]), "more/b.csv": b"text\nb\n"})
+    location = place({"a.jsonl": jsonl(["a"]), "more/b.xml": b"<b/>"})
     assert base_names(location) == ["a.jsonl"]
-    assert "no known format: more/b.csv" in capsys.readouterr().err
-    with pytest.raises(InputError, match=r"no files of documents, only .*b\.csv"):
+    assert "no known format: more/b.xml" in capsys.readouterr().err
+    with pytest.raises(InputError, match=r"no files of documents, only .*b\.xml"):
         list_files(location + "/more")
     with pytest.raises(InputError, match=r"absent: no "):
         list_files(location + "/absent")

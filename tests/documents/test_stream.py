@@ -1,8 +1,10 @@
 import hashlib
 import json
 import os
+from dataclasses import replace
 from itertools import accumulate
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -107,3 +109,19 @@ def test_a_file_that_changes_as_it_is_read_is_an_error(tmp_path):
 def test_an_error_in_the_work_reaches_the_caller(paths):
     with pytest.raises(ZeroDivisionError):
         list(surveyed(paths, 20).map(lambda _: 1 / 0, threads=4))
+
+
+@given(st.lists(st.booleans(), min_size=30, max_size=30), st.integers(0, 5))
+def test_rows_keep_their_lines_and_fields_through_masks_and_cuts(tmp_path_factory, kept, skip):
+    lines = [json.dumps({"n": n, "text": text}) + "\n" * (n % 2) for n, text in enumerate(FILES[0])]
+    path = write(tmp_path_factory.getbasetemp() / "rows.jsonl", "\n".join(lines).encode())
+    reading, parts, first = Reading(fields=("n",)), [], 0
+    for span in survey(path, reading, 300).spans:
+        mask, first = kept[first : first + span.docs], first + span.docs
+        parts.append(Part(path, replace(span, docs=sum(mask)), reading, bytes(np.packbits(mask))))
+    found = [
+        row
+        for rows in Documents(parts).after(skip).rows()
+        for row in zip(rows.batch.texts(), rows.lines, rows.fields["n"].to_pylist(), strict=True)
+    ]
+    assert found == [(FILES[0][n], 1 + n + n // 2, str(n)) for n in range(30) if kept[n]][skip:]

@@ -9,7 +9,8 @@ import re
 import numpy as np
 import pytest
 
-from tokenshard.documents import Batch, _checksum, _jsonl
+from tokenshard.documents import Batch, Reading, _checksum, _jsonl
+from tokenshard.documents.jsonl import parse_lines
 
 CASES = int(os.environ.get("FUZZ_CASES", 1000))
 STRING_PIECES = [
@@ -72,7 +73,7 @@ def reference(data):
 
 def scan(data, simd):
     buffer = np.frombuffer(data + b'"' * _jsonl.SPARE_BYTES, np.uint8).copy()  # No byte to spare.
-    text, offsets, _, surrogates, faults = _jsonl.scan(buffer.data, len(data), b"text", simd)
+    text, offsets, _, surrogates, faults, *_ = _jsonl.scan(buffer.data, len(data), b"text", simd)
     texts = Batch(text, offsets).texts()
     again = Batch.from_texts(texts)
     assert _checksum.checksum(text, offsets) == _checksum.checksum(again.text, again.offsets)
@@ -98,3 +99,33 @@ def test_utf8_at_every_alignment(simd):
         content = b"a" * rng.randrange(64) + lead + bytes(rng.choices(edges, k=rng.randrange(5)))
         data = b'{"text":"' + content + b'"}'
         assert scan(data, simd) == reference(data), data
+
+
+def test_nested_text_and_other_fields():
+    rng = random.Random(2)
+    keys = ['"a"', '"a"', '"b"', '"b"', '"a.b"', r'"\u0062"', '""']
+
+    def nested(depth):
+        if depth and (depth == 3 or rng.random() < 0.5):
+            return string(rng) if rng.random() < 0.7 else rng.choice(['[{"b":"x"}]', *SCALARS[:9]])
+        pairs = (f"{rng.choice(keys)} : {nested(depth + 1)}" for _ in range(rng.randrange(4)))
+        return "{" + " ,".join(pairs) + "}"
+
+    for _ in range(CASES):
+        lines = [nested(0) for _ in range(rng.randrange(1, 12))]
+        field, expected = rng.choice(["a.b", "a.b.a", "a.", "a"]), []
+        for number, line in enumerate(map(json.loads, lines)):
+            text = line
+            for key in [field] if field in line else field.split("."):
+                text = text.get(key) if isinstance(text, dict) else None
+            if isinstance(text, str):
+                fields = {name: line[name] for name in ("a", "b") if name in line}
+                expected.append((number, re.sub("[\ud800-\udfff]", "\ufffd", text), fields))
+        data = "\n".join(lines).encode()
+        buffer = np.frombuffer(data + bytes(_jsonl.SPARE_BYTES), np.uint8).copy()
+        parsed = parse_lines(buffer.data, len(data), Reading(field, fields=("a", "b")), None)
+        fields = [
+            {name: json.loads(value) for name, value in row.items() if value}
+            for row in parsed.fields.to_pylist()
+        ]
+        assert list(zip(parsed.numbers, parsed.batch.texts(), fields, strict=True)) == expected

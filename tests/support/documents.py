@@ -20,3 +20,17 @@ def write_parquet(path, column, field="text", **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     pq.write_table(pa.table({"id": range(len(column)), field: column}), path, **options)
     return path
+
+
+def read(path, **reading):
+    from tokenshard.documents import Documents, Reading
+
+    return list(Documents.whole([path], Reading(**reading)).texts())
+
+
+def spanned(path, reading, span_bytes):
+    """Return the file's documents as jobs read them: span by span."""
+    from tokenshard.documents import Documents, Part, survey
+
+    spans = survey(path, reading, span_bytes, threads=2).spans
+    return Documents([Part(path, span, reading) for span in spans])

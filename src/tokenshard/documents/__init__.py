@@ -2,7 +2,7 @@
 
 from tokenshard.documents.base import Block, Fault, Format, Parsed, Reading, TooLargeError
 from tokenshard.documents.batch import Batch
-from tokenshard.documents.formats import is_recognised
+from tokenshard.documents.formats import field_names, is_one_document, is_recognised
 from tokenshard.documents.local import find_files
 from tokenshard.documents.locations import (
     DocumentFile,
@@ -13,7 +13,7 @@ from tokenshard.documents.locations import (
     open_documents,
 )
 from tokenshard.documents.spans import READER_VERSION, Findings, Span, Survey, survey
-from tokenshard.documents.stream import Documents, Part
+from tokenshard.documents.stream import Documents, Part, Rows
 
 __all__ = [
     "READER_VERSION",
@@ -27,12 +27,15 @@ __all__ = [
     "Parsed",
     "Part",
     "Reading",
+    "Rows",
     "Span",
     "Survey",
     "TooLargeError",
     "cached_path",
     "fetch",
+    "field_names",
     "find_files",
+    "is_one_document",
     "is_recognised",
     "is_remote",
     "list_files",

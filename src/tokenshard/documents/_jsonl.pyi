@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from enum import IntEnum
 
 import numpy as np
@@ -20,7 +21,13 @@ class Problem(IntEnum):
     NOT_STRING = 10
 
 def scan(
-    buffer: memoryview, size: int, field: bytes, simd: bool = True
+    buffer: memoryview, size: int, field: bytes, simd: bool = True, names: Sequence[bytes] = ()
 ) -> tuple[
-    NDArray[np.uint8], NDArray[np.int64], int, int, list[tuple[int, int, int, int, int]]
+    NDArray[np.uint8],
+    NDArray[np.int64],
+    int,
+    int,
+    list[tuple[int, int, int, int, int]],
+    NDArray[np.int64],
+    NDArray[np.int64],
 ]: ...

@@ -10,11 +10,7 @@ import numpy as np
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memchr, memcmp, memcpy, memset
 
-
-cdef extern from "_marks.h" nogil:
-    bint has_avx2()
-    bint mark_avx2(const uint8_t* data, size_t size, uint8_t* marks)
-    int lowest_bit(uint64_t bits)
+from tokenshard.documents._utf8 cimport first_bad_utf8, has_avx2, load_word, lowest_bit, mark_avx2
 
 
 cdef enum:
@@ -44,6 +40,10 @@ cdef struct Scanner:
     const uint8_t* marks
     const uint8_t* field
     size_t field_size
+    bint dotted
+    const uint8_t* names  # Of the other fields that are wanted, end to end.
+    const int64_t* bounds
+    size_t name_count
     size_t at  # The next byte to read; after a problem, where it lies.
     uint8_t* out  # Just past the last string decoded. Never ahead of `at`: escapes only shrink.
     size_t surrogates  # Lone ones in the last string decoded.
@@ -53,12 +53,6 @@ cdef int32_t[256] HEX  # Negative where a byte is no digit.
 for _byte in range(256):
     UNESCAPED[_byte] = dict(zip(b'"\\/bfnrt', b'"\\/\b\f\n\r\t')).get(_byte, 0)
     HEX[_byte] = int(chr(_byte), 16) if _byte in b"0123456789abcdefABCDEF" else -1
-
-
-cdef inline uint64_t load_word(const uint8_t* source) noexcept nogil:
-    cdef uint64_t word
-    memcpy(&word, source, 8)
-    return word
 
 
 cdef void mark_portably(const uint8_t* data, size_t size, uint8_t* marks) noexcept nogil:
@@ -74,27 +68,6 @@ cdef void mark_portably(const uint8_t* data, size_t size, uint8_t* marks) noexce
             & ((low ^ (ones * 0x5C)) + ones * 0x7F)
         )
         marks[i] = (((~plain >> 7) & ones) * 0x0102040810204080ULL) >> 56  # Gathers eight bits.
-
-
-cdef size_t first_bad_utf8(const uint8_t* data, size_t at, size_t stop) noexcept nogil:
-    """Where the first malformed character starts, or `stop`. Needs an ASCII byte at `stop`."""
-    cdef uint8_t lead, least, most
-    cdef size_t width, i
-    while at < stop:
-        lead = data[at]
-        if lead < 0x80:
-            at += 1 if load_word(data + at) & 0x8080808080808080ULL else 8
-            continue
-        width = 2 if lead < 0xE0 else 3 if lead < 0xF0 else 4
-        least = 0xA0 if lead == 0xE0 else 0x90 if lead == 0xF0 else 0x80
-        most = 0x9F if lead == 0xED else 0x8F if lead == 0xF4 else 0xBF
-        if not (0xC2 <= lead <= 0xF4 and least <= data[at + 1] <= most):
-            return at
-        for i in range(2, width):
-            if data[at + i] & 0xC0 != 0x80:
-                return at
-        at += width
-    return stop
 
 
 cdef inline bint is_unicode_escape(const uint8_t* source) noexcept nogil:
@@ -228,10 +201,33 @@ cdef struct Document:
     uint8_t* stop  # Other strings are decoded from here on, and forgotten.
     size_t surrogates
     Problem lack  # Why there is no text so far.
+    bint named_outright  # A top-level key is the whole of the field's name, dots and all.
+    int64_t* values  # For each of the scanner's names, where its value starts and stops.
 
 
-cdef Problem read_member(Scanner* scanner, Document* document, int depth) noexcept nogil:
-    """Read `"key": value`, and keep the value if it is the text. The last such value wins."""
+cdef inline bint key_is(
+    Scanner* scanner, Document* document, const uint8_t* name, size_t size
+) noexcept nogil:
+    return (
+        scanner.out == document.stop + size
+        and not scanner.surrogates
+        and memcmp(document.stop, name, size) == 0
+    )
+
+
+cdef Problem read_member(
+    Scanner* scanner, Document* document, int depth, const uint8_t* path
+) noexcept nogil:
+    """Read `"key": value`, and keep the value if it is the text. The last such value wins.
+
+    `path` is what remains of a dotted field's name, or NULL if this object is not on its way.
+    """
+    cdef const uint8_t* field_end = scanner.field + scanner.field_size
+    cdef const uint8_t* onward = NULL
+    cdef const uint8_t* dot
+    cdef int64_t* value = NULL
+    cdef bint is_text = False
+    cdef size_t i
     if peek(scanner) != b'"':
         return BAD_JSON
     cdef Problem problem = read_string(scanner, document.stop)
@@ -240,23 +236,41 @@ cdef Problem read_member(Scanner* scanner, Document* document, int depth) noexce
     if peek(scanner) != b":":
         return BAD_JSON
     scanner.at += 1
-    if (
-        depth == 1
-        and scanner.out == document.stop + scanner.field_size
-        and not scanner.surrogates
-        and memcmp(document.stop, scanner.field, scanner.field_size) == 0
-    ):
-        if peek(scanner) == b'"':
-            problem = read_string(scanner, document.start)
-            document.stop = scanner.out
-            document.surrogates = scanner.surrogates
-            document.lack = NONE
-            return problem
-        document.lack = NOT_STRING
-    return read_value(scanner, document, depth)
+    if depth == 1:
+        for i in range(scanner.name_count):
+            if key_is(
+                scanner, document, scanner.names + scanner.bounds[i],
+                scanner.bounds[i + 1] - scanner.bounds[i],
+            ):
+                value = document.values + 2 * i
+        is_text = key_is(scanner, document, scanner.field, scanner.field_size)
+        document.named_outright |= is_text
+    if path and not document.named_outright:
+        dot = <const uint8_t*>memchr(path, c".", field_end - path)
+        if key_is(scanner, document, path, (dot if dot else field_end) - path):
+            document.lack = NO_FIELD
+            is_text, onward = dot == NULL, dot + 1 if dot else NULL
+
+    cdef bint is_string = peek(scanner) == b'"'
+    if value:
+        value[0] = scanner.at
+    if is_text and is_string:
+        problem = read_string(scanner, document.start)
+        document.stop = scanner.out
+        document.surrogates = scanner.surrogates
+        document.lack = NONE
+    else:
+        if is_text:
+            document.lack = NOT_STRING
+        problem = read_value(scanner, document, depth, onward)
+    if value:
+        value[1] = scanner.at
+    return problem
 
 
-cdef Problem read_value(Scanner* scanner, Document* document, int depth) noexcept nogil:
+cdef Problem read_value(
+    Scanner* scanner, Document* document, int depth, const uint8_t* path
+) noexcept nogil:
     """Read any value, inside `depth` objects and arrays."""
     cdef uint8_t first = peek(scanner), closer
     cdef Problem problem
@@ -271,9 +285,9 @@ cdef Problem read_value(Scanner* scanner, Document* document, int depth) noexcep
     if peek(scanner) != closer:
         while True:
             if first == b"{":
-                problem = read_member(scanner, document, depth + 1)
+                problem = read_member(scanner, document, depth + 1, path)
             else:
-                problem = read_value(scanner, document, depth + 1)
+                problem = read_value(scanner, document, depth + 1, NULL)
             if problem:
                 return problem
             if peek(scanner) != b",":
@@ -288,7 +302,9 @@ cdef Problem read_value(Scanner* scanner, Document* document, int depth) noexcep
 cdef Problem read_line(Scanner* scanner, Document* document) noexcept nogil:
     """Read a line that is not blank, up to its newline."""
     document.lack = NO_FIELD if peek(scanner) == b"{" else NOT_OBJECT
-    cdef Problem problem = read_value(scanner, document, 0)
+    document.named_outright = False
+    cdef const uint8_t* path = scanner.field if scanner.dotted else NULL
+    cdef Problem problem = read_value(scanner, document, 0, path)
     if not problem:
         return document.lack if peek(scanner) == b"\n" else EXTRA
     if problem in (BAD_JSON, CONTROL) and peek(scanner) == b"\n":
@@ -300,11 +316,14 @@ cdef inline size_t line_end(const uint8_t* data, size_t at, size_t size) noexcep
     return <const uint8_t*>memchr(data + at, c"\n", size - at) - data
 
 
-def scan(uint8_t[::1] buffer not None, size_t size, bytes field not None, bint simd=True):
+def scan(
+    uint8_t[::1] buffer not None, size_t size, bytes field not None, bint simd=True, names=()
+):
     """Read the lines in `buffer[:size]`, overwriting the `SPARE_BYTES` that must follow them.
 
     Returns the text, its offsets, the numbers of lines and of lone surrogates, and for each bad
-    line its index, its problem, and where it starts, goes wrong and stops.
+    line its index, its problem, and where it starts, goes wrong and stops. Then come each
+    document's line, and where in the buffer its value for each of `names` starts and stops.
     """
     if size + SLACK > <size_t>buffer.shape[0]:
         raise ValueError("the buffer has no spare bytes")
@@ -315,11 +334,20 @@ def scan(uint8_t[::1] buffer not None, size_t size, bytes field not None, bint s
 
     cdef size_t marked = (size + 31) // 32 * 32
     text_array = np.empty(size + SLACK, np.uint8)
-    offsets_array = np.empty(size // SHORTEST_LINE + 1, np.int64)
+    cdef size_t most = size // SHORTEST_LINE + 1
+    offsets_array, numbers_array = np.empty(most, np.int64), np.empty(most, np.int64)
+    places_array = np.empty((most if names else 1, len(names) or 1, 2), np.int64)
+    cdef int64_t[:, :, ::1] places = places_array
+    cdef int64_t[::1] numbers = numbers_array
+    cdef int64_t[::1] bounds = np.cumsum([0, *map(len, names)], dtype=np.int64)
+    cdef bytes joined = b"".join(names)
     cdef uint8_t[::1] text = text_array
     cdef int64_t[::1] offsets = offsets_array
     cdef uint8_t[::1] marks = np.zeros(marked // 8 + 8, np.uint8)
-    cdef Scanner scanner = Scanner(data, &marks[0], field, len(field), 0, &text[0], 0)
+    cdef Scanner scanner = Scanner(
+        data, &marks[0], field, len(field), b"." in field, joined, &bounds[0], len(names),
+        0, &text[0], 0,
+    )
     cdef Document document
     cdef Problem problem
     cdef size_t docs = 0, lines = 0, surrogates = 0, start, stop, bad
@@ -344,8 +372,12 @@ def scan(uint8_t[::1] buffer not None, size_t size, bytes field not None, bint s
                 take(&scanner, b"\xef\xbb\xbf", 3)  # On any line, since files get joined.
                 if peek(&scanner) != b"\n":
                     document.start = document.stop = scanner.out = &text[offsets[docs]]
+                    if scanner.name_count:
+                        document.values = &places[docs, 0, 0]
+                        memset(document.values, 0, 2 * scanner.name_count * sizeof(int64_t))
                     problem = read_line(&scanner, &document)
                     if not problem:
+                        numbers[docs] = lines
                         docs += 1
                         offsets[docs] = document.stop - &text[0]
                         surrogates += document.surrogates
@@ -356,4 +388,8 @@ def scan(uint8_t[::1] buffer not None, size_t size, bytes field not None, bint s
                 scanner.at = stop
             scanner.at += 1
             lines += 1
-    return text_array, offsets_array[: docs + 1].copy(), lines, surrogates, faults
+    return (
+        text_array, offsets_array[: docs + 1].copy(), lines, surrogates, faults,
+        numbers_array[:docs].copy(),
+        places_array[:docs],
+    )

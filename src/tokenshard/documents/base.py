@@ -5,7 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
@@ -36,13 +39,17 @@ class TooLargeError(InputError):
     def __init__(self, message: str, size: int) -> None:
         super().__init__(message)
         self.size = size
-        """At least."""
+        """The document's size with its markup."""
 
 
-def too_large(line: int, size: int, longest: int) -> Fault:
+def too_large(
+    line: int,
+    size: int,
+    longest: int,
+    remedy: str = "Split it into smaller documents, one JSON object a line.",
+) -> Fault:
     """Under a lowered limit it is never skipped: memory must not decide what is read."""
     cause = f"the document is larger than the limit of {format_size(longest)}"
-    remedy = "Split it into smaller documents, one JSON object a line."
     return Fault(
         line, cause, remedy, longest == MAX_DOCUMENT_BYTES, partial(TooLargeError, size=size)
     )
@@ -68,6 +75,20 @@ class Parsed:
     """Its size with markup, where that is more than its text."""
     faults: Sequence[Fault] = ()
     surrogates: int = 0
+    numbers: NDArray[np.int64] | None = None
+    """Each document's line, where they are not simply one a line. Use `line_numbers`."""
+    fields: Any = None
+    """A pyarrow Table with a row for each document, if `Reading.fields` asks for any that exist.
+
+    JSON lines give each value's JSON text, and CSV its cell. Such a column's metadata has the key
+    `json` or `csv`.
+    """
+    warning: str | None = None
+    """Something about the file that the user should know."""
+
+    def line_numbers(self) -> NDArray[np.int64]:
+        """Return the line or row at which each document starts, from 0 within the block."""
+        return np.arange(len(self.batch)) if self.numbers is None else self.numbers
 
 
 class Block(NamedTuple):
@@ -78,6 +99,9 @@ class Block(NamedTuple):
 
 
 class Format(ABC):
+    seekable: bool = True
+    """False if reading from a position means reading all that comes before it."""
+
     @abstractmethod
     def blocks(
         self, path: Path, reading: "Reading", start: int, stop: int | None, block_bytes: int
@@ -92,6 +116,10 @@ class Format(ABC):
         """The memory that reading this file takes beside its blocks, under a lowered `longest`."""
         return 0
 
+    def field_names(self, path: Path, reading: "Reading") -> list[str]:
+        """Return the file's columns, or the keys that its first lines have."""
+        return []
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -103,3 +131,19 @@ class Reading:
     """By default, each file's own name and first bytes decide."""
     longest: int = MAX_DOCUMENT_BYTES
     """The most bytes in a line or row; at least two blocks."""
+    text_separator: str | None = None
+    """The string that parts the documents of a plain text file. Without it the file is one."""
+    include: tuple[str, ...] = ()
+    """The patterns that chose the files. With any, a file of no known format is plain text."""
+    fields: tuple[str, ...] = ()
+    """The top-level fields or columns to give beside the text, in `Parsed.fields`."""
+    stream: bool = False
+    """Give a text file that is one document as consecutive pieces of about a block, at any size.
+
+    A piece ends at a line's end, or between two characters of a line that is longer than a block.
+    """
+
+    def identity(self) -> dict[str, Any]:
+        """Return what a key must hold beside `text_field` and `skip_bad`: nothing by default."""
+        settings = {"text_separator": self.text_separator, "include": list(self.include)}
+        return {name: value for name, value in settings.items() if value}

@@ -7,6 +7,8 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenshard.documents import _text
+
 PADDING = 64
 """Readable bytes, of any value, after a batch's last document: kernels load whole blocks."""
 
@@ -44,6 +46,15 @@ class Batch:
     def slice(self, start: int, stop: int) -> "Batch":
         """Documents `start` to `stop`, without a copy; so `offsets[0]` need not be 0."""
         return Batch(self.text, self.offsets[start : stop + 1])
+
+    def select(self, mask: NDArray[np.bool_]) -> "Batch":
+        """Return the documents for which `mask` is true."""
+        if mask.all():
+            return self
+        offsets = np.append(0, np.cumsum(np.diff(self.offsets)[mask]))
+        text = np.empty(offsets[-1] + PADDING, np.uint8)
+        _text.gather(self.text, self.offsets[:-1][mask], offsets, text)
+        return Batch(text, offsets)
 
     def texts(self) -> list[str]:
         view = self.text.data

@@ -6,17 +6,22 @@ import os
 import re
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
-from tokenshard.documents import _jsonl, base
+from tokenshard.documents import _jsonl, base, columns
 from tokenshard.documents._jsonl import SPARE_BYTES, Problem
-from tokenshard.documents.base import BLOCK_BYTES, EMPTY, Block, Fault, Format, Parsed, Reading
+from tokenshard.documents.base import BLOCK_BYTES, EMPTY, Block, Fault, Parsed, Reading
 from tokenshard.documents.batch import Batch
+from tokenshard.documents.content import Content, Cutter, Sequential
 from tokenshard.errors import InputError
 
 HEAD_BYTES = 4096
+_NAMING_LINES = 1000
 _OVERRUN = 2**14  # Read past a block in the hope of finding its last line's end.
 _ONE_A_LINE = "Write one JSON object a line; if the file was cut short, fetch it again."
 _AT_A_BYTE = {
@@ -57,15 +62,19 @@ def check_head(path: Path, head: bytes) -> None:
         )
 
 
-def parse_lines(buffer: memoryview, size: int, text_field: str, end: int | None) -> Parsed:
+def parse_lines(buffer: memoryview, size: int, reading: Reading, end: int | None) -> Parsed:
     """Parse `buffer[:size]`, which `SPARE_BYTES` must follow."""
-    field = text_field.encode(errors="surrogatepass")
-    text, offsets, lines, surrogates, problems = _jsonl.scan(buffer, size, field)
+    wanted = list(dict.fromkeys(reading.fields))
+    field, *names = (name.encode(errors="surrogatepass") for name in [reading.text_field, *wanted])
+    text, offsets, lines, surrogates, problems, numbers, places = _jsonl.scan(
+        buffer, size, field, names=names
+    )
     faults = [
-        Fault(line, *_explain(Problem(problem), buffer[start:stop], at - start, text_field))
+        Fault(line, *_explain(Problem(problem), buffer[start:stop], at - start, reading.text_field))
         for line, problem, start, at, stop in problems
     ]
-    return Parsed(Batch(text, offsets), lines, end, size, faults, surrogates)
+    fields = columns.json_table(wanted, buffer, places) if wanted else None
+    return Parsed(Batch(text, offsets), lines, end, size, faults, surrogates, numbers, fields)
 
 
 def _explain(problem: Problem, line: memoryview, at: int, text_field: str) -> tuple[str, str]:
@@ -74,11 +83,23 @@ def _explain(problem: Problem, line: memoryview, at: int, text_field: str) -> tu
         return f"{cause} (byte {at + 1} of the line)", remedy
     if problem is Problem.NOT_OBJECT:
         return "the line is not a JSON object", f'Write it as {{"{text_field}": "..."}}.'
-    if problem is Problem.NOT_STRING:
-        return f"the field {text_field!r} is not a string", "Correct or remove the line."
+    value = json.loads(bytes(line), parse_int=float) if len(line) <= BLOCK_BYTES else {}
+    reached: list[str] = []
+    for key in [text_field] if text_field in value else text_field.split("."):
+        if not isinstance(value, dict) or key not in value:
+            break
+        value = value[key]
+        reached.append(key)
+    if isinstance(value, list):
+        return f"the field {'.'.join(reached)!r} is a list, not a string", columns.LIST_REMEDY
     cause = f"no field {text_field!r}"
-    if len(line) <= BLOCK_BYTES and (keys := list(json.loads(bytes(line), parse_int=float))):
-        cause += f" (it has {', '.join(repr(key[:40]) for key in keys[:20])})"
+    if problem is Problem.NOT_STRING:
+        cause = f"the field {text_field!r} is not a string"
+        if not (isinstance(value, dict) and value):
+            return cause, "Correct or remove the line."
+    if isinstance(value, dict) and value:
+        keys = (repr(".".join([*reached, key[:40]])) for key in islice(value, 20))
+        cause += f" (it has {', '.join(keys)})"
     return cause, "Name the field that holds the text with `text_field`."
 
 
@@ -96,7 +117,7 @@ class _File:
     """An open file that many threads read at once. It closes when its last block is done."""
 
     def __init__(self, path: Path, reading: Reading) -> None:
-        self._path, self._text_field, self._longest = path, reading.text_field, reading.longest
+        self._path, self._reading, self._longest = path, reading, reading.longest
         self._descriptor = os.open(path, os.O_RDONLY)
         weakref.finalize(self, os.close, self._descriptor)
         self.size = os.fstat(self._descriptor).st_size
@@ -118,14 +139,14 @@ class _File:
             end = self._line_end(reach)
             last = max(first, buffer.rfind(b"\n", 0, reach - origin) + 1)
             if (size := end - (origin + last)) > self._longest:
-                rest = parse_lines(memoryview(buffer)[first:], last - first, self._text_field, end)
+                rest = parse_lines(memoryview(buffer)[first:], last - first, self._reading, end)
                 faults = [*rest.faults, base.too_large(rest.lines, size, self._longest)]
-                return Parsed(rest.batch, rest.lines + 1, end, last, faults, rest.surrogates)
+                return replace(rest, lines=rest.lines + 1, source_bytes=last, faults=faults)
             held, buffer = buffer, _buffer(end - origin)
             if buffer is not held:
                 buffer[: reach - origin] = memoryview(held)[: reach - origin]
             self._read(memoryview(buffer)[reach - origin : end - origin], reach)
-        return parse_lines(memoryview(buffer)[first:], end - origin - first, self._text_field, end)
+        return parse_lines(memoryview(buffer)[first:], end - origin - first, self._reading, end)
 
     def _read(self, into: memoryview, position: int) -> None:
         while into:
@@ -145,10 +166,30 @@ class _File:
         return self.size
 
 
-class Jsonl(Format):
+@dataclass
+class _Lines(Cutter):
+    path: Path
+    reading: Reading
+    transcodes = False
+
+    def last_end(self, data: bytearray, size: int) -> int:
+        return data.rfind(b"\n", 0, size) + 1
+
+    def parser(self, data: bytearray, start: int, end: int) -> Callable[[], Parsed]:
+        if start == 0:
+            check_head(self.path, bytes(data[: min(HEAD_BYTES, end)]))
+        return partial(parse_lines, memoryview(data), end - start, self.reading, end)
+
+
+class Jsonl(Sequential):
     def blocks(
         self, path: Path, reading: Reading, start: int, stop: int | None, block_bytes: int
     ) -> Iterator[Block]:
+        if self.compression:
+            yield from self.cut_blocks(
+                path, reading, start, stop, block_bytes, _Lines(path, reading)
+            )
+            return
         file = _File(path, reading)
         if start == 0:
             check_head(path, file.head())
@@ -156,3 +197,14 @@ class Jsonl(Format):
         for low in range(start, stop, block_bytes):
             high = min(low + block_bytes, stop)
             yield Block(partial(file.parse, low, high), high - low)
+
+    def field_names(self, path: Path, reading: Reading) -> list[str]:
+        content = Content(path, self.compression, transcode=False)
+        while content.fill(len(content.held) + BLOCK_BYTES):
+            if b"\n" in content.held or len(content.held) > reading.longest:
+                break
+        names: dict[str, None] = {}
+        for line in content.held.split(b"\n", _NAMING_LINES)[:_NAMING_LINES]:
+            with suppress(ValueError, AttributeError, RecursionError):
+                names |= dict.fromkeys(json.loads(line, parse_int=float).keys())
+        return list(names)

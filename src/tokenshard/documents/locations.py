@@ -1,6 +1,5 @@
 """Listing and fetching documents, wherever they are."""
 
-import os
 import re
 from dataclasses import asdict, dataclass
 from pathlib import Path, PurePosixPath
@@ -118,7 +117,9 @@ def open_documents(location: str, reading: Reading | None = None) -> Documents:
     """Every document at `location`. Remote files are first fetched to the user's cache."""
     if not is_remote(location):
         return Documents.whole(local.find_files(location), reading)
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tokenshard"
+    from platformdirs.unix import Unix  # The same folder on macOS as on Linux.
+
+    cache = Unix("tokenshard").user_cache_path
     targets = [(file, cached_path(file, cache)) for file in list_files(location)]
     if size := sum(file.size for file, to in targets if not to.exists()):
         hub.require_space(cache, size)

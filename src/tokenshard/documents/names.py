@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable
 from pathlib import PurePosixPath
 
 from tokenshard import console
-from tokenshard.documents.formats import READABLE, is_recognised
+from tokenshard.documents.formats import READABLE, is_recognised, is_second_choice
 from tokenshard.errors import InputError
 
 Recognise = Callable[[str], bool]
@@ -60,7 +60,8 @@ def choose(names: Iterable[str], location: str, recognise: Recognise = is_recogn
     """The names that hold documents, sorted. Warns of all others but sidecars."""
     names = sorted({name for name in names if not is_sidecar(name)})
     chosen = [name for name in names if recognise(name)]
-    others = [name for name in names if not recognise(name)]
+    chosen = [name for name in chosen if not is_second_choice(name)] or chosen
+    others = sorted(set(names) - set(chosen))
     if not chosen:
         found = f", only {listed(others, 5)}" if others else ""
         raise InputError(

@@ -6,12 +6,13 @@ from copy import copy
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokenshard import console
-from tokenshard.documents import _checksum
+from tokenshard.documents import _checksum, columns
 from tokenshard.documents.base import (
     BLOCK_BYTES,
     EMPTY,
@@ -35,6 +36,28 @@ class Part(NamedTuple):
     span: Span | None
     """None is the whole file, not surveyed."""
     reading: Reading
+    keep: bytes | None = None
+    """Packed bits, one for every document between the span's positions: only those that are set
+    are read. The span's counts are then of these alone."""
+
+
+class Rows(NamedTuple):
+    """Consecutive documents of one file, with what else is known of each."""
+
+    batch: Batch
+    part: Part
+    lines: NDArray[np.int64]
+    """The line or row at which each starts, from 1, counting blank and skipped ones."""
+    fields: Any
+    """See `Parsed.fields`."""
+
+    def slice(self, start: int, stop: int) -> "Rows":
+        fields = None if self.fields is None else self.fields.slice(start, stop - start)
+        return Rows(self.batch.slice(start, stop), self.part, self.lines[start:stop], fields)
+
+    def select(self, mask: NDArray[np.bool_]) -> "Rows":
+        fields = None if self.fields is None else columns.select(self.fields, mask)
+        return Rows(self.batch.select(mask), self.part, self.lines[mask], fields)
 
 
 @dataclass
@@ -45,17 +68,17 @@ class _Window:
     docs: int = _ALL
     text_bytes: int = _ALL
 
-    def cut(self, batch: Batch) -> Batch:
-        first = min(self.skip, len(batch))
+    def cut(self, rows: Rows) -> Rows:
+        first = min(self.skip, len(rows.batch))
         self.skip -= first
-        batch = batch.slice(first, min(len(batch), first + self.docs))
-        self.docs -= len(batch)
-        if batch.text_bytes > self.text_bytes:
-            limit = batch.offsets[0] + self.text_bytes
-            batch = batch.slice(0, int(np.searchsorted(batch.offsets, limit, "right")) - 1)
+        rows = rows.slice(first, min(len(rows.batch), first + self.docs))
+        self.docs -= len(rows.batch)
+        if rows.batch.text_bytes > self.text_bytes:
+            limit = rows.batch.offsets[0] + self.text_bytes
+            rows = rows.slice(0, int(np.searchsorted(rows.batch.offsets, limit, "right")) - 1)
             self.docs = 0
-        self.text_bytes -= batch.text_bytes
-        return batch
+        self.text_bytes -= rows.batch.text_bytes
+        return rows
 
 
 class Documents:
@@ -123,7 +146,7 @@ class Documents:
         """The most that any one file's decoder holds. Its library is loaded by asking."""
         files = {part.path: part.reading for part in self.parts}
         return max(
-            ((r.format or detect(path)).decoder_bytes(path, r) for path, r in files.items()),
+            (detect(path, r).decoder_bytes(path, r) for path, r in files.items()),
             default=0,
         )
 
@@ -138,13 +161,23 @@ class Documents:
         A span is checked against its survey once all of it is read, so nothing made from it
         may be put in place before this iterator ends.
         """
+        return self.map_rows(lambda rows: work(rows.batch), threads, progress)
+
+    def map_rows(
+        self,
+        work: Callable[[Rows], T],
+        threads: int = 1,
+        progress: Callable[[int], None] | None = None,
+    ) -> Iterator[T]:
+        """Like `map`, but `work` also gets the documents' file, lines and fields."""
         _keep_freed_memory()
         reader = _Pass([replace(window) for window in self._windows], self.findings)
 
         def run(turn: _Turn) -> tuple[list[T], int]:
-            batch = reader.read(turn)
-            done = batch.text_bytes if turn.cursor.part.span else turn.block.file_bytes
-            return [work(piece) for piece in _pieces(batch)], done
+            pieces = _pieces(rows) if (rows := reader.read(turn)) else []
+            text_bytes = sum(piece.batch.text_bytes for piece in pieces)
+            done = text_bytes if turn.cursor.part.span else turn.block.file_bytes
+            return [work(piece) for piece in pieces], done
 
         for results, done in ordered_map(run, reader.turns(self.parts), threads):
             yield from results
@@ -153,6 +186,9 @@ class Documents:
 
     def batches(self) -> Iterator[Batch]:
         return self.map(lambda batch: batch)
+
+    def rows(self) -> Iterator[Rows]:
+        return self.map_rows(lambda rows: rows)
 
     def texts(self) -> Iterator[str]:
         for batch in self.batches():
@@ -189,13 +225,14 @@ def _keep_freed_memory() -> None:
     np.empty(8 * BLOCK_BYTES, np.uint8)
 
 
-def _pieces(batch: Batch) -> list[Batch]:
+def _pieces(rows: Rows) -> list[Rows]:
     """Cut a batch that is much larger than a block, as a Parquet row group may be."""
+    batch = rows.batch
     if batch.text_bytes <= 2 * BLOCK_BYTES:
-        return [batch] if len(batch) else []
+        return [rows] if len(batch) else []
     marks = np.arange(batch.offsets[0], batch.offsets[-1], BLOCK_BYTES)
     cuts = sorted({*np.searchsorted(batch.offsets, marks).tolist(), len(batch)})
-    return [batch.slice(start, stop) for start, stop in pairwise(cuts)]
+    return [rows.slice(start, stop) for start, stop in pairwise(cuts)]
 
 
 @dataclass
@@ -246,13 +283,13 @@ class _Pass:
         for part in parts:
             if self._last:
                 return
-            path, span, reading = part
+            path, span, reading, _ = part
             window = _Window(span.first, span.docs) if span else _Window()
             cursor = _Cursor(part, (), window, span.line if span else 1)
             start, stop = (span.start, span.stop) if span else (0, None)
             try:
                 cursor.state = file_state(path)
-                format_ = reading.format or detect(path)
+                format_ = detect(path, reading)
                 for block in format_.blocks(path, reading, start, stop, BLOCK_BYTES):
                     if self._last and not (span and cursor is self._last):
                         break  # A span is read to its end all the same, for its checksum.
@@ -261,7 +298,7 @@ class _Pass:
                 yield cursor, Block(lambda error=error: _raise(error), 0)  # type: ignore[misc]
             yield cursor, _END
 
-    def read(self, turn: _Turn) -> Batch:
+    def read(self, turn: _Turn) -> Rows | None:
         outcome: tuple[Parsed, int] | Exception
         try:
             try:
@@ -272,17 +309,17 @@ class _Pass:
                 outcome = error
             turn.previous.wait()
             if self._failed or not self._wanted(turn):
-                return EMPTY
+                return None
             self._failed = True  # Until this block proves sound.
             if isinstance(outcome, Exception):
                 raise outcome
-            batch = (
+            rows = None
+            if turn.block is _END:
                 self._finish(turn.cursor)
-                if turn.block is _END
-                else self._take(turn.cursor, *outcome)
-            )
+            else:
+                rows = self._take(turn.cursor, *outcome)
             self._failed = False
-            return batch
+            return rows
         finally:
             turn.done.set()
 
@@ -291,25 +328,30 @@ class _Pass:
             return True
         return turn.cursor is self._last and (turn.block is _END or bool(turn.cursor.part.span))
 
-    def _take(self, cursor: _Cursor, parsed: Parsed, checksum: int) -> Batch:
-        path, span, reading = cursor.part
+    def _take(self, cursor: _Cursor, parsed: Parsed, checksum: int) -> Rows:
+        path, span, reading, keep = cursor.part
         if parsed.faults and file_state(path) != cursor.state:
             raise changed(path)
         if span and not reading.skip_bad and any(fault.skippable for fault in parsed.faults):
             raise changed(path)  # The survey met no such fault.
         cursor.findings.add(parsed, path, cursor.line, reading)
+        rows = Rows(parsed.batch, cursor.part, cursor.line + parsed.line_numbers(), parsed.fields)
+        if keep is not None:
+            byte, bit = divmod(cursor.docs, 8)
+            bits = np.frombuffer(keep[byte : byte + len(rows.batch) // 8 + 2], np.uint8)
+            rows = rows.select(np.unpackbits(bits, count=bit + len(rows.batch))[bit:].view(bool))
         cursor.line += parsed.lines
         cursor.docs += len(parsed.batch)
         cursor.checksum = _checksum.extend(cursor.checksum, checksum, len(parsed.batch))
-        batch = cursor.window.cut(parsed.batch)
+        rows = cursor.window.cut(rows)
         for window in self._windows:
-            batch = window.cut(batch)
+            rows = window.cut(rows)
             if not window.docs:
                 self._last = cursor
-        return batch
+        return rows
 
-    def _finish(self, cursor: _Cursor) -> Batch:
-        path, span, _ = cursor.part
+    def _finish(self, cursor: _Cursor) -> None:
+        path, span, *_ = cursor.part
         if span:
             if cursor.checksum != span.checksum:
                 raise changed(path)
@@ -324,7 +366,6 @@ class _Pass:
                 console.warn(f"{path}: the file holds no documents.")
             if news or not cursor.docs:
                 self._findings[path] = cursor.findings
-        return EMPTY
 
 
 def _raise(error: Exception) -> Parsed:

@@ -1,0 +1,165 @@
+"""Documents from Arrow's tables, as which Parquet, Arrow and CSV files all arrive."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenshard.documents import _text
+from tokenshard.documents.base import Fault, Parsed, Reading, too_large
+from tokenshard.documents.batch import PADDING, Batch
+from tokenshard.errors import InputError
+
+CODE_BYTES = 24 * 2**20
+"""The size of the library's code, which is paged in as it decodes."""
+LIST_REMEDY = (
+    "A document is one string. Join the list into one first; for a chat, apply its template."
+)
+_NAME_IT = "Name the column that holds the text with `text_field`."
+
+
+def arrow() -> Any:
+    """Import pyarrow."""
+    # Arrow's own allocator keeps tens of MB for each thread, which a memory budget cannot reclaim.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    import pyarrow
+
+    return pyarrow
+
+
+@contextmanager
+def explained(path: Path, format_name: str) -> Iterator[None]:
+    """Turn the library's complaints about a file into a message."""
+    try:
+        yield
+    except (arrow().ArrowException, OSError, UnicodeDecodeError) as error:
+        if isinstance(error, MemoryError) or getattr(error, "errno", None):
+            raise
+        raise InputError(
+            f"{path}: not a whole {format_name} file ({str(error).strip()}).\n"
+            "If it was cut short, fetch it again."
+        ) from error
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(repr(name[:80]) for name in names[:40])
+
+
+def require_column(where: object, text_field: str, wanted: str, names: Sequence[str]) -> None:
+    """Raise unless exactly one of `names` is `wanted`, which is `text_field` or leads to it."""
+    if names.count(wanted) != 1:
+        how_many = "more than one" if wanted in names else "no"
+        raise InputError(
+            f"{where}: {how_many} column {text_field!r} (it has {_listed(names)}).\n{_NAME_IT}"
+        )
+
+
+def text_path(path: Path, schema: Any, text_field: str) -> list[str]:
+    """Return the names that lead to the text: the column of that very name, or a dotted path."""
+    pa = arrow()
+    names = [text_field] if text_field in schema.names else text_field.split(".")
+    kind, reached = pa.struct(schema), ""
+    for name in names:
+        if not pa.types.is_struct(kind):
+            break
+        known = [reached + field.name for field in kind]
+        require_column(path, text_field, reached + name, known)
+        kind, reached = kind.field(name).type, f"{reached}{name}."
+    values = kind.value_type if pa.types.is_dictionary(kind) else kind
+    plain = str(values).removeprefix("large_").removesuffix("_view")
+    if reached == f"{text_field}." and plain in ("string", "binary", "null"):
+        return names
+    what, remedy = f"{kind}, not {'strings' if reached == f'{text_field}.' else 'fields'}", _NAME_IT
+    if pa.types.is_struct(kind):
+        what = f"the fields {_listed([reached + field.name for field in kind])}"
+    elif "list" in plain:
+        what, remedy = f"lists, not strings ({str(kind)[:200]})", LIST_REMEDY
+    raise InputError(f"{path}: the column {reached[:-1]!r} holds {what}.\n{remedy}")
+
+
+def text_column(path: Path, table: Any, text_field: str) -> Any:
+    """Return the text of a table or record batch as one array of large binary values."""
+    first, *inner = text_path(path, table.schema, text_field)
+    column = table.column(first)
+    for name in inner:
+        column = column.flatten()[column.type.get_field_index(name)]
+    column = column.cast(arrow().large_binary())
+    if not hasattr(column, "chunks"):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def _bad_utf8(column: Any, first: int = 0) -> list[int]:
+    """Return the rows that are not UTF-8, found by halving."""
+    pa = arrow()
+    try:
+        column.view(pa.large_string()).validate(full=True)
+    except pa.ArrowInvalid:
+        if len(column) == 1:
+            return [first]
+        half = len(column) // 2
+        return _bad_utf8(column[:half], first) + _bad_utf8(column[half:], first + half)
+    return []
+
+
+def _offsets(column: Any) -> Any:
+    return np.frombuffer(column.buffers()[1], np.int64, len(column) + 1, 8 * column.offset)
+
+
+def select(table: Any, mask: NDArray[np.bool_]) -> Any:
+    """Return the rows of a table or array for which `mask` is true."""
+    pa = arrow()
+    # `pa.array(mask)` would import pandas.
+    bits = pa.py_buffer(np.packbits(mask, bitorder="little"))
+    return table.filter(pa.Array.from_buffers(pa.bool_(), len(mask), [None, bits]))
+
+
+def parse(path: Path, table: Any, reading: Reading, end: int | None) -> Parsed:
+    """Take the documents, and the fields that are asked for, from a table or record batch."""
+    pa = arrow()
+    column = text_column(path, table, reading.text_field)
+    wanted = [at for at, name in enumerate(table.schema.names) if name in reading.fields]
+    fields = pa.Table.from_batches([table]) if isinstance(table, pa.RecordBatch) else table
+    fields, numbers = fields.select(wanted) if reading.fields else None, None
+    remedy = "Correct or remove the row."
+    faults = [Fault(row, "invalid UTF-8", remedy) for row in _bad_utf8(column)]
+    sizes = np.diff(_offsets(column))
+    large = np.flatnonzero(sizes > reading.longest).tolist()
+    faults += [too_large(row, int(sizes[row]), reading.longest) for row in large]
+    if column.null_count:
+        nulls = np.flatnonzero(column.is_null().to_numpy(zero_copy_only=False)).tolist()
+        faults += [
+            Fault(row, f"the column {reading.text_field!r} is null", remedy) for row in nulls
+        ]
+    if faults:
+        faults = sorted({fault.line: fault for fault in faults}.values())
+        good = np.ones(len(table), bool)
+        good[[fault.line for fault in faults]] = False
+        numbers, column = np.flatnonzero(good), select(column, good)
+        fields = None if fields is None else select(fields, good)
+    offsets = _offsets(column)
+    size = int(offsets[-1] - offsets[0])
+    text = np.empty(size + PADDING, np.uint8)
+    if size:
+        text[:size] = np.frombuffer(column.buffers()[2], np.uint8, size, int(offsets[0]))
+    batch = Batch(text, offsets - offsets[0])
+    return Parsed(batch, len(table), end, faults=faults, numbers=numbers, fields=fields)
+
+
+def json_table(names: Sequence[str], buffer: memoryview, places: Any) -> Any:
+    """Make a table of JSON texts. `places[row, name]` is a range of `buffer`; empty means null."""
+    pa = arrow()
+    arrays = []
+    for starts, stops in places.transpose(1, 2, 0):
+        offsets = np.append(0, np.cumsum(stops - starts))
+        text = np.empty(offsets[-1] + PADDING, np.uint8)
+        _text.gather(buffer, starts, offsets, text)
+        present = np.packbits(stops > starts, bitorder="little")
+        buffers = [pa.py_buffer(part) for part in (present, offsets, text)]
+        arrays.append(pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers))
+    fields = [pa.field(name, pa.large_string(), metadata={"json": "1"}) for name in names]
+    return pa.Table.from_arrays(arrays, schema=pa.schema(fields))

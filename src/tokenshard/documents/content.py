@@ -1,0 +1,282 @@
+"""The bytes that a file holds, decompressed, and cut into runs of whole documents.
+
+Positions are offsets in those bytes.
+"""
+
+import codecs
+import re
+import sys
+import threading
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from tokenshard.documents._jsonl import SPARE_BYTES
+from tokenshard.documents.base import EMPTY, Block, Fault, Format, Parsed, Reading, too_large
+
+_PIECE = 2**17
+_MAGIC_BYTES = 6
+_WINDOW_BITS = 31
+"""The largest window that is accepted, which `zstd --long=31` writes."""
+WIDE_MARKS = {  # UTF-32's mark begins with UTF-16's, so it comes first.
+    codecs.BOM_UTF32_LE: "UTF-32-LE",
+    codecs.BOM_UTF32_BE: "UTF-32-BE",
+    codecs.BOM_UTF16_LE: "UTF-16-LE",
+    codecs.BOM_UTF16_BE: "UTF-16-BE",
+}
+
+
+def _gzip(window_bits: int) -> Any:
+    from isal import igzip_lib
+
+    return igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_GZIP)
+
+
+def _zstd(window_bits: int) -> Any:
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+
+    return zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: window_bits})
+
+
+def _xz(window_bits: int) -> Any:
+    import lzma
+
+    return lzma.LZMADecompressor(lzma.FORMAT_XZ, memlimit=2**window_bits + 2**20)
+
+
+def _bzip2(window_bits: int) -> Any:
+    import bz2
+
+    return bz2.BZ2Decompressor()
+
+
+class Compression(NamedTuple):
+    name: str
+    suffixes: tuple[str, ...]
+    magic: bytes
+    """A pattern for a file's first bytes."""
+    decompressor: Callable[[int], Any]
+
+
+COMPRESSIONS = (
+    Compression("gzip", (".gz", ".gzip"), rb"\x1f\x8b", _gzip),
+    Compression("zstd", (".zst", ".zstd"), rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", _zstd),
+    Compression("xz", (".xz",), rb"\xfd7zXZ\x00", _xz),
+    Compression("bzip2", (".bz2",), rb"BZh[1-9](1A|\x17r)", _bzip2),
+)
+
+
+def compression_of(head: bytes) -> Compression | None:
+    return next((each for each in COMPRESSIONS if re.match(each.magic, head)), None)
+
+
+class ContentError(Exception):
+    """The rest of the file cannot be read."""
+
+    def __init__(
+        self, cause: str, remedy: str = "Fetch or compress the file again.", skippable: bool = False
+    ) -> None:
+        self.fault = Fault(0, cause, remedy, skippable)
+
+
+def unpacked(
+    file: BinaryIO, compression: Compression | None, window_bits: int = _WINDOW_BITS
+) -> Iterator[bytes]:
+    """Yield the content of every member of an archive, or of a plain file, in bounded pieces.
+
+    `bz2.open` and `lzma.open` take a damaged member for the end of the file, and `igzip.open`
+    drops what it decoded before an error. So the members are joined here.
+    """
+    pieces = iter(partial(file.read, _PIECE), b"")
+    if compression is None:
+        yield from pieces
+        return
+    for data in pieces:
+        while data := data.lstrip(b"\0"):  # Tapes and some tools pad with zeros.
+            if len(data) >= _MAGIC_BYTES and compression_of(data) != compression:
+                raise ContentError(
+                    f"the {compression.name} archive is damaged (other bytes follow)"
+                )
+            member = compression.decompressor(window_bits)
+            while not member.eof:
+                starved = member.needs_input and not (data := data or next(pieces, b""))
+                try:
+                    piece, data = member.decompress(data, _PIECE), b""
+                except MemoryError:
+                    raise
+                except Exception as error:  # The libraries' errors have no common base.
+                    cause = f"the {compression.name} archive is damaged ({error})"
+                    raise ContentError(cause) from error
+                if piece:
+                    yield piece
+                elif starved and not member.eof:
+                    raise ContentError("the archive is cut short")
+            data = member.unused_data
+
+
+def as_utf8(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """Convert text that starts with the byte-order mark of UTF-16 or UTF-32; pass other text on."""
+    head = b""
+    while len(head) < 4 and (piece := next(pieces, b"")):
+        head += piece
+    mark = next(filter(head.startswith, WIDE_MARKS), None)
+    if mark is None:
+        yield from chain([head], pieces)
+        return
+    encoding = WIDE_MARKS[mark]
+    try:
+        for text in codecs.iterdecode(chain([head[len(mark) :]], pieces), encoding):
+            yield text.encode()
+    except UnicodeDecodeError as error:
+        yield error.object[: error.start].decode(encoding).encode()
+        raise ContentError(f"invalid {encoding[:6]}", "Save the file as UTF-8.", True) from error
+
+
+class Content:
+    """Reads a file forwards. `held` has the bytes from `position` on that were read ahead."""
+
+    def __init__(self, path: Path, compression: Compression | None, transcode: bool) -> None:
+        self._file = path.open("rb")
+        weakref.finalize(self, self._file.close)
+        self._pieces = unpacked(self._file, compression)
+        self._may_seek = compression is None
+        if transcode:
+            self._may_seek &= not self._file.peek(4).startswith(tuple(WIDE_MARKS))
+            self._pieces = self._pieces if self._may_seek else as_utf8(self._pieces)
+        self._reported = self.position = 0
+        self.held = bytearray()
+        self.error: ContentError | None = None
+
+    def fill(self, size: int) -> bool:
+        """Read until `size` bytes are held. Return False if the file ends, or fails, first."""
+        try:
+            while len(self.held) < size:
+                self.held += next(self._pieces)
+        except StopIteration:
+            return False
+        except ContentError as error:
+            self.error = error
+            return False
+        return True
+
+    def take(self, size: int) -> bytearray:
+        taken, self.held = self.held, self.held[size:]
+        del taken[size:]
+        self.position += len(taken)
+        return taken
+
+    def skip_to(self, position: int) -> None:
+        if self._may_seek and position > self.position + len(self.held):
+            self.position, self.held = self._file.seek(position), bytearray()
+        while self.position < position and self.fill(1):
+            self.take(position - self.position)
+        if position:
+            self.progress()
+
+    def progress(self) -> int:
+        """Return how many bytes of the file itself were read since the last call."""
+        before, self._reported = self._reported, self._file.tell()
+        return self._reported - before
+
+
+_parked = threading.local()
+"""Where each thread's last read stopped, so that an archive's next span goes on from there."""
+
+
+@dataclass(frozen=True)
+class Sequential(Format):
+    """A format whose documents lie one after another in a file, which may be compressed."""
+
+    compression: Compression | None = None
+    seekable: bool = False
+
+    def decoder_bytes(self, path: Path, reading: Reading) -> int:
+        """Find the least window under which the archive starts. It speaks for the whole."""
+        if self.compression and self.compression.name in ("zstd", "xz"):
+            for bits in range(20, _WINDOW_BITS + 1):
+                with path.open("rb") as file, suppress(ContentError):
+                    next(unpacked(file, self.compression, bits), None)
+                    return 1 << bits
+        return 0
+
+    def cut_blocks(
+        self,
+        path: Path,
+        reading: Reading,
+        start: int,
+        stop: int | None,
+        block_bytes: int,
+        cutter: "Cutter",
+    ) -> Iterator[Block]:
+        """Yield the blocks between two positions, each ending where `cutter` allows."""
+        state = path.stat()
+        key = (path, state.st_ino, state.st_size, state.st_ctime_ns, cutter.transcodes)
+        content: Content | None = vars(_parked).pop(str(key), None)
+        vars(_parked).clear()
+        if content is None or content.position > start:
+            content = Content(path, self.compression, cutter.transcodes)
+        content.skip_to(start)
+        while stop is None or content.position < stop:
+            left = None if stop is None else stop - content.position
+            if size := _block_size(content, left, block_bytes, reading.longest, cutter):
+                position, data = content.position, content.take(size)
+                data += bytes(SPARE_BYTES)
+                yield Block(cutter.parser(data, position, position + size), content.progress())
+            elif content.error:
+                fault = content.error.fault._replace(skippable=False)
+                yield Block(partial(Parsed, EMPTY, 0, faults=[fault]), 0)
+                return
+            elif content.held:
+                parsed = cutter.pass_over(content, reading.longest)
+                yield Block(lambda parsed=parsed: parsed, content.progress())  # type: ignore[misc]
+            else:
+                return
+        if not self.seekable:
+            setattr(_parked, str(key), content)
+
+
+def _block_size(
+    content: Content, left: int | None, wanted: int, longest: int, cutter: "Cutter"
+) -> int:
+    """Return the size of the next block, or 0 if no document ends within `longest` bytes."""
+    while True:
+        if left is not None and left <= wanted and content.fill(left):
+            return left
+        if not content.fill(wanted + 1) and not content.error:
+            return len(content.held)
+        size = cutter.last_end(content.held, min(wanted, len(content.held)))
+        if size or wanted >= longest or len(content.held) <= wanted:
+            return size
+        wanted = min(2 * wanted, longest)
+
+
+class Cutter(ABC):
+    """Knows where a format's documents end, and how to parse a run of whole ones."""
+
+    transcodes = True
+    """Whether UTF-16 and UTF-32 are read as well."""
+
+    @abstractmethod
+    def last_end(self, data: bytearray, size: int) -> int:
+        """Return where the last whole document in `data[:size]` ends, or 0 if none does."""
+
+    @abstractmethod
+    def parser(self, data: bytearray, start: int, end: int) -> Callable[[], Parsed]:
+        """Return the parser of the bytes between two positions. `SPARE_BYTES` follow them."""
+
+    def pass_over(self, content: Content, longest: int) -> Parsed:
+        """Move past a line that is over the limit, without holding it, and give its fault."""
+        start, size = content.position, 0
+        while content.fill(1) and not (size := content.held.find(b"\n") + 1):
+            content.take(len(content.held))
+        content.take(size)
+        return Parsed(EMPTY, 1, faults=[too_large(0, content.position - start, longest)])

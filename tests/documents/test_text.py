@@ -1,0 +1,108 @@
+"""Plain text that a separator parts, or that is streamed; and CSV."""
+
+import gzip
+
+import pytest
+from support.documents import read, spanned, write
+
+from tokenshard.documents import (
+    Documents,
+    Reading,
+    TooLargeError,
+    field_names,
+    is_one_document,
+    survey,
+)
+from tokenshard.documents.formats import detect
+from tokenshard.errors import InputError
+
+TALES = "One fox.\n<|endoftext|>\nTwo\nowls.\n<|endoftext|>\n<|endoftext|>Three éels.\n"
+MIB = 2**20
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_separator_takes_a_line_break_on_either_side(tmp_path, encoding, newline):
+    path = write(tmp_path / "a.txt", TALES.replace("\n", newline).encode(encoding))
+    documents = spanned(path, Reading(text_separator="<|endoftext|>"), 1)
+    assert list(documents.texts()) == ["One fox.", "Two\nowls.", "Three éels."]
+    assert [line for rows in documents.rows() for line in rows.lines] == [1, 3, 6]
+    assert len(documents.parts) > 1
+    assert detect(path).seekable == encoding.startswith("utf-8")
+
+
+def test_lines_and_paragraphs(tmp_path):
+    path = write(tmp_path / "a.txt", b" a\nb \n\n\n\n\nc\n \t\n\nd")
+    assert read(path, text_separator="\n") == [" a", "b ", "c", "d"]
+    assert read(path, text_separator="\n\n") == [" a\nb ", "c\n \t", "d"]
+
+
+def test_a_long_document_is_refused_with_its_size(tmp_path):
+    path = write(tmp_path / "a.txt", b"a\n\n" + b"b\n" * (2 * MIB) + b"\nc")
+    with pytest.raises(TooLargeError, match=r"a\.txt:3: .*\n.*`text_separator`") as refusal:
+        list(Documents.whole([path], Reading(text_separator="\n\n")).refusing(2 * MIB).texts())
+    assert refusal.value.size == 4 * MIB + 1
+    with pytest.raises(TooLargeError, match=r"a\.txt:1: .*\n.*`text_separator`") as refusal:
+        list(Documents.whole([path]).refusing(2 * MIB).texts())
+    assert refusal.value.size == path.stat().st_size
+
+
+def test_a_streamed_file_has_no_limit(tmp_path):
+    content = "é" * (MIB + 5) + "\n" + "a line\n" * 200_000
+    path = write(tmp_path / "a.txt.gz", gzip.compress(content.encode(), 1))
+    assert is_one_document(path, Reading())
+    assert not is_one_document(path, Reading(text_separator="\n"))
+    pieces = list(spanned(path, Reading(stream=True), MIB).refusing(2 * MIB).texts())
+    assert len(pieces) == 4 and "".join(pieces) == content
+
+
+def test_streaming_loses_only_the_bad_lines(tmp_path):
+    path = write(tmp_path / "a.txt", b"one\ncaf\xe9\nthree")
+    with pytest.raises(InputError, match=r"a\.txt:2: invalid UTF-8"):
+        read(path, stream=True)
+    assert read(path, stream=True, skip_bad=True) == ["one\nthree"]
+
+
+TABLE = 'id,text,score\n1,"a, ""b""\nc",2.5\n\n,,\n2,,NA\n3,007,\n'
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    ("name", "delimiter"), [("a.csv", ","), ("a.CSV", ";"), ("a.csv", "\t"), ("a.tsv", "\t")]
+)
+def test_csv(tmp_path, name, delimiter, encoding):
+    path = write(tmp_path / name, TABLE.replace(",", delimiter).encode(encoding))
+    documents = spanned(path, Reading(fields=("score", "absent")), 1)
+    assert list(documents.texts()) == [f'a{delimiter} "b"\nc', "", "007"]
+    assert [line for rows in documents.rows() for line in rows.lines] == [2, 6, 7]
+    fields = [row for rows in documents.rows() for row in rows.fields.to_pylist()]
+    assert fields == [{"score": "2.5"}, {"score": "NA"}, {"score": ""}]
+    assert field_names(path, Reading()) == ["id", "text", "score"]
+
+
+@pytest.mark.parametrize(
+    ("row", "cause", "skippable"),
+    [
+        (b"2,b,c", "the row has 3 cells, but the header has 2", True),
+        (b"2,caf\xe9", "invalid UTF-8", True),
+        (b'2,"Hello" he said', "text follows a cell's closing quote", True),
+        (b'2,"Hello\n3,c\n4,"d"', "text follows a cell's closing quote", False),
+        (b'2,"Hello', "a quote is never closed", False),
+    ],
+)
+def test_csv_faults(tmp_path, row, cause, skippable):
+    path = write(tmp_path / "a.csv", b'id,text\n1,"a\na"\n' + row + b"\n5,e\n")
+    with pytest.raises(InputError, match=f"a.csv:4: {cause}"):
+        read(path, skip_bad=not skippable)
+    if skippable:
+        assert read(path, skip_bad=True) == ["a\na", "e"]
+
+
+def test_csv_headers(tmp_path):
+    with pytest.raises(InputError, match=r"a\.csv:1: no column 'text' \(it has 'id', 'body'\)"):
+        read(write(tmp_path / "a.csv", b"id;body\n1;a\n"))
+    with pytest.raises(InputError, match="more than one column 'text'"):
+        read(write(tmp_path / "a.csv", b"text,text\na,b\n"))
+    assert read(write(tmp_path / "a.csv", b"text\ra\rb")) == ["a", "b"]
+    for empty in b"", b"text", b"\xef\xbb\xbf\r\n":
+        assert survey(write(tmp_path / "a.csv", empty), Reading()).docs == 0
