@@ -90,3 +90,18 @@ def test_the_published_corpus_is_fetched_only_for_an_empty_report(tmp_path):
     assert first(("blends", "other")) == [("blends", "other")]
     write(project.data / "manifest.json", b"{}")
     assert first(blends={}) == []
+
+
+def test_many_sources_keep_their_whole_names(tmp_path):
+    names = [
+        f"nemotron-pretraining-{n}-high-quality-synthetic-rephrased-and-translated"
+        for n in range(25)
+    ]
+    project = BlendProject(tmp_path, shard_size=10**6)
+    for name in names:
+        project.source(name, texts(name[21:24], 12))
+    project.phases((dict.fromkeys(names, 1), 10_000))
+    project.make()
+    project.make(report_target)
+    plots = ["".join(plot.split()) for plot in plots_in(page_of(project))]
+    assert sum(all(name in plot for name in names) for plot in plots) == 2

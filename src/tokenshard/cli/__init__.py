@@ -5,7 +5,18 @@ from typing import Annotated
 
 import typer
 
-from tokenshard.cli import download, encode, inspect, plan, publish, rebuild, run, train, verify
+from tokenshard.cli import (
+    compare,
+    download,
+    encode,
+    inspect,
+    plan,
+    publish,
+    rebuild,
+    run,
+    train,
+    verify,
+)
 from tokenshard.errors import plain_errors
 
 app = typer.Typer(
@@ -21,6 +32,7 @@ app.command()(rebuild.rebuild)
 app.command()(publish.publish)
 app.command()(encode.encode)
 app.command()(train.train)
+app.command(cls=compare.ManyValues)(compare.compare)
 app.command()(verify.verify)
 app.command()(inspect.inspect)
 app.command()(plan.plan)

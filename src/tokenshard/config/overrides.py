@@ -14,8 +14,8 @@ from tokenshard.errors import InputError, suggest
 
 SectionT = TypeVar("SectionT", bound=Section)
 
-_READING_KEYS = {"text_field", "on_bad_doc"}
-ENCODING_KEYS = _READING_KEYS | {
+READING_KEYS = {"text_field", "on_bad_doc"}
+ENCODING_KEYS = READING_KEYS | {
     "delimiter",
     "end_token",
     "pattern",
@@ -23,7 +23,7 @@ ENCODING_KEYS = _READING_KEYS | {
     "normalizer",
     "text_transform",
 }
-TRAINING_KEYS = _READING_KEYS | (
+TRAINING_KEYS = READING_KEYS | (
     TokenizerSettings.model_fields.keys() - {"model", "source_spec", "train_on", "train_on_val"}
 )
 

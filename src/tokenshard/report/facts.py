@@ -4,7 +4,6 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +14,7 @@ from tokenshard.audit.byte_counts import PieceTable
 from tokenshard.audit.round_trip import Audit, audit
 from tokenshard.documents import Batch, Documents
 from tokenshard.pipeline.listing import Entry, ListedBlend, Listing, Stream
+from tokenshard.report.comparison import Measured, compare
 from tokenshard.tokenizers import Tokenizer
 from tokenshard.verification import texts
 
@@ -22,7 +22,7 @@ _SAMPLE_BYTES = 16 * 2**20
 """Shared evenly among the sources."""
 _LENGTH_TOKENS = 20_000_000
 _LONGEST = 8
-_EXCERPTS, _EXCERPT_CHARACTERS, _CANDIDATES = 12, 220, 50
+_EXCERPT_CHARACTERS, _CANDIDATES = 220, 50
 
 Text = Mapping[str, Documents]
 """The validation documents of a dataset or blend, by source."""
@@ -30,17 +30,14 @@ Text = Mapping[str, Documents]
 
 @dataclass(frozen=True)
 class TokenizerFacts:
-    name: str
-    kind: str
-    vocab_size: int
-    bytes_per_token: dict[str, float]
-    """By source."""
-    overall: float
-    uses: NDArray[np.int64]
-    """Of each token that occurs in the sample, commonest first."""
+    measured: Measured
     longest: list[bytes]
     splits: dict[str, list[bytes]]
     """Of each source's excerpt."""
+
+    @property
+    def name(self) -> str:
+        return self.measured.name
 
 
 @dataclass(frozen=True)
@@ -91,8 +88,11 @@ def measure(listing: Listing, text_of: Callable[[Entry], Text | None], records: 
         name: _leading(each, _SAMPLE_BYTES // len(sources)) for name, each in sources.items()
     }
     samples = {name: batch for name, batch in leading.items() if batch.text_bytes}
-    excerpts = {name: _excerpt(batch) for name, batch in islice(samples.items(), _EXCERPTS)}
-    compared = [_compare(name, each, samples, excerpts) for name, each in tokenizers.items()]
+    excerpts = {name: _excerpt(batch) for name, batch in samples.items()}
+    compared = [
+        _tokenizer_facts(each, tokenizers[each.name], excerpts)
+        for each in compare(tokenizers, {name: [batch] for name, batch in samples.items()})
+    ]
     return Facts(measured, compared, samples, _stages(records))
 
 
@@ -168,22 +168,12 @@ def _excerpt(batch: Batch) -> str:
     return words if len(words) > 0.8 * _EXCERPT_CHARACTERS else text
 
 
-def _compare(
-    name: str, tokenizer: Tokenizer, samples: dict[str, Batch], excerpts: dict[str, str]
+def _tokenizer_facts(
+    measured: Measured, tokenizer: Tokenizer, excerpts: dict[str, str]
 ) -> TokenizerFacts:
-    spelled, uses, ratios = tokenizer.token_bytes(), np.zeros(tokenizer.vocab_size, np.int64), {}
-    for source, batch in samples.items():
-        encoded = tokenizer.encode_batch(batch)
-        ids = np.delete(encoded.ids, encoded.offsets[:-1])
-        uses += np.bincount(ids, minlength=len(uses))
-        ratios[source] = batch.text_bytes / max(len(ids), 1)
+    spelled = tokenizer.token_bytes()
     return TokenizerFacts(
-        name=name,
-        kind=tokenizer.kind,
-        vocab_size=tokenizer.vocab_size,
-        bytes_per_token=ratios,
-        overall=sum(batch.text_bytes for batch in samples.values()) / max(int(uses.sum()), 1),
-        uses=np.sort(uses[uses > 0])[::-1],
+        measured=measured,
         longest=[t for t in sorted(spelled, key=len, reverse=True)[:_LONGEST] if len(t) > 1],
         splits={s: [spelled[id] for id in tokenizer.encode(text)] for s, text in excerpts.items()},
     )

@@ -24,7 +24,8 @@ def render(facts: Facts, drawn: dict[str, str]) -> str:
     )
     environment.filters |= {
         "number": "{:,}".format,
-        "percent": lambda share, digits=1: f"{share:.{digits}%}",
+        "percent": lambda share, digits=1: "–" if share is None else f"{share:.{digits}%}",
+        "ratio": lambda value: "–" if value is None else f"{value:.3f}",
         "percentile": lambda values, at: int(np.percentile(values, at)) if len(values) else 0,
         "size": format_size,
         "visible": _visible,

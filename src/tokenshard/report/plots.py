@@ -1,7 +1,9 @@
 """The report's plots, as SVG. Labels stay text, so the browser draws any script."""
 
 import io
+import textwrap
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,13 +13,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
 
-from tokenshard.pipeline.listing import ListedBlend
+from tokenshard.pipeline.listing import ListedBlend, Stream
 from tokenshard.report.facts import Facts
 from tokenshard.units import format_count, format_size
 
 _COLOURS = ("#2f6db5", "#e08a1e", "#2a9d78", "#c8497b", "#7a5cc0", "#56b0d8", "#8c6d3f", "#6b7280")
 _WIDTH = 9.0
-_LABEL_CHARACTERS = 36
+_ROW_CHARACTERS, _LEGEND_CHARACTERS = 64, 24
+_SHAPES = "osD^v"
+_FEW_SOURCES, _PHASES_ACROSS = 12, 3
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "tokenshard",
@@ -64,21 +68,33 @@ def _svg(figure: Figure) -> str:
     return text.getvalue()
 
 
-def _label(name: str) -> str:
+def _label(name: str, width: int = _ROW_CHARACTERS) -> str:
+    """Wrap a long name. None is shortened, since names often differ only in the middle."""
     text = "".join(character if character.isprintable() else "?" for character in name)
-    half = _LABEL_CHARACTERS // 2
-    return text if len(text) <= _LABEL_CHARACTERS else f"{text[: half - 1]}…{text[-half:]}"
+    return textwrap.fill(text, width)
+
+
+def _row_inches(names: Sequence[str], least: float) -> float:
+    """Return a height for each row that has room for the tallest label."""
+    return max([least, *(0.05 + 0.155 * len(_label(name).splitlines()) for name in names)])
 
 
 def _rows(axes: Axes, names: Sequence[str]) -> None:
-    axes.set_yticks(range(len(names)), list(map(_label, names)))
+    axes.set_yticks(range(len(names)), list(map(_label, names)), fontsize=9)
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.tick_params(axis="y", length=0)
     axes.grid(axis="x")
 
 
+def _stripes(axes: Axes, rows: int) -> None:
+    """Shade every other row, so that the eye can follow one across a tall plot."""
+    odd = np.arange(1, rows, 2)
+    axes.barh(odd, 1, 1, color="#f3f5f8", transform=axes.get_yaxis_transform(), zorder=0)
+
+
 def _legend(figure: Figure, marks: Sequence[Any], names: Sequence[str]) -> None:
-    figure.legend(marks, list(map(_label, names)), loc="outside right upper")
+    labels = [_label(name, _LEGEND_CHARACTERS) for name in names]
+    figure.legend(marks, labels, loc="outside right upper")
 
 
 def _logarithmic(axes: Axes, label: str) -> None:
@@ -90,17 +106,28 @@ def _logarithmic(axes: Axes, label: str) -> None:
 
 
 def _compression(facts: Facts) -> Figure:
+    """Draw a bar for each tokenizer or, where there are many sources, a dot."""
     sources, count = list(facts.samples), len(facts.tokenizers)
-    figure = Figure(figsize=(_WIDTH, 0.9 + len(sources) * (0.19 * count + 0.2)))
-    axes, height, marks = figure.subplots(), 0.82 / count, []
+    many = len(sources) > _FEW_SOURCES
+    inches = _row_inches(sources, 0.2 if many else 0.19 * count + 0.2)
+    figure = Figure(figsize=(_WIDTH, 0.9 + len(sources) * inches))
+    axes, height, rows = figure.subplots(), 0.82 / count, np.arange(len(sources))
+    marks: list[Any] = []
     for number, tokenizer in enumerate(facts.tokenizers):
-        places = np.arange(len(sources)) + (number - (count - 1) / 2) * height
-        values = list(tokenizer.bytes_per_token.values())
-        marks.append(axes.barh(places, values, 0.88 * height, color=colour(number)))
-        axes.bar_label(marks[-1], fmt="%.2f", padding=3, fontsize=8.5)
-    _rows(axes, sources)
-    axes.set_xlabel("Bytes per token (more is denser)")
+        values = [row["bytes_per_token"] or 0 for row in tokenizer.measured.source_rows()]
+        if many:
+            shape = _SHAPES[number % len(_SHAPES)]
+            marks += axes.plot(values, rows, shape, color=colour(number), ms=5.5, alpha=0.85)
+        else:
+            places = rows + (number - (count - 1) / 2) * height
+            marks.append(axes.barh(places, values, 0.88 * height, color=colour(number)))
+            axes.bar_label(marks[-1], fmt="%.2f", padding=3, fontsize=8.5)
     axes.margins(x=0.08)
+    axes.set(xlabel="Bytes per token (more is denser)", xlim=(0, axes.get_xlim()[1]))
+    if many:
+        _stripes(axes, len(sources))
+        axes.tick_params(axis="x", labeltop=True)
+    _rows(axes, sources)
     _legend(figure, marks, [tokenizer.name for tokenizer in facts.tokenizers])
     return figure
 
@@ -109,7 +136,8 @@ def _use(facts: Facts) -> Figure:
     figure, marks = Figure(figsize=(_WIDTH, 3.2)), []
     axes = figure.subplots()
     for number, tokenizer in enumerate(facts.tokenizers):
-        uses = tokenizer.uses if len(tokenizer.uses) else np.ones(1)
+        counts = tokenizer.measured.uses
+        uses = np.sort(counts[counts > 0])[::-1] if counts.any() else np.ones(1)
         ranks = np.unique(np.geomspace(1, len(uses), 120).round().astype(int))
         covered = np.cumsum(uses)[ranks - 1] / uses.sum()
         marks += axes.plot(ranks, covered, color=colour(number), linewidth=2)
@@ -134,19 +162,55 @@ def _lengths(facts: Facts) -> Figure:
 
 
 def _shares(blend: ListedBlend) -> Figure:
-    heights = [len(phase.sources) + 1 for phase in blend.phases]
-    figure = Figure(figsize=(_WIDTH, 0.5 + 0.26 * (sum(heights) + len(heights))))
-    grid = figure.subplots(len(heights), squeeze=False, sharex=True, height_ratios=heights)
-    for axes, phase in zip(grid[:, 0], blend.phases, strict=True):
-        rows = range(len(phase.sources))
-        achieved = axes.barh(rows, [each.share for each in phase.sources], 0.6, color="#8fb4e0")
-        planned = axes.plot([s.planned_share for s in phase.sources], rows, "k|", ms=14, mew=2)
-        _rows(axes, [each.name for each in phase.sources])
-        axes.set_title(_label(phase.name))
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
-    grid[-1, 0].set_xlabel("Share of the phase's tokens")
-    _legend(figure, [*planned, achieved], ["planned", "achieved"])
+    """Draw a row for each source, the largest first, and a few phases side by side."""
+    starts = range(0, len(blend.phases), _PHASES_ACROSS)
+    groups = [blend.phases[start : start + _PHASES_ACROSS] for start in starts]
+    names = list(map(_largest_first, groups))
+    heights = [0.45 + len(each) * _row_inches(each, 0.22) for each in names]
+    figure = Figure(figsize=(_WIDTH, 0.4 + sum(heights)))
+    grid = figure.subplots(
+        len(groups), len(groups[0]), squeeze=False, sharey="row", height_ratios=heights
+    )
+    most = max(max(s.share, s.planned_share) for phase in blend.phases for s in phase.sources)
+    for row, phases, sources in zip(grid, groups, names, strict=True):
+        for axes in row:
+            axes.set_visible(False)
+        for axes, phase in zip(row, phases, strict=False):
+            axes.set(visible=True, xlim=(0, most * (1.1 + 0.12 * len(row))), xticks=[])
+            marks = _phase(axes, phase, sources)
+    figure.legend(marks, ["planned", "achieved"], loc="outside upper right", ncols=2)
     return figure
+
+
+def _keys(phase: Stream) -> list[str]:
+    """Return a name for each source. Those that share one are numbered, to keep their rows."""
+    names = [source.name for source in phase.sources]
+    return [
+        f"{name} ({earlier + 1})" if (earlier := names[:at].count(name)) else name
+        for at, name in enumerate(names)
+    ]
+
+
+def _largest_first(phases: Sequence[Stream]) -> list[str]:
+    tokens: Counter[str] = Counter()
+    for phase in phases:
+        tokens.update({k: s.tokens for k, s in zip(_keys(phase), phase.sources, strict=True)})
+    return [name for name, _ in tokens.most_common()]
+
+
+def _phase(axes: Axes, phase: Stream, names: list[str]) -> list[Any]:
+    rows = [names.index(key) for key in _keys(phase)]
+    _stripes(axes, len(names))
+    achieved = axes.barh(rows, [each.share for each in phase.sources], 0.66, color="#8fb4e0")
+    planned = axes.plot([each.planned_share for each in phase.sources], rows, "k|", ms=11, mew=1.6)
+    for row, each in zip(rows, phase.sources, strict=True):
+        place = max(each.share, each.planned_share), row
+        label = axes.annotate(f"{each.share:.2%}", place, (5, 0), textcoords="offset points")
+        label.set(va="center", fontsize=8.5, in_layout=False)
+    _rows(axes, names)
+    axes.set_title(_label(phase.name, _LEGEND_CHARACTERS))
+    axes.spines.bottom.set_visible(False)
+    return [*planned, achieved]
 
 
 def _stages(facts: Facts) -> Figure:
