@@ -91,7 +91,9 @@ class Hub:
         self.stalled, self.closing = threading.Event(), threading.Event()
         self.lock = threading.Lock()
         self._servers = [self._serve("hub"), self._serve("storage")]
-        self.url, self.storage_url = (f"http://127.0.0.1:{s.server_port}" for s in self._servers)
+        # Older clients tell the storage from the Hub by its host name alone.
+        self.url = f"http://127.0.0.1:{self._servers[0].server_port}"
+        self.storage_url = f"http://localhost:{self._servers[1].server_port}"
 
     def _serve(self, host):
         server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
@@ -355,7 +357,7 @@ def serving(home):
             if re.match("HF_|HUGGING_?FACE|TRANSFORMERS_|(HTTPS?|ALL)_PROXY", name, re.IGNORECASE):
                 patch.delenv(name)
         patch.setenv("HF_ENDPOINT", hub.url)
-        patch.setenv("no_proxy", "127.0.0.1")
+        patch.setenv("no_proxy", "127.0.0.1,localhost")
         for name, value in settings.items():  # The library reads these once, when imported.
             patch.setenv(name, str(value))
             patch.setattr(constants, name, value)

@@ -14,8 +14,8 @@ from tokenshard import console
 from tokenshard.errors import InputError
 
 if TYPE_CHECKING:
-    import httpx2
     from huggingface_hub.errors import HfHubHTTPError
+    from huggingface_hub.utils import httpx
 
 T = TypeVar("T")
 
@@ -42,7 +42,7 @@ def headers_for(url: str) -> dict[str, str]:
     return build_hf_headers(library_name="tokenshard", token=None if is_hub else False)
 
 
-def get(url: str) -> "httpx2.Response":
+def get(url: str) -> "httpx.Response":
     from huggingface_hub import constants, get_session, hf_raise_for_status
 
     timeout = constants.HF_HUB_ETAG_TIMEOUT
@@ -57,8 +57,8 @@ def call(subject: object, request: Callable[[], T], progress: Callable[[], int] 
     Failures are counted afresh whenever `progress()` has risen. A Hub that cannot be reached
     before any progress is reported at once: the machine is most likely offline.
     """
-    import httpx2
     from huggingface_hub.errors import HfHubHTTPError
+    from huggingface_hub.utils import httpx
 
     failures = 0
     start = best = progress()
@@ -66,7 +66,7 @@ def call(subject: object, request: Callable[[], T], progress: Callable[[], int] 
         while True:
             try:
                 return request()
-            except (httpx2.TransportError, HfHubHTTPError) as error:
+            except (httpx.TransportError, HfHubHTTPError) as error:
                 if progress() > best:
                     failures, best = 0, progress()
                 if failures == len(PAUSES):
@@ -87,14 +87,14 @@ def call(subject: object, request: Callable[[], T], progress: Callable[[], int] 
 
 
 def _allowed_failures(error: Exception) -> int:
-    import httpx2
+    from huggingface_hub.utils import httpx
 
-    if isinstance(error, httpx2.ConnectTimeout | httpx2.UnsupportedProtocol):
+    if isinstance(error, httpx.ConnectTimeout | httpx.UnsupportedProtocol):
         return 0
-    return 1 if isinstance(error, httpx2.ConnectError | httpx2.ProxyError) else 2
+    return 1 if isinstance(error, httpx.ConnectError | httpx.ProxyError) else 2
 
 
-def _requested_pause(response: "httpx2.Response") -> int | None:
+def _requested_pause(response: "httpx.Response") -> int | None:
     from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-defined]
 
     limit = parse_ratelimit_headers(response.headers)
@@ -107,8 +107,8 @@ def _requested_pause(response: "httpx2.Response") -> int | None:
 @contextmanager
 def explained(subject: object) -> Iterator[None]:
     """Turn the library's failures into messages about `subject`."""
-    import httpx2
     from huggingface_hub import errors
+    from huggingface_hub.utils import httpx
 
     try:
         yield
@@ -119,7 +119,7 @@ def explained(subject: object) -> Iterator[None]:
         ) from error
     except errors.HfHubHTTPError as error:
         raise _refusal(subject, error) from error
-    except (httpx2.RequestError, httpx2.InvalidURL) as error:
+    except (httpx.RequestError, httpx.InvalidURL) as error:
         raise UnreachableError(
             f"{subject}: cannot reach the Hub at {endpoint()} ({error or type(error).__name__}).\n"
             "Check the network, the proxy and HF_ENDPOINT, and run the same command again; "

@@ -74,8 +74,8 @@ class _Transfer:
             client.call(self._file, self._request, progress=lambda: self.checksum.size)
 
     def _request(self) -> None:
-        import httpx2
         from huggingface_hub import constants, get_session, hf_raise_for_status
+        from huggingface_hub.utils import httpx
 
         file, start = self._file, self.checksum.size
         stop = min(file.size, start + _LARGEST_REQUEST)
@@ -98,7 +98,7 @@ class _Transfer:
                 if self.checksum.size > file.size:
                     return
         if self.checksum.size < stop:
-            raise httpx2.ReadError("the response was cut short")
+            raise httpx.ReadError("the response was cut short")
 
 
 def _fetch(file: RemoteFile, out: BinaryIO, sha256: str | None) -> str:
