@@ -12,6 +12,7 @@ from support.bytelevel import (
     random_boundless_model,
     write_tokenizer,
 )
+from support.model_files import write_pair, write_tekken
 
 from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
@@ -55,6 +56,10 @@ def bundle(path):
     return ranked.export(path, path.parent, "o200k")[0].read_bytes()
 
 
+def tekken(path):
+    return write_tekken(path, merges=MERGES, listed=["<unk>", "<s>", "</s>"]).read_bytes()
+
+
 def boundless(path):
     boundless_file.write(random_boundless_model(3, deletions=True), path)
     return path.read_bytes()
@@ -67,6 +72,8 @@ def boundless(path):
         (tokenizer_json, damage_json),
         (bundle, damage_bytes),
         (bundle, damage_json),
+        (tekken, damage_bytes),
+        (tekken, damage_json),
         (boundless, damage_bytes),
     ],
 )
@@ -84,3 +91,20 @@ def test_damaged_models(make, damage, tmp_path):
             assert str(path) in str(error), seed
             refused += 1
     assert 0 < refused < CASES
+
+
+@pytest.mark.parametrize("name", ["vocab.json", "merges.txt", "tokenizer_config.json"])
+def test_damaged_pairs(name, tmp_path):
+    added = {"317": {"content": "ab a", "special": False, "normalized": True}}
+    config = {"tokenizer_class": "Qwen2Tokenizer", "added_tokens_decoder": added}
+    path = write_pair(tmp_path, MERGES, config) / name
+    intact, refused = path.read_bytes(), 0
+    for seed in range(CASES // 2):
+        damage = damage_json if seed % 2 and path.suffix == ".json" else damage_bytes
+        path.write_bytes(damage(intact, random.Random(seed)))
+        try:
+            encode(load_tokenizer(tmp_path), TEXTS)
+        except InputError as error:
+            assert str(tmp_path) in str(error), seed
+            refused += 1
+    assert 0 < refused < CASES // 2

@@ -17,7 +17,10 @@ _OWN_KEYS = {
     *("tokenizer_class", "bos_token", "eos_token", "pad_token", "unk_token"),
     *("clean_up_tokenization_spaces", "model_input_names", folders.CONVERSION),
 }
-IMPOSING_MODEL_TYPES = ("qwen2",)
+IMPOSING_MODEL_TYPES = (
+    *("qwen2", "qwen3_5", "qwen3_5_moe", "qwen3_5_moe_text", "qwen4_exp"),
+    *("hyperclovax_vision_v2", "siglip2"),
+)
 """Beside a config.json of these types, `AutoTokenizer` replaces a tokenizer's pattern."""
 
 

@@ -8,7 +8,6 @@ import codecs
 import hashlib
 import re
 import threading
-import unicodedata
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import replace
@@ -23,10 +22,11 @@ from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
 from tokenshard.tokenizers import delimiters
 from tokenshard.tokenizers.base import Encoded
-from tokenshard.tokenizers.bytelevel import patterns, rank_file, tokenizer_json
+from tokenshard.tokenizers.bytelevel import nfc, patterns, rank_file, tokenizer_json
 from tokenshard.tokenizers.bytelevel.encoder import Encoder
 from tokenshard.tokenizers.bytelevel.known_ranks import END_OF_TEXT
 from tokenshard.tokenizers.bytelevel.known_ranks import KNOWN as KNOWN
+from tokenshard.tokenizers.bytelevel.pretokenizer import gapless_scanner
 from tokenshard.tokenizers.bytelevel.tokenizer import ByteLevel, library_errors
 from tokenshard.tokenizers.bytelevel.vocabulary import Vocabulary
 from tokenshard.tokenizers.loading import locate
@@ -52,11 +52,12 @@ class Ranked(ByteLevel):
             origin, delimiter, vocabulary.special_tokens, vocabulary.tokens
         )
         self._pattern = str(vocabulary.splits[0])
-        grammar = patterns.recognise(self._pattern, "tiktoken")
-        if grammar and not grammar.leaves_gaps:
+        if gapless_scanner(self._pattern, "tiktoken"):
             self._encoder = Encoder(vocabulary)
             return
-        self.library_reason = "the kernel has no scanner for its pattern"
+        self.library_reason = (
+            "its pattern leaves text unmatched, or the kernel has no scanner for it"
+        )
         self._lengths = np.array(list(map(len, vocabulary.tokens)))
         self.reference_encode([""])  # An invalid pattern fails now.
 
@@ -65,7 +66,7 @@ class Ranked(ByteLevel):
         if not self.library_reason:
             return self._encoder.encode(batch, delimiter)
         if self.vocabulary.nfc:  # Here too, so that only what tiktoken drops is counted.
-            batch = Batch.from_texts(unicodedata.normalize("NFC", text) for text in batch.texts())
+            batch = nfc.normalize(batch, "tiktoken")
         encoded = Encoded.join(self.reference_encode(batch.texts()), delimiter, self.vocab_size)
         # tiktoken leaves out whatever its pattern does not match.
         kept = self._lengths[encoded.ids].sum() - len(batch) * self._lengths[delimiter]
@@ -73,7 +74,7 @@ class Ranked(ByteLevel):
 
     def reference_encode(self, texts: Sequence[str]) -> list[list[int]]:
         if self.vocabulary.nfc:
-            texts = [unicodedata.normalize("NFC", text) for text in texts]
+            texts = nfc.normalize(Batch.from_texts(texts), "tiktoken").texts()
         with library_errors(self._origin, "tiktoken"):
             return list(map(self._library.encode_ordinary, texts))
 

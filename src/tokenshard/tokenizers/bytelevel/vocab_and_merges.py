@@ -27,6 +27,7 @@ _CLASSES = {
     **dict.fromkeys(["GPT2", "Roberta", "Bart", "Longformer", "CodeGen", "LED"], _Splitting()),
     "GPTNeoX": _Splitting(nfc=True),
     "Qwen2": _Splitting(patterns.QWEN, nfc=True),
+    "Qwen3_5": _Splitting(patterns.QWEN35, nfc=True),
 }
 """What transformers' classes do, by their names less `Tokenizer`."""
 _BRACKETED = re.compile(r"<.+>|\[.+\]")

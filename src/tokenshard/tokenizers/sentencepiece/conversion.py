@@ -10,7 +10,7 @@ composes them, so NFC does that part, between barriers that keep it from composi
 import base64
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,8 @@ from sentencepiece import SentencePieceNormalizer
 from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 
 from tokenshard import files
+from tokenshard.documents.batch import Batch
+from tokenshard.tokenizers.bytelevel import nfc
 from tokenshard.tokenizers.sentencepiece.vocabulary import META_SPACE, Piece
 
 Json = dict[str, Any]
@@ -27,7 +29,10 @@ Json = dict[str, Any]
 _BARRIER, _GAP = "\ufdd0\ufdd1", "\ufdd2\ufdd3"
 """Pairs of noncharacters. Where the text holds such a pair, one is put inside it too, so that
 taking them out restores the text."""
-_JOINERS = r"\p{M}\x{200C}\x{200D}\x{E33}\x{EB3}\x{1F3FB}-\x{1F3FF}\x{E0020}-\x{E007F}"
+_JOINERS = (
+    r"\p{M}\x{1AB0}-\x{1AFF}"  # Some marks of this block are newer than the regex engine's tables.
+    r"\x{200C}\x{200D}\x{E33}\x{EB3}\x{1F3FB}-\x{1F3FF}\x{E0020}-\x{E007F}"
+)
 """The characters that continue a grapheme, apart from those that the rules name."""
 _ANY = r"[\s\S]"
 
@@ -57,8 +62,7 @@ def differences(model_path: Path) -> list[str]:
     model = ModelProto.FromString(model_path.read_bytes())
     spec, pieces = model.normalizer_spec, _pieces(model, Piece.NORMAL, Piece.USER_DEFINED)
     normal, symbols = _pieces(model, Piece.NORMAL), _pieces(model, Piece.USER_DEFINED)
-    bare = ModelProto(normalizer_spec={"precompiled_charsmap": spec.precompiled_charsmap})
-    normalize = SentencePieceNormalizer(model_proto=bare.SerializeToString()).normalize
+    normalize = _normalizer(spec.precompiled_charsmap)
     reasons = {
         "a unigram model's scores add up differently there, and text can match its byte pieces": (
             model.trainer_spec.model_type == TrainerSpec.UNIGRAM
@@ -76,6 +80,16 @@ def differences(model_path: Path) -> list[str]:
         "some pieces hold characters that are not pieces": set("".join(normal)) - pieces.keys(),
     }
     return [reason for reason, applies in reasons.items() if applies]
+
+
+def _normalizer(table: bytes) -> Callable[[str], str]:
+    """Return a function that applies these rules, and leaves spaces alone."""
+    spaces = ["add_dummy_prefix", "remove_extra_whitespaces", "escape_whitespaces"]
+    spec = {"precompiled_charsmap": table, **dict.fromkeys(spaces, False)}
+    library = SentencePieceNormalizer(
+        model_proto=ModelProto(normalizer_spec=spec).SerializeToString()
+    )
+    return lambda text: str(library.normalize(text))
 
 
 def _pieces(model: ModelProto, *types: int) -> dict[str, int]:
@@ -149,7 +163,17 @@ def _rules(model: ModelProto) -> Iterator[Json]:
     yield {"type": "Precompiled", "precompiled_charsmap": base64.b64encode(table).decode()}
     yield _replace("", String=_GAP)
     if sequences:
+        yield from _new_compositions(trie, _normalizer(table))
         yield from ({"type": "NFC"}, _replace("", String=_BARRIER))
+
+
+def _new_compositions(trie: "_Trie", normalize: Callable[[str], str]) -> Iterator[Json]:
+    """The library's NFC is that of Unicode 9. The scripts added since lie in this range."""
+    keys = [key for key in trie.keys(trie.root, "\U00010000", "\U0001cfff") if len(key) > 1]
+    composed = dict(zip(keys, nfc.normalize(Batch.from_texts(keys)).texts(), strict=True))
+    for key in sorted(keys, key=len, reverse=True):
+        if composed[key] != normalize(key):
+            yield _replace(normalize(key), String=key)
 
 
 class _Trie:
@@ -177,6 +201,13 @@ class _Trie:
                 yield spelled.decode(), place
             else:
                 yield from self._steps(self._bases[place], spelled)
+
+    def keys(self, base: int, lowest: str = "\0", highest: str = "\U0010ffff") -> Iterator[str]:
+        """Yield the keys whose first character lies within these bounds."""
+        for character, place in self._steps(base):
+            if lowest <= character <= highest:
+                yield from [character] * self._ends_key[place]
+                yield from (character + rest for rest in self.keys(self._bases[place]))
 
     def _pattern(self, base: int, first: bool = False) -> str:
         """Match the rest of the longest key; from the root, only keys of several characters."""
