@@ -78,7 +78,7 @@ def test_sentencepiece_normalizes_alike_in_transformers(options, tmp_path, capsy
     tokenizer = load_tokenizer(sentencepiece.save(sentencepiece.train(**options), tmp_path))
     tokenizer.save(tmp_path / "saved")
     assert not capsys.readouterr().err
-    texts = TEXTS if options else composable_texts()
+    texts = [*TEXTS, "the<s>the<0x41><b>\u0338"] if options else composable_texts()
     assert_same_ids(tokenizer, auto_tokenizer(tmp_path / "saved"), texts)
 
 

@@ -36,7 +36,7 @@ def endpoint() -> str:
 
 def headers_for(url: str) -> dict[str, str]:
     """Only the Hub itself gets the token; the session drops it when redirected elsewhere."""
-    from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+    from huggingface_hub.utils import build_hf_headers
 
     is_hub = urlsplit(url)[:2] == urlsplit(endpoint())[:2]
     return build_hf_headers(library_name="tokenshard", token=None if is_hub else False)
@@ -95,7 +95,7 @@ def _allowed_failures(error: Exception) -> int:
 
 
 def _requested_pause(response: "httpx.Response") -> int | None:
-    from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-defined]
+    from huggingface_hub.utils import parse_ratelimit_headers
 
     limit = parse_ratelimit_headers(response.headers)
     if response.status_code == 429 and limit is not None and limit.remaining == 0:

@@ -116,13 +116,24 @@ def _model(model: ModelProto) -> Json:
     }
 
 
+def _symbol_patterns(model: ModelProto) -> list[str]:
+    return list(map(_escaped, sorted(_pieces(model, Piece.USER_DEFINED), key=len, reverse=True)))
+
+
 def _symbol_splitter(model: ModelProto) -> Json | None:
-    """A user-defined symbol becomes a pretoken, which `ignore_merges` then takes whole."""
-    symbols = [text for text in _pieces(model, Piece.USER_DEFINED) if len(text) > 1]
-    if not symbols:
+    """A user-defined symbol becomes a pretoken, which `ignore_merges` then takes whole.
+
+    It would also take the text `<s>` or `<0x41>` between two symbols, so that is cut in two.
+    """
+    if all(len(text) == 1 for text in _pieces(model, Piece.USER_DEFINED)):
         return None
-    pattern = "|".join(map(_escaped, sorted(symbols, key=len, reverse=True)))
-    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+    reserved = _pieces(model, Piece.CONTROL, Piece.UNKNOWN, Piece.BYTE)
+    cuts = (rf"{_escaped(text[:-1])}(?={_escaped(text[-1])}\z)" for text in reserved)
+    splits = [
+        {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+        for pattern in ("|".join(_symbol_patterns(model)), rf"\A(?:{'|'.join(cuts)})")
+    ]
+    return {"type": "Sequence", "pretokenizers": splits}
 
 
 def _replace(content: str, **pattern: str) -> Json:
@@ -158,7 +169,8 @@ def _rules(model: ModelProto) -> Iterator[Json]:
     sequences = trie.pattern(trie.root, first=True)
     joiners = _JOINERS + _ranges({*trie.followers, _BARRIER[1], _GAP[1]})
     if sequences:
-        yield _replace(_BARRIER, Regex=rf"(?={_ANY}[{joiners}])(?:{sequences}|{_ANY})\K")
+        units = [*_symbol_patterns(model), f"(?={_ANY}[{joiners}])(?:{sequences}|{_ANY})"]
+        yield _replace(_BARRIER, Regex=rf"(?:{'|'.join(units)})\K")
     yield _replace(_GAP, Regex=rf"(?<={_ANY})(?=[{joiners}])|(?<=\r)(?=\n)")
     yield {"type": "Precompiled", "precompiled_charsmap": base64.b64encode(table).decode()}
     yield _replace("", String=_GAP)
