@@ -53,10 +53,12 @@ variants: [sp1024] # Built when no target is named.
 #     trainer_overrides: {}   # Passed to sentencepiece.
 #     pattern: null           # The pre-tokenizer of the byte-level kinds.
 #     special_tokens: ["<|endoftext|>"]
+#     special_tokens_first: false
+#     parity: null            # {}: share the merges fairly among the sources of train_on.
 #     normalizer: null        # nfc: compose accents before splitting.
 #     transition: null        # SuperBPE: merges before superwords. null: 90% of all.
-#     extend: null            # SuperBPE: a tokenizer whose merges are the first stage.
-#     superword_pattern: null
+#     extend: null            # A tokenizer to add tokens to; for SuperBPE, its first stage.
+#     superword_pattern: null # marks: for scripts with combining marks.
 #     max_words: 4
 #     banned: [": "]
 #     tau: 1.1                # BoundlessBPE: the deletion threshold; 1.1 deletes nothing.

@@ -21,10 +21,12 @@ def read_texts(path):
 
 
 def train(folder, docs, threads=2, **settings):
-    """Count and train in a new folder under `folder`. `docs` is a file, or the texts."""
+    """Count and train in a new folder under `folder`. `docs` is a file, texts or Documents."""
     folder = Path(tempfile.mkdtemp(dir=folder))
-    path = docs if isinstance(docs, Path) else write_documents(folder / "docs.jsonl", docs)
-    documents, settings = Documents.whole([path], Reading()), TokenizerSettings(**settings)
+    if not isinstance(docs, Path | Documents):
+        docs = write_documents(folder / "docs.jsonl", docs)
+    documents = Documents.whole([docs], Reading()) if isinstance(docs, Path) else docs
+    settings = TokenizerSettings(**settings)
     resources = {"threads": threads, "scratch": folder / "scratch"}
     training.count(settings, documents, folder / "counts", **resources)
     return training.train(settings, documents, folder / "counts", folder / "out", **resources)

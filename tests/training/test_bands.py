@@ -2,6 +2,7 @@
 
 import tempfile
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 from support.training import prose
 
 from tokenshard.errors import InputError
-from tokenshard.training import bands, reference
+from tokenshard.training import bands, reference, spill
 from tokenshard.training.budget import MIB, Budget
 from tokenshard.training.checkpoint import Checkpoint
 from tokenshard.training.lexicon import LONGEST_TOKEN, Lexicon, Merge, Rules
@@ -22,6 +23,7 @@ ALPHABET = [bytes([byte]) for byte in reversed(range(256))]
 RULES = [
     Rules(),
     Rules(banned=[b"b ", b"aaa"], max_words=2),
+    Rules(ties_by_spelling=True),
     Rules(overlapping=False, ties_by_bytes=True),
     Rules(overlapping=False, ties_by_bytes=True, tau=1.0),
     Rules(overlapping=False, ties_by_bytes=True, tau=0.7),
@@ -42,10 +44,10 @@ class Cramped(Budget):
 @pytest.fixture(autouse=True)
 def narrow_bands(monkeypatch):
     """Treat small text as large. A sweep's buffers alone would exceed a cramped budget."""
-    monkeypatch.setattr(bands, "_BYTES_A_TOKEN", 1000)
-    monkeypatch.setattr(bands, "_WIDEST", 3.0)
+    monkeypatch.setattr(bands, "BYTES_A_TOKEN", 1000)
+    monkeypatch.setattr(bands, "WIDEST", 3.0)
     sweep = Sweeper._sweep
-    monkeypatch.setattr(Sweeper, "_sweep", lambda *given: sweep(*given[:3], 1, 2**30))
+    monkeypatch.setattr(Sweeper, "_sweep", lambda *given: sweep(*given[:2], 1, 2**30))
 
 
 def learn(text, rules, size, room, threads=1, tokens=ALPHABET, folder=None):
@@ -133,7 +135,7 @@ def test_no_token_outgrows_the_limit(capsys):
 
 
 def test_a_tie_that_cannot_fit_is_refused():
-    with pytest.raises(InputError, match=r"at least \d+M"):
+    with pytest.raises(InputError, match=r"\d+M is enough"):
         learn({(b"a",) * 50_000: 1}, Rules(), 300, 100_000)
 
 
@@ -167,4 +169,45 @@ def test_an_interrupted_stage_resumes_from_its_last_band(tmp_path, monkeypatch, 
     assert steps == expected
     assert len(learned) > 3
     assert learned == sorted(set(learned))
-    assert not list(tmp_path.glob("*.spill"))
+    assert not list(tmp_path.rglob("*.spill"))
+
+
+@pytest.mark.parametrize("rules", [RULES[0], RULES[-1]], ids=["plain", "deletions"])
+def test_the_disk_holds_one_copy_and_a_kill_between_files_loses_nothing(
+    tmp_path, monkeypatch, rules
+):
+    text, unlink, held = word_counts(2), Path.unlink, []
+    expected = learn(text, rules, 330, 64 * MIB)
+    monkeypatch.setattr(spill, "BLOCK_TOKENS", 500)
+    monkeypatch.setattr(spill, "_SMALLEST_FILE", 100)
+
+    def die_at_every_fifth_file(path, **options):
+        if path.suffix == ".spill":
+            held.append(len(list(tmp_path.rglob("*.spill"))))
+            if len(held) % 5 == 0:
+                raise KeyboardInterrupt
+        unlink(path, **options)
+
+    monkeypatch.setattr(Path, "unlink", die_at_every_fifth_file)
+    steps = None
+    while steps is None:
+        with suppress(KeyboardInterrupt):
+            steps = learn(text, rules, 330, 120_000, folder=tmp_path)
+    assert steps == expected
+    assert len(held) > 10
+    assert len(set(held)) == 1
+
+
+@given(
+    sequences=st.lists(st.lists(st.integers(1, 3) | st.integers(1, 2**31), max_size=9), min_size=1),
+    base=st.sampled_from([0, 2**20]),
+    weight=weights,
+)
+def test_a_spill_gives_back_what_was_written(sequences, base, weight):
+    tokens = [n for each in sequences for n in [*(base + token for token in each), END]]
+    counts = [weight + number for number in range(len(sequences))]
+    with tempfile.TemporaryDirectory() as folder:
+        with spill.writing(Path(folder, "a")) as writer:
+            writer.write(Block(np.array(tokens, np.uint32), np.array(counts, np.uint64)))
+        [block] = spill.Spill(Path(folder, "a")).blocks()
+    assert (block.tokens.tolist(), block.weights.tolist()) == (tokens, counts)

@@ -22,7 +22,7 @@ REPORT_PEAK = "import atexit; atexit.register(lambda: print(open('/proc/self/sta
 DIE_AFTER_A_BAND = """
 import os, signal
 from tokenshard.training import bands
-bands._BYTES_A_TOKEN = 2**30  # So that even this little text takes several bands.
+bands.BYTES_A_TOKEN = 2**30  # So that even this little text takes several bands.
 save = bands.Checkpoint.save
 def save_then_die(self, folder):
     save(self, folder)
@@ -77,7 +77,7 @@ def test_it_writes_the_model_and_its_companions_alone(docs, tmp_path, kind, name
         ("docs.jsonl", [], "is not a tokenizer"),
         (".", [], "cannot be the model file"),
         ("t.json", ["--memory", "plenty"], "--memory: 'plenty' is not a size"),
-        ("t.json", ["--memory", "20M"], "M is needed"),
+        ("t.json", ["--memory", "20M"], "M is enough"),
     ],
 )
 def test_a_refusal_leaves_nothing_behind(docs, tmp_path, name, flags, message):
@@ -142,12 +142,35 @@ def test_more_distinct_words_than_fit_give_the_same_model(tmp_path):
 
 
 @linux_only
+def test_a_text_file_far_beyond_the_budget_is_streamed(tmp_path):
+    (docs := tmp_path / "book.txt").write_text("".join(prose(1, docs=400)) * 700)
+    assert docs.stat().st_size > 50 * 2**20
+    assert run_within(170, docs, tmp_path / "a.json", "superbpe").returncode == 0
+
+
+@linux_only
+@pytest.mark.parametrize(
+    ("name", "kind", "memory"),
+    [("a.txt", "superbpe", 150), ("a.jsonl", "bpe", 150), ("small.txt", "superbpe", 20)],
+)
+def test_the_figure_that_a_refusal_names_is_enough(tmp_path, name, kind, memory):
+    lines = prose(1) if memory < 100 else ["fine", "ab " * 800_000, "ok", "abc " * 1_100_000]
+    if (docs := tmp_path / name).suffix == ".txt":
+        docs.write_text("\n".join(lines))
+    else:
+        write_documents(docs, lines)
+    refusal = run(docs, tmp_path / "a.json", kind, "--memory", f"{memory}M").stderr
+    enough = int(re.search(r"(\d+)M is enough", refusal)[1])
+    assert run_within(enough, docs, tmp_path / "a.json", kind).returncode == 0
+
+
+@linux_only
 def test_one_huge_line_is_refused_within_the_budget(tmp_path):
     docs = write_documents(tmp_path / "docs.jsonl", ["fine", "ab" * 25_000_000])
     result = run_within(160, docs, tmp_path / "tokenizer.json", "superbpe")
     assert result.returncode == 1
     assert re.search(r"docs\.jsonl:2: (?s:.*)Raise `memory`", result.stderr)
-    assert int(re.search(r"at least (\d+)M", result.stderr)[1]) > 1600
+    assert int(re.search(r"(\d+)M is enough", result.stderr)[1]) > 1600
 
 
 @linux_only
@@ -163,7 +186,7 @@ def test_parquet_is_read_within_the_budget(tmp_path):
     """A dictionary makes this 60 MB of text a file of a few KB."""
     docs, texts = tmp_path / "docs.parquet", [" ".join(prose(2, docs=100))[:10_000]] * 6000
     pq.write_table(pa.table({"text": texts}), docs)
-    assert "M is needed" in run_within(130, docs, tmp_path / "a.json", "bpe").stderr
+    assert "M is enough" in run_within(130, docs, tmp_path / "a.json", "bpe").stderr
     assert run_within(200, docs, tmp_path / "a.json", "bpe").returncode == 0
     run(write_documents(tmp_path / "docs.jsonl", texts), tmp_path / "b.json", "bpe")
     assert (tmp_path / "a.json").read_bytes() == (tmp_path / "b.json").read_bytes()
@@ -174,7 +197,7 @@ def test_a_zstd_window_that_cannot_fit_is_refused(tmp_path):
     docs, long = tmp_path / "docs.jsonl.zst", zstandard.ZstdCompressionParameters(window_log=27)
     with zstandard.open(docs, "wb", zstandard.ZstdCompressor(compression_params=long)) as file:
         file.write(jsonl(prose(1, docs=400)))
-    assert "M is needed" in run_within(160, docs, tmp_path / "a.json", "bpe").stderr
+    assert "M is enough" in run_within(160, docs, tmp_path / "a.json", "bpe").stderr
     assert run_within(300, docs, tmp_path / "a.json", "bpe").returncode == 0
 
 

@@ -3,8 +3,11 @@
 import json
 import random
 import shutil
+import struct
+import unicodedata
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import regex
@@ -96,6 +99,46 @@ def test_running_out_of_pairs_is_announced(tmp_path, capsys, kind):
     size = load_tokenizer(trained.files[0]).vocab_size
     assert size == trained.facts["vocab_size"] < 300
     assert f"has {size} of the 1000" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("kind", ["bpe", "superbpe"])
+def test_special_tokens_first_moves_every_id_and_changes_no_merge(tmp_path, kind):
+    settings = {"kind": kind, "vocab_size": 400, "special_tokens": ["<a>", "<b>"]}
+    last, first = (
+        train(tmp_path, prose(2), **settings, special_tokens_first=each).files
+        for each in (False, True)
+    )
+    assert first[1].read_bytes() == last[1].read_bytes()
+    before, after = (json.loads(files[2].read_bytes()) for files in (last, first))
+    assert after == {token: (index + 2) % 400 for token, index in before.items()}
+    assert_encodes_as_the_library(first[0], prose(2)[:10])
+    if kind == "bpe":
+        assert rank_file.parse(first[3].read_bytes(), "")[2:] == json_file.read(last[0]).tokens[:-2]
+
+
+@pytest.mark.parametrize("kind", ["bpe", "superbpe"])
+def test_nfc_trains_on_composed_text_and_is_kept_in_the_file(tmp_path, kind):
+    composed = [unicodedata.normalize("NFC", text) for text in prose(2)]
+    decomposed = [unicodedata.normalize("NFD", text) for text in composed]
+    plain = train(tmp_path, composed, kind=kind, vocab_size=400).files
+    ours = train(tmp_path, decomposed, kind=kind, vocab_size=400, normalizer="nfc").files
+    assert ours[1].read_bytes() == plain[1].read_bytes()
+    expected = load_tokenizer(plain[0]).encode(composed[0]).tolist()
+    assert load_tokenizer(ours[0]).encode(decomposed[0]).tolist() == expected
+    assert tokenizers.Tokenizer.from_file(str(ours[0])).encode(decomposed[0]).ids == expected
+
+
+def test_marks_keeps_words_whole_and_is_recommended_where_it_matters(tmp_path, capsys):
+    hindi = "हमें नहीं मालूम कि वहाँ किताबें क्यों हैं"
+    texts, settings = [*prose(2, docs=30), *[hindi] * 20], {"kind": "superbpe", "vocab_size": 500}
+    train(tmp_path, prose(2, docs=30), **settings)
+    assert "marks" not in capsys.readouterr().err
+    default = train(tmp_path, texts, **settings).files[0]
+    assert capsys.readouterr().err.count("Set `superword_pattern: marks`") == 1
+    marks = train(tmp_path, texts, **settings, superword_pattern="marks").files[0]
+    assert "marks" not in capsys.readouterr().err
+    assert len(load_tokenizer(marks).encode(hindi)) < len(load_tokenizer(default).encode(hindi)) / 2
+    assert_encodes_as_the_library(marks, texts[-22:])
 
 
 def test_superbpe_learns_its_authors_merges(fixtures, tmp_path):
@@ -247,6 +290,28 @@ def test_a_full_word_table_spills_and_loses_nothing(tmp_path, room):
     assert (len(listed) > len(total)) == (room < 2**24)
 
 
+def test_counts_made_in_shares_add_up_to_the_whole(tmp_path):
+    paths = [write_documents(tmp_path / f"{n}.jsonl", prose(n, docs=10 * n)) for n in range(1, 6)]
+    settings, documents = TokenizerSettings(kind="bpe", vocab_size=300), Documents.whole(paths)
+    shares = [tmp_path / f"share{number}" for number in range(7)]
+    count = partial(training.count, settings, documents, threads=1, scratch=tmp_path)
+    for number, folder in enumerate(shares):
+        count(folder, share=(number, 7))
+    training.merge_counts(settings, shares, tmp_path / "merged")
+    count(tmp_path / "whole")
+    merged, whole, first = (
+        sorted(counting.read_words(tmp_path / name / "words.spill"))
+        for name in ("merged", "whole", "share0")
+    )
+    assert merged == whole != first
+
+
+def test_counts_in_the_first_format_are_read(tmp_path):
+    block = struct.pack("<QQQ6H2Q", 6, 2, 2, 98, 99, 100, 0, 33, 0, 7, 2**40)
+    (tmp_path / "words.spill").write_bytes(b"tokenshard spill 1\n" + block + bytes(24))
+    assert list(counting.read_words(tmp_path / "words.spill")) == [(b"abc", 7), (b" ", 2**40)]
+
+
 def test_damaged_counts_are_refused(tmp_path):
     settings = TokenizerSettings(kind="bpe", vocab_size=300)
     documents = Documents.whole([write_documents(tmp_path / "docs.jsonl", prose(1))])
@@ -293,8 +358,13 @@ def test_an_impossible_special_token_is_refused_before_training(kind, token, mes
         ({"kind": "bpe", "transition": 5}, "`transition` does not apply"),
         ({"extend": "byte260"}, "only a byte-level BPE"),
         ({"extend": "absent.json"}, "no such tokenizer"),
-        ({"extend": "absent.json", "transition": 5}, "Remove `transition`"),
-        ({"memory": "10M"}, r"at least \d+M"),
+        ({"extend": "absent.json", "pattern": "gpt2"}, "Remove `pattern`"),
+        ({"extend": "absent.json", "special_tokens_first": True}, "Remove `special_tokens_first`"),
+        ({"kind": "bpe", "extend": "absent.json", "normalizer": "nfc"}, "cannot go with `extend`"),
+        ({"kind": "boundless", "normalizer": "nfc"}, "`normalizer` does not apply"),
+        ({"superword_pattern": "mark"}, "Give `marks`"),
+        ({"parity": {}}, "two languages or more"),
+        ({"memory": "10M"}, r"\d+M is enough"),
         ({"kind": "byte"}, "cannot be trained"),
     ],
 )

@@ -1,18 +1,35 @@
 """The settings of one tokenizer."""
 
 from collections.abc import Collection
-from typing import Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from tokenshard.config.fields import Count, JsonObject, Location, PositiveCount, Section, Size
 from tokenshard.config.transforms import transform_name
 
 Kind = Literal["byte", "sentencepiece", "bpe", "superbpe", "boundless"]
+_Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 TRAINER_KEYS = (
     *("trainer_overrides", "pattern", "special_tokens", "normalizer", "tau"),
+    *("special_tokens_first", "parity"),
     *("transition", "extend", "superword_pattern", "max_words", "banned"),
 )
+
+
+class Parity(Section):
+    """How parity-aware BPE shares its merges among the languages."""
+
+    global_merges: Count = 0
+    window: PositiveCount | None = None
+    alpha: _Positive = 2.0
+    ratios: dict[str, _Positive] = {}
+
+    @model_validator(mode="after")
+    def _alpha_needs_a_window(self) -> Self:
+        if self.alpha != 2.0 and self.window is None:
+            raise ValueError("alpha has no effect without a window; set one, such as 100")
+        return self
 
 
 class TokenizerSettings(Section):
@@ -37,7 +54,9 @@ class TokenizerSettings(Section):
 
     pattern: str | None = None
     special_tokens: list[str] = ["<|endoftext|>"]
+    special_tokens_first: bool = False
     normalizer: Literal["nfc"] | None = None
+    parity: Parity | None = None
 
     transition: Count | None = None
     extend: Location | None = None

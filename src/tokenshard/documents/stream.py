@@ -61,7 +61,7 @@ class Rows(NamedTuple):
 
 
 @dataclass
-class _Window:
+class Window:
     """Leaves out `skip` documents, then lets whole ones through while both limits last."""
 
     skip: int = 0
@@ -88,7 +88,7 @@ class Documents:
         self.parts = list(parts)
         self.findings: dict[Path, Findings] = {}
         """For files that were not surveyed: filled, with warnings, when each is first read."""
-        self._windows: list[_Window] = []
+        self._windows: list[Window] = []
 
     @classmethod
     def whole(cls, paths: Iterable[Path], reading: Reading | None = None) -> "Documents":
@@ -121,15 +121,19 @@ class Documents:
         """All but the first `docs`."""
         if self.surveyed and not self._windows:
             return self._sliced(docs, _ALL)
-        return self._through(_Window(skip=docs))
+        return self._through(Window(skip=docs))
 
     def head(self, docs: int | None = None, text_bytes: int | None = None) -> "Documents":
         """The most leading whole documents that keep within both limits."""
         result = self
         if docs is not None:
             simple = self.surveyed and not self._windows
-            result = self._sliced(0, docs) if simple else self._through(_Window(docs=docs))
-        return result if text_bytes is None else result._through(_Window(text_bytes=text_bytes))
+            result = self._sliced(0, docs) if simple else self._through(Window(docs=docs))
+        return result if text_bytes is None else result._through(Window(text_bytes=text_bytes))
+
+    def windows(self) -> list[Window]:
+        """Fresh copies of the limits that `after` and `head` have left to be applied in reading."""
+        return [replace(window) for window in self._windows]
 
     def refusing(self, longest: int) -> "Documents":
         """The same documents; but a longer line raises `TooLargeError`, before it is held.
@@ -171,7 +175,7 @@ class Documents:
     ) -> Iterator[T]:
         """Like `map`, but `work` also gets the documents' file, lines and fields."""
         _keep_freed_memory()
-        reader = _Pass([replace(window) for window in self._windows], self.findings)
+        reader = _Pass(self.windows(), self.findings)
 
         def run(turn: _Turn) -> tuple[list[T], int]:
             pieces = _pieces(rows) if (rows := reader.read(turn)) else []
@@ -210,7 +214,7 @@ class Documents:
             first, stop = first - span.docs, stop - span.docs
         return Documents(parts)
 
-    def _through(self, window: _Window) -> "Documents":
+    def _through(self, window: Window) -> "Documents":
         result = copy(self)
         result._windows = [*self._windows, window]
         return result
@@ -241,7 +245,7 @@ class _Cursor:
 
     part: Part
     state: tuple[int, ...]
-    window: _Window
+    window: Window
     line: int
     docs: int = 0
     checksum: int = 0
@@ -266,7 +270,7 @@ class _Pass:
     the blocks before it; so each thread then waits its turn for a moment of book-keeping.
     """
 
-    def __init__(self, windows: list[_Window], findings: dict[Path, Findings]) -> None:
+    def __init__(self, windows: list[Window], findings: dict[Path, Findings]) -> None:
         self._windows, self._findings = windows, findings
         self._last: _Cursor | None = None  # The part in which a window closed.
         self._failed = False
@@ -284,7 +288,7 @@ class _Pass:
             if self._last:
                 return
             path, span, reading, _ = part
-            window = _Window(span.first, span.docs) if span else _Window()
+            window = Window(span.first, span.docs) if span else Window()
             cursor = _Cursor(part, (), window, span.line if span else 1)
             start, stop = (span.start, span.stop) if span else (0, None)
             try:

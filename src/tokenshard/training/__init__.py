@@ -21,7 +21,9 @@ __all__ = [
     "companions",
     "count",
     "counting_settings",
+    "counts_in_shares",
     "memory_request",
+    "merge_counts",
     "train",
     "training_settings",
 ]
@@ -38,8 +40,6 @@ KINDS = {
 
 
 def _trainer(settings: TokenizerSettings) -> Trainer:
-    if settings.text_transform and settings.kind != "sentencepiece":
-        raise InputError(f"A {settings.kind} tokenizer takes no `text_transform`.\nRemove it.")
     return _trainer_class(str(settings.kind))(settings)
 
 
@@ -74,14 +74,35 @@ def memory_request(settings: TokenizerSettings, sample_bytes: int) -> int:
     return _trainer(settings).memory_request(sample_bytes)
 
 
+def counts_in_shares(settings: TokenizerSettings) -> bool:
+    """Whether `count` can be given a `share`."""
+    return _trainer(settings).counts_in_shares
+
+
 def count(
-    settings: TokenizerSettings, documents: Documents, out: Path, *, threads: int, scratch: Path
+    settings: TokenizerSettings,
+    documents: Documents,
+    out: Path,
+    *,
+    threads: int,
+    scratch: Path,
+    share: tuple[int, int] = (0, 1),
 ) -> None:
-    """Write the word counts of `documents` into the folder `out`."""
+    """Write the word counts of `documents` into the folder `out`.
+
+    With a `share`, (number, jobs), only that job's part of them is counted. The documents must
+    then be whole parts, with no `head` that is left to be applied as they are read.
+    """
     trainer = _trainer(settings)
     for folder in (out, scratch):
         folder.mkdir(parents=True, exist_ok=True)
-    _making_room(lambda job: trainer.count(job, out), Job(documents, threads, scratch))
+    _making_room(lambda job: trainer.count(job, out), Job(documents, threads, scratch, share))
+
+
+def merge_counts(settings: TokenizerSettings, shares: list[Path], out: Path) -> None:
+    """Add up the folders that `count` wrote for every share, into the folder `out`."""
+    out.mkdir(parents=True, exist_ok=True)
+    _trainer(settings).merge_counts(shares, out)
 
 
 def train(

@@ -4,6 +4,9 @@ The segments lie in one array of cells, with END between them. A token may cover
 the first names it, and the second and last hold HOLE and the number of cells to skip. Each pair
 lists the cells where it has started; the lists are only added to, and checked when used. So a
 merge costs as much as the pair is common, however long the segments are.
+
+Where there are several languages, a token's high bits say which it is in. So each language has
+pairs of its own, and a queue of its own, while a merge applies to all of them.
 """
 
 cimport cython
@@ -28,6 +31,7 @@ cdef extern from *:
 cdef enum:
     HEADER = 2  # A list of places starts with the previous list of its pair, and its length.
     AHEAD = 8  # Places prefetched.
+    HUGE_PAGE = 1 << 21
     LOAD_CELLS = 1 << 18  # Cells indexed at a time, which bounds the arrivals.
 
 cdef struct Cell:
@@ -49,38 +53,49 @@ class Full(Exception):
 cdef class Merger:
     """Merges within the segments of `table`, whose values become their numbers.
 
-    Pairs rarer than `floor` are forgotten, so above a floor of 1 no step may add to the count of
-    a pair that exists. If `overlapping`, `aaa` counts (a, a) twice. Ties go to the smaller
-    tokens: by number, or by `spellings` if given, which must hold a token before it is made. With
-    `widths`, token t covers `widths[t]` cells, so that it can be split again.
+    `floors` has a count for each language. A pair that reaches its floor in none is forgotten, so
+    above a floor of 1 no step may add to the count of a pair that exists. If `overlapping`, `aaa`
+    counts (a, a) twice. Ties are broken as `Queue` does, and `spellings` must hold a token before
+    it is made. With `widths`, token t covers `widths[t]` cells, so that it can be split again.
     """
 
     cdef Reserve cell_memory
     cdef list index_memory
     cdef size_t room, cell_count, segment_count
-    cdef int64_t floor
+    cdef const int64_t[::1] floors
+    cdef size_t languages
+    cdef int token_bits
+    cdef uint32_t plain  # Masks a token's language off.
     cdef bint overlapping
     cdef uint32_t highest_token
     cdef Cell* cells
     cdef int64_t* weights
     cdef uint8_t* is_sequence
     cdef Pairs pairs
-    cdef Queue queue
+    cdef list queues
+    cdef size_t queue_bytes
+    cdef readonly object saved  # For each language, the weight of all the merges made.
+    cdef int64_t[::1] saved_view
     cdef uint32_t* places
     cdef size_t places_end
     # What the step under way has done, until `commit` applies it.
     cdef Pairs changes
+    cdef Pairs hot  # With several languages: the changes, less their language, to be kept.
     cdef Arrival* arrivals
     cdef size_t arrival_count, most_arrivals
     cdef uint64_t merged
     cdef bint completed
 
-    def __init__(self, Table table, size_t room, int64_t floor, bint overlapping,
-                 list spellings=None, const uint32_t[::1] widths=None):
-        self.room, self.floor, self.overlapping = min(room, MOST_ROOM), floor, overlapping
+    def __init__(self, Table table, size_t room, floors, bint overlapping, list spellings=None,
+                 bytes order=None, const uint32_t[::1] widths=None, int token_bits=31):
+        self.room, self.overlapping = min(room, MOST_ROOM), overlapping
+        self.floors, self.languages = np.array(floors, np.int64), len(floors)
+        self.token_bits, self.plain = token_bits, (1U << token_bits) - 1
+        self.saved_view = self.saved = np.zeros(self.languages, np.int64)
         self.cell_memory, self.index_memory = Reserve(self.room), []
         self.pairs, self.changes = Pairs(self.room), Pairs(self.room)
-        self.queue = Queue(self.room, spellings)
+        self.hot = Pairs(self.room)
+        self.queues = [Queue(self.room, spellings, order) for _ in floors]
         self.cells = <Cell*>self.cell_memory.start
         self.places = <uint32_t*>self.reserve(self.room)
         self.arrivals = <Arrival*>self.reserve(self.room)
@@ -109,7 +124,8 @@ cdef class Merger:
             + sizeof(Arrival) * max(self.most_arrivals, arrivals)
             + self.pairs.footprint(changes)
             + self.changes.footprint(changes)
-            + self.queue.footprint(changes)
+            + (self.hot.footprint(changes) if self.languages > 1 else 0)
+            + self.queue_bytes + sizeof(Candidate) * changes
         )
 
     cdef int require(self, size_t arrivals, size_t changes) except -1:
@@ -154,15 +170,22 @@ cdef class Merger:
                     self.arrive(at, after, self.weights[self.cells[at].segment])
                 at = after
             self.commit(final=False)
-        if self.footprint + self.queue.footprint(self.pairs.size) > self.room:
-            raise Full
         for i in range(self.pairs.size):
+            if i % 1024 == 0:
+                self.require(0, min(self.pairs.size - i, <size_t>1024))
             self.offer(&self.pairs.items[i], self.pairs.items[i].count)
         return 0
 
     cdef inline void offer(self, const Pair* pair, int64_t count) noexcept:
-        if count >= self.floor:
-            self.queue.push(Candidate(count, pair.left, pair.right))
+        cdef size_t language = pair.left >> self.token_bits, before
+        cdef Queue queue
+        if count >= self.floors[language]:
+            queue = <Queue>self.queues[language]
+            before = queue.footprint()
+            queue.push(Candidate(count, pair.left & self.plain, pair.right & self.plain))
+            self.queue_bytes += queue.footprint() - before
+            if language and before <= HUGE_PAGE // 2 < queue.footprint():
+                self.queue_bytes += HUGE_PAGE  # Many queues, each rounded up, outgrow any margin.
 
     cdef inline void put(self, size_t at, size_t stop, uint32_t token, uint32_t segment) noexcept:
         self.cells[at] = Cell(token, segment)
@@ -200,14 +223,19 @@ cdef class Merger:
 
         Each change's `places` turns from the number of its arrivals into where to list them.
         """
-        cdef int64_t floor = self.floor if final else 1
+        cdef bint shared = final and self.languages > 1
+        cdef int64_t floor = self.floors[0] if final and not shared else 1
         cdef Pair* change
         cdef Pair* pair
         cdef size_t i, arrived
+        for i in range(self.changes.size if shared else 0):
+            change = &self.changes.items[i]
+            if change.count >= self.floors[change.left >> self.token_bits]:
+                self.hot.get(change.left & self.plain, change.right & self.plain)
         for i in range(self.changes.size):
             change = &self.changes.items[i]
             arrived, change.places = change.places, 0
-            if change.count >= floor:
+            if change.count >= floor and (not shared or self.is_hot(change)):
                 pair = self.pairs.get(change.left, change.right)
             else:
                 pair = self.pairs.find(change.left, change.right)
@@ -230,6 +258,10 @@ cdef class Merger:
         self.most_arrivals = max(self.most_arrivals, self.arrival_count)
         self.arrival_count = 0
         self.changes.clear()
+        self.hot.clear()
+
+    cdef inline bint is_hot(self, const Pair* pair) noexcept:
+        return self.hot.find(pair.left & self.plain, pair.right & self.plain) != NULL
 
     cdef int64_t count_apart(self, const Pair* pair) noexcept:
         """How often a pair of equal tokens occurs without overlapping."""
@@ -261,14 +293,16 @@ cdef class Merger:
             length += 1
         return length
 
-    def pop(self):
-        """Take the best (count, left, right) from the queue; None if all are below the floor."""
+    def pop(self, uint32_t language=0):
+        """Take the best (count, left, right) from a queue; None if all are below its floor."""
+        cdef Queue queue = self.queues[language]
+        cdef uint32_t tag = language << self.token_bits
         cdef Candidate best
         cdef Pair* pair
         cdef int64_t count
-        while self.queue.size:
-            best = self.queue.pop()  # Its count may have fallen since it was queued.
-            pair = self.pairs.find(best.left, best.right)
+        while queue.size:
+            best = queue.pop()  # Its count may have fallen since it was queued.
+            pair = self.pairs.find(best.left | tag, best.right | tag)
             count = pair.count
             if best.left == best.right and count >= best.count and not self.overlapping:
                 count = self.count_apart(pair)
@@ -280,16 +314,35 @@ cdef class Merger:
 
     def merge(self, uint32_t left, uint32_t right, uint32_t token):
         """Returns the weight of the merges made, and whether one left a sequence as one token."""
-        cdef Pair* pair = self.pairs.find(left, right)
-        cdef size_t places = pair.places, listed = 0, i
-        cdef const uint32_t* place
-        while places:
-            listed += self.places[places + 1]
-            places = self.places[places]
-        self.highest_token = max(self.highest_token, token)
+        cdef Pair* pair
+        cdef size_t language, places, listed = 0
+        cdef uint32_t tag = 0
+        cdef uint64_t total = 0
+        for language in range(self.languages):
+            tag = language << self.token_bits
+            pair = self.pairs.find(left | tag, right | tag)
+            places = 0 if pair == NULL else pair.places
+            while places:
+                listed += self.places[places + 1]
+                places = self.places[places]
+        self.highest_token = max(self.highest_token, token | tag)
         self.require(2 * listed, 4 * min(listed, <size_t>self.highest_token))
-        self.merged, self.completed = 0, False
-        places, pair.places = pair.places, 0
+        self.completed = False
+        for language in range(self.languages):
+            tag = language << self.token_bits
+            pair = self.pairs.find(left | tag, right | tag)
+            if pair != NULL:
+                self.merge_pair(pair, token | tag)
+                self.saved_view[language] += self.merged
+                total += self.merged
+        self.commit(final=True)
+        return total, self.completed
+
+    cdef void merge_pair(self, Pair* pair, uint32_t token) noexcept:
+        cdef uint32_t left = pair.left, right = pair.right
+        cdef size_t places = pair.places, listed, i
+        cdef const uint32_t* place
+        self.merged = pair.places = 0
         while places:
             place, listed = &self.places[places + HEADER], self.places[places + 1]
             for i in range(listed):
@@ -299,8 +352,6 @@ cdef class Merger:
                     self.merge_run(place[i], left, right, token)
             places = self.places[places]
         pair.count -= self.merged
-        self.commit(final=True)
-        return self.merged, self.completed
 
     cdef inline void merge_run(self, size_t at, uint32_t left, uint32_t right,
                                uint32_t token) noexcept:
@@ -358,7 +409,7 @@ cdef class Merger:
         It makes room for them by dropping the index, so the merger is of no further use.
         """
         cdef size_t segment, at, end = 0
-        self.pairs = self.changes = self.queue = self.index_memory = None
+        self.pairs = self.changes = self.hot = self.queues = self.index_memory = None
         tokens = np.empty(self.cell_count, np.uint32)
         starts = np.empty(self.segment_count + 1, np.uint32)
         cdef uint32_t[::1] token_view = tokens, start_view = starts

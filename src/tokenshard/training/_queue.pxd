@@ -15,8 +15,9 @@ cdef class Queue:
     cdef Candidate* heap
     cdef size_t size, most_size
     cdef list spellings
+    cdef bytes order
 
     cdef void push(self, Candidate candidate) noexcept
     cdef Candidate pop(self) noexcept
-    cdef size_t footprint(self, size_t more) noexcept
+    cdef size_t footprint(self) noexcept
     cdef bint precedes(self, Candidate one, Candidate other) noexcept

@@ -1,8 +1,9 @@
 """Passes over a block of tokens, in which END closes every sequence."""
 
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy
 
-from tokenshard.tokenizers.core._simd cimport prefetch
+from tokenshard.tokenizers.core._simd cimport load64, prefetch
 from tokenshard.training._pairs cimport END, pair_hash
 
 import numpy as np
@@ -10,6 +11,46 @@ import numpy as np
 cdef enum:
     AHEAD = 16  # Items prefetched.
     WIDTH = 4  # Bytes a token.
+
+
+def pack(const uint32_t[::1] tokens):
+    """The tokens in as few bits each as will do; that number; and the base taken off them first."""
+    cdef Py_ssize_t size = tokens.shape[0], i
+    cdef uint32_t base = <uint32_t>-1, highest = 0, token
+    with nogil:
+        for i in range(size):
+            token = tokens[i] - 1  # END wraps around, and so is never the least.
+            base, highest = min(base, token), max(highest, tokens[i])
+    base = min(base, highest)
+    cdef size_t bits = max(int(highest - base).bit_length(), 1), held = 0
+    packed = np.empty(size * bits // 8 + 9, np.uint8)
+    cdef uint8_t[::1] view = packed
+    cdef uint8_t* out = &view[0]
+    cdef uint64_t waiting = 0
+    with nogil:
+        for i in range(size):
+            token = tokens[i]
+            waiting |= <uint64_t>(token - base * (token != END)) << held
+            held += bits
+            memcpy(out, &waiting, 8)  # Little-endian.
+            out += held >> 3
+            waiting >>= held & ~7
+            held &= 7
+    return packed[: (size * bits + 7) // 8], bits, base
+
+
+def unpack(const uint8_t[::1] packed, size_t bits, uint32_t base, uint32_t[::1] tokens):
+    """Undo `pack`, into `tokens`. 8 readable bytes must follow the packed ones."""
+    cdef const uint8_t* start = &packed[0]
+    cdef uint64_t mask = (1ULL << bits) - 1
+    cdef uint32_t token
+    cdef size_t i, size = tokens.shape[0]
+    with nogil:
+        for i in range(size):
+            tokens[i] = (load64(start + (i * bits >> 3)) >> (i * bits & 7)) & mask
+        for i in range(size if base else 0):
+            token = tokens[i]
+            tokens[i] = token + base * (token != END)
 
 
 def tally_pairs(const uint32_t[::1] tokens, const uint64_t[::1] weights, uint64_t[::1] counts):
@@ -38,20 +79,39 @@ def tally_tokens(const uint32_t[::1] tokens, const uint64_t[::1] weights, uint64
             sequence += tokens[i] == END
 
 
-def cut(const uint32_t[::1] tokens, const uint8_t[::1] hot):
+def heat_pairs(const uint32_t[::1] tokens, const uint64_t[::1] counts, const int64_t[::1] floors,
+               int token_bits, uint8_t[::1] hot):
+    """Flag, at its hash without its language, each pair whose count reaches its language's floor.
+
+    A token's language is in the bits above `token_bits`. `hot` is as long as `counts`.
+    """
+    cdef int bits = len(counts).bit_length() - 1
+    cdef uint32_t plain = (1U << token_bits) - 1, left, right
+    cdef Py_ssize_t size = tokens.shape[0], i
+    with nogil:
+        for i in range(size - 1):
+            if i + AHEAD + 1 < size:
+                prefetch(&counts[pair_hash(tokens[i + AHEAD], tokens[i + AHEAD + 1], bits)])
+            left, right = tokens[i], tokens[i + 1]
+            if counts[pair_hash(left, right, bits)] >= <uint64_t>floors[left >> token_bits]:
+                if left != END and right != END:
+                    hot[pair_hash(left & plain, right & plain, bits)] = True
+
+
+def cut(const uint32_t[::1] tokens, const uint8_t[::1] hot, int token_bits):
     """The starts and stops, in bytes, of the segments: the longest runs of hot pairs.
 
-    `hot` has a bit for each count of `tally_pairs`. A segment that is a whole sequence keeps
-    its END, which tells it from the same tokens within a longer one.
+    `hot` has a bit for each hash of a pair, of which only the low `token_bits` count. A segment
+    that is a whole sequence keeps its END, which tells it from the same tokens within a longer one.
     """
     cdef int bits = (8 * len(hot)).bit_length() - 1
     cdef Py_ssize_t size = tokens.shape[0], found = 0, first, last, i
     cdef uint32_t[::1] edges = np.empty(size + 1, np.uint32)
     cdef size_t at
-    cdef uint32_t is_hot, was_hot = 0
+    cdef uint32_t is_hot, was_hot = 0, plain = (1U << token_bits) - 1
     with nogil:
         for i in range(size - 1):  # Without a branch, since heat is unpredictable.
-            at = pair_hash(tokens[i], tokens[i + 1], bits)
+            at = pair_hash(tokens[i] & plain, tokens[i + 1] & plain, bits)
             is_hot = (hot[at >> 3] >> (at & 7)) & (tokens[i] != END) & (tokens[i + 1] != END)
             edges[found] = i
             found += is_hot ^ was_hot

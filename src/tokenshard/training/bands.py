@@ -10,31 +10,46 @@ by size and memory, only ever change the time taken.
 """
 
 import math
-from collections.abc import Callable
+import shutil
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokenshard import console, files
 from tokenshard.errors import InputError
 from tokenshard.training import spill
 from tokenshard.training._merger import Full, Merger
+from tokenshard.training._table import Table
 from tokenshard.training.budget import MIB, Budget
 from tokenshard.training.checkpoint import Checkpoint
-from tokenshard.training.lexicon import LONGEST_TOKEN, Deletion, Lexicon, Merge, Rules
-from tokenshard.training.spill import Spill, SpillWriter
-from tokenshard.training.sweeps import Rewriting, Split, Sweeper
+from tokenshard.training.lexicon import (
+    LONGEST_TOKEN,
+    SPELLING_ORDER,
+    Deletion,
+    Lexicon,
+    Merge,
+    Rules,
+    Step,
+)
+from tokenshard.training.spill import Block, Spill, SpillWriter
+from tokenshard.training.sweeps import Heat, Rewriting, Split, Sweeper
 
 TOKEN_BYTES = 600
 """What Python holds for each token learned, beside its spelling, and to save it."""
-_TABLE_SHARE = 0.35
+TABLE_SHARE = 0.35
 """Of free memory, for the segments; the merger needs about twice as much again."""
-_BYTES_A_TOKEN = 32
+BYTES_A_TOKEN = 32
 """About what a band takes for each token of its segments."""
-_WIDEST, _NARROWEST = 16.0, 1.05
+WIDEST, NARROWEST = 16.0, 1.05
 """Bounds on a band's width: the ratio of its ceiling to its floor."""
 _MOST_STEPS_A_TOKEN = 20
+_AMPLE = 2**32
+"""Room, as address space alone, for the tables of one block."""
+TOO_LONG = f"Merges that make a token of over {LONGEST_TOKEN} bytes were skipped."
 
 
 @dataclass(frozen=True)
@@ -51,9 +66,20 @@ class Stage:
 def learn(stage: Stage, folder: Path, budget: Budget, threads: int) -> list[int]:
     """Run the stage, or resume it from `folder`. Returns each token's final count in the text."""
     folder.mkdir(parents=True, exist_ok=True)
-    for leftover in folder.glob(f".*{files.PARTIAL_SUFFIX}"):
-        leftover.unlink()
     return _Learner(stage, folder, budget).run(threads)
+
+
+def next_width(footprint: int, free: int, text: Spill) -> float:
+    """For the band after one that took `footprint` and reached its floor."""
+    # Beyond a size in proportion to the text, a wider band costs more than a sweep saves.
+    aim = min(0.6 * free, max(2 * text.size, 64 * MIB))
+    return min(max(float((aim / footprint) ** 0.7), NARROWEST), WIDEST)
+
+
+def tie_refusal(budget: Budget, text: Spill) -> InputError:
+    """No floor fits. Later bands may be worse, so the figure is for the whole text at once."""
+    purpose = "for the text around the commonest pairs"
+    return budget.stretch_refusal(text.size, purpose, ", or remove very long or repetitive lines")
 
 
 class _Learner:
@@ -64,28 +90,45 @@ class _Learner:
         self._inherited = len(stage.lexicon.vocabulary)
         self._band = 0
         self._ceiling = 2**63 - 1
-        self._width = _WIDEST
+        self._width = WIDEST
         self._expected_floor = 0
         self._uncut_limit = math.inf  # The text failed to fit uncut at about this size.
         self._too_long = False
+        self._shortest = 1 if self._rules.deletes else 2  # A deletion may give a lone token a pair.
 
     def run(self, threads: int) -> list[int]:
-        resumed = self._resume()
+        saved = self._resume()
+        self._tidy(keep=saved is not None)
         if self._wanted():
-            if not resumed:
-                with spill.writing(self._spill_path()) as writer:
-                    self._expected_floor = self._stage.write_text(writer)
-            sweeper = Sweeper(Spill(self._spill_path()), self._lexicon.size, self._budget, threads)
-            if not resumed:
-                self._occurrences = sweeper.token_counts(len(self._lexicon.spellings)).tolist()
-                self._save()
-            self._learn(sweeper)
+            self._learn(self._restore_text(saved, threads) if saved else self._write_text(threads))
         self._ceiling = 0
         self._lexicon.wanted(0)
         self._save()
+        self._tidy(keep=False)
         if self._too_long:
-            console.warn(f"Merges that make a token of over {LONGEST_TOKEN} bytes were skipped.")
+            console.warn(TOO_LONG)
         return self._occurrences
+
+    def _write_text(self, threads: int) -> Sweeper:
+        with spill.writing_folder(self._spill(0)) as writer:
+            self._expected_floor = self._stage.write_text(writer)
+        sweeper = Sweeper(Spill(self._spill(0)), self._lexicon.size, self._budget, threads)
+        self._occurrences = sweeper.token_counts(len(self._lexicon.spellings)).tolist()
+        self._save()
+        sweeper.tally()
+        return sweeper
+
+    def _restore_text(self, saved: Checkpoint, threads: int) -> Sweeper:
+        """A killed run may have left part of the text as it was before the last band."""
+        before, after = self._spill(self._band - 1), self._spill(self._band)
+        text = Spill(before if before.exists() else after)
+        sweeper = Sweeper(text, self._lexicon.size, self._budget, threads)
+        if before.exists():
+            heat = Heat(None if self._rules.deletes else saved.hot)
+            steps = saved.steps[saved.first_step :]
+            self._rewrite(sweeper, partial(_replay, self._lexicon, steps, heat))
+        sweeper.tally()
+        return sweeper
 
     def _learn(self, sweeper: Sweeper) -> None:
         self._reported = len(self._lexicon.vocabulary)
@@ -93,37 +136,48 @@ class _Learner:
         self._progress = console.Progress(self._stage.label, done + self._wanted(), "merges", done)
         self._ceiling = min(self._ceiling, int(sweeper.counts.max()))
         while self._wanted():
+            first_step = len(self._lexicon.steps)
             rewriting = self._next_band(sweeper)
             if rewriting and self._wanted():
                 self._band += 1
-                # A lone token has no pair, but a deletion may give it one.
-                sweeper.rewrite(rewriting, self._spill_path(), 1 if self._rules.deletes else 2)
+                self._save(first_step, rewriting.heat.hot)
+                self._rewrite(sweeper, rewriting.apply)
                 del rewriting
                 self._ceiling = min(self._ceiling, int(sweeper.counts.max()))
-                self._save()
+
+    def _rewrite(self, sweeper: Sweeper, change: Callable[[Block], Block]) -> None:
+        sweeper.rewrite(change, self._spill(self._band), self._shortest)
 
     def _wanted(self) -> int:
         return max(self._lexicon.wanted(2**63), 0) if self._ceiling else 0
 
-    def _spill_path(self) -> Path:
-        return self._folder / f"band-{self._band}.spill"
+    def _spill(self, band: int) -> Path:
+        return self._folder / f"band-{band}"
 
-    def _resume(self) -> bool:
+    def _resume(self) -> Checkpoint | None:
         if (saved := Checkpoint.load(self._folder)) is None:
-            return False
-        steps, self._occurrences, self._band, self._ceiling = saved
-        for step in steps:
+            return None
+        self._occurrences, self._band, self._ceiling = saved.occurrences, saved.band, saved.ceiling
+        for step in saved.steps:
             if isinstance(step, Merge):
                 self._lexicon.wanted(step.frequency)
             self._lexicon.take(step)
-        console.say(f"{self._stage.label}: resuming after {len(steps)} merges")
-        return True
+        console.say(f"{self._stage.label}: resuming after {len(saved.steps)} merges")
+        return saved
 
-    def _save(self) -> None:
-        state = Checkpoint(self._lexicon.steps, self._occurrences, self._band, self._ceiling)
-        state.save(self._folder)
-        for path in self._folder.glob("band-*.spill"):
-            if path != self._spill_path() or not self._ceiling:
+    def _save(self, first_step: int = 0, hot: NDArray[np.uint8] | None = None) -> None:
+        steps, band = self._lexicon.steps, self._band
+        Checkpoint(steps, self._occurrences, band, self._ceiling, first_step, hot).save(
+            self._folder
+        )
+
+    def _tidy(self, keep: bool) -> None:
+        """Remove what a killed run half wrote and, unless it is to `keep` them, the spills."""
+        leftovers = list(self._folder.rglob(f".*{files.PARTIAL_SUFFIX}"))
+        for path in leftovers + ([] if keep else list(self._folder.glob("band-*"))):
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
                 path.unlink()
 
     def _next_band(self, sweeper: Sweeper) -> Rewriting | None:
@@ -134,7 +188,7 @@ class _Learner:
             except Full:
                 self._uncut_limit = 0.7 * sweeper.text.size
         floor = self._useful_floor(sweeper)
-        if _BYTES_A_TOKEN * sweeper.text.size > self._budget.free():
+        if BYTES_A_TOKEN * sweeper.text.size > self._budget.free():
             floor = max(floor, int(self._ceiling / self._width))
         while True:
             try:
@@ -143,9 +197,7 @@ class _Learner:
                 counts = sweeper.counts
                 can_cool = (counts >= floor) & (counts < self._ceiling)
                 if not can_cool.any():
-                    purpose = "for the text around the commonest pairs"
-                    alternative = ", or remove very long or repetitive lines"
-                    raise self._budget.refusal(1, purpose, alternative) from None
+                    raise tie_refusal(self._budget, sweeper.text) from None
                 coolest = int(counts.min(where=can_cool, initial=self._ceiling))
                 floor = max(math.isqrt(floor * self._ceiling), coolest + 1)
                 self._width = self._ceiling / floor
@@ -164,28 +216,26 @@ class _Learner:
         lexicon, rules = self._lexicon, self._rules
         free = self._budget.free()
         uncut = floor == 1 and rules.deletes
-        heat = None if uncut else sweeper.heat(floor)
+        heat = Heat() if uncut else sweeper.heat(floor)
         growth = min(free // 8, (TOKEN_BYTES + LONGEST_TOKEN) * self._wanted())
-        table = sweeper.gather(heat, int(_TABLE_SHARE * max(free - growth, 0)))
+        table = sweeper.gather(heat, int(TABLE_SHARE * max(free - growth, 0)))
         merger = Merger(
             table,
             max(self._budget.free() - growth, 0),
-            floor,
+            [floor],
             rules.overlapping,
-            lexicon.spellings if rules.ties_by_bytes else None,
-            np.fromiter(map(len, lexicon.spellings), np.uint32) if uncut else None,
+            lexicon.spellings if rules.ties_by_bytes or rules.ties_by_spelling else None,
+            SPELLING_ORDER if rules.ties_by_spelling else None,
+            _widths(lexicon) if uncut else None,
         )
         steps = len(lexicon.steps)
         splits = self._merge(merger, floor, growth)
         if self._ceiling < floor:
-            # Beyond a size in proportion to the text, a wider band costs more than a sweep saves.
-            aim = min(0.6 * free, max(2 * sweeper.text.size, 64 * MIB))
-            self._width = (aim / (table.footprint + merger.footprint)) ** 0.7
+            self._width = next_width(table.footprint + merger.footprint, free, sweeper.text)
         else:
-            self._width **= 0.5
-        self._width = min(max(self._width, _NARROWEST), _WIDEST)
+            self._width = max(self._width**0.5, NARROWEST)
         if len(lexicon.steps) == steps:  # Only banned pairs, or collisions, were that common.
-            self._width = _WIDEST
+            self._width = WIDEST
             return None
         return Rewriting(heat, table, *merger.finish(), splits)
 
@@ -260,3 +310,22 @@ class _Learner:
         except Full:
             return False
         return True
+
+
+def _replay(lexicon: Lexicon, steps: Sequence[Step], heat: Heat, block: Block) -> Block:
+    """Take a band's steps again, on one block. Deletions need a `heat` that cuts nothing."""
+    table = Table(_AMPLE)
+    table.add_words(block.tokens.view(np.uint8), *heat.segments(block.tokens))
+    widths = _widths(lexicon) if heat.hot is None else None
+    merger = Merger(table, _AMPLE, [1], True, widths=widths)
+    for step in steps:
+        if isinstance(step, Merge):
+            merger.merge(step.left, step.right, lexicon.number(step.left, step.right))
+        else:
+            left, right = lexicon.parents[step.token]
+            merger.split(step.token, left, right, len(lexicon.spellings[left]))
+    return Rewriting(heat, table, *merger.finish()).apply(block)
+
+
+def _widths(lexicon: Lexicon) -> NDArray[np.uint32]:
+    return np.fromiter(map(len, lexicon.spellings), np.uint32)

@@ -28,6 +28,8 @@ class Job:
     documents: Documents
     threads: int
     scratch: Path
+    share: tuple[int, int] = (0, 1)
+    """This job's number, and how many jobs share the counting."""
 
 
 class CrowdedError(Exception):
@@ -44,6 +46,9 @@ class Trainer(ABC):
     """Those of `TRAINER_KEYS` that this kind reads. Setting another is a mistake."""
     companions: ClassVar[tuple[str, ...]] = ()
     """The names of the files that it writes beside the model."""
+
+    counts_in_shares = False
+    """Whether several jobs can count, and `merge_counts` add up their folders."""
 
     def __init__(self, settings: TokenizerSettings) -> None:
         if settings.vocab_size is None:
@@ -67,6 +72,9 @@ class Trainer(ABC):
 
     @abstractmethod
     def count(self, job: Job, out: Path) -> None: ...
+
+    def merge_counts(self, shares: list[Path], out: Path) -> None:
+        raise NotImplementedError
 
     @abstractmethod
     def train(self, job: Job, counts: Path, out: Path) -> Trained: ...

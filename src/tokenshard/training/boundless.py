@@ -18,8 +18,9 @@ from tokenshard.training.base import Job, Trained
 from tokenshard.training.budget import require_disk
 from tokenshard.training.bytelevel import ByteLevelTrainer
 from tokenshard.training.counting import numbered_table
+from tokenshard.training.cutting import Cutter
 from tokenshard.training.lexicon import Deletion, Lexicon, Merge, Rules, Step
-from tokenshard.training.spill import END, Block, SpillWriter
+from tokenshard.training.spill import END, Block, SpillWriter, Tokens
 from tokenshard.training.superbpe import ENCODER_BYTES
 
 RULES = Rules(overlapping=False, ties_by_bytes=True)
@@ -58,8 +59,7 @@ class BoundlessTrainer(ByteLevelTrainer):
 
     def __init__(self, settings: TokenizerSettings) -> None:
         super().__init__(settings)
-        grammar = self.pretokenizer.grammar
-        gapless = grammar and not grammar.leaves_gaps
+        gapless = not self.pretokenizer.leaves_gaps
         self._matcher = None if gapless else matcher(self.pattern, "pattern")
 
     def pretokens(self, batch: Batch) -> Batch:
@@ -79,7 +79,7 @@ class BoundlessTrainer(ByteLevelTrainer):
 
     def train(self, job: Job, counts: Path, out: Path) -> Trained:
         rules = replace(RULES, tau=self.settings.tau)
-        words = self.learn_words(job, counts, self.ordinary_size, rules)
+        words, _ = self.learn_words(job, counts, self.ordinary_size, rules)
         lexicon = Interleaved(words, len(self.alphabet))
         stage = bands.Stage(
             "Merging superwords", lexicon, RULES, lambda to: self._write_runs(job, words, to)
@@ -103,13 +103,17 @@ class BoundlessTrainer(ByteLevelTrainer):
         require_disk(job.scratch, job.documents.size // 8)
         eligible = numbered_table(self._eligible(words))
 
-        def write(batch: Batch) -> None:
+        def runs(batch: Batch) -> Tokens:
             pieces, ends = self._split(batch)
             bounds = pieces.offsets
             tokens = eligible.look_up(pieces.text, bounds[:-1], bounds[1:])  # END if ineligible.
-            writer.write(Block(np.insert(tokens, ends, END)).pruned(2))
+            return Block(np.insert(tokens, ends, END)).pruned(2).tokens
 
-        passes.read(job, "Finding runs of words", write, self.budget, 0)
+        def write(batch: Batch) -> None:
+            writer.write(Block(runs(batch)))
+
+        cutter = Cutter(self.prepare, runs, by_lines=False, local=bool(self.pretokenizer.grammar))
+        passes.read(job, "Finding runs of words", write, cutter, self.budget, 0)
         return next((s.frequency + 1 for s in reversed(words.steps) if isinstance(s, Merge)), 0)
 
     def _eligible(self, words: Lexicon) -> dict[bytes, int]:

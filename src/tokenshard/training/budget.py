@@ -14,6 +14,8 @@ MIB = 2**20
 DEFAULT_MEMORY = 2048 * MIB
 _MARGIN = 16 * MIB
 """For what no plan counts: stacks, code as it is paged in, and rounding to huge pages."""
+_STRETCH_BYTES = 110
+"""Enough, in every phase, for each byte or token of a stretch of text that cannot be cut."""
 
 
 def resident() -> int:
@@ -36,6 +38,8 @@ class Budget:
         self._limit = limit or max(DEFAULT_MEMORY, 2 * resident())
         installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         self._usable = min(self._limit, installed)
+        self.standing = 64 * MIB
+        """Enough for every phase on ordinary text. A refusal adds it, so that its figure works."""
 
     def free(self) -> int:
         release_freed()
@@ -44,14 +48,18 @@ class Budget:
     def require(self, amount: int, purpose: str) -> int:
         """The bytes that are free, if they are at least `amount`."""
         if (free := self.free()) < amount:
-            raise self.refusal(amount - free, purpose)
+            raise self.refusal(amount, purpose)
         return free
 
-    def refusal(self, shortfall: int, purpose: str, alternative: str = "") -> InputError:
-        needed = -(-(self._usable + shortfall) // MIB)
+    def stretch_refusal(self, size: int, purpose: str, alternative: str = "") -> InputError:
+        return self.refusal(_STRETCH_BYTES * size, purpose, alternative)
+
+    def refusal(self, amount: int, purpose: str, alternative: str = "") -> InputError:
+        """Names a budget that leaves `amount` free, and what the later phases take as well."""
+        enough = max(resident() + amount, self._usable) + _MARGIN + self.standing
         return InputError(
             f"A memory budget of {format_size(self._usable)} is too small {purpose}: "
-            f"at least {needed}M is needed.\nRaise `memory` (--memory){alternative}."
+            f"{-(-enough // MIB)}M is enough.\nRaise `memory` (--memory){alternative}."
         )
 
 

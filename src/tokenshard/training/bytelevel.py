@@ -1,30 +1,39 @@
 """What the byte-level kinds share: counting pretokens, and merging within them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
-from tokenshard import console
+from tokenshard import console, tokenizers
 from tokenshard.config.tokenizer import TokenizerSettings
-from tokenshard.documents import Batch
+from tokenshard.documents import Batch, Documents
 from tokenshard.errors import InputError
-from tokenshard.tokenizers.bytelevel import alphabet
+from tokenshard.tokenizers import transforms
+from tokenshard.tokenizers.bytelevel import alphabet, nfc
 from tokenshard.tokenizers.bytelevel.patterns import Dialect, spelled_out
 from tokenshard.tokenizers.bytelevel.pretokenizer import Pretokenizer
 from tokenshard.tokenizers.bytelevel.vocabulary import MAX_IDS, Vocabulary
-from tokenshard.training import bands, passes
-from tokenshard.training._merger import Full
+from tokenshard.training import bands, extension, parity, passes
 from tokenshard.training.base import WORDS, Job, Trainer
 from tokenshard.training.budget import DEFAULT_MEMORY, MIB, Budget
-from tokenshard.training.counting import THREAD_TABLE, counting_words
+from tokenshard.training.counting import THREAD_TABLE, counting_words, word_batches
+from tokenshard.training.cutting import Cutter
+from tokenshard.training.languages import Languages, share
 from tokenshard.training.lexicon import Lexicon, Rules
-from tokenshard.training.spill import Block, Spill, SpillWriter
+from tokenshard.training.spill import Spill
+from tokenshard.training.words import write_bytes
 
 VERSION = 1
 
+_OPTIONAL_KEYS = {"normalizer", "parity", "special_tokens_first"}
+"""They are in a fingerprint only where they are set, so that older fingerprints still hold."""
 _LEAST_WORKSPACE = 32 * MIB
+_STANDING = 96 * MIB
+"""Enough for the buffers, caches and smallest tables of any phase."""
 _WRITING_A_TOKEN, _WRITING_A_BYTE = 900, 24
 """The most that the file writers hold for each token, and for each of its bytes."""
 
@@ -51,6 +60,9 @@ class ByteLevelTrainer(Trainer):
                 f"A {settings.kind} vocabulary cannot have {self.vocab_size} tokens: its bytes "
                 f"and special tokens take {least}.\nSet vocab_size from {least} to {MAX_IDS}."
             )
+        self.counts_in_shares = not settings.extend
+        self._by_language = settings.parity is not None
+        self._transform = settings.text_transform and transforms.find(settings.text_transform)
         self.budget = Budget(settings.memory)
 
     def check_special_tokens(self) -> None:
@@ -58,69 +70,122 @@ class ByteLevelTrainer(Trainer):
         Vocabulary.from_merges((), special_tokens=self.special_tokens)
 
     def counting_settings(self) -> dict[str, Any]:
-        return {
+        if self.settings.extend:
+            return {"words": None, "version": VERSION}
+        settings = {
             "words": "pretokens",
             "version": VERSION,
             "pattern": self.pattern,
             "dialect": self.dialect,
             "by_lines": self.by_lines,
         }
+        optional = {"normalizer": self.settings.normalizer, "by_language": self._by_language}
+        return settings | {key: value for key, value in optional.items() if value}
 
     def training_settings(self) -> dict[str, Any]:
-        own = {key: getattr(self.settings, key) for key in self.keys if key != "pattern"}
+        own = self.settings.model_dump(include={*self.keys} - {"pattern", *_OPTIONAL_KEYS})
+        own |= self.settings.model_dump(include=_OPTIONAL_KEYS, exclude_defaults=True)
+        if self.settings.extend and (model := extension.local_model(self.settings.extend)):
+            own["extend"] = tokenizers.content_hash(model)
         return {"kind": self.settings.kind, "version": VERSION, "vocab_size": self.vocab_size} | own
 
     def memory_request(self, sample_bytes: int) -> int:
         return self.settings.memory or DEFAULT_MEMORY
 
     def count(self, job: Job, out: Path) -> None:
-        self.require_memory()
+        if self.settings.extend:
+            return
+        self.require_memory(job)
+        if self.pretokenizer.slow_reason:
+            console.say(f"Training is slow: {self.pretokenizer.slow_reason}.")
+        texts = self._texts(job)
+        cutter = cutter_for(self.prepare, self.pretokens, [self.pretokenizer], self.by_lines)
+        for path, documents in zip(
+            self._paths(out, len(texts)), share(texts, *job.share), strict=True
+        ):
+            self.count_words(replace(job, documents=documents), path, self.pretokens, cutter)
+
+    def merge_counts(self, shares: list[Path], out: Path) -> None:
+        room = self.budget.require(_LEAST_WORKSPACE, "to add up the counts") * 2 // 3
+        for name in sorted(path.name for path in shares[0].glob("*.spill")):
+            self.check_words([folder / name for folder in shares], needed=False)
+            with counting_words(out / name, room) as count:
+                for folder in shares:
+                    for words, counts in word_batches(folder / name):
+                        count(words, counts)
+
+    def _texts(self, job: Job) -> list[Documents]:
+        """What is counted apart: all the documents, or else each language's."""
+        if self.settings.parity is None:
+            return [job.documents]
+        languages = Languages.of(job.documents)
+        parity.check(self.settings.parity, languages)
+        return languages.apart
+
+    def _paths(self, counts: Path, texts: int) -> list[Path]:
+        names = [f"words-{n}.spill" for n in range(texts)] if self._by_language else [WORDS]
+        return [counts / name for name in names]
+
+    def count_words(
+        self, job: Job, path: Path, pretokens: Callable[[Batch], Batch], cutter: Cutter
+    ) -> None:
         decoder = job.documents.decoder_bytes()
         free = self.budget.require(decoder + _LEAST_WORKSPACE, "to read the documents")
         room = (free - decoder) // 3
-        try:
-            with counting_words(out / WORDS, room) as count:
+        kept = room + THREAD_TABLE  # Writing the table out takes as much as one more thread.
+        with counting_words(path, room) as count:
 
-                def count_pretokens(batch: Batch) -> None:
-                    count(self.pretokens(batch))
+            def work(batch: Batch) -> None:
+                count(pretokens(batch))
 
-                # Writing the table out takes as much as one more thread.
-                kept = room + THREAD_TABLE
-                passes.read(job, "Counting words", count_pretokens, self.budget, THREAD_TABLE, kept)
-        except Full:
-            raise self.budget.refusal(1, "for the longest word") from None
+            passes.read(job, "Counting words", work, cutter, self.budget, THREAD_TABLE, kept)
+
+    def prepare(self, batch: Batch) -> Batch:
+        """The text as the finished tokenizer will see it, before it splits it."""
+        if self._transform:
+            batch = self._transform.apply(batch)
+        return nfc.normalize(batch) if self.settings.normalizer else batch
 
     def pretokens(self, batch: Batch) -> Batch:
         return self.pretokenizer.split(batch, self.by_lines)
 
-    def require_memory(self) -> int:
-        """Refuse at the start a budget that is sure to run out. Returns what is free."""
-        least = _LEAST_WORKSPACE + (bands.TOKEN_BYTES + _WRITING_A_TOKEN) * self.vocab_size
-        return self.budget.require(least, f"for a vocabulary of {self.vocab_size}")
+    def require_memory(self, job: Job) -> None:
+        """Refuse at the start a budget that is sure to run out."""
+        vocabulary = (bands.TOKEN_BYTES + _WRITING_A_TOKEN) * self.vocab_size
+        needs = _STANDING + vocabulary + job.documents.decoder_bytes()
+        self.budget.standing = max(self.budget.standing, needs)
+        self.budget.require(_LEAST_WORKSPACE + vocabulary, f"for a vocabulary of {self.vocab_size}")
 
-    def learn_words(self, job: Job, counts: Path, size: int, rules: Rules) -> Lexicon:
-        """Merge within the counted words, until the vocabulary has `size` tokens."""
-        self.require_memory()
-        lexicon = Lexicon((bytes([byte]) for byte in self.alphabet), size)
-        words = Spill(counts / WORDS)
-        if not words.size:
+    def check_words(self, paths: list[Path], needed: bool = True) -> None:
+        spills = [Spill(path) for path in paths]
+        if needed and not any(each.size for each in spills):
             raise InputError("There is no text to train on.\nCheck the documents and text_field.")
-        self.budget.require(16 * words.largest_block, "for the longest word")
-        numbers = np.zeros(257, np.uint32)
-        numbers[[byte + 1 for byte in self.alphabet]] = list(lexicon.vocabulary)
+        if 16 * (longest := max(each.largest_block for each in spills)) > self.budget.free():
+            raise self.budget.stretch_refusal(longest, "for the longest word")
 
-        def write_words(writer: SpillWriter) -> int:
-            """Merging goes on until the commonest `size` words are one token each, if no longer."""
-            commonest = np.zeros(size, np.uint64)
-            for tokens, weights in words.blocks():
-                block = Block(numbers[tokens], weights).pruned(2)
-                writer.write(block)
-                assert block.weights is not None
-                if len(more := block.weights[block.weights > commonest[0]]):
-                    commonest = np.partition(np.append(commonest, more), len(more))[len(more) :]
-            return int(commonest[0])
+    def learn_words(
+        self, job: Job, counts: Path, size: int, rules: Rules
+    ) -> tuple[Lexicon, dict[str, Any]]:
+        """Merge within the counted words, up to `size` tokens. Also returns facts to record."""
+        self.require_memory(job)
+        paths = self._paths(counts, len(self._texts(job)))
+        self.check_words(paths)
+        if (settings := self.settings.parity) is None:
+            return self._learn_together(job, paths, size, rules), {}
+        languages = Languages.of(job.documents)
+        lexicon = self._learn_together(
+            job,
+            paths[: len(languages.names)],
+            min(len(self.alphabet) + settings.global_merges, size),
+            replace(rules, ties_by_spelling=True),
+        )
+        lexicon.size = size
+        learner = parity.Learner(settings, languages, lexicon, job.scratch / "parity", self.budget)
+        return lexicon, {"merges_by_language": learner.run(paths, job.threads)}
 
-        stage = bands.Stage("Merging words", lexicon, rules, write_words)
+    def _learn_together(self, job: Job, paths: list[Path], size: int, rules: Rules) -> Lexicon:
+        lexicon = Lexicon((bytes([byte]) for byte in self.alphabet), size)
+        stage = bands.Stage("Merging words", lexicon, rules, partial(write_bytes, paths, lexicon))
         bands.learn(stage, job.scratch / "words", self.budget, job.threads)
         return lexicon
 
@@ -133,3 +198,14 @@ class ByteLevelTrainer(Trainer):
                 f"The documents ran out of pairs: the vocabulary has {size} of the "
                 f"{self.vocab_size} tokens asked for. Train on more text for more."
             )
+
+
+def cutter_for(
+    prepare: Callable[[Batch], Batch],
+    pretokens: Callable[[Batch], Batch],
+    pretokenizers: Sequence[Pretokenizer],
+    by_lines: bool = False,
+) -> Cutter:
+    """For a pass that takes only the `pretokens`, which `pretokenizers` make, from the text."""
+    local = all(pretokenizer.grammar for pretokenizer in pretokenizers)
+    return Cutter(prepare, lambda batch: np.diff(pretokens(batch).offsets), by_lines, local)

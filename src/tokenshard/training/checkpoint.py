@@ -4,12 +4,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokenshard import files
 from tokenshard.errors import InputError
 from tokenshard.training.lexicon import Deletion, Merge, Step
 
-_NAME = "checkpoint-1.npz"
+_NAME = "checkpoint-2.npz"
 
 
 class Checkpoint(NamedTuple):
@@ -17,9 +18,13 @@ class Checkpoint(NamedTuple):
     occurrences: list[int]
     """Of each token, in the text as `steps` leave it."""
     band: int
-    """The number of the spill that holds that text."""
+    """The number of the spill that holds that text, once the one before it has been rewritten."""
     ceiling: int
     """The count at which the next band starts; zero when the stage is over."""
+    first_step: int
+    """The first of `steps` that the spill before does not show."""
+    hot: NDArray[np.uint8] | None
+    """Where the band that took those steps cut the text."""
 
     def save(self, folder: Path) -> None:
         rows = [step if isinstance(step, Merge) else (step.token, 0, 0, 0) for step in self.steps]
@@ -28,7 +33,8 @@ class Checkpoint(NamedTuple):
                 file,
                 steps=np.array(rows, np.int64),
                 occurrences=np.array(self.occurrences, np.int64),
-                position=np.array([self.band, self.ceiling], np.int64),
+                position=np.array([self.band, self.ceiling, self.first_step], np.int64),
+                hot=np.zeros(0, np.uint8) if self.hot is None else self.hot,
             )
 
     @classmethod
@@ -43,7 +49,9 @@ class Checkpoint(NamedTuple):
                     Merge(left, right, frequency, bool(completes)) if right else Deletion(left)
                     for left, right, frequency, completes in saved["steps"].tolist()
                 ]
-                return cls(steps, saved["occurrences"].tolist(), *saved["position"].tolist())
+                band, ceiling, first_step = saved["position"].tolist()
+                hot = saved["hot"] if len(saved["hot"]) else None
+                return cls(steps, saved["occurrences"].tolist(), band, ceiling, first_step, hot)
         except (BadZipFile, EOFError, KeyError, ValueError) as error:
             raise InputError(
                 f"{path}: the file is damaged.\nDelete its folder, and run the same command again."

@@ -91,8 +91,10 @@ class SharedTable:
 
 
 @contextmanager
-def counting_words(path: Path, room: int) -> Iterator[Callable[[Batch], None]]:
+def counting_words(path: Path, room: int) -> Iterator[Callable[..., None]]:
     """Gives a function, for any thread, that counts each document of a batch as one word.
+
+    It may be given the words' counts too.
 
     `path` becomes a spill of the words, with byte b as token b + 1, weighted by their counts.
     Whenever `room` fills, the counts so far are written out, so a word may be listed many times.
@@ -104,9 +106,22 @@ def counting_words(path: Path, room: int) -> Iterator[Callable[[Batch], None]]:
                 tokens = np.insert(text.astype(np.uint32) + 1, np.cumsum(sizes), END)
                 writer.write(Block(tokens, counts))
 
+        def count(words: Batch, counts: Weights | None = None) -> None:
+            shared.add(words.text, words.offsets[:-1], words.offsets[1:], counts)
+
         shared = SharedTable(room, write)
-        yield lambda words: shared.add(words.text, words.offsets[:-1], words.offsets[1:])
+        yield count
         write(shared.finish())
+
+
+def word_batches(path: Path) -> Iterator[tuple[Batch, Weights]]:
+    """The words that `counting_words` wrote, as documents, with their counts."""
+    for tokens, counts in spill.Spill(path).blocks():
+        assert counts is not None
+        ends = np.flatnonzero(tokens == END)
+        text = np.zeros(len(tokens) - len(ends) + PADDING, np.uint8)
+        np.subtract(tokens[tokens != END], 1, out=text[:-PADDING], casting="unsafe")
+        yield Batch(text, np.append(0, ends - np.arange(len(ends)))), counts
 
 
 def read_words(path: Path) -> Iterator[tuple[bytes, int]]:

@@ -1,11 +1,15 @@
 """The tokens learned so far, and the rules for learning more."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tokenshard.tokenizers.bytelevel.alphabet import BYTE_ORDER
+
 LONGEST_TOKEN = 1024
 """In bytes. Repetitive text would otherwise double a token's length with every merge."""
+SPELLING_ORDER = bytes(map(BYTE_ORDER.index, range(256)))
+"""For each byte, the rank of the character that ByteLevel writes for it."""
 
 
 @dataclass(frozen=True)
@@ -16,7 +20,11 @@ class Rules:
     """Whether `aaa` counts (a, a) twice."""
     ties_by_bytes: bool = False
     """Whether ties go to the smallest bytes, and not to the smallest ids."""
+    ties_by_spelling: bool = False
+    """Whether ties go instead to the greatest pair, as ByteLevel's characters spell it."""
     banned: Sequence[bytes] = ()
+    taken: Collection[bytes] = ()
+    """Tokens that no merge may make."""
     max_words: int | None = None
     tau: float | None = None
     """A merge deletes a parent of several bytes if it takes this share of its occurrences."""
@@ -26,6 +34,8 @@ class Rules:
         return self.tau is not None and self.tau <= 1
 
     def bans(self, token: bytes) -> bool:
+        if token in self.taken:
+            return True
         if self.max_words and sum(map(bool, token.split(b" "))) > self.max_words:
             return True
         return bool(self.banned) and any(part in token for part in self.banned)

@@ -8,11 +8,15 @@ from itertools import pairwise
 import numpy as np
 
 from tokenshard import console
-from tokenshard.documents import Batch, TooLargeError
-from tokenshard.documents.base import MAX_DOCUMENT_BYTES
+from tokenshard.documents import Batch, Documents, TooLargeError
+from tokenshard.documents.base import BLOCK_BYTES, MAX_DOCUMENT_BYTES
+from tokenshard.documents.formats import detect
 from tokenshard.errors import InputError
+from tokenshard.parallel import ordered_map
+from tokenshard.training import streaming
 from tokenshard.training.base import CrowdedError, Job
 from tokenshard.training.budget import MIB, Budget
+from tokenshard.training.cutting import Cutter
 from tokenshard.units import format_size
 
 _PIECE = 2**17
@@ -24,42 +28,80 @@ THREAD_BYTES = 8 * MIB + 2 * _PIECE * _BYTES_A_BYTE
 
 
 def read(
-    job: Job, label: str, work: Callable[[Batch], None], budget: Budget, own: int, kept: int = 0
+    job: Job,
+    label: str,
+    work: Callable[[Batch], None],
+    cutter: Cutter,
+    budget: Budget,
+    own: int,
+    kept: int = 0,
 ) -> None:
-    """Do `work` on all the text, in no set order.
+    """Do `work` on all the text, as `cutter` prepares it, in no set order.
 
     The work holds `own` bytes on each thread, and `kept` in all. What remains of the budget is
-    for long documents, which are taken one at a time; one that is too long for it is refused.
+    for long stretches that cannot be cut, which are taken one at a time. If any is too long for
+    it, the rest of the text is only measured, so that the refusal is for the longest of all.
     """
     each, kept = THREAD_BYTES + own, kept + job.documents.decoder_bytes()
     room = budget.require(each + kept, "to read the documents") - kept
     threads = max(min(job.threads, room // (2 * each)), 1)
-    cost = 2 * threads + _BYTES_A_BYTE
-    longest = max((room - threads * each) // cost, 2 * _PIECE)
-    one_at_a_time = threading.Lock()
+    longest = max((room - threads * each) // (2 * threads + _BYTES_A_BYTE), 2 * _PIECE)
+    documents = job.documents.refusing(longest)
+    one_at_a_time, refused = threading.Lock(), []
 
-    def too_long(size: int, where: str = "") -> Exception:
+    def too_long(size: int) -> None:
         if threads > 1:
-            return CrowdedError(threads)
-        purpose = f"for a document of {format_size(size)}, markup included"
-        refusal = budget.refusal((size - longest) * cost, purpose, ", or split the document")
-        return InputError(f"{where}{refusal} Allow about {2 * cost} bytes for each of its bytes.")
+            raise CrowdedError(threads)
+        refused.append(size)
 
-    def work_in_pieces(batch: Batch) -> None:
-        for piece in _pieces(batch):
+    def work_in_pieces(batch: Batch) -> int:
+        for piece in _pieces(_divided(batch, cutter)):
             if piece.text_bytes > longest:
-                raise too_long(piece.text_bytes)
-            with one_at_a_time if piece.text_bytes > 2 * _PIECE else nullcontext():
-                work(piece)
+                too_long(piece.text_bytes)
+            elif not refused:
+                with one_at_a_time if piece.text_bytes > 2 * _PIECE else nullcontext():
+                    work(cutter.prepare(piece))
+        return batch.text_bytes
 
-    progress = console.Progress(label, job.documents.size)
+    progress, where = console.Progress(label, documents.size), ""
     try:
-        for _ in job.documents.refusing(longest).map(work_in_pieces, threads, progress.advance):
-            pass
+        if any(map(streaming.is_streamed, documents.parts)):
+            batches = streaming.batches(documents, cutter, longest, too_long)
+            for done in ordered_map(work_in_pieces, batches, threads):
+                progress.advance(done)
+        else:
+            for _ in documents.map(work_in_pieces, threads, progress.advance):
+                pass
     except TooLargeError as error:
-        if longest >= MAX_DOCUMENT_BYTES:
+        if longest >= MAX_DOCUMENT_BYTES or error.size > MAX_DOCUMENT_BYTES:
             raise
-        raise too_long(error.size, str(error).splitlines(keepends=True)[0]) from error
+        too_long(error.size)
+        where = str(error).splitlines(keepends=True)[0]
+        refused += _long_documents(documents)
+    if refused:
+        purpose = f"for {format_size(max(refused))} of text that must be held at once"
+        advice = ", or break it up with line ends, or into documents with `text_separator`"
+        raise InputError(f"{where}{budget.stretch_refusal(max(refused), purpose, advice)}")
+
+
+def _long_documents(documents: Documents) -> Iterator[int]:
+    """The size of each one that the reader refuses, where a pass would stop at the first."""
+    for path, span, reading, _ in (p for p in documents.parts if not streaming.is_streamed(p)):
+        start, stop = (span.start, span.stop) if span else (0, None)
+        for block in detect(path, reading).blocks(path, reading, start, stop, BLOCK_BYTES):
+            errors = (fault.error("") for fault in block.parse().faults)
+            yield from (error.size for error in errors if isinstance(error, TooLargeError))
+
+
+def _divided(batch: Batch, cutter: Cutter) -> Batch:
+    """With each long document cut into several, where it can be."""
+    offsets = batch.offsets
+    cuts = [
+        cut
+        for number in np.flatnonzero(np.diff(offsets) > 2 * _PIECE).tolist()
+        for cut in cutter.divide(batch.text, int(offsets[number]), int(offsets[number + 1]), _PIECE)
+    ]
+    return Batch(batch.text, np.sort(np.append(offsets, cuts))) if cuts else batch
 
 
 def _pieces(batch: Batch) -> Iterator[Batch]:

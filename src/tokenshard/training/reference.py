@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
+from tokenshard.tokenizers.bytelevel.alphabet import spell
 from tokenshard.training.lexicon import LONGEST_TOKEN, Rules
 
 Pair = tuple[bytes, bytes]
@@ -65,7 +66,10 @@ def _rewritten(text: Text, change: Callable[[Tokens], Iterable[bytes]]) -> Text:
 def _best(text: Text, ids: Sequence[bytes], rules: Rules) -> Merge | None:
     counts = count_pairs(text, rules.overlapping)
     order = {token: token if rules.ties_by_bytes else at for at, token in enumerate(ids)}
-    for pair in sorted(counts, key=lambda p: (-counts[p], order[p[0]], order[p[1]])):
+    ranked = sorted(counts, key=lambda p: (-counts[p], order[p[0]], order[p[1]]))
+    if rules.ties_by_spelling:
+        ranked.sort(key=lambda p: (counts[p], *map(spell, p)), reverse=True)
+    for pair in ranked:
         token = b"".join(pair)
         if len(token) <= LONGEST_TOKEN and not rules.bans(token):
             return Merge(pair, counts[pair], pair in text)

@@ -1,15 +1,16 @@
 """Sequences of tokens, kept on disk and read a block at a time.
 
-A file is MAGIC, then blocks, then a header of zeros. A block is a header, its tokens in the
-narrowest type that holds them, and a 64-bit weight for each sequence unless all weigh 1.
+A file is MAGIC, then blocks, then a header of zeros. A block is a header, its tokens packed in as
+few bits as hold them, and a weight for each sequence unless all weigh 1.
 """
 
 import struct
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from itertools import count
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,9 +24,14 @@ END = 0
 BLOCK_TOKENS = 2**17
 """A block ends with the sequence that takes it to this size."""
 
-_MAGIC = b"tokenshard spill 1\n"
-_HEADER = struct.Struct("<QQQ")  # Tokens, bytes a token, weights.
+_MAGIC = b"tokenshard spill 2\n"
+_HEADER = struct.Struct("<QQIHH")
+_MAGIC_1 = b"tokenshard spill 1\n"
+_HEADER_1 = struct.Struct("<QQQ")  # Tokens, bytes a token, and 64-bit weights.
 _PADDING = 2  # Tokens after a block's end, since tables read keys 8 bytes at a time.
+_SMALLEST_FILE = 2**20
+_FILE_SHARE = 256
+"""Each file of a folder holds at most about one part in this many, or `_SMALLEST_FILE`."""
 
 Tokens = NDArray[np.uint32]
 Weights = NDArray[np.uint64]
@@ -41,57 +47,106 @@ class Block(NamedTuple):
         return Block(self.tokens[:size], None if self.weights is None else self.weights[:sequences])
 
 
+class _Header(NamedTuple):
+    tokens: int
+    weights: int
+    base: int
+    """Taken off every token but END before it was packed."""
+    token_bits: int
+    weight_bytes: int
+
+    @property
+    def packed_bytes(self) -> int:
+        return -(-self.tokens * self.token_bits // 8)
+
+
 class Spill:
-    """A finished file. `size` is its number of tokens, ENDs included."""
+    """A finished file, or a folder of them. `size` is the number of tokens, ENDs included."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.files = sorted(path.glob("*.spill")) if path.is_dir() else [path]
         self.size = self.largest_block = 0
-        with path.open("rb") as file:
-            for size, width, weights in self._headers(file):
-                self.size += size
-                self.largest_block = max(self.largest_block, size)
-                file.seek(size * width + 8 * weights, 1)
+        for name in self.files:
+            with name.open("rb") as file:
+                for header in _headers(file):
+                    self.size += header.tokens
+                    self.largest_block = max(self.largest_block, header.tokens)
+                    file.seek(header.packed_bytes + header.weights * header.weight_bytes, 1)
 
     def blocks(self) -> Iterator[Block]:
-        with self.path.open("rb") as file:
-            for size, width, weights in self._headers(file):
-                tokens = np.empty(size + _PADDING, np.uint32)[:size]
-                tokens[:] = np.frombuffer(file.read(size * width), f"<u{width}")
-                stored = np.frombuffer(file.read(8 * weights), "<u8")
-                yield Block(tokens, stored.astype(np.uint64) if weights else None)
+        for name in self.files:
+            yield from read(name)
 
-    def _headers(self, file: BinaryIO) -> Iterator[tuple[int, int, int]]:
-        known = file.read(len(_MAGIC)) == _MAGIC
-        while known and len(header := file.read(_HEADER.size)) == _HEADER.size:
-            if not any(header):
-                return
-            yield _HEADER.unpack(header)
-        raise InputError(
-            f"{self.path}: the file is damaged.\nDelete its folder, and run the same command again."
-        )
+
+def read(path: Path) -> Iterator[Block]:
+    """The blocks of one file, which `Spill` has found to be whole."""
+    with path.open("rb") as file:
+        for header in _headers(file):
+            packed = np.empty(header.packed_bytes + 8, np.uint8)
+            file.readinto(packed.data[:-8])
+            tokens = np.empty(header.tokens + _PADDING, np.uint32)[: header.tokens]
+            _sweeps.unpack(packed, header.token_bits, header.base, tokens)
+            stored = file.read(header.weights * header.weight_bytes)
+            weights = np.frombuffer(stored, f"<u{header.weight_bytes}").astype(np.uint64)
+            yield Block(tokens, weights if header.weights else None)
+
+
+def _headers(file: BinaryIO) -> Iterator[_Header]:
+    magic = file.read(len(_MAGIC))
+    while magic in (_MAGIC, _MAGIC_1) and len(data := file.read(_HEADER.size)) == _HEADER.size:
+        if not any(data):
+            return
+        header = _Header(*_HEADER.unpack(data))
+        if magic == _MAGIC_1:
+            tokens, width, weights = _HEADER_1.unpack(data)
+            header = _Header(tokens, weights, 0, 8 * width, 8)
+        if not 0 < header.token_bits <= 32 or header.weight_bytes not in (1, 2, 4, 8):
+            break
+        yield header
+    raise InputError(
+        f"{file.name}: the file is damaged.\nDelete its folder, and run the same command again."
+    )
 
 
 class SpillWriter:
-    """Threads may share it: the order of the blocks never matters."""
+    """Threads may share it: the order of the blocks never matters.
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
+    It writes to the first of `paths`, and moves on to the next, if any, as each file fills.
+    """
+
+    def __init__(self, paths: Iterable[Path]) -> None:
+        self._paths = iter(paths)
         self._lock = threading.Lock()
+        self._written = 0
+        self._open(next(self._paths))
 
     def write(self, block: Block) -> None:
         tokens, weights = block
         while len(tokens):
             size = _block_size(tokens)
             part, tokens = tokens[:size], tokens[size:]
-            stored = part.astype("<u2" if part.max() < 2**16 else "<u4")
-            sequences = 0 if weights is None else size - np.count_nonzero(part)
+            stored: NDArray[Any] = np.empty(0, np.uint8)
+            if weights is not None:
+                stored, weights = np.split(weights, [size - np.count_nonzero(part)])
+                stored = stored.astype(np.min_scalar_type(int(stored.max())).newbyteorder("<"))
+            packed, bits, base = _sweeps.pack(part)
+            header = _HEADER.pack(size, len(stored), base, bits, stored.itemsize)
             with self._lock:
-                self._file.write(_HEADER.pack(size, stored.itemsize, sequences))
-                self._file.write(stored.data)
-                if weights is not None:
-                    self._file.write(weights[:sequences].astype("<u8").data)
-                    weights = weights[sequences:]
+                full = self._file.tell() > max(_SMALLEST_FILE, self._written // _FILE_SHARE)
+                if full and (path := next(self._paths, None)):
+                    self.close()
+                    self._open(path)
+                self._file.writelines([header, packed.data, stored.data])
+                self._written += packed.nbytes + stored.nbytes
+
+    def close(self) -> None:
+        with self._file:
+            self._file.write(bytes(_HEADER.size))
+
+    def _open(self, path: Path) -> None:
+        self._file = path.open("wb")
+        self._file.write(_MAGIC)
 
 
 def _block_size(tokens: Tokens) -> int:
@@ -103,7 +158,14 @@ def _block_size(tokens: Tokens) -> int:
 @contextmanager
 def writing(path: Path) -> Iterator[SpillWriter]:
     """The file appears, whole, when the block succeeds."""
-    with files.atomic(path) as temporary, temporary.open("wb") as file:
-        file.write(_MAGIC)
-        yield SpillWriter(file)
-        file.write(bytes(_HEADER.size))
+    with files.atomic(path) as temporary, closing(SpillWriter([temporary])) as writer:
+        yield writer
+
+
+@contextmanager
+def writing_folder(path: Path) -> Iterator[SpillWriter]:
+    """As `writing`, but in many small files, so that they can be replaced one at a time."""
+    with files.partial_folder(path.parent) as folder:
+        with closing(SpillWriter(folder / f"{number}.spill" for number in count())) as writer:
+            yield writer
+        folder.rename(path)

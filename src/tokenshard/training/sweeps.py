@@ -1,9 +1,8 @@
-"""Passes over a spill, on as many threads as the budget allows."""
+"""Passes over a spill, on as many threads as the budget allows. Each takes a file at a time."""
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,18 +13,33 @@ from tokenshard.parallel import ordered_map
 from tokenshard.training import _sweeps, spill
 from tokenshard.training._merger import Full
 from tokenshard.training._table import Table
-from tokenshard.training.budget import Budget, require_disk
+from tokenshard.training.budget import Budget
 from tokenshard.training.counting import THREAD_TABLE, PerThread, SharedTable
 from tokenshard.training.spill import END, Block, Spill, Tokens, Weights
 
 _BYTES_A_TOKEN = 48
-"""The most that a thread holds for each token of a block, with the blocks that wait for it."""
+"""The most that a thread holds for each token of a block."""
 _SLOTS_A_TOKEN = 64
 """Hashed counts for each token of the vocabulary: enough that collisions heat few pairs."""
 _FEWEST_SLOTS = 2**10
 
-Heat = NDArray[np.uint8] | None
-"""A bit for each hashed count that reaches a band's floor. None cuts nothing."""
+Spans = tuple[NDArray[np.int64], NDArray[np.int64]]
+
+
+class Heat(NamedTuple):
+    """Where a band cuts the text."""
+
+    hot: NDArray[np.uint8] | None = None
+    """A bit for each hash of a pair that reaches the band's floor. None cuts nothing."""
+    token_bits: int = 31
+    """The bits above these say which language a token is in, and are not hashed."""
+
+    def segments(self, tokens: Tokens) -> Spans:
+        """The starts and stops, in bytes."""
+        if self.hot is not None:
+            return _sweeps.cut(tokens, self.hot, self.token_bits)
+        bounds = tokens.itemsize * np.append(0, np.flatnonzero(tokens == END) + 1)
+        return bounds[:-1], bounds[1:]
 
 
 class Split(NamedTuple):
@@ -44,16 +58,16 @@ class Rewriting:
     merged: Tokens
     starts: Tokens
     """Where in `merged` each segment starts, and where the last one ends."""
-    splits: Sequence[Split]
+    splits: Sequence[Split] = ()
     """Deletions that came after the last merge, and that `merged` does not show."""
 
     def apply(self, block: Block) -> Block:
         tokens = block.tokens
-        starts, stops = _segments(tokens, self.heat)
+        starts, stops = self.heat.segments(tokens)
         numbers = self.table.look_up(tokens.view(np.uint8), starts, stops)
         places = self.starts[numbers]
         most = len(tokens)
-        if self.heat is None:  # Deletions may have made the sequences longer.
+        if self.heat.hot is None:  # Deletions may have made the sequences longer.
             most = int((self.starts[numbers + 1] - places).sum())
         tokens = _sweeps.substitute(tokens, starts, stops, places, self.merged, most)
         for token, left, right in self.splits:
@@ -63,85 +77,109 @@ class Rewriting:
         return Block(tokens, block.weights)
 
 
-def _segments(tokens: Tokens, heat: Heat) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    if heat is not None:
-        return _sweeps.cut(tokens, heat)
-    bounds = tokens.itemsize * np.append(0, np.flatnonzero(tokens == END) + 1)
-    return bounds[:-1], bounds[1:]
-
-
 class Sweeper:
-    """Holds the text's spill, and an upper bound on each pair's count in it."""
+    """Holds the text's spill and, after `tally`, an upper bound on each pair's count in it."""
 
     def __init__(self, text: Spill, vocab_size: int, budget: Budget, threads: int) -> None:
         self.text, self._vocab_size = text, vocab_size
         self._budget, self._threads = budget, threads
-        self.counts = self._tally(lambda block: block)
+        self.counts: Weights = np.zeros(0, np.uint64)
+
+    def tally(self) -> None:
+        self._tally(_each_block)
 
     def heat(self, floor: int) -> Heat:
-        return np.packbits(self.counts >= floor, bitorder="little")
+        return Heat(np.packbits(self.counts >= floor, bitorder="little"))
+
+    def heat_in_any(self, floors: Sequence[int], token_bits: int) -> Heat:
+        """A pair is hot in every language if it reaches the floor of any one."""
+        hot, least = np.zeros(len(self.counts), np.uint8), np.array(floors, np.int64)
+
+        def flag(block: Block) -> None:
+            _sweeps.heat_pairs(block.tokens, self.counts, least, token_bits, hot)
+
+        self._sweep(lambda path: _each_block(path, flag), 0, self._budget.free() - len(hot))
+        return Heat(np.packbits(hot, bitorder="little"), token_bits)
 
     def token_counts(self, tokens: int) -> Weights:
-        counts = np.zeros(tokens, np.uint64)
-        for block in self.text.blocks():
-            _sweeps.tally_tokens(*block, counts)
-        return counts
+        counts = PerThread(lambda: np.zeros(tokens, np.uint64))
+
+        def add(block: Block) -> None:
+            _sweeps.tally_tokens(*block, counts.get())
+
+        self._sweep(lambda path: _each_block(path, add), 8 * tokens, self._budget.free())
+        return _total(counts)
 
     def gather(self, heat: Heat, room: int) -> Table:
         """The distinct segments, with their weights. Raises Full if they outgrow `room`."""
         shared, full = SharedTable(room), threading.Event()
 
-        def add(block: Block) -> None:
-            tokens, weights = block
-            starts, stops = _segments(tokens, heat)
-            if weights is not None:
-                ends = tokens.itemsize * np.flatnonzero(tokens == END)
-                weights = weights[np.searchsorted(ends, starts)]
-            try:
-                shared.add(tokens.view(np.uint8), starts, stops, weights)
-            except Full:  # Raised through a future, it would keep the tables alive in a cycle.
-                full.set()
+        def add(path: Path) -> None:
+            for tokens, weights in spill.read(path):
+                if full.is_set():
+                    return
+                starts, stops = heat.segments(tokens)
+                if weights is not None:
+                    ends = tokens.itemsize * np.flatnonzero(tokens == END)
+                    weights = weights[np.searchsorted(ends, starts)]
+                try:
+                    shared.add(tokens.view(np.uint8), starts, stops, weights)
+                except Full:  # Raised through a future, it would keep the tables alive in a cycle.
+                    full.set()
 
-        blocks = takewhile(lambda _: not full.is_set(), self.text.blocks())
-        self._sweep(add, blocks, THREAD_TABLE, self._budget.free() - room)
+        self._sweep(add, THREAD_TABLE, self._budget.free() - room)
         if full.is_set():
             raise Full
         return shared.finish()
 
-    def rewrite(self, rewriting: Rewriting, path: Path, shortest: int) -> None:
-        """Move on to a new spill at `path`, without the sequences under `shortest` tokens."""
-        require_disk(path.parent, self.text.path.stat().st_size // 2)
+    def rewrite(self, change: Callable[[Block], Block], folder: Path, shortest: int) -> None:
+        """Move the text to `folder`, changed, and without the sequences under `shortest` tokens.
+
+        Each file is deleted as soon as its successor is whole, so the disk holds one copy.
+        """
+
+        def move(path: Path, add: Callable[[Block], None]) -> None:
+            with spill.writing(folder / path.name) as writer:
+                for old in spill.read(path):
+                    block = change(old).pruned(shortest)
+                    writer.write(block)
+                    add(block)
+            path.unlink()
+
+        folder.mkdir(exist_ok=True)
+        self._tally(move)
+        self.text.path.rmdir()
+        self.text = Spill(folder)
+
+    def _tally(self, visit: Callable[[Path, Callable[[Block], None]], None]) -> None:
         del self.counts
-        with spill.writing(path) as writer:
-
-            def rewritten(block: Block) -> Block:
-                block = rewriting.apply(block).pruned(shortest)
-                writer.write(block)
-                return block
-
-            self.counts = self._tally(rewritten)
-        self.text = Spill(path)
-
-    def _tally(self, change: Callable[[Block], Block]) -> Weights:
         free = self._budget.free()
         slots = min(_SLOTS_A_TOKEN * self._vocab_size, 2 * self.text.size, free // 64)
         slots = 1 << max(slots, _FEWEST_SLOTS).bit_length() - 1
         counts = PerThread(lambda: np.zeros(slots, np.uint64))
 
         def add(block: Block) -> None:
-            _sweeps.tally_pairs(*change(block), counts.get())
+            _sweeps.tally_pairs(*block, counts.get())
 
-        self._sweep(add, self.text.blocks(), 8 * slots, free)
-        total, *parts = counts.all or [counts.get()]
-        for part in parts:
-            total += part
-        return total
+        self._sweep(lambda path: visit(path, add), 8 * slots, free)
+        self.counts = _total(counts)
 
-    def _sweep(
-        self, work: Callable[[Block], None], blocks: Iterable[Block], own_bytes: int, room: int
-    ) -> None:
+    def _sweep(self, work: Callable[[Path], None], own_bytes: int, room: int) -> None:
         each = own_bytes + _BYTES_A_TOKEN * self.text.largest_block
         if each > room:
-            raise self._budget.refusal(each - room, "to pass over the longest stretch of text")
-        for _ in ordered_map(work, blocks, min(self._threads, room // each)):
+            purpose = "to pass over the longest stretch of text"
+            raise self._budget.stretch_refusal(self.text.largest_block, purpose)
+        for _ in ordered_map(work, self.text.files, min(self._threads, room // each)):
             pass
+
+
+def _each_block(path: Path, work: Callable[[Block], None]) -> None:
+    for block in spill.read(path):
+        work(block)
+
+
+def _total(counts: PerThread[Weights]) -> Weights:
+    total, *parts = counts.all or [counts.get()]
+    for part in parts:
+        total += part
+    return total

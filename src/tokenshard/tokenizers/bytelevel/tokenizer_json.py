@@ -178,7 +178,7 @@ def write(vocabulary: Vocabulary, path: Path) -> None:
             {"id": index, "content": text, **flags, "special": True}
             for text, index in vocabulary.special_tokens.items()
         ],
-        "normalizer": None,
+        "normalizer": {"type": "NFC"} if vocabulary.nfc else None,
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*splits, byte_level]},
         "post_processor": None,
         "decoder": byte_level,

@@ -1,0 +1,56 @@
+"""A sample whose languages are kept apart, and shares of a sample for several jobs."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from tokenshard.documents import Documents, Part
+from tokenshard.errors import InputError
+
+
+class Languages(Documents):
+    """All the training text, by the name of its language, and any parallel text beside it."""
+
+    def __init__(self, train: Mapping[str, Documents], valid: Mapping[str, Documents]) -> None:
+        super().__init__([part for documents in train.values() for part in documents.parts])
+        self.names = list(train)
+        self.apart = [*train.values(), *(valid[name] for name in train if valid)]
+        """Each language's training text; then, if there is any, each one's parallel text."""
+
+    @classmethod
+    def of(cls, documents: Documents) -> "Languages":
+        """Unless they are named already, each file or folder at the top is a language."""
+        if isinstance(documents, cls):
+            return documents
+        if documents.surveyed:
+            raise InputError(
+                "In the workflow, `parity` takes its languages from a blend file.\n"
+                "Name one as `train_on`, with a source for each language."
+            )
+        if documents.windows():
+            raise InputError(
+                "`train_bytes` and `train_docs` would cut off the last languages of `parity`.\n"
+                "Remove them; or use the workflow, where `train_on` gives each language its share."
+            )
+        top = os.path.commonpath([part.path.absolute().parent for part in documents.parts])
+        parts: dict[str, list[Part]] = {}
+        for part in documents.parts:
+            first, *below = part.path.absolute().relative_to(Path(top)).parts
+            parts.setdefault(first if below else first.partition(".")[0], []).append(part)
+        return cls({name: Documents(each) for name, each in parts.items()}, {})
+
+
+def share(texts: list[Documents], number: int, jobs: int) -> list[Documents]:
+    """What job `number` of `jobs` reads of each text. Together they read every part once."""
+    if jobs == 1:
+        return texts
+    total, passed = sum(text.size for text in texts) + 1, 0
+    shares = []
+    for text in texts:
+        mine = []
+        for part in text.parts:
+            if passed * jobs // total == number:
+                mine.append(part)
+            passed += Documents([part]).size
+        shares.append(Documents(mine))
+    return shares

@@ -1,0 +1,58 @@
+"""From counted words to the text that a stage merges within."""
+
+from pathlib import Path
+
+import numpy as np
+
+from tokenshard.documents import Batch
+from tokenshard.tokenizers.bytelevel.encoder import Encoder
+from tokenshard.tokenizers.bytelevel.vocabulary import Vocabulary
+from tokenshard.training.counting import word_batches
+from tokenshard.training.lexicon import Lexicon
+from tokenshard.training.spill import END, Block, Spill, SpillWriter, Tokens
+
+
+def sequences(encoder: Encoder, pretokens: Batch, tag: int = 0) -> Tokens:
+    """Each pretoken's tokens, numbered from `tag` + 1, and then END."""
+    encoded = encoder.encode(pretokens)
+    tokens = np.empty(len(encoded.ids), np.uint32)
+    np.add(encoded.ids[1:], tag + 1, out=tokens[:-1], dtype=np.uint32)
+    tokens[encoded.offsets[1:] - 1] = END  # In place of the next one's delimiter.
+    return tokens
+
+
+def write_bytes(paths: list[Path], lexicon: Lexicon, writer: SpillWriter) -> int:
+    """Write the words for a lexicon of bytes. Returns a count that its last merge should reach.
+
+    Merging goes on until as many of the commonest words are one token each, if no longer.
+    """
+    numbers = np.zeros(257, np.uint32)
+    numbers[[token[0] + 1 for token in lexicon.spellings[1:]]] = list(lexicon.vocabulary)
+    commonest = np.zeros(lexicon.size, np.uint64)
+    for path in paths:
+        for tokens, weights in Spill(path).blocks():
+            block = Block(numbers[tokens], weights).pruned(2)
+            writer.write(block)
+            assert block.weights is not None
+            if len(more := block.weights[block.weights > commonest[0]]):
+                commonest = np.partition(np.append(commonest, more), len(more))[len(more) :]
+    return int(commonest[0])
+
+
+class WordEncoder:
+    """Writes counted words as a vocabulary's merges leave them."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        tokens, merges = vocabulary.tokens, vocabulary.merges
+        self._encoder = Encoder(Vocabulary(tokens, merges, ignore_merges=vocabulary.ignore_merges))
+
+    def write(self, path: Path, writer: SpillWriter, tag: int = 0) -> tuple[int, int]:
+        """Returns the length of the text that was counted, in bytes and in tokens."""
+        text_bytes = length = 0
+        for words, counts in word_batches(path):
+            tokens = sequences(self._encoder, words, tag)
+            sizes = np.diff(np.flatnonzero(tokens == END), prepend=-1) - 1
+            text_bytes += int(np.diff(words.offsets) @ counts.view(np.int64))
+            length += int(sizes @ counts.view(np.int64))
+            writer.write(Block(tokens, counts).pruned(2))
+        return text_bytes, length
