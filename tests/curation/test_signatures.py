@@ -64,7 +64,7 @@ def test_the_rules_of_contamination(tmp_path):
 
     items = [say("a", 0, 20), say("b", 0, 12), say("c", 0, 8), say("d", 0, 7), say("a", 0, 30)]
     index, ignored = ItemIndex.build(lambda: [Batch.from_texts(items)])
-    index.save(tmp_path)
+    index.save(tmp_path / "index")
     cases = {
         f"so: {say('A', 3, 16).replace(' ', ', ')}.": 0,
         f"so {say('a', 3, 15)} on": -1,
@@ -75,6 +75,7 @@ def test_the_rules_of_contamination(tmp_path):
         f"so {say('d', 0, 7)} on": -1,
     }
     assert ignored == 1
-    assert ItemIndex.load(tmp_path).find(Batch.from_texts(cases)).tolist() == [*cases.values()]
+    loaded = ItemIndex.load(tmp_path / "index")
+    assert loaded.find(Batch.from_texts(cases)).tolist() == [*cases.values()]
     empty, _ = ItemIndex.build(list)
     assert set(empty.find(Batch.from_texts(cases))) == {-1}

@@ -7,18 +7,16 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenshard.curation import _runs
+from tokenshard.curation import _runs, arrays
 from tokenshard.curation.words import letters
 from tokenshard.documents import Batch
 from tokenshard.errors import InputError
-from tokenshard.files import atomic
 
 RUN_WORDS = 13
 SHORTEST_WORDS = 8
 """An item with fewer words is ignored. One with fewer than `RUN_WORDS` must occur whole."""
 MAX_RUNS = 2**31
-BYTES_A_RUN = 20
-_ARRAYS = ("bloom", "runs", "items")
+_TABLES = ("bloom", "runs", "items")
 
 
 def count_words(batch: Batch) -> NDArray[np.int64]:
@@ -31,7 +29,7 @@ def count_words(batch: Batch) -> NDArray[np.int64]:
 class ItemIndex:
     """The 64-bit hashes of the items' runs of words. Items are numbered from 0, in order."""
 
-    arrays: tuple[NDArray[np.uint64], NDArray[np.uint64], NDArray[np.uint32]]
+    tables: tuple[NDArray[np.uint64], NDArray[np.uint64], NDArray[np.uint32]]
 
     @classmethod
     def build(cls, items: Callable[[], Iterable[Batch]]) -> tuple["ItemIndex", int]:
@@ -47,30 +45,29 @@ class ItemIndex:
                 f"{MAX_RUNS:,}.\nName the benchmarks' test splits, not a training corpus."
             )
         slots = runs * 3 // 2 + 1
-        arrays = (
+        tables = (
             np.zeros(runs // 4 + 1, np.uint64),
             np.zeros(slots, np.uint64),
             np.zeros(slots, np.uint32),
         )
         before = 0
         for batch in items():
-            _runs.add_items(batch.text, batch.offsets, letters(), arrays, before)
+            _runs.add_items(batch.text, batch.offsets, letters(), tables, before)
             before += len(batch)
-        return cls(arrays), ignored
+        return cls(tables), ignored
 
     def find(self, batch: Batch) -> NDArray[np.int64]:
         """Return the item that each document matches first, or -1."""
         found = np.empty(len(batch), np.int64)
-        _runs.find_items(batch.text, batch.offsets, letters(), self.arrays, found)
+        _runs.find_items(batch.text, batch.offsets, letters(), self.tables, found)
         return found
 
-    def save(self, folder: Path) -> None:
-        for number, name in enumerate(_ARRAYS):
-            with atomic(folder / f"{name}.npy") as temporary, temporary.open("wb") as file:
-                np.save(file, self.arrays[number])
+    def save(self, path: Path) -> None:
+        arrays.save(path, {name: self.tables[number] for number, name in enumerate(_TABLES)})
 
     @classmethod
-    def load(cls, folder: Path) -> "ItemIndex":
-        """Map the index into memory, so that the jobs on one machine share it."""
-        bloom, runs, items = (np.load(folder / f"{name}.npy", "r") for name in _ARRAYS)
+    def load(cls, path: Path) -> "ItemIndex":
+        if (found := arrays.load(path, *_TABLES)) is None:
+            raise arrays.damaged(path)
+        bloom, runs, items = found
         return cls((bloom, runs, items))

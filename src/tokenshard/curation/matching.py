@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenshard.curation import _copies
+from tokenshard.curation.arrays import scratch_array
 from tokenshard.curation.signatures import BANDS, Hashes
 
 _NEAR = 1 << 62
@@ -56,12 +57,7 @@ def find_copies(keys: Keys, docs: int, near: bool, memory: int, scratch: Path) -
     The result is the same for any `memory`, which is in bytes.
     """
     scratch.mkdir(parents=True, exist_ok=True)
-    if 8 * docs <= memory // 2:
-        earliest = np.empty(1 + docs, np.uint64)
-    else:
-        with tempfile.TemporaryFile(dir=scratch) as file:
-            os.posix_fallocate(file.fileno(), 0, 8 + 8 * docs)  # A full disk must not be a signal.
-            earliest = np.memmap(file, np.uint64, "r+", shape=1 + docs)
+    earliest = scratch_array(1 + docs, memory // 2, scratch)
     earliest.fill(_NONE)
     # Partitions grow with the root of the corpus, so that each read is of thousands of entries.
     wanted = max(_CACHED_ENTRIES, math.isqrt(docs << 9))
