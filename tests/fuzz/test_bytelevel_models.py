@@ -6,10 +6,13 @@ import random
 
 import pytest
 from support.bytelevel import (
+    add_token,
     awkward_texts,
     encode,
     learned_merges,
+    library_split,
     random_boundless_model,
+    write_fallback_tokenizer,
     write_tokenizer,
 )
 from support.model_files import write_pair, write_tekken
@@ -18,6 +21,7 @@ from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
 from tokenshard.tokenizers import load_tokenizer
 from tokenshard.tokenizers.bytelevel import boundless_file, patterns, rank_file, ranked
+from tokenshard.tokenizers.bytelevel.pretokenizer import Pretokenizer
 from tokenshard.tokenizers.bytelevel.vocabulary import Vocabulary
 
 CASES = int(os.environ.get("FUZZ_CASES", "1000")) // 5
@@ -51,6 +55,16 @@ def tokenizer_json(path):
     return write_tokenizer(path, patterns.SUPERBPE_STAGE2, merges=MERGES).read_bytes()
 
 
+def byte_fallback(path):
+    def edit(document):
+        document["normalizer"]["normalizers"].insert(0, {"type": "NFC"})
+        del document["model"]["merges"][60:]
+        add_token(document, "\n\n")
+        add_token(document, "ab", normalized=True)
+
+    return write_fallback_tokenizer(path, edit).read_bytes()
+
+
 def bundle(path):
     rank_file.write(Vocabulary.from_merges(MERGES), path)
     return ranked.export(path, path.parent, "o200k")[0].read_bytes()
@@ -70,6 +84,8 @@ def boundless(path):
     [
         (tokenizer_json, damage_bytes),
         (tokenizer_json, damage_json),
+        (byte_fallback, damage_bytes),
+        (byte_fallback, damage_json),
         (bundle, damage_bytes),
         (bundle, damage_json),
         (tekken, damage_bytes),
@@ -108,3 +124,20 @@ def test_damaged_pairs(name, tmp_path):
             assert str(tmp_path) in str(error), seed
             refused += 1
     assert 0 < refused < CASES // 2
+
+
+def test_damaged_patterns():
+    intact = [patterns.KIMI, patterns.DEEPSEEK, patterns.DIGIT_GROUPS + r"|(?<=[^é])\b.+?$"]
+    compared = 0
+    for seed in range(CASES // 2):
+        rng = random.Random(seed)
+        pattern = rng.choice(intact)
+        at = rng.randrange(len(pattern))
+        pattern = pattern[:at] + rng.choice(["", *"()[]{}|?*+^&-\\"]) + pattern[at + seed % 2 :]
+        try:
+            found = Pretokenizer(pattern).split(Batch.from_texts(TEXTS))
+        except InputError:
+            continue
+        assert found.texts() == library_split(pattern, TEXTS), pattern
+        compared += 1
+    assert compared > CASES // 10

@@ -9,7 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
-from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
+from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
 from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
@@ -20,14 +20,6 @@ from tokenshard.tokenizers.bytelevel.boundless_file import BoundlessModel, Delet
 from tokenshard.tokenizers.bytelevel.vocabulary import Vocabulary
 
 EVERY_CHARACTER = [chr(code) for code in range(0x110000) if not 0xD800 <= code < 0xE000]
-
-DEEPSEEK_SPLITS = [
-    r"\p{N}{1,3}",
-    "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",
-    r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+"""
-    "|[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| ?[\\p{P}\\p{S}]+[\r\n]*"
-    "|\\s*[\r\n]+|\\s+(?!\\S)|\\s+",
-]
 
 _ASCII = [
     *["the", " the", " of", " and", "The", "HTTPServer", "camelCase", "a", "I", "s", "ll", "e"],
@@ -146,6 +138,38 @@ def write_tokenizer(path, pattern=patterns.GPT2, edit=None, merges=None):
         edit(document)
         path.write_text(json.dumps(document))
     return path
+
+
+def add_token(document, content, **flags):
+    ids = [*document["model"]["vocab"].values(), *(t["id"] for t in document["added_tokens"])]
+    index = document["model"]["vocab"].get(content, max(ids) + 1)
+    plain = document["added_tokens"][0] | {"id": index, "content": content, "special": False}
+    document["added_tokens"].append(plain | flags)
+
+
+def write_fallback_tokenizer(path, edit=None):
+    """A small tokenizer.json of Llama 2's shape, some of whose tokens span words."""
+    document = json.loads(_fallback_tokenizer())
+    if edit:
+        edit(document)
+    path.write_text(json.dumps(document))
+    return path
+
+
+@cache
+def _fallback_tokenizer():
+    tokenizer = Tokenizer(models.BPE(unk_token="<unk>", fuse_unk=True, byte_fallback=True))
+    steps = [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+    tokenizer.normalizer = normalizers.Sequence(steps)
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    tokenizer.decoder = decoders.Sequence([*steps, decoders.Strip(" ", 1)])
+    special = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
+    trainer = trainers.BpeTrainer(vocab_size=700, special_tokens=special, show_progress=False)
+    unknown = dict.fromkeys(map(ord, "\x07é文🙂ส"))
+    texts = [text.translate(unknown) for text in awkward_texts(200, seed=1)]
+    tokenizer.train_from_iterator(texts, trainer)
+    document = json.loads(tokenizer.to_str())
+    return json.dumps(document | {"added_tokens": document["added_tokens"][:3]})
 
 
 def random_boundless_model(seed, deletions=False, repeats=False):

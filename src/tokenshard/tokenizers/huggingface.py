@@ -1,4 +1,4 @@
-"""Any tokenizer.json: in the kernel if it is byte-level BPE, or else in the tokenizers library."""
+"""Any tokenizer.json: in the kernel if it is an ordinary BPE, or else in the tokenizers library."""
 
 import json
 import re
@@ -7,16 +7,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tokenshard import console, files
 from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
 from tokenshard.tokenizers import delimiters
 from tokenshard.tokenizers.base import Encoded, Ids, Tokenizer
-from tokenshard.tokenizers.bytelevel import alphabet, tokenizer_json
+from tokenshard.tokenizers.bytelevel import alphabet, byte_fallback, tokenizer_json
 from tokenshard.tokenizers.bytelevel.encoder import Encoder
 from tokenshard.tokenizers.bytelevel.tokenizer import ByteLevel, library_errors
 from tokenshard.tokenizers.bytelevel.tokenizer_json import Json, steps
-from tokenshard.tokenizers.bytelevel.vocabulary import MAX_IDS, Vocabulary
+from tokenshard.tokenizers.bytelevel.vocabulary import MAX_IDS, UnsupportedError, Vocabulary
 
 _BYTE_TOKEN = re.compile("<0x([0-9A-F]{2})>")
 
@@ -72,9 +74,7 @@ class KernelTokenizer(ByteLevel):
     def __init__(
         self, path: Path, document: Json, vocabulary: Vocabulary, delimiter: str | None
     ) -> None:
-        tokens = list(vocabulary.tokens)
-        for text, added in vocabulary.added_tokens.items():
-            tokens[added.id] = text.encode()
+        tokens = self._spell(vocabulary)
         super().__init__(tokens, vocabulary.special_tokens)
         self.vocabulary, self._path = vocabulary, path
         self.bos_id, self.eos_id = delimiters.choose(
@@ -82,6 +82,13 @@ class KernelTokenizer(ByteLevel):
         )
         self._encoder = Encoder(vocabulary)
         self.library_reason = self._encoder.slow_reason
+
+    @staticmethod
+    def _spell(vocabulary: Vocabulary) -> list[bytes]:
+        tokens = list(vocabulary.tokens)
+        for text, added in vocabulary.added_tokens.items():
+            tokens[added.id] = text.encode()
+        return tokens
 
     def _encode(self, batch: Batch) -> Encoded:
         return self._encoder.encode(batch, max(self.bos_id, 0))
@@ -92,6 +99,30 @@ class KernelTokenizer(ByteLevel):
     @cached_property
     def _library(self) -> Library:
         return Library(self._path, "this is a check against the reference")
+
+
+class ByteFallbackTokenizer(KernelTokenizer):
+    kind = "tokenizers_bpe"
+
+    @staticmethod
+    def _spell(vocabulary: Vocabulary) -> list[bytes]:
+        assert vocabulary.metaspace
+        tokens = list(vocabulary.tokens)
+        for text, added in vocabulary.added_tokens.items():
+            tokens[added.id] = _spell(text, None)
+        for byte, index in vocabulary.metaspace.byte_ids.items():
+            tokens[index] = bytes([byte])
+        return tokens
+
+    def decode_batch(self, encoded: Encoded) -> Batch:
+        """If the model puts a space before a text, one is taken off again."""
+        batch, metaspace = super().decode_batch(encoded), self.vocabulary.metaspace
+        if not (self.vocabulary.prefix_space or (metaspace and metaspace.prepend)):
+            return batch
+        starts = batch.offsets[:-1][np.diff(batch.offsets) > 0]
+        spaces = starts[batch.text[starts] == ord(" ")]
+        offsets = batch.offsets - np.searchsorted(spaces, batch.offsets)
+        return Batch(np.delete(batch.text, spaces), offsets)
 
 
 class LibraryTokenizer(Tokenizer):
@@ -215,17 +246,19 @@ def _stated_delimiters(document: Json) -> tuple[str | None, str | None]:
 
 def load(source: Path | str, delimiter: str | None) -> KernelTokenizer | LibraryTokenizer:
     path = Path(source)
-    document = files.read_json(path)
+    document = tokenizer_json.read_document(path)
     if not isinstance(document.get("model"), dict):
         raise InputError(f"{path}: this JSON file holds no tokenizer.\nGive a tokenizer.json.")
     if document["model"].get("dropout"):
         console.warn(f"{path}: its dropout is ignored, so that the ids are the same every time.")
     try:
         try:
-            vocabulary = tokenizer_json.parse(document, path)
-        except tokenizer_json.UnsupportedError as reason:
-            return LibraryTokenizer(path, document, str(reason), delimiter)
-        return KernelTokenizer(path, document, vocabulary, delimiter)
+            if byte_fallback.applies(document):
+                vocabulary = byte_fallback.parse(document)
+                return ByteFallbackTokenizer(path, document, vocabulary, delimiter)
+            return KernelTokenizer(path, document, tokenizer_json.parse(document, path), delimiter)
+        except UnsupportedError as reason:
+            return LibraryTokenizer(path, files.read_json(path), str(reason), delimiter)
     except tokenizer_json.MALFORMED as error:
         raise tokenizer_json.damaged(path, error) from error
 

@@ -4,7 +4,8 @@ import random
 
 import pytest
 import tiktoken
-from support.bytelevel import DEEPSEEK_SPLITS, EVERY_CHARACTER, awkward_texts, library_split
+from support.bytelevel import EVERY_CHARACTER, awkward_texts, library_split
+from tokenizers import Regex, pre_tokenizers
 
 from tokenshard.documents.batch import Batch
 from tokenshard.tokenizers.bytelevel import patterns
@@ -73,10 +74,16 @@ def tiktoken_split(pattern, texts):
 
 
 @pytest.mark.parametrize(
-    "pattern", [*(getattr(patterns, name) for name in NAMED), *DEEPSEEK_SPLITS]
+    "pattern", [*(getattr(patterns, name) for name in NAMED), *patterns.DEEPSEEK_SPLITS]
 )
 def test_real_patterns(pattern):
     assert by_table(pattern, TEXTS) == library_split(pattern, TEXTS)
+
+
+def test_deepseeks_splits_as_one_pattern():
+    steps = [pre_tokenizers.Split(Regex(each), "isolated") for each in patterns.DEEPSEEK_SPLITS]
+    texts = [*TEXTS, *(f"  {each}a.{each}." for each in EVERY_CHARACTER[0x2F00:0x3200])]
+    assert by_table(patterns.DEEPSEEK, texts) == library_split(pre_tokenizers.Sequence(steps), texts)
 
 
 def test_random_patterns_split_as_tokenizers_does():

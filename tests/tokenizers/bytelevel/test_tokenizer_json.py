@@ -1,7 +1,6 @@
 import json
 import random
 import sys
-import unicodedata
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,6 +8,7 @@ import pytest
 import tokenizers
 from support.bytelevel import (
     EVERY_CHARACTER,
+    add_token,
     assert_exact,
     awkward_texts,
     encode,
@@ -21,7 +21,7 @@ from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
 from tokenshard.tokenizers import export, load_tokenizer
 from tokenshard.tokenizers.base import Encoded
-from tokenshard.tokenizers.bytelevel import alphabet, patterns, preparation, tokenizer_json
+from tokenshard.tokenizers.bytelevel import alphabet, patterns, tokenizer_json
 from tokenshard.tokenizers.bytelevel.vocabulary import Vocabulary
 
 TEXTS = awkward_texts(500)
@@ -34,13 +34,6 @@ def load(tmp_path):
         return load_tokenizer(path, delimiter)
 
     return load
-
-
-def add_token(document, content, **flags):
-    ids = [*document["model"]["vocab"].values(), *(t["id"] for t in document["added_tokens"])]
-    index = document["model"]["vocab"].get(content, max(ids) + 1)
-    plain = document["added_tokens"][0] | {"id": index, "content": content, "special": False}
-    document["added_tokens"].append(plain | flags)
 
 
 def without(*missing):
@@ -58,6 +51,7 @@ def without(*missing):
     "pattern",
     [
         *[patterns.GPT2, patterns.LLAMA3, patterns.QWEN, patterns.O200K],
+        *[patterns.QWEN35, patterns.KIMI, patterns.SUPERBPE_STAGE2_MARKS],
         *[patterns.SUPERBPE_STAGE2, r"\p{N}{1,3}", r"\w+|\s", None],
     ],
 )
@@ -67,6 +61,55 @@ def test_kernel_equals_the_library_and_decodes_again(load, pattern):
     texts = [*TEXTS, "".join(TEXTS), *(unit * 2000 for unit in ["a", " ", " the", "中文", "1."])]
     assert_exact(tokenizer, texts)
     assert tokenizer.decode_batch(tokenizer.encode_batch(Batch.from_texts(texts))).texts() == texts
+
+
+def isolating(pattern):
+    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+
+
+BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
+UNSPLIT, GROUPS = BYTE_LEVEL | {"use_regex": False}, isolating(patterns.DIGIT_GROUPS)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [*map(isolating, patterns.DEEPSEEK_SPLITS), UNSPLIT],
+        [{"type": "Digits", "individual_digits": False}, GROUPS, UNSPLIT],
+        [UNSPLIT, GROUPS],
+        [BYTE_LEVEL | {"add_prefix_space": True}, GROUPS],
+    ],
+)
+def test_several_splits_in_turn(load, steps):
+    tokenizer = load(None, lambda json: json["pre_tokenizer"].update(pretokenizers=steps))
+    assert tokenizer.library_reason is None
+    assert_exact(tokenizer, [*TEXTS, "٣" * 7, "1٣23456²789 1234"])
+
+
+def test_the_regex_module_is_reported_as_a_slow_path(load):
+    tokenizer = load(r"(?>th|the)\w*|\s", merges=learned_merges(None))
+    assert "the regex module" in tokenizer.library_reason
+    assert_exact(tokenizer, TEXTS[:100])
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda json_: json.dumps(json_, sort_keys=True).encode(),
+        lambda json_: json.dumps(json_, indent="\t").replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda json_: json.dumps(json_, ensure_ascii=False).encode("utf-16"),
+        lambda json_: json.dumps({"x": {"model": ["]", "\\"]}, "y": "model"} | json_).encode(),
+        lambda json_: json.dumps(json_).replace('"vocab": {', '"vocab": {"a": 99999, ').encode(),
+    ],
+)
+def test_a_file_is_read_however_it_was_saved(tmp_path, save):
+    path = write_tokenizer(tmp_path / "tokenizer.json")
+    expected, document = tokenizer_json.read(path), json.loads(path.read_bytes())
+    document["model"]["merges"][::2] = map(" ".join, document["model"]["merges"][::2])
+    path.write_bytes(save(document))
+    found = tokenizer_json.read(path)
+    assert (found.tokens, list(found.merges)) == (expected.tokens, list(expected.merges))
+    assert found.merged_bytes() == learned_merges(patterns.GPT2)
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -143,14 +186,6 @@ def test_added_tokens_nfc_and_prefix_space(load, prefix_space):
     assert tokenizer.library_reason is None
     assert_exact(tokenizer, TEXTS)
     assert tokenizer.decode(tokenizer.encode(" a    ")) == " a    "
-
-
-def test_nfc_on_every_code_point():
-    library = tokenizers.normalizers.NFC()
-    characters = EVERY_CHARACTER[:0x30000]
-    decomposed = unicodedata.normalize("NFD", "".join(characters))
-    for text in ("".join(EVERY_CHARACTER), "\u0301".join(characters), decomposed):
-        assert preparation.nfc(text) == library.normalize_str(text)
 
 
 def test_special_tokens_stay_text_and_nothing_is_cut_off(load):

@@ -6,10 +6,13 @@ the other. Where a token holds only part of the character, the two bytes that me
 """
 
 cimport cython
-from libc.stdint cimport uint8_t, uint32_t
+from libc.stdint cimport uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy
 
 from tokenshard.tokenizers.bytelevel._pairs cimport PairFilter, add, may_hold, new_filter
 from tokenshard.tokenizers.core._simd cimport load64
+
+import numpy as np
 
 
 cdef inline bint continues(uint8_t byte) noexcept nogil:
@@ -20,30 +23,37 @@ cdef inline size_t character_size(uint8_t lead) noexcept nogil:
     return 1 + (lead >= 0xC0) + (lead >= 0xE0) + (lead >= 0xF0)
 
 
-cdef inline uint32_t packed(bytes character):
-    return int.from_bytes(character, "little")
+cdef inline uint32_t packed(const uint8_t* character, Py_ssize_t size) noexcept nogil:
+    cdef uint32_t word = 0
+    memcpy(&word, character, min(size, 4))
+    return word
 
 
 @cython.final
 cdef class Cuts:
     def __init__(self, tokens, const uint32_t[:, ::1] rows):
-        cdef bytes left, right
-        cdef Py_ssize_t i, last, size
-        wide = set()
+        cdef const uint8_t* left
+        cdef const uint8_t* right
+        cdef Py_ssize_t i, last, end, size, count = 0
+        cdef uint64_t[::1] wide = np.empty(rows.shape[0], np.uint64)
+        cdef bytes left_token, right_token
         for i in range(rows.shape[0]):
-            left, right = tokens[rows[i, 0]], tokens[rows[i, 1]]
-            last, size = len(left) - 1, character_size(right[0])
+            left_token, right_token = tokens[rows[i, 0]], tokens[rows[i, 1]]
+            left, right, end = left_token, right_token, len(left_token)
+            last, size = end - 1, character_size(right[0])
             while last and continues(left[last]):
                 last -= 1
             if continues(right[0]):
                 continue
-            if left[last] | right[0] < 0x80 or continues(left[last]) or size > len(right):
-                self.joined_bytes[left[len(left) - 1]][right[0]] = True
+            if left[last] | right[0] < 0x80 or continues(left[last]) or size > len(right_token):
+                self.joined_bytes[left[end - 1]][right[0]] = True
             else:
-                wide.add((left[last:], right[:size]))
-        self.memory = new_filter(&self.joined_characters, len(wide))
-        for left, right in wide:
-            add(&self.joined_characters, packed(left[:4]), packed(right))
+                wide[count] = <uint64_t>packed(left + last, end - last) << 32 | packed(right, size)
+                count += 1
+        ordered = np.sort(wide[:count])
+        self.memory = new_filter(&self.joined_characters, np.count_nonzero(np.diff(ordered)) + 1)
+        for i in range(count):
+            add(&self.joined_characters, wide[i] >> 32, <uint32_t>wide[i])
 
     cdef size_t find(
         self, const uint8_t* text, size_t at, size_t stop, uint32_t* cuts

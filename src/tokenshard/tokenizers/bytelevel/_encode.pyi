@@ -17,4 +17,5 @@ class ByteWorker(Worker):
         merges: Merges | Replay,
         cuts: Cuts,
         whole: Whole | None = None,
+        characters: NDArray[np.uint32] | None = None,
     ) -> None: ...

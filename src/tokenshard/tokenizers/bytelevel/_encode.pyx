@@ -7,7 +7,8 @@ from libc.stdlib cimport free
 from tokenshard.tokenizers.bytelevel._cuts cimport Cuts
 from tokenshard.tokenizers.bytelevel._replay cimport Replay
 from tokenshard.tokenizers.bytelevel._scan cimport Scanner
-from tokenshard.tokenizers.bytelevel._whole cimport NO_ID, Whole
+from tokenshard.tokenizers.bytelevel._spelling cimport NO_ID, spell_bytes, spell_characters
+from tokenshard.tokenizers.bytelevel._whole cimport Whole
 from tokenshard.tokenizers.core._buffer cimport Buffer, append_ids, reserve
 from tokenshard.tokenizers.core._merges cimport JOB_SYMBOLS
 from tokenshard.tokenizers.core._simd cimport unlikely
@@ -24,20 +25,25 @@ cdef enum:
 
 @cython.final
 cdef class ByteWorker(Worker):
-    """All the arguments can be shared among workers. `merges` is a Merges or a Replay."""
+    """All the arguments can be shared among workers. `merges` is a Merges or a Replay.
+
+    With `characters`, from `_tables.character_ids`, merging starts from those and not from bytes.
+    """
 
     cdef Scanner scanner
     cdef Replay replay
     cdef Cuts cuts
     cdef Whole whole
     cdef uint32_t byte_ids[256]
-    cdef bint lacks_bytes
+    cdef const uint32_t[::1] characters
+    cdef bint lacks_bytes, by_characters
     cdef Buffer scratch
 
-    def __init__(self, symbols, scanner, byte_ids, merges, cuts, whole=None):
+    def __init__(self, symbols, scanner, byte_ids, merges, cuts, whole=None, characters=None):
         super().__init__(symbols)
         self.scanner, self.byte_ids, self.cuts, self.whole = scanner, byte_ids, cuts, whole
         self.lacks_bytes = NO_ID in byte_ids[:0xC0] or NO_ID in byte_ids[0xC2:0xF5]
+        self.characters, self.by_characters = characters, characters is not None
         if isinstance(merges, Replay):
             self.replay = merges
         else:
@@ -119,33 +125,35 @@ cdef class ByteWorker(Worker):
             return 0
         if self.whole is not None and self.whole.find(text, length) != NO_ID:
             return 0
-        return length if self.spell(text, length, symbols) == length else 0
+        cdef size_t n = self.spell(text, length, symbols)
+        return n if n == length or self.by_characters else 0
 
     cdef int encode_unit(self, const uint8_t* text, size_t length) except -1 nogil:
         cdef uint32_t id = NO_ID if self.whole is None else self.whole.find(text, length)
         cdef size_t step = length if self.replay is not None else min(length, <size_t>STRIDE)
         cdef uint32_t* symbols = <uint32_t*>reserve(&self.scratch, 4 * step)
-        cdef size_t start = self.out.size, at = 0, kept = 0, n
+        cdef size_t start = self.out.size, at = 0, dropped = 0, size, n
         if id != NO_ID:
             return append_ids(&self.out, self.width, &id, 1)
         while at < length:
-            n = self.spell(text + at, min(step, length - at), symbols)
-            at, kept = at + step, kept + n
+            size = min(step, length - at)
+            while at + size < length and text[at + size] & 0xC0 == 0x80 and size > step - 3:
+                size -= 1
+            n = self.spell(text + at, size, symbols)
+            at += size
+            dropped += 0 if self.by_characters else size - n
             if self.replay is not None:
                 append_ids(&self.out, self.width, symbols, self.replay.merge(symbols, n))
             elif length <= JOB_SYMBOLS:
                 append_ids(&self.out, self.width, symbols, self.merges.merge(symbols, n))
             else:
                 self.merges.extend(&self.out, self.width, start, symbols, n)
-        self.dropped_bytes += length - kept
-        return UNCACHEABLE if kept < length else 0
+        self.dropped_bytes += dropped
+        return UNCACHEABLE if dropped else 0
 
     cdef inline size_t spell(
         self, const uint8_t* text, size_t length, uint32_t* symbols
     ) noexcept nogil:
-        """Write the bytes' ids, and count them. Bytes that have none are dropped."""
-        cdef size_t at, n = 0
-        for at in range(length):
-            symbols[n] = self.byte_ids[text[at]]
-            n += symbols[n] != NO_ID
-        return n
+        if self.by_characters:
+            return spell_characters(self.byte_ids, &self.characters[0], text, length, symbols)
+        return spell_bytes(self.byte_ids, text, length, symbols)

@@ -2,10 +2,6 @@ cimport cython
 from libc.stdint cimport int64_t, uint8_t, uint32_t
 
 
-cdef extern from *:
-    const uint32_t NO_ID "UINT32_MAX"
-
-
 @cython.final
 cdef class Whole:
     cdef const uint8_t[::1] text

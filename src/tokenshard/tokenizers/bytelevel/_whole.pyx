@@ -4,6 +4,8 @@ cimport cython
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcmp
 
+from tokenshard.tokenizers.bytelevel._spelling cimport NO_ID
+
 import numpy as np
 
 

@@ -14,7 +14,7 @@ from tokenshard.tokenizers.bytelevel._encode import ByteWorker
 from tokenshard.tokenizers.bytelevel._scan import Scanner
 from tokenshard.tokenizers.bytelevel._superwords import Superwords, regroup
 from tokenshard.tokenizers.bytelevel._whole import Whole
-from tokenshard.tokenizers.bytelevel.patterns import Family, Grammar
+from tokenshard.tokenizers.bytelevel.patterns import DEEPSEEK, DEEPSEEK_SPLITS, Family, Grammar
 from tokenshard.tokenizers.bytelevel.preparation import Preparation
 from tokenshard.tokenizers.bytelevel.pretokenizer import Pretokenizer
 from tokenshard.tokenizers.bytelevel.vocabulary import Vocabulary
@@ -31,14 +31,18 @@ class Encoder:
     def __init__(self, vocabulary: Vocabulary) -> None:
         tokens = vocabulary.tokens
         self._preparation = Preparation.of(vocabulary)
-        self._splits = [Pretokenizer(split, vocabulary.dialect) for split in vocabulary.splits]
-        rows, merges = _tables.live_merges(tokens, vocabulary.merges)
+        splits = [DEEPSEEK] if tuple(vocabulary.splits) == DEEPSEEK_SPLITS else vocabulary.splits
+        self._splits = [Pretokenizer(split, vocabulary.dialect) for split in splits]
+        metaspace = vocabulary.metaspace
+        byte_ids = _tables.byte_ids(tokens, metaspace.byte_ids if metaspace else None)
+        characters = _tables.character_ids(tokens) if metaspace else None
+        rows, merges = _tables.live_merges(tokens, vocabulary.merges, byte_ids, characters)
         whole = _out_of_reach(vocabulary, rows) if vocabulary.ignore_merges else {}
         last = self._splits[-1] if self._splits and self._splits[-1].scanner else None
         self.slow_reason = next(filter(None, (each.slow_reason for each in self._splits)), None)
 
         self._superwords = None
-        may_span_words = last is None or last.grammar is None or last.leaves_gaps
+        may_span_words = not metaspace and (last is None or not last.grammar or last.leaves_gaps)
         if may_span_words and not whole and (late := _tables.late_rows(tokens, rows)).any():
             self._superwords = Superwords(_tables.table_of(rows[late], len(tokens)), rows[late])
             rows, last = rows[~late], None
@@ -47,12 +51,7 @@ class Encoder:
             self._splits.pop()
 
         scanner = (last and last.scanner) or Scanner(Grammar(Family.WHOLE))
-        tables = (
-            _tables.byte_ids(tokens),
-            merges,
-            Cuts(tokens, rows),
-            Whole(whole) if whole else None,
-        )
+        tables = byte_ids, merges, Cuts(tokens, rows), Whole(whole) if whole else None, characters
         self._workers = WorkerPool(partial(ByteWorker, len(tokens), scanner, *tables))
 
     def encode(self, batch: Batch, delimiter: int = 0) -> Encoded:

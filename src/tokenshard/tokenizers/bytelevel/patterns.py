@@ -53,6 +53,23 @@ KIMI = r"[\p{Han}]+|" + O200K.replace(r"\p{M}]", r"\p{M}&&[^\p{Han}]]").replace(
 SUPERBPE_STAGE1 = _cased("", r"\p{N}{1,3}")
 SUPERBPE_STAGE2 = r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]{2,}[\r\n/]*| +(?!\S)"
 SUPERBPE_STAGE2_MARKS = _with_marks(SUPERBPE_STAGE2)
+DIGIT_GROUPS = r"(?=(\d{3})+(?!\d))"
+"""SuperBPE's first releases cut a number into threes from the right."""
+
+_CJK = "\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff"
+_ASCII_WORD = r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+"""
+DEEPSEEK_SPLITS = (
+    r"\p{N}{1,3}",
+    f"[{_CJK}]+",
+    _ASCII_WORD + "|[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| ?[\\p{P}\\p{S}]+[\r\n]*"
+    f"|\\s*[\r\n]+|{_SPACES}",
+)
+DEEPSEEK = (
+    rf"\p{{N}}{{1,3}}|[{_CJK}]+|{_ASCII_WORD}"
+    rf"|[^\r\n\p{{L}}\p{{P}}\p{{S}}\p{{N}}{_CJK}]?[\p{{L}}\p{{M}}&&[^{_CJK}]]+"
+    rf"| ?[\p{{P}}\p{{S}}&&[^{_CJK}]]+[\r\n]*|\s*[\r\n]+|\s+(?![^\s\p{{N}}{_CJK}])|\s+"
+)
+"""One pattern that cuts where those three do in turn: to the third, the others end the text."""
 
 _NAMED: dict[Dialect, dict[str, str]] = {
     "tiktoken": {"gpt2": R50K, "cl100k": CL100K, "o200k": O200K},

@@ -1,92 +1,83 @@
-"""What some `tokenizer.json` files do before splitting: added tokens, NFC and a prefix space."""
+"""What some models do to text before splitting it: added tokens, NFC and the marking of spaces."""
 
-import re
-import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
-from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenshard.documents.batch import Batch
-from tokenshard.tokenizers.bytelevel import unicode
-from tokenshard.tokenizers.bytelevel.vocabulary import Vocabulary
+from tokenshard.tokenizers.bytelevel import nfc
+from tokenshard.tokenizers.bytelevel._stretches import AddedTokens, prefix_space, replace_metaspace
+from tokenshard.tokenizers.bytelevel.vocabulary import UnsupportedError, Vocabulary
 
-Stretch = tuple[int, str]
-"""Text, after the id of a delimiter or an added token."""
+
+class Stretches(NamedTuple):
+    """The text between added tokens."""
+
+    batch: Batch
+    leads: NDArray[np.uint32]
+    """The id before each stretch: the delimiter, or an added token."""
+    firsts: NDArray[np.int64]
+    """The index of each document's first stretch, and then their count."""
+
+    def split(self, added: AddedTokens | None) -> "Stretches":
+        if added is None:
+            return self
+        batch, leads, firsts = added.split(self.batch, self.leads)
+        return Stretches(batch, leads, firsts[self.firsts])
 
 
 class Preparation:
+    """Follows the tokenizers library's order of steps. Threads may share it."""
+
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
-        self._raw, self._normalized = (self._finder(normalized) for normalized in (False, True))
+        self._raw, self._normalized = self._finder(False), self._finder(True)
 
     @classmethod
     def of(cls, vocabulary: Vocabulary) -> "Preparation | None":
-        needed = vocabulary.added_tokens or vocabulary.nfc or vocabulary.prefix_space
-        return cls(vocabulary) if needed else None
+        needs = vocabulary.added_tokens, vocabulary.nfc, vocabulary.prefix_space
+        return cls(vocabulary) if any(needs) or vocabulary.metaspace else None
 
-    def apply(self, batch: Batch, delimiter: int) -> tuple[Batch, list[int], NDArray[np.int64]]:
-        """The stretches between added tokens, the id before each, and each document's first."""
-        leads: list[int] = []
-        texts: list[str] = []
-        firsts = [0]
-        for document in batch.texts():
-            for stretch in self._raw.split((delimiter, document)):
-                for lead, text in self._normalized.split((stretch[0], self._normalize(stretch[1]))):
-                    needs_space = self._vocabulary.prefix_space and text[:1] not in ("", " ")
-                    leads.append(lead)
-                    texts.append(f" {text}" if needs_space else text)
-            firsts.append(len(leads))
-        return Batch.from_texts(texts), leads, np.array(firsts, np.int64)
+    def apply(self, batch: Batch, delimiter: int) -> Stretches:
+        leads = np.full(len(batch), delimiter, np.uint32)
+        stretches = Stretches(batch, leads, np.arange(len(batch) + 1)).split(self._raw)
+        stretches = stretches._replace(batch=self._normalize(stretches.batch))
+        stretches = stretches.split(self._normalized)
+        return stretches._replace(batch=self._mark_spaces(stretches))
 
-    def _normalize(self, text: str) -> str:
-        return nfc(text) if self._vocabulary.nfc else text
+    def _normalize(self, batch: Batch) -> Batch:
+        if self._vocabulary.nfc:
+            batch = nfc.normalize(batch, self._vocabulary.dialect)
+        if (metaspace := self._vocabulary.metaspace) and metaspace.in_normalizer:
+            batch = replace_metaspace(batch)
+            if metaspace.prepend:
+                batch = prefix_space(batch, np.diff(batch.offsets) > 0)
+        return batch
 
-    def _finder(self, normalized: bool) -> "_Finder":
-        written = self._normalize if normalized else str
-        added, shadowing = self._vocabulary.added_tokens, self._vocabulary.shadowing
-        return _Finder(
-            {
-                written(text): each.id
-                for text, each in added.items()
-                if each.normalized == normalized
-            },
-            [written(text) for text in shadowing if shadowing[text] == normalized],
-        )
+    def _mark_spaces(self, stretches: Stretches) -> Batch:
+        batch, metaspace = stretches.batch, self._vocabulary.metaspace
+        if metaspace and not metaspace.in_normalizer:
+            batch = replace_metaspace(batch)
+        if not self._vocabulary.prefix_space:
+            return batch
+        chosen = (np.diff(batch.offsets) > 0) & (batch.text[batch.offsets[:-1]] != ord(" "))
+        if metaspace and metaspace.first_only:
+            is_first = np.zeros(len(batch), np.bool_)
+            is_first[stretches.firsts[:-1]] = True
+            chosen &= is_first
+        return prefix_space(batch, chosen)
 
-
-class _Finder:
-    """Takes the leftmost and longest of all the strings, and passes over the special ones."""
-
-    def __init__(self, ids: Mapping[str, int], special: Iterable[str]) -> None:
-        self._ids = ids
-        strings = sorted({*ids, *special}, key=lambda text: (text[0], -len(text)))
-        # Grouped by first character, so that `re` rules most of them out at once.
-        groups = groupby(strings, key=lambda text: text[0])
-        self._pattern = "|".join(f"(?:{'|'.join(map(re.escape, group))})" for _, group in groups)
-
-    def split(self, stretch: Stretch) -> Iterator[Stretch]:
-        lead, text = stretch
-        start = 0
-        for match in re.finditer(self._pattern, text) if self._ids else ():
-            if match[0] in self._ids:
-                yield lead, text[start : match.start()]
-                lead, start = self._ids[match[0]], match.end()
-        yield lead, text[start:]
-
-
-def nfc(text: str) -> str:
-    """As the tokenizers library has it: characters newer than its tables are left alone."""
-    if unicodedata.is_normalized("NFC", text):
-        return text
-    return _normalizable().sub(lambda run: unicodedata.normalize("NFC", run[0]), text)
-
-
-@cache
-def _normalizable() -> re.Pattern[str]:
-    """Runs that normalizing may change: not ASCII, but for a first character that takes a mark."""
-    members = unicode.members("normalizable")
-    members[:0x80] = False
-    return re.compile(rf"[\x00-\x7f]?[{unicode.spell(members)}]+")
+    def _finder(self, normalized: bool) -> AddedTokens | None:
+        """A special token's string stays text, and no added token is looked for inside it."""
+        added, special = self._vocabulary.added_tokens, self._vocabulary.shadowing
+        ids: dict[str, int | None] = {
+            text: each.id for text, each in added.items() if each.normalized == normalized
+        }
+        if not ids:
+            return None
+        ids |= {text: None for text in special if special[text] == normalized}
+        texts = self._normalize(Batch.from_texts(ids)).texts() if normalized else list(ids)
+        if len(set(texts)) < len(texts):
+            raise UnsupportedError("two of its added tokens are the same once normalized")
+        return AddedTokens(dict(zip(map(str.encode, texts), ids.values(), strict=True)))

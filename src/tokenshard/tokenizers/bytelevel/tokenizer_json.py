@@ -1,25 +1,31 @@
 """Reading and writing the tokenizers library's files: tokenizer.json, vocab.json and merges.txt."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tokenshard import files
 from tokenshard.errors import InputError
 from tokenshard.tokenizers.bytelevel import alphabet, patterns
+from tokenshard.tokenizers.bytelevel._listing import Listing, lift
 from tokenshard.tokenizers.bytelevel.patterns import Family, Grammar
 from tokenshard.tokenizers.bytelevel.pretokenizer import Pretokenizer
-from tokenshard.tokenizers.bytelevel.vocabulary import MAX_IDS, AddedToken, Vocabulary
+from tokenshard.tokenizers.bytelevel.vocabulary import MAX_IDS, AddedToken, Pairs, Vocabulary
+from tokenshard.tokenizers.bytelevel.vocabulary import UnsupportedError as UnsupportedError
 
 Json = dict[str, Any]
 
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 """What reading JSON of the wrong shape raises."""
 
-
-class UnsupportedError(Exception):
-    """The kernel cannot encode this model exactly. The message says why."""
+_DIGIT_GROUPS = {
+    "type": "Split",
+    "pattern": {"Regex": patterns.DIGIT_GROUPS},
+    "behavior": "Isolated",
+    "invert": False,
+}
 
 
 def damaged(path: Path, cause: object) -> InputError:
@@ -30,9 +36,31 @@ def damaged(path: Path, cause: object) -> InputError:
 
 def read(path: Path) -> Vocabulary:
     try:
-        return parse(files.read_json(path), path)
+        return parse(read_document(path), path)
     except UnsupportedError as reason:
         raise InputError(f"{path}: {reason}.\nGive a byte-level BPE tokenizer.") from reason
+
+
+def read_document(path: Path) -> Json:
+    """Return the file's JSON. Where it can, a Listing stands for the model's vocab and merges."""
+    try:
+        rest, listing = lift(path.read_bytes(), MAX_IDS)
+        document: Json = json.loads(rest.decode())
+        if document["model"]["vocab"] == document["model"]["merges"] == 0:  # No key is repeated.
+            document["model"] |= {"vocab": listing, "merges": listing}
+            return document
+    except MALFORMED:
+        pass  # It is another kind of model, is saved in another way, or has a fault to be named.
+    document = files.read_json(path)
+    return document
+
+
+def listing_of(document: Json) -> Listing:
+    model = document["model"]
+    if isinstance(model["vocab"], Listing):
+        return model["vocab"]
+    alone = {"model": {"vocab": model["vocab"], "merges": model["merges"]}}
+    return lift(json.dumps(alone, ensure_ascii=False).encode(), MAX_IDS)[1]
 
 
 def parse(document: Json, path: Path) -> Vocabulary:
@@ -43,38 +71,48 @@ def parse(document: Json, path: Path) -> Vocabulary:
 
 
 def _parse(document: Json) -> Vocabulary:
-    model = document["model"]
-    if (kind := model_type(document)) != "BPE":
-        raise UnsupportedError(f"it is a {kind} model")
-    for option in ("continuing_subword_prefix", "end_of_word_suffix"):
-        if model.get(option):
-            raise UnsupportedError(f"its model sets {option}")
+    check_model(document)
     normalizers = [step["type"] for step in steps(document.get("normalizer"), "normalizers")]
     if others := [name for name in normalizers if name != "NFC"]:
         raise UnsupportedError(f"it has a {others[0]} normalizer")
     splits, prefix_space = _splits(list(steps(document.get("pre_tokenizer"), "pretokenizers")))
 
-    ids: dict[str, int] = model["vocab"]
-    added = _added_tokens(document.get("added_tokens") or [], ids)
-    tokens = _tokens(ids, [token["id"] for token in added])
+    model, listing = document["model"], listing_of(document)
+    vocabulary = vocabulary_of(document, listing, listing.byte_level_tokens())
     has_stand_in = model.get("unk_token") is not None or model.get("byte_fallback")
-    if has_stand_in and not ids.keys() >= set(alphabet.spell(alphabet.UTF8_BYTES)):
+    if has_stand_in and min(map(listing.get, alphabet.spell(alphabet.UTF8_BYTES))) < 0:
         raise UnsupportedError("it has a stand-in for the bytes that it lacks")
+    return replace(vocabulary, splits=splits, nfc=bool(normalizers), prefix_space=prefix_space)
+
+
+def check_model(document: Json) -> None:
+    if (kind := model_type(document)) != "BPE":
+        raise UnsupportedError(f"it is a {kind} model")
+    for option in ("continuing_subword_prefix", "end_of_word_suffix"):
+        if document["model"].get(option):
+            raise UnsupportedError(f"its model sets {option}")
+
+
+def vocabulary_of(document: Json, listing: Listing, tokens: list[bytes] | None) -> Vocabulary:
+    """Return the model and its added tokens, with nothing yet done to the text."""
+    if tokens is None:
+        raise UnsupportedError("two of its tokens share an id")
+    if not tokens:
+        raise ValueError("its vocabulary is empty")
+    added = _added_tokens(document.get("added_tokens") or [], listing)
     special = [token for token in added if token["special"]]
+    size = max((token["id"] + 1 for token in added), default=0)
     return Vocabulary(
-        tokens=tokens,
-        merges=[_merge(merge, ids) for merge in model["merges"]],
-        splits=splits,
+        tokens=tokens + [b""] * (size - len(tokens)),
+        merges=Pairs(listing.merges[:, :2]),
         special_tokens={token["content"]: token["id"] for token in special},
-        ignore_merges=bool(model.get("ignore_merges")),
+        ignore_merges=bool(document["model"].get("ignore_merges")),
         added_tokens={
             token["content"]: AddedToken(token["id"], bool(token["normalized"]))
             for token in added
             if not token["special"]
         },
         shadowing={token["content"]: bool(token["normalized"]) for token in special},
-        nfc=bool(normalizers),
-        prefix_space=prefix_space,
     )
 
 
@@ -96,6 +134,10 @@ def steps(component: Json | None, key: str) -> Iterator[Json]:
 
 def _splits(listed: list[Json]) -> tuple[list[str | Grammar], bool]:
     """The patterns, and whether a space goes before the text."""
+    if listed[1:] and listed[-2]["type"] == "ByteLevel" and listed[-1] == _DIGIT_GROUPS:
+        # In ByteLevel's alphabet, the only digits are those of ASCII.
+        splits, prefix_space = _splits(listed[:-1])
+        return [*splits, patterns.DIGIT_GROUPS.replace(r"\d", "[0-9]")], prefix_space
     if not listed or listed[-1]["type"] != "ByteLevel":
         raise UnsupportedError("its last pre-tokenizer is not ByteLevel")
     *others, byte_level = listed
@@ -123,37 +165,20 @@ def _split(step: Json) -> str | Grammar:
     raise UnsupportedError(f"it has a Split whose behavior is {step['behavior']}")
 
 
-def _added_tokens(listed: list[Json], ids: Mapping[str, int]) -> list[Json]:
+def _added_tokens(listed: list[Json], ids: Listing) -> list[Json]:
     """The library numbers these itself, whatever the file says: the two must agree."""
     unused = len(ids)
     for token in listed:
         expected = ids.get(_string(token["content"]), unused)
         unused = max(unused, expected + 1)
+        if type(token["id"]) is not int or token["id"] >= MAX_IDS:
+            raise ValueError(f"ids must be whole numbers below {MAX_IDS:,}")
         if token["id"] != expected or not token["content"]:
             raise UnsupportedError("its added tokens are not numbered in order")
         options = [name for name in ("single_word", "lstrip", "rstrip") if token[name]]
         if options and not token["special"]:
             raise UnsupportedError(f"the added token {token['content']!r} sets {options[0]}")
     return listed
-
-
-def _tokens(ids: Mapping[str, int], added_ids: list[int]) -> list[bytes]:
-    numbers = [*ids.values(), *added_ids]
-    if set(map(type, numbers)) != {int} or min(numbers) < 0 or max(numbers) >= MAX_IDS:
-        raise ValueError(f"ids must be whole numbers below {MAX_IDS:,}")
-    if len(set(ids.values())) < len(ids):
-        raise UnsupportedError("two of its tokens share an id")
-    tokens = [b""] * (max(numbers) + 1)
-    for written, index in ids.items():
-        tokens[index] = alphabet.unspell(written)
-    return tokens
-
-
-def _merge(merge: str | list[str], ids: Mapping[str, int]) -> tuple[int, int]:
-    left, right = merge.split(" ") if isinstance(merge, str) else merge
-    if left + right not in ids:
-        raise KeyError(left + right)
-    return ids[left], ids[right]
 
 
 def _string(value: str) -> str:

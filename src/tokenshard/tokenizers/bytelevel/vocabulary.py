@@ -1,7 +1,11 @@
 """A byte-level BPE model as plain data. Each file format has a module that reads and writes it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tokenshard.errors import InputError
 from tokenshard.tokenizers.bytelevel import alphabet
@@ -9,6 +13,41 @@ from tokenshard.tokenizers.bytelevel.patterns import Dialect, Grammar
 
 MAX_IDS = 2**23
 """Far above any real vocabulary, and within what the kernel's tables hold."""
+
+
+class UnsupportedError(Exception):
+    """The kernel cannot encode this model exactly. The message says why."""
+
+
+class Pairs(Sequence[tuple[int, int]]):
+    """Pairs of ids that stay in an array, since a model may list half a million."""
+
+    def __init__(self, rows: NDArray[np.uint32]) -> None:
+        self.rows = rows
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __iter__(self) -> Iterator[tuple[int, int]]:
+        return zip(self.rows[:, 0].tolist(), self.rows[:, 1].tolist(), strict=True)
+
+    def __getitem__(self, index: Any) -> Any:
+        found = self.rows[index]
+        return Pairs(found) if isinstance(index, slice) else tuple(found.tolist())
+
+
+@dataclass(frozen=True)
+class Metaspace:
+    """How a model with byte fallback treats text. A "▁" is a space to it."""
+
+    byte_ids: Mapping[int, int]
+    """The id that stands for each byte of a character that is not a token."""
+    in_normalizer: bool
+    """Whether "▁" and spaces become one before the normalized added tokens are looked for."""
+    prepend: bool
+    """Whether normalizing puts a space before any text, even if it starts with one."""
+    first_only: bool
+    """Whether `prefix_space` leaves out the text that follows an added token."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +77,9 @@ class Vocabulary:
     """Special strings, with their `normalized`: no added token is looked for inside them."""
     nfc: bool = False
     prefix_space: bool = False
+    """Whether a space is put before text that does not start with one."""
+    metaspace: Metaspace | None = None
+    """With this, merging starts from characters, and not from bytes."""
 
     @classmethod
     def from_merges(
