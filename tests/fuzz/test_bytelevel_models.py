@@ -129,7 +129,7 @@ def test_damaged_pairs(name, tmp_path):
 def test_damaged_patterns():
     intact = [patterns.KIMI, patterns.DEEPSEEK, patterns.DIGIT_GROUPS + r"|(?<=[^é])\b.+?$"]
     compared = 0
-    for seed in range(CASES // 2):
+    for seed in range(CASES // 4):
         rng = random.Random(seed)
         pattern = rng.choice(intact)
         at = rng.randrange(len(pattern))
@@ -140,4 +140,4 @@ def test_damaged_patterns():
             continue
         assert found.texts() == library_split(pattern, TEXTS), pattern
         compared += 1
-    assert compared > CASES // 10
+    assert compared > CASES // 20

@@ -157,7 +157,7 @@ cdef class Listing:
         """Likewise, with a space for "▁". A token that is written with a space has no bytes."""
         return self.tokens(None)
 
-    cdef list tokens(self, const int[::1] alphabet):
+    cdef list tokens(self, const int[::1] bytes_of):
         cdef list tokens = [b""] * self.size
         cdef uint8_t[::1] seen = np.zeros(self.size, np.uint8)
         cdef const Entry* entry
@@ -169,22 +169,22 @@ cdef class Listing:
                 return None
             self.scratch.size, seen[entry.id] = 0, True
             out = reserve(&self.scratch, entry.size)
-            if alphabet is None:
+            if bytes_of is None:
                 size = with_spaces(self.strings.data + entry.start, entry.size, out)
             else:
-                size = unspell(self.strings.data + entry.start, entry.size, &alphabet[0], out)
+                size = unspell(self.strings.data + entry.start, entry.size, &bytes_of[0], out)
             tokens[entry.id] = PyBytes_FromStringAndSize(<char*>out, size)
         return tokens
 
 
-cdef size_t unspell(const uint8_t* text, size_t size, const int* alphabet, uint8_t* out) noexcept:
+cdef size_t unspell(const uint8_t* text, size_t size, const int* bytes_of, uint8_t* out) noexcept:
     cdef Decoded character = Decoded(0, 0)
     cdef size_t count = 0
     while <size_t>character.end < size:
         character = decode(text, character.end)
-        if character.code >= 0x200 or alphabet[character.code] < 0:
+        if character.code >= 0x200 or bytes_of[character.code] < 0:
             return 0
-        out[count] = alphabet[character.code]
+        out[count] = bytes_of[character.code]
         count += 1
     return count
 

@@ -64,12 +64,14 @@ DEEPSEEK_SPLITS = (
     _ASCII_WORD + "|[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| ?[\\p{P}\\p{S}]+[\r\n]*"
     f"|\\s*[\r\n]+|{_SPACES}",
 )
+_CJK_LETTER, _CJK_UNASSIGNED = rf"[\p{{L}}\p{{M}}&&{_CJK}]", rf"[\p{{Cn}}&&{_CJK}]"
 DEEPSEEK = (
-    rf"\p{{N}}{{1,3}}|[{_CJK}]+|{_ASCII_WORD}"
+    rf"\p{{N}}{{1,3}}|{_CJK_UNASSIGNED}?{_CJK_LETTER}+|[\p{{P}}\p{{S}}&&{_CJK}]+"
+    rf"|(?:{_CJK_UNASSIGNED}(?!{_CJK_LETTER}))+|{_ASCII_WORD}"
     rf"|[^\r\n\p{{L}}\p{{P}}\p{{S}}\p{{N}}{_CJK}]?[\p{{L}}\p{{M}}&&[^{_CJK}]]+"
     rf"| ?[\p{{P}}\p{{S}}&&[^{_CJK}]]+[\r\n]*|\s*[\r\n]+|\s+(?![^\s\p{{N}}{_CJK}])|\s+"
 )
-"""One pattern that cuts where those three do in turn: to the third, the others end the text."""
+"""One pattern that cuts where those three do in turn: the third, on each side of `_CJK`."""
 
 _NAMED: dict[Dialect, dict[str, str]] = {
     "tiktoken": {"gpt2": R50K, "cl100k": CL100K, "o200k": O200K},

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from tokenshard import files
 from tokenshard.errors import InputError
@@ -51,8 +51,7 @@ def read_document(path: Path) -> Json:
             return document
     except MALFORMED:
         pass  # It is another kind of model, is saved in another way, or has a fault to be named.
-    document = files.read_json(path)
-    return document
+    return cast(Json, files.read_json(path))
 
 
 def listing_of(document: Json) -> Listing:

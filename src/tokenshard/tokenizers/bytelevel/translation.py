@@ -18,6 +18,8 @@ _IN_SET = re.compile(rf"{_ESCAPE}|\[\^?[\]:]?|--|\|\||~~|.", re.DOTALL)
 _OUTSIDE = re.compile(
     rf"{_ESCAPE}|\[\^?\]?|\(\?(?:i?:|<?[=!]|>)?|\{{\d*,?\d*\}}[+?]?|[*+?][+?]?|.", re.DOTALL
 )
+_ASSERTIONS = ("^", "$", r"\b", r"\A", r"\z", "(?=", "(?!", "(?<")
+_RANGE_OF_CLASS = re.compile(r"\\(?:[pP]\{[^}]*\}|[sSdDwW])-(?!\])|-(?:\\[pPsSdDwW]|\[)")
 _CLASSES = {"s": "space", "d": "Nd", "w": "word"}
 _ASCII_ALTERNATIVES = re.compile(r"[ -(*-\[\]-~]*\)")
 _LIGATURES = re.compile("ss|st|ff|fi|fl", re.IGNORECASE)
@@ -29,12 +31,16 @@ class UnsupportedPatternError(ValueError):
 
 def translate(pattern: str, dialect: Dialect) -> regex.Pattern[str]:
     parts: list[str] = []
+    written: list[str] = []  # The token of the pattern that each part stands for.
     opened: list[int] = []  # Where in `parts` each open group or set starts.
     at = atom = sets = 0
     while at < len(pattern):
         token = (_IN_SET if sets else _OUTSIDE).match(pattern, at)[0]  # type: ignore[index]
         at += len(token)
         part = _translate(token, pattern[at:], dialect, in_set=sets > 0)
+        if not sets and token[0] in "*+?{" and "".join(written[atom:]).startswith(_ASSERTIONS):
+            raise _unsupported("".join(written[atom:]) + token)
+        written.append(token)
         if token[0] == "[" or (token[0] == "(" and not sets):
             opened.append(len(parts))
             sets += token[0] == "["
@@ -47,6 +53,7 @@ def translate(pattern: str, dialect: Dialect) -> regex.Pattern[str]:
             and re.fullmatch(r"\{\d+,?\d*\}\+|\{\d+\}\?", token)
         ):
             parts.insert(atom, "(?:")  # There, a second quantifier applies to the first.
+            written.insert(atom, "")
             part = f"{token[:-1]}){token[-1]}"
         else:
             atom = len(parts)
@@ -58,6 +65,8 @@ def translate(pattern: str, dialect: Dialect) -> regex.Pattern[str]:
 
 
 def _translate(token: str, rest: str, dialect: Dialect, in_set: bool) -> str:
+    if in_set and _RANGE_OF_CLASS.match(token + rest):
+        raise _unsupported(token + rest[:2])
     if token[0] == "\\":
         return _escape(token, dialect, in_set)
     if token in ("(?", "[:", "[^:", "[]", "[^]", "--", "||", "~~", "{,}") or token[:2] == "{,":
@@ -101,6 +110,8 @@ def _escape(token: str, dialect: Dialect, in_set: bool) -> str:
 def _property(name: str) -> str:
     if name in unicode.CATEGORIES or name in {category[0] for category in unicode.CATEGORIES}:
         return _class(name, rf"\p{{{name}}}")
+    if not re.fullmatch(r"[\w -]+", name):  # The module would take it for plain text.
+        raise _unsupported(rf"\p{{{name}}}")
     try:
         script = regex.compile(rf"\p{{Script={name}}}").pattern
     except regex.error:
