@@ -1,5 +1,6 @@
 import gzip
 import json
+import re
 
 import pytest
 from support import s3 as loopback_s3
@@ -7,6 +8,7 @@ from support.documents import jsonl, write
 
 from tokenshard.documents import (
     DocumentFile,
+    Reading,
     cached_path,
     fetch,
     find_files,
@@ -214,3 +216,53 @@ def test_a_glob_opens_only_the_folders_that_it_can_reach(tmp_path):
     (tmp_path / "other").mkdir()
     (tmp_path / "other/self").symlink_to("self")
     assert find_files(f"{tmp_path}/web-*/.h/**/part**.jsonl") == [wanted]
+
+
+def test_a_compressed_twin_and_mixed_formats_are_warned_of(place, capsys):
+    location = place(dict.fromkeys(["in/p0.jsonl", "in/p0.jsonl.gz", "in/urls.txt"], b"x")) + "/in"
+    assert base_names(location) == ["p0.jsonl", "p0.jsonl.gz", "urls.txt"]
+    twin, mixed = capsys.readouterr().err.splitlines()
+    assert re.search(r"own compressed copy.*p0\.jsonl and \S*p0\.jsonl\.gz", twin)
+    assert re.search(r"several formats.*text \(\S*urls\.txt\)", mixed)
+
+
+def test_tables_and_slow_archives_do_not_join_other_documents(place, capsys):
+    later = ["b.jsonl.xz", "metadata.csv"]
+    location = place(dict.fromkeys(["x/a.txt", *(f"{f}/{n}" for f in "xy" for n in later)], b"x"))
+    assert base_names(f"{location}/x") == ["a.txt"]
+    assert re.search(r"not read.*b\.jsonl\.xz.*metadata\.csv.*`include`", capsys.readouterr().err)
+    assert base_names(f"{location}/y") == later
+    assert base_names(f"{location}/x", include=["*.txt", "*.xz"]) == ["a.txt", "b.jsonl.xz"]
+
+
+def test_a_folder_of_source_code_needs_include(place, capsys):
+    code = {f"src/m{n:03}.py": b"pass  # %d\r\n" % n for n in range(110)}
+    location = place(code | {"notes.txt": b"a", "README.md": b"Hi.", "manifest.json": b"{}"})
+    with pytest.raises(InputError, match=r"only 1 of its 111 files.*\n.*`include`"):
+        list_files(location)
+    assert len(list_files(location, include=["*.py"])) == 110
+    assert len(list_files(location, include=["src/"])) == 110
+    reading = Reading(include=("src/m00[01].py", "*.md", "*.json"))
+    assert list(open_documents(location, reading).texts()) == ["Hi.", "pass  # 0\n", "pass  # 1\n"]
+    assert "'*.json', which matches no file" in capsys.readouterr().err
+    for where in location, f"{location}/notes.txt":
+        with pytest.raises(InputError, match=r"no file matches `include` \(\*\.rs\)"):
+            list_files(where, include=["*.rs"])
+    assert base_names(place({"notes.txt": b"a" * 20})) == ["notes.txt"]
+
+
+def test_folders_that_datasets_saved(tmp_path, capsys):
+    import datasets
+
+    splits = {"train": ["one", "two"], "test": ["held"]}
+    saved = {name: datasets.Dataset.from_dict({"text": texts}) for name, texts in splits.items()}
+    datasets.DatasetDict(saved).save_to_disk(tmp_path, num_shards={"train": 2, "test": 1})
+    datasets.load_from_disk(str(tmp_path / "train")).map(lambda row: {"text": "cached"})
+    capsys.readouterr()
+    assert list(open_documents(str(tmp_path)).texts()) == ["one", "two"]
+    assert capsys.readouterr().err == f"{tmp_path}: reading the train split, without test.\n"
+    assert list(open_documents(str(tmp_path / "test")).texts()) == ["held"]
+    assert base_names(str(tmp_path), split="test") == ["data-00000-of-00001.arrow"]
+    saved["train"].save_to_disk(tmp_path / "train")
+    with pytest.raises(InputError, match="more than one `save_to_disk`"):
+        list_files(str(tmp_path))

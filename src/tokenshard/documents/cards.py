@@ -1,26 +1,41 @@
-"""Finding files of documents on the Hub, by the dataset card's `configs` or else by name."""
+"""Finding files of documents on the Hub. A whole repository gives those that `datasets` reads."""
 
 import re
-from functools import cache
-from typing import Any
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import PurePosixPath
+from typing import Any, TypeVar
 
-from tokenshard import console, hub
+from tokenshard import hub
 from tokenshard.documents import names
+from tokenshard.documents.choice import Choice
+from tokenshard.documents.formats import format_name, uncompressed_name
 from tokenshard.errors import InputError
 
+T = TypeVar("T")
+Listing = Callable[[str], dict[str, hub.RemoteFile]]
+
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\r?\n(.*?)^---", re.DOTALL | re.MULTILINE)
+_NO_DATA = ("config.json", "requirements.txt")
+_TIE_ORDER = (".csv", ".json", ".jsonl", ".arrow", ".parquet")
+"""Between suffixes that are equally common, a later one wins, and these win over all others."""
 
 
 def _configs(repo: hub.Repo) -> dict[str, dict[str, Any]]:
+    """Read the card's front matter, and the file of YAML that overrides it."""
     import yaml
 
-    card = repo.file("README.md")
-    front = card and _FRONT_MATTER.match(hub.read(card).decode("utf-8-sig", "replace"))
-    if not front:
-        return {}
-    # Every scalar stays text: real subsets are called `3` and `no`.
-    metadata = yaml.load(front[1], getattr(yaml, "CBaseLoader", yaml.BaseLoader))
-    configs = metadata.get("configs") if isinstance(metadata, dict) else None
+    card, override = (
+        hub.read(file).decode("utf-8-sig", "replace") if file else ""
+        for file in map(repo.file, ["README.md", ".huggingface.yaml"])
+    )
+    front, configs = _FRONT_MATTER.match(card), None
+    for text in front[1] if front else "", override:
+        # Every scalar stays text: real subsets are called `3` and `no`.
+        metadata = yaml.load(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+        configs = metadata.get("configs", configs) if isinstance(metadata, dict) else configs
     # Old cards list bare names, which say nothing of files.
     return {config["config_name"]: config for config in configs or [] if isinstance(config, dict)}
 
@@ -50,66 +65,148 @@ def _patterns_by_split(data_files: Any) -> dict[str, list[str]]:
     return {"train": strings(data_files)}
 
 
-def _split_patterns(splits: dict[str, list[str]], split: str | None, location: str) -> list[str]:
-    if split is None and len(splits) == 1:
-        return next(iter(splits.values()))
+def _of_split(splits: dict[str, T], split: str | None) -> T | None:
     wanted = split or "train"
-    for name in (wanted, *splits):
-        if name in splits and names.split_name(name) == names.split_name(wanted):
-            return splits[name]
-    raise names.no_such("split", wanted, splits, location)
+    alike = (name for name in splits if names.split_name(name) == names.split_name(wanted))
+    return splits.get(wanted if wanted in splits else next(alike, wanted))
 
 
-def _card_patterns(
-    repo: hub.Repo, subset: str | None, split: str | None, location: str
-) -> tuple[list[str], bool] | None:
-    """The globs that the card gives, if any, and whether they already select the split."""
+def _card(repo: hub.Repo, choice: Choice) -> tuple[str, list[str] | None] | None:
+    """Return the folder that the card gives, and the split's globs if it lists any."""
     import yaml
 
     try:
         if not (configs := _configs(repo)):
             return None
-        config = _config(configs, subset, location)
-        folder = config.get("data_dir", "")
+        config = _config(configs, choice.subset, choice.location)
+        folder = _tidy(f"{config.get('data_dir', '')}/").rstrip("/")
         if not config.get("data_files"):
-            return [f"{folder}/**".lstrip("/")], False
-        patterns = _split_patterns(_patterns_by_split(config["data_files"]), split, location)
+            return folder, None
+        splits = _patterns_by_split(config["data_files"])
     except (yaml.YAMLError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(
-            f"{location}: the dataset card's `configs` cannot be read ({error}).\n"
+            f"{choice.location}: the dataset card's `configs` cannot be read ({error}).\n"
             "Add the folder or a glob of the files to the path."
         ) from error
-    return [re.sub(r"^(\.?/)+|(?<=/)\.?/", "", f"{folder}/{glob}") for glob in patterns], True
+    globs = _of_split(splits, choice.split)
+    if globs is None and choice.split is None and len(splits) == 1:
+        [globs] = splits.values()
+    if globs is None:
+        raise names.no_such("split", choice.split or "train", splits, choice.location)
+    return folder, [_tidy(f"{folder}/{glob}") for glob in globs]
 
 
-def hub_files(
-    location: str, subset: str | None, split: str | None, revision: str, recognise: names.Recognise
-) -> list[hub.RemoteFile]:
-    """A path within the repository is taken as it stands; the card speaks only for the whole."""
-    where = hub.parse(location)
-    revision = where.revision if re.match(r"hf://(?:[^/@]+/){0,2}[^/@]+@", location) else revision
+def _tidy(path: str) -> str:
+    return re.sub(r"^(\.?/)+|(?<=/)\.?/", "", path)
+
+
+def _is_asked_for(name: str, glob: str) -> bool:
+    """Hidden names, folders such as `__pycache__` and a project's own files must be spelled out."""
+
+    def special(path: str) -> int:
+        *folders, last = path.split("/")
+        return sum(part.startswith((".", "__")) for part in folders) + (
+            last.startswith(".") or last in _NO_DATA
+        )
+
+    return special(name) <= special(glob)
+
+
+def _globbed(listing: Listing, globs: list[str], location: str) -> dict[str, hub.RemoteFile]:
+    """Return the files that a card's globs match. A folder that matches gives nothing."""
+    found: dict[str, hub.RemoteFile] = {}
+    for glob in globs:
+        literal = not names.is_glob(glob)
+        files = listing(glob.rpartition("/")[0] if literal else names.literal_folder(glob))
+        if literal and glob not in files:
+            raise InputError(
+                f"{location}: the dataset card names {glob}, which is not among its files.\n"
+                "Add the folder or a glob of the files to the path."
+            )
+        matches = names.matching(files, glob, in_folders=False)
+        found |= {name: files[name] for name in matches if _is_asked_for(name, glob)}
+    return found
+
+
+def _in_inferred_split(found: list[str], folder: str, choice: Choice) -> list[str]:
+    """Return the split's files by their names within `folder`.
+
+    Files of unknown formats do not decide, so that a `train.py` makes no split. Where the library
+    knows no such split, files that are named for none are training files.
+    """
+    within = {name.removeprefix(f"{folder}/"): name for name in found}
+    known = [name for name in within if choice.recognise(name) and not names.is_sidecar(name)]
+    if choice.include:
+        known = names.included(found, choice.include)
+        known = [name.removeprefix(f"{folder}/") for name in known]
+    if not known:
+        return found
+    splits = names.inferred_splits(known)
+    chosen = _of_split(splits, choice.split)
+    chosen = chosen or names.in_split(known, choice.split or "train", choice.location)
+    left = {within[name] for name in set(known) - set(chosen)}
+    if choice.split is None:
+        choice.say_left_out(left)
+    return [name for name in found if name not in left]
+
+
+def _of_commonest_format(named: list[str], found: list[str]) -> list[str]:
+    """Keep the files of the format whose suffix is commonest, and those that the card names."""
+    suffixes = {name: PurePosixPath(uncompressed_name(name)).suffix.lower() for name in found}
+    data = [name for name in found if PurePosixPath(name).stem != "metadata"] or found
+    counts = Counter(suffixes[name] for name in data)
+
+    def rank(name: str) -> tuple[int, int, str]:
+        suffix = suffixes[name]
+        return counts[suffix], _TIE_ORDER.index(suffix) if suffix in _TIE_ORDER else -1, suffix
+
+    def family(name: str) -> str | None:
+        return "CSV" if format_name(name) == "TSV" else format_name(name)
+
+    winner = family(max(data, key=rank))
+    return [name for name in found if family(name) == winner or name in named]
+
+
+def _whole_repository(repo: hub.Repo, listing: Listing, choice: Choice) -> list[hub.RemoteFile]:
+    card = _card(repo, choice)
+    folder, globs = card or ("", None)
+    files = _globbed(listing, globs or [f"{folder}/**".lstrip("/")], choice.location)
+    if not card and not choice.include and (script := f"{repo.repo_id.split('/')[-1]}.py") in files:
+        raise InputError(
+            f"{choice.location}: the dataset is made by a loading script, {script}, which is not "
+            "run; its other files may be only lists of addresses.\nIf the repository holds the "
+            "documents, add their folder or glob to the path. Or else try the Hub's own "
+            f"conversion, under hf://{repo.repo_id}@refs/convert/parquet."
+        )
+    found = replace(choice, split=choice.split or "train").without_saved_extras(list(files))
+    if not card and choice.subset is not None:
+        found = names.in_subset(found, choice.subset, choice.location)
+    if not globs:
+        found = _in_inferred_split(found, folder, choice)
+    prefer = partial(_of_commonest_format, globs or [])
+    return [files[name] for name in choice.among(found, lambda name: files[name].size, prefer)]
+
+
+def hub_files(choice: Choice, revision: str) -> list[hub.RemoteFile]:
+    """A path within the repository is taken as any folder is; the card speaks for the whole."""
+    where = hub.parse(choice.location)
+    if re.match(r"hf://(?:[^/@]+/){0,2}[^/@]+@", choice.location):
+        revision = where.revision
     repo = hub.resolve(where.repo_id, revision, where.repo_type)
-    if where.path and not names.is_glob(where.path) and (file := repo.file(where.path)):
+
+    @cache
+    def listing(folder: str) -> dict[str, hub.RemoteFile]:
+        return {file.path: file for file in repo.files(folder)}
+
+    if not where.path:
+        return _whole_repository(repo, listing, choice)
+    if not names.is_glob(where.path) and (file := repo.file(where.path)):
+        choice.of_file(file.path)
         return [file]
-
-    files_in = cache(repo.files)
-    card = None if where.path else _card_patterns(repo, subset, split, location)
-    patterns, split_is_chosen = card or ([where.path or "**"], False)
-    files: dict[str, hub.RemoteFile] = {}
-    for pattern in patterns:
-        folder = names.literal_folder(pattern)
-        if card and folder == pattern:  # Perhaps one file, which cannot be listed.
-            folder = pattern.rpartition("/")[0]
-        listing = {file.path: file for file in files_in(folder)}
-        files |= {name: listing[name] for name in names.matching(listing, pattern)}
-
-    found = [name for name in files if not names.is_hidden(name)]
-    if subset is not None and not card:
-        found = names.in_subset(found, subset, location)
-    if found and not split_is_chosen and (split or not where.path):
-        chosen = names.in_split(found, split or "train", location)
-        left = [name for name in set(found) - set(chosen) if not names.is_sidecar(name)]
-        if left and not split:
-            console.say(f"{location}: reading the train split, without {names.listed(left, 3)}.")
-        found = chosen
-    return [files[name] for name in names.choose(found, location, recognise)]
+    files = listing(names.literal_folder(where.path))
+    found = [
+        name
+        for name in names.matching(files, where.path)
+        if not names.is_hidden(name) and (choice.include or _is_asked_for(name, where.path))
+    ]
+    return [files[name] for name in choice.of_folder(found, lambda name: files[name].size)]

@@ -3,10 +3,11 @@
 import glob
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from tokenshard.documents import names
+from tokenshard.documents.choice import Choice
 from tokenshard.documents.formats import is_recognised
 from tokenshard.errors import InputError
 
@@ -37,31 +38,32 @@ def _glob(root: Path, parts: tuple[str, ...]) -> Iterator[Path]:
             yield match
 
 
-def find_names(
-    location: str,
-    subset: str | None = None,
-    split: str | None = None,
-    recognise: names.Recognise = is_recognised,
-) -> tuple[Path, list[str]]:
-    """A folder, and the sorted names in it of the documents at `location`."""
+def find_names(choice: Choice) -> tuple[Path, list[str]]:
+    """Return a folder, and the sorted names in it of the documents that are asked for."""
+    location = choice.location
     path = Path(location).expanduser()
     if path.is_dir():
         root, files = path, list(_walk(path))
     elif path.exists():
-        if subset is not None:
-            names.in_subset([path.name], subset, location)
-        return path.parent, [path.name]
+        if choice.subset is not None:
+            names.in_subset([path.name], choice.subset, location)
+        return path.parent, choice.of_file(path.name)
     elif names.is_glob(location):
         # A leading folder that exists is meant literally, even with brackets in its name.
         root = next(parent for parent in path.parents if parent.is_dir())
         files = list(_glob(root, path.relative_to(root).parts))
     else:
         raise InputError(f"{location}: no such file or folder.\nCheck the path.")
-    found = [file.relative_to(root).as_posix() for file in files]
-    return root, names.choose(names.narrow(found, subset, split, location), location, recognise)
+
+    def size(name: str) -> int:
+        return (root / name).stat().st_size if (root / name).exists() else 0  # A broken link.
+
+    return root, choice.of_folder([file.relative_to(root).as_posix() for file in files], size)
 
 
-def find_files(location: str, recognise: names.Recognise = is_recognised) -> list[Path]:
+def find_files(
+    location: str, recognise: Callable[[str], bool] = is_recognised, include: Sequence[str] = ()
+) -> list[Path]:
     """The documents in a file, folder or glob, sorted. A file that is named outright is taken."""
-    root, found = find_names(location, recognise=recognise)
+    root, found = find_names(Choice(location, include=include, recognise=recognise))
     return [root / name for name in found]

@@ -1,6 +1,7 @@
 """Listing and fetching documents, wherever they are."""
 
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from tokenshard import console, hub
 from tokenshard.documents import buckets, cards, local, names
 from tokenshard.documents.base import Reading
+from tokenshard.documents.choice import Choice
 from tokenshard.documents.formats import is_recognised
 from tokenshard.documents.stream import Documents
 from tokenshard.errors import InputError
@@ -48,11 +50,13 @@ def list_files(
     subset: str | None = None,
     split: str | None = None,
     revision: str = "main",
-    recognise: names.Recognise = is_recognised,
+    recognise: Callable[[str], bool] = is_recognised,
+    include: Sequence[str] = (),
 ) -> list[DocumentFile]:
     """The files of documents at `location`, sorted; at least one. A path's own `@revision` wins."""
+    choice = Choice(location, subset, split, include, recognise)
     if not is_remote(location):
-        root, found = local.find_names(location, subset, split, recognise)
+        root, found = local.find_names(choice)
         states = {name: (root / name).stat() for name in found}
         return [
             DocumentFile(
@@ -63,7 +67,7 @@ def list_files(
     if hub.is_hub_path(location):
         return [
             DocumentFile(f.path, f.size, f.sha256 or f.blob_id or f.repo.commit, str(f), f)
-            for f in cards.hub_files(location, subset, split, revision, recognise)
+            for f in cards.hub_files(choice, revision)
         ]
     if location.partition("://")[0] not in buckets.SCHEMES:
         raise InputError(
@@ -71,10 +75,11 @@ def list_files(
             "Give a local path, or one that starts with hf://, s3:// or gs://."
         )
     folder, files = buckets.listing(location)
-    found = list(files)
-    if [f"{folder}/{name}" for name in found] != [location]:  # Unless one file is named outright.
-        found = [name for name in found if not names.is_hidden(name)]
-        found = names.choose(names.narrow(found, subset, split, location), location, recognise)
+    if [f"{folder}/{name}" for name in files] == [location]:
+        found = choice.of_file(*files)
+    else:
+        visible = [name for name in files if not names.is_hidden(name)]
+        found = choice.of_folder(visible, lambda name: files[name][0])
     return [DocumentFile(name, *files[name], f"{folder}/{name}") for name in found]
 
 
@@ -115,12 +120,13 @@ def cached_path(file: DocumentFile, folder: Path) -> Path:
 
 def open_documents(location: str, reading: Reading | None = None) -> Documents:
     """Every document at `location`. Remote files are first fetched to the user's cache."""
+    include = reading.include if reading else ()
     if not is_remote(location):
-        return Documents.whole(local.find_files(location), reading)
+        return Documents.whole(local.find_files(location, include=include), reading)
     from platformdirs.unix import Unix  # The same folder on macOS as on Linux.
 
     cache = Unix("tokenshard").user_cache_path
-    targets = [(file, cached_path(file, cache)) for file in list_files(location)]
+    targets = [(file, cached_path(file, cache)) for file in list_files(location, include=include)]
     if size := sum(file.size for file, to in targets if not to.exists()):
         hub.require_space(cache, size)
         console.say(f"Fetching {format_size(size)} to {cache}, where it stays until you delete it.")

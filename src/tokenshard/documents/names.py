@@ -1,14 +1,12 @@
-"""Choosing among file names: documents, globs, subsets and splits. Names use forward slashes."""
+"""Matching file names: sidecars, globs, subsets and splits. Names use forward slashes."""
 
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import PurePosixPath
 
-from tokenshard import console
-from tokenshard.documents.formats import READABLE, is_recognised, is_second_choice
+from tokenshard.documents.formats import is_recognised, uncompressed_name
 from tokenshard.errors import InputError
-
-Recognise = Callable[[str], bool]
 
 _SIDECAR = re.compile(
     r"(readme|license|licence)(\.(md|txt|rst))?|(.*\.source_)?manifest\.json|_success"
@@ -21,6 +19,7 @@ _SPLIT_WORDS = {  # The words by which the Hub infers splits.
     "validation": ("validation", "valid", "val", "dev"),
     "test": ("test", "testing", "eval", "evaluation"),
 }
+_SHARDED = re.compile(r"data/([^/]*?)-[0-9]{5}-of-[0-9]{5}[^/]*\.[^/]*")
 _PART_NUMBER = re.compile(r"(-(train|validation|test))?([-_]\d{3,}(-of-\d+)?(-[0-9a-f]{16})?)?$")
 
 
@@ -41,36 +40,32 @@ def literal_folder(pattern: str) -> str:
     return re.split(r"/?[^/]*[*?[]", pattern, maxsplit=1)[0]
 
 
-def matching(names: Iterable[str], pattern: str) -> list[str]:
-    """The names that match a glob, or lie in a folder that does."""
+def matching(names: Iterable[str], pattern: str, in_folders: bool = True) -> list[str]:
+    """Return the names that match a glob and, by default, those in a folder that does."""
     from fsspec.utils import glob_translate
 
     pattern = re.sub(r"\*\*(?=[^/])", "**/*", pattern)  # Cards write `**.parquet`.
     pattern = re.sub(r"(?<=[^/])\*\*", "*", pattern)
-    match = re.compile(f"{glob_translate(pattern)}|{glob_translate(pattern + '/**')}").match
+    patterns = [pattern, f"{pattern}/**"] if in_folders else [pattern]
+    match = re.compile("|".join(map(glob_translate, patterns))).match
     return [name for name in names if match(name)]
+
+
+def included(names: list[str], include: Sequence[str]) -> list[str]:
+    """Return the names that any pattern matches. One without a slash applies at any depth."""
+    found: set[str] = set()
+    for pattern in include:
+        whole = pattern.removeprefix("./").strip("/")
+        anchored = "/" in pattern.rstrip("/")
+        found.update(
+            matching(names, whole if anchored else f"**/{whole}", anchored or pattern.endswith("/"))
+        )
+    return [name for name in names if name in found]
 
 
 def listed(names: Collection[str], most: int = 40) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(sorted(names)[:most]) + more
-
-
-def choose(names: Iterable[str], location: str, recognise: Recognise = is_recognised) -> list[str]:
-    """The names that hold documents, sorted. Warns of all others but sidecars."""
-    names = sorted({name for name in names if not is_sidecar(name)})
-    chosen = [name for name in names if recognise(name)]
-    chosen = [name for name in chosen if not is_second_choice(name)] or chosen
-    others = sorted(set(names) - set(chosen))
-    if not chosen:
-        found = f", only {listed(others, 5)}" if others else ""
-        raise InputError(
-            f"{location}: no files of documents{found}.\n"
-            f"Check the path. The formats read are {READABLE}."
-        )
-    if others:
-        console.warn(f"{location}: not read, being of no known format: {listed(others, 5)}.")
-    return chosen
 
 
 def no_such(what: str, name: str, known: Collection[str], location: str) -> InputError:
@@ -80,7 +75,7 @@ def no_such(what: str, name: str, known: Collection[str], location: str) -> Inpu
 
 def _stem(name: str) -> str:
     """`data/en-train-00000-of-00002.jsonl.gz` is a file of `en`."""
-    stem = re.sub(r"\.\w+(\.(gz|gzip|zst|zstd))?$", "", PurePosixPath(name).name)
+    stem = re.sub(r"\.\w+$", "", uncompressed_name(PurePosixPath(name).name))
     return _PART_NUMBER.sub("", stem, count=1)
 
 
@@ -98,12 +93,23 @@ def split_name(split: str) -> str:
     return next((name for name, words in _SPLIT_WORDS.items() if split in words), split)
 
 
-def _named_for(names: list[str], split: str) -> list[str]:
-    """As on the Hub, a folder's name outranks a file's."""
+def _folders(name: str) -> str:
+    return name.rpartition("/")[0] + "/"
+
+
+def _file_name(name: str) -> str:
+    return name.rpartition("/")[2]
+
+
+def _with_word(names: list[str], split: str, part: Callable[[str], str]) -> list[str]:
     words = "|".join(map(re.escape, _SPLIT_WORDS.get(split_name(split), [split])))
     word = re.compile(rf"(^|[-._ /0-9])({words})[-._ /0-9]").search
-    by_folder = [name for name in names if word(name.rpartition("/")[0] + "/")]
-    return by_folder or [name for name in names if word(name)]
+    return [name for name in names if word(part(name))]
+
+
+def _named_for(names: list[str], split: str) -> list[str]:
+    """A folder's name outranks a file's."""
+    return _with_word(names, split, _folders) or _with_word(names, split, _file_name)
 
 
 def in_split(names: list[str], split: str, location: str) -> list[str]:
@@ -119,7 +125,20 @@ def in_split(names: list[str], split: str, location: str) -> list[str]:
     raise no_such("split", split, known, location)
 
 
-def narrow(names: list[str], subset: str | None, split: str | None, location: str) -> list[str]:
-    if subset is not None:
-        names = in_subset(names, subset, location)
-    return names if split is None else in_split(names, split, location)
+def inferred_splits(names: list[str]) -> dict[str, list[str]]:
+    """Return each split's files as the `datasets` library infers them, where no card lists them.
+
+    The first of these to find any file decides for all splits: `data/SPLIT-00000-of-00001.*`, a
+    word in a folder's name, and a word in a file's name. Failing those, every file is for training.
+    """
+    sharded = defaultdict(list)
+    for name in names:
+        if match := _SHARDED.fullmatch(name):
+            sharded[match[1]].append(name)
+    if sharded and all(re.fullmatch(r"\w+(\.\w+)*", split) for split in sharded):
+        return dict(sharded)
+    for part in _folders, _file_name:
+        found = {split: _with_word(names, split, part) for split in _SPLIT_WORDS}
+        if any(found.values()):
+            return {split: files for split, files in found.items() if files}
+    return {"train": names}

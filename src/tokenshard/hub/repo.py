@@ -47,7 +47,10 @@ class Repo:
         return client.call(f"{self}/{path}", ask)
 
     def files(self, folder: str = "") -> "list[RemoteFile]":
-        """Every file under `folder`, at any depth, sorted by path; none if it does not exist."""
+        """Return every file under `folder`, sorted by path; none if it does not exist.
+
+        `HfApi.list_repo_tree` would send the token to whichever host serves the next page.
+        """
         folder = folder.strip("/")
         tail = "/" + quote(folder, safe="") if folder else ""
         url = f"{_api(self.repo_id, self.repo_type)}/tree/{self.commit}{tail}?recursive=true"
