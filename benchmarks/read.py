@@ -6,6 +6,8 @@ from pathlib import Path
 
 import measure
 
+SEPARATOR = "<|endoftext|>"
+
 
 def convert(source: str, folder: str, megabytes: int) -> list[object]:
     """Write the leading documents in every format. Returns their bytes of text, and the files."""
@@ -14,6 +16,7 @@ def convert(source: str, folder: str, megabytes: int) -> list[object]:
     import pyarrow as pa
     import pyarrow.parquet as pq
     import zstandard
+    from pyarrow import csv
 
     from tokenshard.documents import open_documents
 
@@ -24,6 +27,7 @@ def convert(source: str, folder: str, megabytes: int) -> list[object]:
         "escaped.jsonl": "".join(json.dumps({"text": text}) + "\n" for text in texts).encode(),
         "plain.jsonl.gz": gzip.compress(plain.encode(), 3),
         "plain.jsonl.zst": zstandard.compress(plain.encode()),
+        "separated.txt": SEPARATOR.join(texts).encode(),
     }
     for name, content in contents.items():
         Path(folder, name).write_bytes(content)
@@ -34,17 +38,23 @@ def convert(source: str, folder: str, megabytes: int) -> list[object]:
     }
     for name, options in layouts.items():
         pq.write_table(pa.table({"text": texts}), Path(folder, name), **options)
-    return [sum(len(text.encode()) for text in texts), [*contents, *layouts]]
+    table = pa.table({"text": texts})
+    csv.write_csv(table, Path(folder, "quoted.csv"))
+    with pa.ipc.new_stream(str(Path(folder, "1000-rows.arrow")), table.schema) as writer:
+        writer.write_table(table, max_chunksize=1000)
+    names = [*contents, *layouts, "quoted.csv", "1000-rows.arrow"]
+    return [sum(len(text.encode()) for text in texts), names]
 
 
 def read(path: str, model: str | None, threads: int) -> None:
-    from tokenshard.documents import open_documents
+    from tokenshard.documents import Reading, open_documents
     from tokenshard.tokenizers import load_tokenizer
 
-    next(open_documents(path).batches())  # Loads the format's library: start-up is not measured.
+    documents = open_documents(path, Reading(text_separator=SEPARATOR))
+    next(documents.batches())  # Loads the format's library: start-up is not measured.
     work = load_tokenizer(model).encode_batch if model else len
     with measure.timed():
-        for _ in open_documents(path).map(work, threads):
+        for _ in documents.map(work, threads):
             pass
 
 

@@ -1,6 +1,8 @@
 import hashlib
 import json
 import os
+import subprocess
+import sys
 from dataclasses import replace
 from itertools import accumulate
 
@@ -125,3 +127,11 @@ def test_rows_keep_their_lines_and_fields_through_masks_and_cuts(tmp_path_factor
         for row in zip(rows.batch.texts(), rows.lines, rows.fields["n"].to_pylist(), strict=True)
     ]
     assert found == [(FILES[0][n], 1 + n + n // 2, str(n)) for n in range(30) if kept[n]][skip:]
+
+
+@pytest.mark.parametrize("module", ["documents", "hub"])
+def test_importing_loads_no_heavy_library(module):
+    code = f"import sys, tokenshard.{module}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    heavy = {"pyarrow", "fsspec", "huggingface_hub", "httpx2", "yaml", "isal", "pydantic"}
+    assert not {*heavy, "numpy" if module == "hub" else "tokenshard.hub"} & set(loaded)

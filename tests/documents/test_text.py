@@ -63,7 +63,7 @@ def test_streaming_loses_only_the_bad_lines(tmp_path):
     assert read(path, stream=True, skip_bad=True) == ["one\nthree"]
 
 
-TABLE = 'id,text,score\n1,"a, ""b""\nc",2.5\n\n,,\n2,,NA\n3,007,\n'
+TABLE = 'id,text,score\n1,"a, ""b""\nc",2.5\n  \n,,\n2,,NA\n3,007,\n'
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

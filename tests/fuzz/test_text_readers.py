@@ -109,7 +109,7 @@ def test_csv(tmp_path):
         rows, lines = csv.reader(io.StringIO(content, ""), strict=True), content.split("\n")
         try:
             for row in rows:
-                if lines[line - 1].strip(",\r"):
+                if lines[line - 1].strip(", \r"):
                     documents.append((line, row[1])) if len(row) == 2 else bad.append(line)
                 line = rows.line_num + 1
         except csv.Error:

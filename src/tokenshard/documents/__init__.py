@@ -1,19 +1,32 @@
 """Reading documents: one reader for corpora, blends, training and the commands."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from tokenshard.documents.base import Block, Fault, Format, Parsed, Reading, TooLargeError
 from tokenshard.documents.batch import Batch
 from tokenshard.documents.formats import field_names, is_one_document, is_recognised
-from tokenshard.documents.local import find_files
-from tokenshard.documents.locations import (
-    DocumentFile,
-    cached_path,
-    fetch,
-    is_remote,
-    list_files,
-    open_documents,
-)
 from tokenshard.documents.spans import READER_VERSION, Findings, Span, Survey, survey
 from tokenshard.documents.stream import Documents, Part, Rows
+
+if TYPE_CHECKING:
+    from tokenshard.documents.locations import (
+        DocumentFile,
+        cached_path,
+        fetch,
+        find_files,
+        is_remote,
+        list_files,
+        open_documents,
+    )
+else:
+
+    def __getattr__(name):
+        """Import the listing of files on first use, since a job that only reads needs no Hub."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module("tokenshard.documents.locations"), name)
+
 
 __all__ = [
     "READER_VERSION",

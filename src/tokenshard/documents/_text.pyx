@@ -161,7 +161,7 @@ def csv_rows(const uint8_t[::1] buffer not None, size_t size, uint8_t delimiter)
     """Find the rows of `buffer[:size]`, as RFC 4180 lays them out. CR alone also ends one.
 
     Returns three arrays: where each row ends, how many lines have ended by then, and its cells.
-    These are 0 if all are empty and unquoted, or else `UNCLOSED_QUOTE` or `STRAY_QUOTE`.
+    These are 0 if all are blank and unquoted, or else `UNCLOSED_QUOTE` or `STRAY_QUOTE`.
     """
     cdef const uint8_t* data = checked(buffer, size)
     found_array = np.empty((3, size), np.int64)
@@ -186,7 +186,9 @@ def csv_rows(const uint8_t[::1] buffer not None, size_t size, uint8_t delimiter)
                 if at == size or data[at] != delimiter:
                     break
                 at += 1
-            found[2, rows] = problem or (<int64_t>cells if at - start >= cells else 0)
+            while start < at and (data[start] == delimiter or data[start] in b" \t"):
+                start += 1
+            found[2, rows] = problem or (<int64_t>cells if start < at else 0)
             if at < size:
                 at += line_break(data, at, size) or 1
                 lines += 1

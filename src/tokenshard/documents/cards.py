@@ -19,6 +19,7 @@ Listing = Callable[[str], dict[str, hub.RemoteFile]]
 
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\r?\n(.*?)^---", re.DOTALL | re.MULTILINE)
 _NO_DATA = ("config.json", "requirements.txt")
+_METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 _TIE_ORDER = (".csv", ".json", ".jsonl", ".arrow", ".parquet")
 """Between suffixes that are equally common, a later one wins, and these win over all others."""
 
@@ -153,7 +154,7 @@ def _in_inferred_split(found: list[str], folder: str, choice: Choice) -> list[st
 def _of_commonest_format(named: list[str], found: list[str]) -> list[str]:
     """Keep the files of the format whose suffix is commonest, and those that the card names."""
     suffixes = {name: PurePosixPath(uncompressed_name(name)).suffix.lower() for name in found}
-    data = [name for name in found if PurePosixPath(name).stem != "metadata"] or found
+    data = [name for name in found if PurePosixPath(name).name not in _METADATA] or found
     counts = Counter(suffixes[name] for name in data)
 
     def rank(name: str) -> tuple[int, int, str]:

@@ -19,7 +19,7 @@ CODE_BYTES = 24 * 2**20
 LIST_REMEDY = (
     "A document is one string. Join the list into one first; for a chat, apply its template."
 )
-_NAME_IT = "Name the column that holds the text with `text_field`."
+NAME_IT = "Name the column that holds the text with `text_field`."
 
 
 def arrow() -> Any:
@@ -49,12 +49,14 @@ def _listed(names: Sequence[str]) -> str:
     return ", ".join(repr(name[:80]) for name in names[:40])
 
 
-def require_column(where: object, text_field: str, wanted: str, names: Sequence[str]) -> None:
+def require_column(
+    where: object, text_field: str, wanted: str, names: Sequence[str], remedy: str = NAME_IT
+) -> None:
     """Raise unless exactly one of `names` is `wanted`, which is `text_field` or leads to it."""
     if names.count(wanted) != 1:
         how_many = "more than one" if wanted in names else "no"
         raise InputError(
-            f"{where}: {how_many} column {text_field!r} (it has {_listed(names)}).\n{_NAME_IT}"
+            f"{where}: {how_many} column {text_field!r} (it has {_listed(names)}).\n{remedy}"
         )
 
 
@@ -73,7 +75,7 @@ def text_path(path: Path, schema: Any, text_field: str) -> list[str]:
     plain = str(values).removeprefix("large_").removesuffix("_view")
     if reached == f"{text_field}." and plain in ("string", "binary", "null"):
         return names
-    what, remedy = f"{kind}, not {'strings' if reached == f'{text_field}.' else 'fields'}", _NAME_IT
+    what, remedy = f"{kind}, not {'strings' if reached == f'{text_field}.' else 'fields'}", NAME_IT
     if pa.types.is_struct(kind):
         what = f"the fields {_listed([reached + field.name for field in kind])}"
     elif "list" in plain:

@@ -22,6 +22,7 @@ from tokenshard.documents.content import Content, Cutter, Sequential
 from tokenshard.errors import InputError
 
 _HEADER_BYTES = 2**16
+_HEADER_FIRST = "The first line must name the columns, with no title above it."
 _QUOTE_IT = "Put the cell in quotes, and double each quote within it."
 
 
@@ -119,8 +120,8 @@ class Csv(Sequential):
         self, path: Path, reading: Reading, start: int, stop: int | None, block_bytes: int
     ) -> Iterator[Block]:
         if cutter := self._cutter(path, reading):
-            field = reading.text_field
-            columns.require_column(f"{path}:1", field, field, cutter.names)
+            field, remedy = reading.text_field, f"{columns.NAME_IT} {_HEADER_FIRST}"
+            columns.require_column(f"{path}:1", field, field, cutter.names, remedy)
             yield from self.cut_blocks(path, reading, start, stop, block_bytes, cutter)
 
     def decoder_bytes(self, path: Path, reading: Reading) -> int:

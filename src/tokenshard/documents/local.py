@@ -3,12 +3,11 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from tokenshard.documents import names
 from tokenshard.documents.choice import Choice
-from tokenshard.documents.formats import is_recognised
 from tokenshard.errors import InputError
 
 
@@ -59,11 +58,3 @@ def find_names(choice: Choice) -> tuple[Path, list[str]]:
         return (root / name).stat().st_size if (root / name).exists() else 0  # A broken link.
 
     return root, choice.of_folder([file.relative_to(root).as_posix() for file in files], size)
-
-
-def find_files(
-    location: str, recognise: Callable[[str], bool] = is_recognised, include: Sequence[str] = ()
-) -> list[Path]:
-    """The documents in a file, folder or glob, sorted. A file that is named outright is taken."""
-    root, found = find_names(Choice(location, include=include, recognise=recognise))
-    return [root / name for name in found]

@@ -83,6 +83,14 @@ def list_files(
     return [DocumentFile(name, *files[name], f"{folder}/{name}") for name in found]
 
 
+def find_files(
+    location: str, recognise: Callable[[str], bool] = is_recognised, include: Sequence[str] = ()
+) -> list[Path]:
+    """Return the documents in a local file, folder or glob, sorted."""
+    root, found = local.find_names(Choice(location, include=include, recognise=recognise))
+    return [root / name for name in found]
+
+
 def fetch(file: DocumentFile, to: Path) -> Path:
     """Where `file` can be read: in place if it is local, and else at `to`.
 
@@ -122,7 +130,7 @@ def open_documents(location: str, reading: Reading | None = None) -> Documents:
     """Every document at `location`. Remote files are first fetched to the user's cache."""
     include = reading.include if reading else ()
     if not is_remote(location):
-        return Documents.whole(local.find_files(location, include=include), reading)
+        return Documents.whole(find_files(location, include=include), reading)
     from platformdirs.unix import Unix  # The same folder on macOS as on Linux.
 
     cache = Unix("tokenshard").user_cache_path

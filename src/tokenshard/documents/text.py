@@ -96,12 +96,15 @@ class _Separated(Cutter):
     def parser(self, data: bytearray, start: int, end: int) -> Callable[[], Parsed]:
         if start == 0:
             _drop_mark(data)
-        return partial(self._parse, data, end)
+        return partial(self._parse, data, start == 0, end)
 
-    def _parse(self, data: bytearray, end: int) -> Parsed:
+    def _parse(self, data: bytearray, is_first: bool, end: int) -> Parsed:
         size = len(data) - SPARE_BYTES
         text, offsets, numbers, lines, bad = _text.split(data, size, self.separator)
-        return Parsed(Batch(text, offsets), lines, end, size, [*map(_invalid, bad)], 0, numbers)
+        parsed = Parsed(Batch(text, offsets), lines, end, size, [*map(_invalid, bad)], 0, numbers)
+        if is_first and not lines and b"\n" in self.separator and b"\r" in data:
+            return replace(parsed, warning="its lines end with CR alone, which parts nothing")
+        return parsed
 
     def pass_over(self, content: Content, longest: int) -> Parsed:
         start, lines, overlap, size = content.position, 0, 2 * len(self.separator), 0
