@@ -24,12 +24,13 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
     pa = columns.arrow()
     with columns.explained(path, "Arrow"), pa.OSFile(os.fsencode(path)) as file:
         options = pa.ipc.IpcReadOptions(use_threads=False)
-        if os.pread(file.fileno(), 6, 0) == b"ARROW1":
+        if file.read_at(6, 0) == b"ARROW1":
             yield file, pa.ipc.open_file(file, options=options)
             return
         # The library takes a stream that is cut between two batches for a whole one.
-        if os.pread(file.fileno(), 8, max(file.size() - 8, 0)) != _END_OF_STREAM:
+        if file.read_at(8, max(file.size() - 8, 0)) != _END_OF_STREAM:
             raise pa.ArrowInvalid("its end is missing")
+        file.seek(0)
         yield file, pa.ipc.open_stream(file, options=options)
 
 
