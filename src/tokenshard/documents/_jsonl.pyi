@@ -27,7 +27,7 @@ def scan(
     NDArray[np.int64],
     int,
     int,
-    list[tuple[int, int, int, int, int]],
+    NDArray[np.int64],
     NDArray[np.int64],
     NDArray[np.int64],
 ]: ...

@@ -5,6 +5,8 @@ grammar, and copies each string from mark to mark. Every line ends in a newline,
 may hold, so no loop needs to watch for the end of the data.
 """
 
+from array import array
+
 import numpy as np
 
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
@@ -352,7 +354,7 @@ def scan(
     cdef Problem problem
     cdef size_t docs = 0, lines = 0, surrogates = 0, start, stop, bad
     cdef bint all_utf8 = False
-    faults = []
+    faults = array("q")
 
     with nogil:
         if simd and has_avx2():
@@ -384,12 +386,13 @@ def scan(
             if problem:
                 stop = line_end(data, scanner.at, size)
                 with gil:
-                    faults.append((lines, <int>problem, start, scanner.at, stop))
+                    faults.extend((lines, <int>problem, start, scanner.at, stop))
                 scanner.at = stop
             scanner.at += 1
             lines += 1
     return (
-        text_array, offsets_array[: docs + 1].copy(), lines, surrogates, faults,
+        text_array, offsets_array[: docs + 1].copy(), lines, surrogates,
+        np.frombuffer(faults, np.int64).reshape(-1, 5),
         numbers_array[:docs].copy(),
         places_array[:docs],
     )

@@ -6,12 +6,16 @@ import os
 import re
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tokenshard.documents import _jsonl, base, columns
 from tokenshard.documents._jsonl import SPARE_BYTES, Problem
@@ -69,21 +73,35 @@ def parse_lines(buffer: memoryview, size: int, reading: Reading, end: int | None
     text, offsets, lines, surrogates, problems, numbers, places = _jsonl.scan(
         buffer, size, field, names=names
     )
-    faults = [
-        Fault(line, *_explain(Problem(problem), buffer[start:stop], at - start, reading.text_field))
-        for line, problem, start, at, stop in problems
-    ]
+    faults = _Faults(problems, bytes(buffer[:size]), reading.text_field) if len(problems) else ()
     fields = columns.json_table(wanted, buffer, places) if wanted else None
     return Parsed(Batch(text, offsets), lines, end, size, faults, surrogates, numbers, fields)
 
 
-def _explain(problem: Problem, line: memoryview, at: int, text_field: str) -> tuple[str, str]:
+@dataclass
+class _Faults(Sequence[Fault]):
+    """A block's faults, each put into words only when it is read, since there may be many."""
+
+    problems: NDArray[np.int64]
+    data: bytes
+    text_field: str
+
+    def __len__(self) -> int:
+        return len(self.problems)
+
+    def __getitem__(self, index: Any) -> Any:
+        line, problem, start, at, stop = self.problems[index].tolist()
+        words = _explain(Problem(problem), self.data[start:stop], at - start, self.text_field)
+        return Fault(line, *words)
+
+
+def _explain(problem: Problem, line: bytes, at: int, text_field: str) -> tuple[str, str]:
     if problem in _AT_A_BYTE:
         cause, remedy = _AT_A_BYTE[problem]
         return f"{cause} (byte {at + 1} of the line)", remedy
     if problem is Problem.NOT_OBJECT:
         return "the line is not a JSON object", f'Write it as {{"{text_field}": "..."}}.'
-    value = json.loads(bytes(line), parse_int=float) if len(line) <= BLOCK_BYTES else {}
+    value = json.loads(line, parse_int=float) if len(line) <= BLOCK_BYTES else {}
     reached: list[str] = []
     for key in [text_field] if text_field in value else text_field.split("."):
         if not isinstance(value, dict) or key not in value:
