@@ -106,3 +106,20 @@ def test_csv_headers(tmp_path):
     assert read(write(tmp_path / "a.csv", b"text\ra\rb")) == ["a", "b"]
     for empty in b"", b"text", b"\xef\xbb\xbf\r\n":
         assert survey(write(tmp_path / "a.csv", empty), Reading()).docs == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "reading"),
+    [
+        ("a.txt", {}),
+        ("a.txt", {"stream": True}),
+        ("a.txt", {"text_separator": "\n"}),
+        ("a.csv", {}),
+    ],
+)
+@pytest.mark.parametrize("lines", [3, 20_000])
+def test_an_archive_that_is_cut_short_is_an_error(tmp_path, name, reading, lines):
+    packed = gzip.compress(b"text\n" * lines)
+    for size in 12, len(packed) - 4:
+        with pytest.raises(InputError, match="cut short"):
+            read(write(tmp_path / f"{name}.gz", packed[:size]), skip_bad=True, **reading)

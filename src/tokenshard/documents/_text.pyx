@@ -164,7 +164,11 @@ def csv_rows(const uint8_t[::1] buffer not None, size_t size, uint8_t delimiter)
     These are 0 if all are blank and unquoted, or else `UNCLOSED_QUOTE` or `STRAY_QUOTE`.
     """
     cdef const uint8_t* data = checked(buffer, size)
-    found_array = np.empty((3, size), np.int64)
+    cdef size_t most = 1, i
+    with nogil:
+        for i in range(size):
+            most += (data[i] == c"\n") | (data[i] == c"\r")
+    found_array = np.empty((3, most), np.int64)
     cdef int64_t[:, ::1] found = found_array
     cdef size_t at = 0, rows = 0, lines = 0, start, opening, cells
     cdef int64_t problem

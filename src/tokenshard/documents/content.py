@@ -251,7 +251,7 @@ def _block_size(
     while True:
         if left is not None and left <= wanted and content.fill(left):
             return left
-        if not content.fill(wanted + 1) and not content.error:
+        if not content.fill(wanted + 1) and not (content.error and content.held):
             return len(content.held)
         size = cutter.last_end(content.held, min(wanted, len(content.held)))
         if size or wanted >= longest or len(content.held) <= wanted:

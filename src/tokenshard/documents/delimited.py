@@ -35,7 +35,7 @@ class _Rows(Cutter):
     header_end: int
 
     def last_end(self, data: bytearray, size: int) -> int:
-        ends = _text.csv_rows(data, size, ord(self.delimiter))[0] if size else []
+        ends = _text.csv_rows(data, size, ord(self.delimiter))[0]
         return int(ends[-2]) if len(ends) > 1 else 0  # The last row may go on.
 
     def parser(self, data: bytearray, start: int, end: int) -> Callable[[], Parsed]:

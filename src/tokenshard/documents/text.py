@@ -91,7 +91,7 @@ class _Separated(Cutter):
     separator: bytes
 
     def last_end(self, data: bytearray, size: int) -> int:
-        return _text.separator_ends(data, size, self.separator)[1] if size else 0
+        return _text.separator_ends(data, size, self.separator)[1]
 
     def parser(self, data: bytearray, start: int, end: int) -> Callable[[], Parsed]:
         if start == 0:
