@@ -41,6 +41,6 @@ endforeach()
 # The workflow that `tokenshard run` starts. An editable install uses the checkout's own.
 if(NOT SKBUILD_STATE STREQUAL "editable")
   install(FILES Snakefile DESTINATION tokenshard/workflow)
-  install(DIRECTORY config envs profiles rules scripts DESTINATION tokenshard/workflow
+  install(DIRECTORY config envs profiles rules DESTINATION tokenshard/workflow
     PATTERN __pycache__ EXCLUDE)
 endif()

@@ -2,51 +2,33 @@
 #
 #     snakemake --cores 16 data/datasets/fineweb10B_sp1024
 #
-# Each rule runs one kind of step from `tokenshard.pipeline`. docs/architecture.md has the design.
+# The rules are in the order of the work: documents, tokenizers, shards. docs/architecture.md has
+# their graph, and docs/workflows.md shows how to use them as a module of your own workflow.
 
 from snakemake.utils import min_version
 
-from tokenshard.config.loading import load_settings
-from tokenshard.errors import plain_errors
-from tokenshard.pipeline.jobs import Run
-from tokenshard.pipeline.steps import Build
-
 min_version("9.27")
 
-with plain_errors():
-    settings = load_settings([Path(file) for file in workflow.configfiles], config)
-    build = Build(settings)
-    this_run = Run(build)
 
-
+include: "rules/run.smk"
 include: "rules/common.smk"
 include: "rules/documents.smk"
 include: "rules/tokenizers.smk"
 include: "rules/shards.smk"
 include: "rules/published.smk"
-include: "rules/blends.smk"
 include: "rules/report.smk"
 include: "rules/targets.smk"
 
 
-rule all:
-    """Build the dataset of every variant in the config."""
-    input:
-        [provider(*names) for names in CONFIGURED],
-        captioned_results(),
+if IS_MODULE:
+    workflow.default_target = HOSTS_DEFAULT_TARGET
+else:
 
+    report: "rules/captions/workflow.rst"
 
-onstart:
-    with plain_errors():
-        this_run.start()
-
-
-onsuccess:
-    this_run.report()
-    if not (workflow.dag_settings.until or workflow.dag_settings.omit_from):
-        with plain_errors():
-            this_run.check_promises()
-
-
-onerror:
-    this_run.report()
+    rule all:
+        """Build the dataset of every variant in the config."""
+        default_target: True
+        input:
+            [provider(*names) for names in CONFIGURED],
+            captioned_results(),

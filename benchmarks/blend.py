@@ -54,9 +54,10 @@ def mix(with_ledger: bool) -> None:
     from tokenshard.blends.mixing import pieces
     from tokenshard.blends.schedule import Schedule
     from tokenshard.blends.steps import MixBlend
-    from tokenshard.config.loading import load_settings
     from tokenshard.pipeline import folders
     from tokenshard.pipeline.steps import Build
+
+    from tokenshard.config.loading import load_settings
 
     build = Build(load_settings([Path("blend.yaml")]))
     step, out = build.get(MixBlend, "mix"), build.root / "mixed"

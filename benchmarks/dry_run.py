@@ -15,13 +15,13 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import measure
-
-from tokenshard.config.settings import Settings
-from tokenshard.files import write_json
 from tokenshard.pipeline import corpus
 from tokenshard.pipeline.finishing import Finish
 from tokenshard.pipeline.sharding import Count
 from tokenshard.pipeline.steps import Build, Pending, Step
+
+from tokenshard.config.settings import Settings
+from tokenshard.files import write_json
 
 SHARDS, RANGES, SPANS_IN_RANGE = 195, 90, 32  # 48 GB, in ranges of 512 MiB and spans of 16 MiB.
 TEXT = "x" * 1000

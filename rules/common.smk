@@ -1,63 +1,37 @@
-# How a kind of step (see tokenshard/pipeline/steps.py) fills in the parts of its rule.
+# How steps and tasks (see docs/architecture.md) fill in the parts of their rules.
+#
+# A rule's `kind` is the class of its step or plan or, if users see its files, the first of them.
 
 import math
-import sys
 
 from snakemake.settings.types import DeploymentMethod
 
-from tokenshard.errors import InputError
-from tokenshard.pipeline.conda import environment_file
-from tokenshard.pipeline.steps import Pending
+from tokenshard import targets
+from tokenshard.engine.conda import environment_file
+from tokenshard.engine.steps import Pending, Step
+from tokenshard.engine.tasks import Reservation, Task, plan_path
+from tokenshard.files import fingerprint
 
-JOB_SCRIPT = Path(workflow.basedir, "scripts", "job.py")
+DATA, LOGS = build.root, build.private / "logs"
+FOLDER = Path(str(workflow.current_basedir)).parent
 ENVIRONMENT, PYTHON = "../envs/tokenshard.yaml", sys.executable
 if DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method:
-    ENVIRONMENT = environment_file(Path(workflow.basedir), Path(".snakemake").absolute())
-    PYTHON = "python"
+    ENVIRONMENT, PYTHON = environment_file(FOLDER, Path(".snakemake").absolute()), "python"
+
+# Snakemake does not make a missing file if everything after it is newer than its inputs. So all
+# unfinished work has this input, which is new at each start. Its bytes are random, since Snakemake
+# passes over a small file whose checksum is unchanged.
+NOW = Path(".snakemake", f"tokenshard-now-{fingerprint(str(DATA))}")
+if workflow.is_main_process:
+    NOW.parent.mkdir(exist_ok=True)
+    NOW.write_bytes(os.urandom(16))
+NO_PRODUCER = str(build.private / "no rule makes this file")
+"""An input that nothing provides. Snakemake then takes an existing file as it is."""
+WAITED, RESOURCES = set(), {}
 
 
 wildcard_constraints:
     key=r"[0-9a-f]+\.[0-9]+",
-
-
-def records_of(find_steps):
-    """An input function. It waits for a checkpoint whenever the answer depends on one."""
-
-    def input_function(wildcards):
-        with plain_errors():
-            try:
-                return [str(step.record) for step in find_steps(wildcards)]
-            except Pending as pending:
-                step = pending.step
-                getattr(checkpoints, step.rule).get(name=step.name, key=step.record.stem)
-                raise InputError(f"{step.record} has vanished.\nRun the same command again.")
-
-    return input_function
-
-
-def step_of(kind, wildcards):
-    return build.get(kind, *wildcards.name.split("/"))
-
-
-def needs(kind):
-    """A step that is done stays done, whatever the age of its inputs or whichever are gone.
-
-    Only then may they be `ancient`: Snakemake can drop a waiting job whose inputs all are.
-    """
-    needed = records_of(lambda wildcards: step_of(kind, wildcards).needs())
-
-    def input_function(wildcards):
-        records = needed(wildcards)
-        with plain_errors():
-            done = step_of(kind, wildcards).record.exists()
-        return [ancient(each) for each in records if Path(each).exists()] if done else records
-
-    return input_function
-
-
-def provider(top, *names):
-    """The input function of a target, given the names in its path."""
-    return records_of(lambda _: [this_run.promise(TARGETS[top](build, *names))])
 
 
 def record(kind):
@@ -65,35 +39,204 @@ def record(kind):
 
 
 def log_of(kind):
-    return build.private / "logs" / kind.rule / "{name}" / "{key}.log"
+    return LOGS / kind.rule / "{name}" / "{key}.log"
+
+
+def first_output(kind, wildcards):
+    return Path(str(kind if isinstance(kind, Path) else record(kind)).format_map(wildcards))
+
+
+def announce(work):
+    """Return the outputs of a step or task, and hold the data folder if it has yet to be done."""
+    WORK[work.outputs[0]] = work
+    if state.changing and not this_run.writing and (state.forced or not work.done):
+        this_run.start_writing()
+    return list(map(str, work.outputs))
+
+
+def wait_for(step):
+    """Raise Snakemake's exception for an input function that waits, unless the step has run."""
+    announce(step)
+    getattr(checkpoints, step.rule).get(name=step.name, key=step.record.stem)
+
+
+@contextmanager
+def planning():
+    """Wait for a checkpoint whenever the answer depends on one."""
+    with explained():
+        if state.changing:
+            this_run.start_reading()
+        try:
+            yield
+        except Pending as pending:
+            wait_for(pending.step)
+            raise InputError(f"{pending.step.record} has vanished.\nRun the same command again.")
+
+
+def files_of(needed):
+    """Finished work is left out of the graph, unless it may be forced or the graph is only shown."""
+    everything = state.forced or not state.executing
+    kept = (each for each in needed if everything or each.outputs[0] in WORK or not each.done)
+    return [file for work in kept for file in announce(work)]
+
+
+def as_inputs(work, files):
+    """Work that is done stays done, whatever the age of its inputs."""
+    return [ancient(file) for file in [*files, str(NOW)]] if work.done else [*files, str(NOW)]
+
+
+def checked(needed, after):
+    """Any step may also request `fetch` and `scan`."""
+    unlisted = {work.rule for work in needed} - {*after, "fetch", "scan"}
+    if unlisted:
+        raise ValueError(f"add {unlisted} to the rule's `after`")
+    return needed
+
+
+def inputs(kind, after=()):
+    """Return the input function of a rule whose output is a record."""
+
+    def input_function(wildcards):
+        if not workflow.is_main_process:  # On a cluster's node, the job runs whatever they are.
+            return []
+        if (work := WORK.get(first_output(kind, wildcards))) is None:
+            return NO_PRODUCER
+        with planning():
+            needed = checked(work.needs(), after)
+            return as_inputs(work, files_of(e for e in needed if e.done or not work.done))
+
+    return input_function
+
+
+def file_inputs(kind, after):
+    """Return the input function of a rule whose outputs users see, and may ask for by path.
+
+    It names the same files on every run, or Snakemake would see a change and write them again.
+    """
+
+    def input_function(wildcards):
+        if not workflow.is_main_process:
+            return []
+        path = first_output(kind, wildcards)
+        waited = path in WAITED
+        WAITED.add(path)
+        with planning():
+            if (task := WORK.get(path) or targets.task_of(build, path)) is None:
+                return NO_PRODUCER
+            needed = checked(task.needs(), after)
+            at_risk = state.forced or not state.executing or IS_MODULE
+            if at_risk and task.done and not waited and not is_ours(task):
+                WAITED.discard(path)
+                return NO_PRODUCER
+            steps = [work for work in needed if isinstance(work, Step)]
+            for step in steps if state.forced else ():
+                wait_for(step)
+            announce(task)
+            listed = [work for work in needed if work not in steps or not state.executing]
+            return as_inputs(task, [file for work in listed for file in announce(work)])
+
+    return input_function
+
+
+def is_ours(task):
+    """Say whether Snakemake may have a job for existing files, which it could then delete."""
+    asked_for = not workflow.dag_settings.targets.isdisjoint(map(str, task.outputs))
+    ours = task.plan.exists() and all(map(build.ledger.replaceable, task.outputs))
+    return ours or (asked_for and state.executing and not ARGUMENTS)
 
 
 def job(kind):
-    return [PYTHON, str(JOB_SCRIPT), f"{kind.__module__}:{kind.__name__}"]
+    """It depends on `output`, so that Snakemake does not rerun a rule when it changes."""
+
+    def command(wildcards, output):
+        program = [PYTHON, "-P", "-m", "tokenshard.engine.job"]
+        if isinstance(kind, type) and issubclass(kind, Step):
+            return [
+                *program,
+                output[0],
+                f"{kind.__module__}:{kind.__name__}",
+                this_run.settings_key,
+            ]
+        return [*program, str(plan_of(kind, wildcards))]
+
+    return command
 
 
-def encoder_threads(kind, default):
-    def threads(wildcards):
-        with plain_errors():
-            return step_of(kind, wildcards).chosen_threads() or default
+def plan_of(kind, wildcards):
+    if isinstance(kind, Path):
+        return plan_path(build.ledger, build.ledger.name(first_output(kind, wildcards)))
+    return plan_path(build.ledger, f"{kind.rule}/{wildcards.name}")
 
-    return threads
+
+def resources_of(kind, wildcards):
+    path = first_output(kind, wildcards)
+    if path not in RESOURCES:
+        is_task = isinstance(kind, Path) or not issubclass(kind, Step)
+        work = Task("", plan_of(kind, wildcards), [path]) if is_task else WORK.get(path)
+        try:
+            with explained():
+                RESOURCES[path] = work.resources() if work else Reservation(memory=1)
+        except Pending:
+            return Reservation()
+    return RESOURCES[path]
+
+
+def planned_threads(kind):
+    return lambda wildcards: resources_of(kind, wildcards).threads
 
 
 def megabytes(kind):
     """Each retry asks for more."""
-    return lambda wildcards, attempt: math.ceil(step_of(kind, wildcards).memory() / 1e6) * attempt
+    return (
+        lambda wildcards, attempt: math.ceil(resources_of(kind, wildcards).memory / 1e6) * attempt
+    )
 
 
 def minutes(kind):
-    return lambda wildcards, attempt: (10 + int(step_of(kind, wildcards).seconds() / 60)) * attempt
+    return (
+        lambda wildcards, attempt: (5 + int(resources_of(kind, wildcards).seconds / 60)) * attempt
+    )
+
+
+def provider(*names):
+    """Return the input function of a target, given the names in its path."""
+
+    def input_function(wildcards):
+        with planning():
+            found = targets.find(build, *names) if workflow.is_main_process else []
+            state.promised += found
+            return [*files_of(found), ancient(str(NOW))]
+
+    return input_function
+
+
+def shards(folder):
+    """Return an input function for every file of a dataset, a blend or a phase.
+
+    A rule that takes it waits for the whole folder, and runs again only if a file has changed.
+    """
+
+    def input_function(wildcards):
+        with planning():
+            found = targets.folder_files(build, str(folder).format_map(wildcards))
+            return list(map(str, found))
+
+    return input_function
+
+
+def refuse_misplaced(target):
+    def input_function(wildcards):
+        with explained():
+            raise targets.misplaced(build, target)
+
+    return input_function
 
 
 def captioned_results():
-    """For `--report`, which finds results among a job's files. Ours are no job's outputs."""
-    if not any(argument.partition("=")[0] == "--report" for argument in sys.argv):
+    """For `--report`, which finds results among a job's files. These are no job's outputs."""
+    if not any(argument.partition("=")[0] == "--report" for argument in ARGUMENTS):
         return []
-    files = [build.root / "manifest.json", build.root / "report.html"]
+    files = [DATA / "manifest.json", DATA / "report.html"]
     return [
         *(captioned(path, "Data folder") for path in files if path.exists()),
         *(captioned(path, "Plots") for path in sorted(build.private.glob("plots/*.svg"))),
@@ -101,5 +244,5 @@ def captioned_results():
 
 
 def captioned(path, category):
-    caption = Path(workflow.basedir, "rules", "captions", f"{path.stem.rstrip('-0123456789')}.rst")
+    caption = FOLDER / "rules" / "captions" / f"{path.stem.rstrip('-0123456789')}.rst"
     return report(str(path), caption=str(caption), category=category, labels={"name": path.stem})

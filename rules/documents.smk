@@ -1,11 +1,18 @@
-from tokenshard.pipeline.corpus import Verify
-from tokenshard.pipeline.fetching import FetchDocuments, FetchPublishedDocuments, ResolveRevision
+# From a location to checked documents.
+#
+# `fetch` and `scan` are requested by whichever step needs files that are not ready. That step runs
+# again when they are done. So a remote source is fetched only as far as it is used.
+
+from tokenshard.sources.files import FetchFiles, ScanFiles
+from tokenshard.steps.corpus import Checksum
+from tokenshard.steps.fetching import FetchPublishedDocuments, ResolveRevision
+from tokenshard.steps.listing import ListSources
 
 
 checkpoint resolve_revision:
     """Fix the commit from which everything published is taken."""
     input:
-        needs(ResolveRevision),
+        inputs(ResolveRevision),
     output:
         record(ResolveRevision),
     log:
@@ -16,13 +23,13 @@ checkpoint resolve_revision:
     params:
         job=job(ResolveRevision),
     shell:
-        "{params.job:q} {output:q} {log:q} {threads}"
+        "{params.job:q} {log:q} {threads}"
 
 
 checkpoint fetch_published_documents:
-    """Download the published documents and their sidecar."""
+    """Download docs_selected.jsonl and its sidecar."""
     input:
-        needs(FetchPublishedDocuments),
+        inputs(FetchPublishedDocuments, after=["resolve_revision"]),
     output:
         record(FetchPublishedDocuments),
     log:
@@ -33,41 +40,87 @@ checkpoint fetch_published_documents:
     params:
         job=job(FetchPublishedDocuments),
     shell:
-        "{params.job:q} {output:q} {log:q} {threads}"
+        "{params.job:q} {log:q} {threads}"
 
 
-checkpoint fetch_documents:
-    """Download documents from an hf://, s3:// or gs:// address."""
+checkpoint list_sources:
+    """Fix the list of files at each hf://, s3:// or gs:// address."""
     input:
-        needs(FetchDocuments),
+        inputs(ListSources),
     output:
-        record(FetchDocuments),
+        record(ListSources),
     log:
-        log_of(FetchDocuments),
+        log_of(ListSources),
     localrule: True
     conda:
         ENVIRONMENT
     params:
-        job=job(FetchDocuments),
+        job=job(ListSources),
     shell:
-        "{params.job:q} {output:q} {log:q} {threads}"
+        "{params.job:q} {log:q} {threads}"
 
 
-checkpoint verify:
-    """Check the documents' hash and count, and find the spans that jobs will encode."""
+rule fetch:
+    """Download some of those files, eight at once."""
     input:
-        needs(Verify),
+        inputs(FetchFiles),
     output:
-        record(Verify),
+        record(FetchFiles),
     log:
-        log_of(Verify),
+        log_of(FetchFiles),
+    localrule: True
     conda:
         ENVIRONMENT
-    threads: 4
-    resources:
-        mem_mb=megabytes(Verify),
-        runtime=minutes(Verify),
     params:
-        job=job(Verify),
+        job=job(FetchFiles),
     shell:
-        "{params.job:q} {output:q} {log:q} {threads}"
+        "{params.job:q} {log:q} {threads}"
+
+
+rule scan:
+    """Hash and parse some files, and cut them into chunks. The result is cached by file."""
+    input:
+        inputs(ScanFiles, after=["fetch"]),
+    output:
+        record(ScanFiles),
+    log:
+        log_of(ScanFiles),
+    conda:
+        ENVIRONMENT
+    threads: planned_threads(ScanFiles)
+    resources:
+        mem_mb=megabytes(ScanFiles),
+        runtime=minutes(ScanFiles),
+    params:
+        job=job(ScanFiles),
+    shell:
+        "{params.job:q} {log:q} {threads}"
+
+
+checkpoint checksum:
+    """Check the corpus against its stated hash and count, and hold out validation."""
+    input:
+        inputs(
+            Checksum,
+            after=[
+                "fetch_published_documents",
+                "list_sources",
+                "keep_model",
+                "tokenizer_file",
+                "checksum",
+            ],
+        ),
+    output:
+        record(Checksum),
+    log:
+        log_of(Checksum),
+    conda:
+        ENVIRONMENT
+    threads: 2
+    resources:
+        mem_mb=megabytes(Checksum),
+        runtime=minutes(Checksum),
+    params:
+        job=job(Checksum),
+    shell:
+        "{params.job:q} {log:q} {threads}"

@@ -1,11 +1,15 @@
-from tokenshard.pipeline.remote import FetchManifest, FetchPublishedTokenizer
-from tokenshard.published.downloading import ClaimFolder, Download, FinishDownload
+# Shards and tokenizers that are downloaded, and not built.
+
+from tokenshard.published.downloading import ClaimFolder, FinishDownload
+from tokenshard.steps.remote import FetchManifest, FetchPublishedTokenizer
+
+[PUBLISHED_SHARD] = DEFAULT_FORMAT.files(DATA / "{folder}" / "{shard}")
 
 
 checkpoint fetch_manifest:
     """Fetch the published manifest, and the Hub's hash of every file."""
     input:
-        needs(FetchManifest),
+        inputs(FetchManifest, after=["resolve_revision"]),
     output:
         record(FetchManifest),
     log:
@@ -16,13 +20,13 @@ checkpoint fetch_manifest:
     params:
         job=job(FetchManifest),
     shell:
-        "{params.job:q} {output:q} {log:q} {threads}"
+        "{params.job:q} {log:q} {threads}"
 
 
 checkpoint fetch_published_tokenizer:
-    """Copy the published tokenizer into the data folder, to encode documents with."""
+    """Take a copy of the published tokenizer, to encode documents with."""
     input:
-        needs(FetchPublishedTokenizer),
+        inputs(FetchPublishedTokenizer, after=["fetch_manifest"]),
     output:
         record(FetchPublishedTokenizer),
     log:
@@ -33,13 +37,13 @@ checkpoint fetch_published_tokenizer:
     params:
         job=job(FetchPublishedTokenizer),
     shell:
-        "{params.job:q} {output:q} {log:q} {threads}"
+        "{params.job:q} {log:q} {threads}"
 
 
-rule claim_folder:
+checkpoint claim_folder:
     """Adopt the export's files that are already here, and refuse to mix it with another."""
     input:
-        needs(ClaimFolder),
+        inputs(ClaimFolder, after=["fetch_manifest"]),
     output:
         record(ClaimFolder),
     log:
@@ -51,32 +55,34 @@ rule claim_folder:
     params:
         job=job(ClaimFolder),
     shell:
-        "{params.job:q} {output:q} {log:q} {threads}"
+        "{params.job:q} {log:q} {threads}"
 
 
 rule download:
-    """Download one published shard or tokenizer file."""
+    """Download one published shard."""
     input:
-        needs(Download),
+        file_inputs(PUBLISHED_SHARD, after=["claim_folder"]),
     output:
-        record(Download),
+        PUBLISHED_SHARD,
     log:
-        log_of(Download),
+        LOGS / "download" / "{folder}" / "{shard}.log",
+    wildcard_constraints:
+        folder=DATASET if settings.shards_from == "published" else "(?!)",
     localrule: True
     conda:
         ENVIRONMENT
     resources:
         downloads=1,
     params:
-        job=job(Download),
+        job=job(PUBLISHED_SHARD),
     shell:
-        "{params.job:q} {output:q} {log:q} {threads}"
+        "{params.job:q} {log:q} {threads}"
 
 
-rule finish_download:
-    """Enter a downloaded dataset in the manifest."""
+checkpoint finish_download:
+    """Enter a downloaded dataset in manifest.json."""
     input:
-        needs(FinishDownload),
+        inputs(FinishDownload, after=["claim_folder", "download"]),
     output:
         record(FinishDownload),
     log:
@@ -87,4 +93,4 @@ rule finish_download:
     params:
         job=job(FinishDownload),
     shell:
-        "{params.job:q} {output:q} {log:q} {threads}"
+        "{params.job:q} {log:q} {threads}"

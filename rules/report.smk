@@ -1,15 +1,23 @@
-# data/report.html, and what `snakemake --report` shows.
+# data/report.html.
 
 from tokenshard.report.step import Report
 
 
-report: "captions/workflow.rst"
-
-
-rule write_report:
+checkpoint write_report:
     """Measure what the data folder holds, and draw it on one page."""
     input:
-        needs(Report),
+        inputs(
+            Report,
+            after=[
+                "finish",
+                "finish_download",
+                "shard",
+                "val_bytes",
+                "download",
+                "tokenizer_file",
+                "fetch_published_documents",
+            ],
+        ),
     output:
         record(Report),
     log:
@@ -22,4 +30,4 @@ rule write_report:
     params:
         job=job(Report),
     shell:
-        "{params.job:q} {output:q} {log:q} {threads}"
+        "{params.job:q} {log:q} {threads}"

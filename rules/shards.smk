@@ -1,115 +1,140 @@
-from tokenshard.pipeline.encoding import Encode, Plan
-from tokenshard.pipeline.finishing import Finish
-from tokenshard.pipeline.sharding import Count, Shard
-from tokenshard.pipeline.val_bytes import ValBytes
+# From checked documents and a tokenizer to numbered shards, for datasets and blends alike.
+
+import re
+
+from tokenshard.formats import DEFAULT_FORMAT, FORMATS
+from tokenshard.layout.spool import EncodeRange
+from tokenshard.steps.shards import Finish, Layout, PlanRanges
+
+# As in data/datasets/fineweb10B_sp1024/fineweb_train_000000.bin, or
+# data/blends/mix/phase1/train_000000.bin. A shard of some formats is more than one file.
+SHARD = FORMATS[settings.format].files(DATA / "{folder}" / "{shard}")
+[BYTE_COUNTS] = DEFAULT_FORMAT.files(DATA / "{folder}" / "{shard}")
+
+DATASET = rf"datasets/{re.escape(settings.corpus)}_[^/]+"
+BLEND = rf"blends/(?:{'|'.join(map(re.escape, settings.blends))})"
+BUILT_FOLDER = f"{BLEND}|{DATASET}" if settings.shards_from == "docs" else BLEND
+BYTES_STEM = rf"(?:{re.escape(settings.prefix)}_)?bytes_(?!(?:train|val|test)_[0-9]+\.)[^/]*[0-9]"
 
 
 checkpoint plan:
-    """Estimate how many ranges it takes to reach the cap."""
+    """Estimate which documents are needed, and share them out as ranges."""
     input:
-        needs(Plan),
+        inputs(PlanRanges, after=["checksum", "list_sources", "tokenizer_file"]),
     output:
-        record(Plan),
+        record(PlanRanges),
     log:
-        log_of(Plan),
-    localrule: True
+        log_of(PlanRanges),
     conda:
         ENVIRONMENT
+    threads: 2
+    resources:
+        mem_mb=megabytes(PlanRanges),
+        runtime=minutes(PlanRanges),
     params:
-        job=job(Plan),
+        job=job(PlanRanges),
     shell:
-        "{params.job:q} {output:q} {log:q} {threads}"
+        "{params.job:q} {log:q} {threads}"
 
 
 rule encode:
-    """Encode one range of documents into the spool."""
+    """Encode one range into the spool."""
     input:
-        needs(Encode),
+        inputs(EncodeRange),
     output:
-        record(Encode),
+        record(EncodeRange),
     log:
-        log_of(Encode),
+        log_of(EncodeRange),
     conda:
         ENVIRONMENT
-    threads: encoder_threads(Encode, default=1)
+    threads: planned_threads(EncodeRange)
     resources:
-        mem_mb=megabytes(Encode),
-        runtime=minutes(Encode),
+        mem_mb=megabytes(EncodeRange),
+        runtime=minutes(EncodeRange),
     params:
-        job=job(Encode),
+        job=job(EncodeRange),
     shell:
-        "{params.job:q} {output:q} {log:q} {threads}"
+        "{params.job:q} {log:q} {threads}"
 
 
-checkpoint count:
-    """Count the tokens, lay out the shards, and remove stale ones."""
+checkpoint layout:
+    """Write the plan of each shard, from the documents' lengths, and remove stale shards."""
     input:
-        needs(Count),
+        inputs(Layout, after=["plan", "encode", "checksum", "list_sources", "tokenizer_file"]),
     output:
-        record(Count),
+        record(Layout),
     log:
-        log_of(Count),
-    localrule: True
+        log_of(Layout),
     conda:
         ENVIRONMENT
-    threads: encoder_threads(Count, default=2)
+    threads: 4
+    resources:
+        mem_mb=megabytes(Layout),
+        runtime=minutes(Layout),
     params:
-        job=job(Count),
+        job=job(Layout),
     shell:
-        "{params.job:q} {output:q} {log:q} {threads}"
+        "{params.job:q} {log:q} {threads}"
 
 
 rule shard:
-    """Write one shard from the spool, encoding again whatever has left it."""
+    """Write one numbered shard from its plan and the spool."""
     input:
-        needs(Shard),
+        file_inputs(SHARD[0], after=["layout", "tokenizer_file"]),
     output:
-        record(Shard),
+        SHARD,
     log:
-        log_of(Shard),
+        LOGS / "shard" / "{folder}" / "{shard}.log",
+    wildcard_constraints:
+        folder=BUILT_FOLDER,
+        shard=rf"(?!{BYTES_STEM}\.).+",
     conda:
         ENVIRONMENT
-    threads: encoder_threads(Shard, default=1)
     resources:
-        mem_mb=megabytes(Shard),
-        runtime=minutes(Shard),
+        mem_mb=megabytes(SHARD[0]),
+        runtime=minutes(SHARD[0]),
     params:
-        job=job(Shard),
+        job=job(SHARD[0]),
     shell:
-        "{params.job:q} {output:q} {log:q} {threads}"
+        "{params.job:q} {log:q} {threads}"
 
 
 rule val_bytes:
-    """Write how many bytes of text each validation token came from."""
+    """Write how many bytes of text each token of one validation shard came from."""
     input:
-        needs(ValBytes),
+        file_inputs(BYTE_COUNTS, after=["layout", "tokenizer_file"]),
     output:
-        record(ValBytes),
+        BYTE_COUNTS,
     log:
-        log_of(ValBytes),
+        LOGS / "val_bytes" / "{folder}" / "{shard}.log",
+    wildcard_constraints:
+        folder=BUILT_FOLDER,
+        shard=BYTES_STEM,
     conda:
         ENVIRONMENT
     resources:
-        mem_mb=megabytes(ValBytes),
-        runtime=minutes(ValBytes),
+        mem_mb=megabytes(BYTE_COUNTS),
+        runtime=minutes(BYTE_COUNTS),
     params:
-        job=job(ValBytes),
+        job=job(BYTE_COUNTS),
     shell:
-        "{params.job:q} {output:q} {log:q} {threads}"
+        "{params.job:q} {log:q} {threads}"
 
 
-rule finish:
-    """Enter a dataset in the manifest, and empty its spool."""
+checkpoint finish:
+    """Enter a dataset or blend in manifest.json."""
     input:
-        needs(Finish),
+        inputs(Finish, after=["layout", "shard", "val_bytes", "tokenizer_file"]),
     output:
         record(Finish),
     log:
         log_of(Finish),
-    localrule: True
     conda:
         ENVIRONMENT
+    resources:
+        mem_mb=megabytes(Finish),
+        runtime=minutes(Finish),
     params:
         job=job(Finish),
     shell:
-        "{params.job:q} {output:q} {log:q} {threads}"
+        "{params.job:q} {log:q} {threads}"

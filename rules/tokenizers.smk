@@ -1,11 +1,16 @@
-from tokenshard.pipeline.models import FetchTokenizer, KeepModel
-from tokenshard.pipeline.training import CountWords, TrainTokenizer
+# From documents, or from a ready-made model, to the files under tokenizers/.
+
+from tokenshard.steps.models import FetchTokenizer, KeepModel
+from tokenshard.steps.samples import DrawSample
+from tokenshard.steps.training import CountWords, TrainTokenizer
+
+TOKENIZER_FILE = DATA / "tokenizers" / "{file}"
 
 
 checkpoint fetch_tokenizer:
-    """Copy a ready-made tokenizer into the data folder."""
+    """Take a copy of a ready-made tokenizer."""
     input:
-        needs(FetchTokenizer),
+        inputs(FetchTokenizer),
     output:
         record(FetchTokenizer),
     log:
@@ -16,13 +21,13 @@ checkpoint fetch_tokenizer:
     params:
         job=job(FetchTokenizer),
     shell:
-        "{params.job:q} {output:q} {log:q} {threads}"
+        "{params.job:q} {log:q} {threads}"
 
 
 checkpoint keep_model:
-    """Keep a copy of a model that decodes `docs`, or that a variant extends."""
+    """Take a copy of a model that decodes `docs`, or that a variant extends."""
     input:
-        needs(KeepModel),
+        inputs(KeepModel),
     output:
         record(KeepModel),
     log:
@@ -33,13 +38,33 @@ checkpoint keep_model:
     params:
         job=job(KeepModel),
     shell:
-        "{params.job:q} {output:q} {log:q} {threads}"
+        "{params.job:q} {log:q} {threads}"
 
 
-rule count_words:
+checkpoint draw_sample:
+    """Choose the documents on which a `train_on` tokenizer is trained."""
+    input:
+        inputs(DrawSample, after=["list_sources", "checksum"]),
+    output:
+        record(DrawSample),
+    log:
+        log_of(DrawSample),
+    conda:
+        ENVIRONMENT
+    threads: 2
+    resources:
+        mem_mb=megabytes(DrawSample),
+        runtime=minutes(DrawSample),
+    params:
+        job=job(DrawSample),
+    shell:
+        "{params.job:q} {log:q} {threads}"
+
+
+checkpoint count_words:
     """Count the words of a training sample, once for every vocabulary size."""
     input:
-        needs(CountWords),
+        inputs(CountWords, after=["checksum", "draw_sample"]),
     output:
         record(CountWords),
     log:
@@ -53,13 +78,13 @@ rule count_words:
     params:
         job=job(CountWords),
     shell:
-        "{params.job:q} {output:q} {log:q} {threads}"
+        "{params.job:q} {log:q} {threads}"
 
 
 checkpoint train_tokenizer:
     """Train a tokenizer."""
     input:
-        needs(TrainTokenizer),
+        inputs(TrainTokenizer, after=["count_words", "checksum", "draw_sample", "keep_model"]),
     output:
         record(TrainTokenizer),
     log:
@@ -73,4 +98,30 @@ checkpoint train_tokenizer:
     params:
         job=job(TrainTokenizer),
     shell:
-        "{params.job:q} {output:q} {log:q} {threads}"
+        "{params.job:q} {log:q} {threads}"
+
+
+rule tokenizer_file:
+    """Put one file of a tokenizer in place. The model comes after the others."""
+    input:
+        file_inputs(
+            TOKENIZER_FILE,
+            after=[
+                "train_tokenizer",
+                "fetch_tokenizer",
+                "fetch_published_tokenizer",
+                "claim_folder",
+                "tokenizer_file",
+            ],
+        ),
+    output:
+        TOKENIZER_FILE,
+    log:
+        LOGS / "tokenizer_file" / "{file}.log",
+    localrule: True
+    conda:
+        ENVIRONMENT
+    params:
+        job=job(TOKENIZER_FILE),
+    shell:
+        "{params.job:q} {log:q} {threads}"

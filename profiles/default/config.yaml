@@ -1,9 +1,9 @@
-# Snakemake reads this by itself. The data folder has its own lock and knows what is stale, and
-# every file is renamed into place, so Snakemake's own book-keeping is not needed.
+# Snakemake reads this by itself, and it overrides a site's profile, so it sets no cores or limits.
+# The data folder has its own lock and knows what is stale, and no file is ever seen half-written,
+# so Snakemake's own book-keeping is not needed.
 nolock: true
 ignore-incomplete: true
 rerun-triggers: [mtime]
 scheduler: greedy
-cores: all
-resources:
-  downloads: 8 # At once.
+# Otherwise Snakemake weighs every waiting job each time that one ends.
+scheduler-subsample: 32

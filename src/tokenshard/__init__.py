@@ -1,6 +1,7 @@
 """Turn pre-training documents into tokenizers and token shards."""
 
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -9,13 +10,18 @@ if TYPE_CHECKING:
     from tokenshard.tokenizers import load_tokenizer
     from tokenshard.training.standalone import train_tokenizer
 
-__all__ = ["load_tokenizer", "open_dataset", "read_shard", "train_tokenizer"]
+__all__ = ["SNAKEFILE", "load_tokenizer", "open_dataset", "read_shard", "train_tokenizer"]
 _HOMES = {
     "load_tokenizer": "tokenshard.tokenizers",
     "open_dataset": "tokenshard.reading",
     "read_shard": "tokenshard.formats",
     "train_tokenizer": "tokenshard.training.standalone",
 }
+
+_PACKAGE = Path(__file__).resolve().parent
+_INSTALLED = _PACKAGE / "workflow" / "Snakefile"
+SNAKEFILE = str(_INSTALLED if _INSTALLED.exists() else _PACKAGE.parents[1] / "Snakefile")
+"""The workflow, for a `module` statement. In a checkout it is the one at the root."""
 
 
 def __getattr__(name: str) -> Any:

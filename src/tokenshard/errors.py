@@ -26,6 +26,24 @@ def shortened(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most // 2]} ... {text[-(most // 2) :]}"
 
 
+@contextmanager
+def naming(where: str) -> Iterator[None]:
+    """Start the message of any `InputError` with the place that it concerns, if there is one."""
+    try:
+        yield
+    except InputError as error:
+        if not str(error).startswith(where):
+            error.args = (f"{where}: {error}",)
+        raise
+
+
+def changed_meanwhile() -> InputError:
+    return InputError(
+        "The config, the documents, a tokenizer or the data folder changed during the build.\n"
+        "Let whatever writes to them finish, and run the same command again."
+    )
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the known word nearest to `word`, or else lists them all."""
     known = sorted(known)

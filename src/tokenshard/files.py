@@ -51,6 +51,15 @@ def atomic(path: Path) -> Iterator[Path]:
         temporary.replace(path)
 
 
+def sync(path: Path) -> None:
+    """Force a file, or the names in a folder, to disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 @contextmanager
 def locked(lock: Path, waiting: str | None = None) -> Iterator[None]:
     """Wait until no one else holds the file `lock`. The kernel frees it if its holder dies."""
@@ -110,6 +119,13 @@ def read_json(path: Path) -> Any:
 def sha256_file(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def combined_sha256(hashes: list[str]) -> str:
+    """Return one file's hash or, for several, the hash of their hashes, each on a line."""
+    if len(hashes) == 1:
+        return hashes[0]
+    return hashlib.sha256("".join(f"{each}\n" for each in hashes).encode()).hexdigest()
 
 
 def fingerprint(*values: object) -> str:

@@ -7,8 +7,8 @@ from tokenshard.errors import InputError, suggest
 from tokenshard.formats import FORMATS, Shard, format_of
 from tokenshard.formats.base import SPLITS
 from tokenshard.formats.sequence import TokenSequence
-from tokenshard.pipeline.listing import Entry, ListedBlend, Listing, Stream
-from tokenshard.pipeline.manifest import NAME
+from tokenshard.manifest import NAME
+from tokenshard.manifest.listing import Entry, ListedBlend, Listing, Stream
 
 _DEEPEST = 3
 """A phase's folder is `blends/<blend>/<phase>` within the data folder."""

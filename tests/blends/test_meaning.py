@@ -12,7 +12,6 @@ from support.blends import BlendProject, decoded, texts
 from support.documents import jsonl, write, write_parquet
 
 from tokenshard import read_shard
-from tokenshard.blends.steps import blend_target
 from tokenshard.errors import InputError
 
 WEIGHTS = {"a": 0.5, "b": 0.3, "c": 0.1}
@@ -21,7 +20,7 @@ LATER = {"c": 1, "b": 0, "a": 7}
 
 @pytest.fixture(autouse=True)
 def small_windows(monkeypatch):
-    monkeypatch.setattr("tokenshard.blends.order.WINDOW_DOCS", 16)
+    monkeypatch.setattr("tokenshard.sources.order.WINDOW_DOCS", 16)
 
 
 def numbers(documents, label):
@@ -87,7 +86,7 @@ def test_budgets_ranges_and_memory_never_change_the_order(project, tmp_path, mon
     project.phases((WEIGHTS, 6000))
     project.make()
     whole = project.tokens("blends/mix/p1/*.bin")
-    monkeypatch.setattr("tokenshard.blends.mixing._MAPPED_BYTES", 0)
+    monkeypatch.setattr("tokenshard.layout.mixing._MAPPED_BYTES", 0)
     other = BlendProject(tmp_path / "other", range_size=700, shard_size=97)
     for name in WEIGHTS:
         shutil.copytree(project.folder / name, other.folder / name)
@@ -182,14 +181,12 @@ def test_changed_documents_and_a_damaged_spool(project):
     project.make()
     before, contents = project.stamps(), project.contents()
     (project.folder / "b/0000.jsonl").touch()
-    assert "blend_shard" not in project.make()
+    assert "shard" not in project.make()
     assert project.stamps() == before
 
     for path in project.data.glob(".build/spool/**/*.tokens"):
         path.write_bytes(bytes(path.stat().st_size))
     (project.data / "blends/mix/p1/train_000000.bin").unlink()
-    with pytest.raises(InputError, match="not the ones that were encoded"):
-        project.make()
     project.make()
     assert project.contents() == contents
 
@@ -202,12 +199,12 @@ def test_changed_documents_and_a_damaged_spool(project):
 
 def test_one_shard_is_a_target(project):
     project.phases((WEIGHTS, 3000))
-    project.make(lambda build: blend_target(build, "mix", "p1", "train_000001.bin"))
+    project.make("blends/mix/p1/train_000001.bin")
     assert [name for name in project.files() if ".bin" in name] == [
         "blends/mix/p1/train_000001.bin"
     ]
-    with pytest.raises(InputError, match="no such phase or shard"):
-        project.make(lambda build: blend_target(build, "mix", "p1", "train_000003.bin"))
+    with pytest.raises(InputError, match="no such shard"):
+        project.make("blends/mix/p1/train_000003.bin")
 
 
 def test_megatron_gets_each_source_apart(project):

@@ -9,10 +9,9 @@ from support.blends import texts
 from support.documents import jsonl
 
 from tokenshard import documents
-from tokenshard.blends.plan import Plan
-from tokenshard.blends.sample import BlendSample
-from tokenshard.blends.steps import blend_target
 from tokenshard.errors import InputError
+from tokenshard.steps.preview import Preview
+from tokenshard.steps.samples import BlendSample
 
 
 def named(path, **keys):
@@ -40,7 +39,7 @@ def test_two_sources_of_the_same_files_are_refused_before_any_download(project, 
     with pytest.raises(InputError, match="the very files of"):
         project.make()
     with chdir(project.folder):
-        plan = Plan(project.new_build(), "mix")
+        plan = Preview(project.new_build(), "mix")
         list(plan.lines())
     assert ["the very files of" in fault for fault in plan.faults] == [True]
 
@@ -61,8 +60,8 @@ def test_a_source_never_holds_what_is_built(project):
 def test_a_new_listing_reaches_every_blend_and_sample(project, hub):
     def make_all():
         for name in ("mix", "twin"):
-            project.make(lambda build, name=name: blend_target(build, name))
-        return project.make(lambda build: BlendSample(build, "bpe300").needs()[0])
+            project.make(f"blends/{name}")
+        return project.make(lambda build: [BlendSample(build, "bpe300").step])
 
     hub.commit("org/web", {"a.jsonl": jsonl(texts("old", 99))})
     project.phases((named("hf://org/web"), 300))
@@ -72,7 +71,7 @@ def test_a_new_listing_reaches_every_blend_and_sample(project, hub):
     hub.commit("org/web", {"a.jsonl": jsonl(texts("new", 99))})
     assert make_all() == []
     shutil.rmtree(project.data / ".build/sources/listings")
-    assert make_all() == ["draw_sample"]
+    assert make_all() == ["list_sources", "draw_sample"]
     assert project.documents("val") == texts("new", 3)
     assert project.tokens("blends/twin/**/*.bin") == project.tokens("blends/mix/**/*.bin")
 
@@ -88,7 +87,7 @@ def test_deleted_downloads_are_fetched_again(project, hub):
     expected = project.contents()
     for folder in (".build/sources/downloads", ".build/spool", "blends"):
         shutil.rmtree(project.data / folder)
-    assert project.make()[:2] == ["draw_sample", "blend_shard"]
+    assert project.make()[:4] == ["plan", "fetch", "plan", "encode"]
     assert project.contents() == expected
     assert hub.downloads() == ["a.jsonl"] * 2
 
@@ -105,5 +104,5 @@ def test_jobs_that_want_one_file_at_once_download_it_once(hub, tmp_path):
 
 def test_the_byte_counts_are_a_target(project):
     project.phases((named("a"), 100))
-    project.make(lambda build: blend_target(build, "mix", "bytes_000000.bin"), val_bytes=True)
+    project.make("blends/mix/bytes_000000.bin", val_bytes=True)
     assert sum(project.tokens("blends/mix/bytes_*.bin")) == len("".join(texts("a", 3)))

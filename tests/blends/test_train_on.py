@@ -5,14 +5,13 @@ from contextlib import chdir
 import pytest
 from support.blends import texts
 
-from tokenshard.blends.sample import BlendSample
-from tokenshard.pipeline.targets import dataset_target
+from tokenshard.steps.samples import BlendSample
 
 
 def sample(project, weights, **settings):
     train_on = project.blend_file("languages.json", weights)
     project.config["tokenizers"] = {"bpe300": {"train_on": train_on, **settings}}
-    project.make(lambda build: BlendSample(build, "bpe300").needs()[0])
+    project.make(lambda build: [BlendSample(build, "bpe300").step])
     with chdir(project.folder):
         return list(BlendSample(project.new_build(), "bpe300").documents.texts())
 
@@ -77,5 +76,5 @@ def test_a_dataset_warns_if_its_validation_was_sampled(project, capsys, docs, wa
     shutil.copytree(project.folder / "a", project.folder / "copy")
     project.config |= {"docs": docs, "num_val_docs": 10, "shard_size": 10**6}
     sample(project, {"a": 1})
-    project.make(lambda build: dataset_target(build, "fineweb10B_bpe300"))
+    project.make("datasets/fineweb10B_bpe300")
     assert ("trained on validation documents" in capsys.readouterr().err) == warned

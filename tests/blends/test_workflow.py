@@ -11,8 +11,8 @@ from support.blends import texts
 from support.documents import jsonl
 from support.hub import go_offline
 
-from tokenshard.blends.plan import Plan
 from tokenshard.errors import InputError
+from tokenshard.steps.preview import Preview
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 
@@ -45,7 +45,7 @@ def test_only_what_a_change_touches_is_redone(project):
 
     project.phases(first, ({"a": 1, "b": 5}, 1200))
     jobs = project.run(project.TARGET).jobs
-    assert sorted(jobs) == ["blend_shard", "finish_blend", "mix_blend", "plan_blend"]
+    assert sorted(jobs) == ["finish", "layout", "plan", "shard"]
     changed = {name for name, stamp in project.stamps().items() if stamp != stamps[name]}
     assert changed == {"manifest.json", "blends/mix/p2/train_000000.bin"}
     assert project.spooled() == spooled
@@ -117,7 +117,7 @@ def test_the_plan_estimates_epochs(project):
 def test_the_plan_names_a_missing_field(project, monkeypatch):
     project.phases(({"datasets": [{"name": "c", "path": "c", "text_field": "body"}]}, 100))
     monkeypatch.chdir(project.folder)
-    made = Plan(project.new_build(), "mix")
+    made = Preview(project.new_build(), "mix")
     list(made.lines())
     [fault] = made.faults
     assert "(c): c/0000.jsonl:1: no field 'body' (it has 'text')" in fault

@@ -3,16 +3,16 @@ import os
 import pytest
 from support.exports import tokenshard
 
-from tokenshard.cli.run import start_workflow, workflow_folder
+from tokenshard.cli.run import WORKFLOW, start_workflow
 from tokenshard.errors import InputError
 
 
 @pytest.fixture
 def passed_on(tmp_path, monkeypatch):
-    """The arguments that Snakemake would get, after the Snakefile."""
+    """The arguments that Snakemake would get, after the Snakefile and its profile."""
     started = []
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(os, "execv", lambda _, command: started.append(command[5:]))
+    monkeypatch.setattr(os, "execv", lambda _, command: started.append(command[6:]))
     (tmp_path / "tabs.yaml").write_text("docs: a\n\tcorpus: b\n")
 
     def passed_on(line):
@@ -25,7 +25,7 @@ def passed_on(tmp_path, monkeypatch):
 @pytest.mark.parametrize("joint", [" ", "="])
 def test_a_bundled_profile_is_found_and_the_rest_is_left_alone(passed_on, joint):
     line = "--config=a=1 target -n --profile" + joint + "{}profiles/slurm --config b= c=2"
-    assert passed_on(line.format("")) == line.format(f"{workflow_folder()}/")
+    assert passed_on(line.format("")) == line.format(f"{WORKFLOW}/")
 
 
 @pytest.mark.parametrize(

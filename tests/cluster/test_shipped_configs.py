@@ -6,7 +6,7 @@ import yaml
 from support.exports import tokenshard
 from support.hub import go_offline
 
-from tokenshard.pipeline.conda import environment_file
+from tokenshard.engine.conda import environment_file
 
 ROOT = Path(__file__).parents[2]
 CONFIGS = sorted(str(path.relative_to(ROOT)) for path in (ROOT / "config").rglob("*.yaml"))

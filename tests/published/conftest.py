@@ -1,9 +1,6 @@
 import pytest
-from support.exports import complete
+from support.steps import complete
 from support.workflow import Project
-
-from tokenshard.pipeline import targets as local
-from tokenshard.published import targets as published
 
 
 @pytest.fixture
@@ -16,13 +13,11 @@ def project(hub, tmp_path, monkeypatch):
 def download(project):
     def download(variant="sp1024", **config):
         name = f"fineweb10B_{variant}"
-        complete(published.dataset_target, name, shards_from="published", **config)
+        complete(f"datasets/{name}", shards_from="published", **config)
 
     return download
 
 
 @pytest.fixture
 def build(project):
-    return lambda variant, **config: complete(
-        local.dataset_target, f"fineweb10B_{variant}", **config
-    )
+    return lambda variant, **config: complete(f"datasets/fineweb10B_{variant}", **config)

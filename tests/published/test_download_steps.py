@@ -3,11 +3,12 @@ import shutil
 from types import SimpleNamespace
 
 import pytest
-from support.exports import MODEL, REPO, VOCAB, complete, export, manifest, put, shard, shard_name
+from support.exports import MODEL, REPO, VOCAB, export, manifest, put, shard, shard_name
 from support.hub import sha256
+from support.steps import complete
 
 from tokenshard.errors import InputError
-from tokenshard.published.targets import dataset_target, documents_target, tokenizer_target
+from tokenshard.targets import find
 
 FIRST = shard_name("train", 0)
 
@@ -167,7 +168,7 @@ def test_and_for_the_documents_that_come_with_them(hub, project, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=10**6, free=30_000))
 
     def both(build):
-        return dataset_target(build, "fineweb10B_sp1024") and documents_target(build)
+        return [*find(build, "datasets", "fineweb10B_sp1024"), *find(build, "docs_selected.jsonl")]
 
     with pytest.raises(InputError, match=r"needs 47\.0 KiB more"):
         complete(both, shards_from="published")
@@ -177,16 +178,16 @@ def test_someone_elses_documents_get_no_sidecar(hub, project):
     put(hub, {"docs_selected.jsonl": b"theirs", "docs_selected.source_manifest.json": b"{}"})
     lay_out(project, {"docs_selected.jsonl": b"mine"})
     with pytest.raises(InputError, match="did not build this file"):
-        complete(documents_target)
+        complete("docs_selected.jsonl")
     assert project.contents() == {"docs_selected.jsonl": b"mine"}
 
 
 def test_a_tokenizer_file_is_a_target(hub, project):
     put(hub, export())
-    complete(tokenizer_target, VOCAB.split("/")[1], shards_from="published")
+    complete(VOCAB, shards_from="published")
     assert list(project.files()) == [VOCAB]
     with pytest.raises(InputError, match=f"{REPO}.* lists: {MODEL}"):
-        complete(tokenizer_target, "fineweb_2048_bpe.model", shards_from="published")
+        complete("tokenizers/fineweb_2048_bpe.model", shards_from="published")
 
 
 def test_settings_that_a_download_cannot_follow_are_warned_of(hub, download, capsys):

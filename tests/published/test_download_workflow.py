@@ -27,7 +27,8 @@ def test_more_and_fewer_shards_from_one_commit(hub, tmp_path, monkeypatch):
     assert "Drop --skip-manifest" in tokenshard(tmp_path, "download", "--skip-manifest").output
 
     first = tokenshard(tmp_path, "download", "--variant", "sp1024", "--train-shards", "1")
-    assert (first.code, first.jobs.count("download")) == (0, 4), first.output
+    assert first.code == 0, first.output
+    assert (first.jobs.count("download"), first.jobs.count("tokenizer_file")) == (2, 2)
     wanted = [MODEL, VOCAB, shard_name("val", 0), shard_name("train", 0)]
     assert shards(project.contents()) == {name: files[name] for name in wanted}
     (entry,) = project.manifest()["datasets"]

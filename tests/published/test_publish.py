@@ -3,19 +3,19 @@ import shutil
 
 import pytest
 from support.documents import write
-from support.exports import FOLDER, REPO, complete, export, put, tokenshard
+from support.exports import FOLDER, REPO, export, put, tokenshard
 from support.hub import sha256
+from support.steps import complete
 from support.training import prose
 
 from tokenshard.config.settings import Settings
+from tokenshard.engine.locks import claim_data_folder
+from tokenshard.engine.steps import Build
 from tokenshard.errors import InputError
-from tokenshard.pipeline.locks import claim_data_folder
-from tokenshard.pipeline.steps import Build
-from tokenshard.pipeline.training import tokenizer_step
 from tokenshard.published import publishing
 from tokenshard.published.card import MARK, _text
 from tokenshard.published.publishing import publish
-from tokenshard.report.step import report_target
+from tokenshard.steps.training import tokenizer_step
 
 DOCS = "".join(json.dumps({"text": text}) + "\n" for text in prose(0))
 SETTINGS = {"shard_size": 8000, "num_val_docs": 5}
@@ -79,9 +79,9 @@ def test_a_downloaded_tokenizer_serves_builds_too(hub, project, build, download)
     upload(project)
     shutil.rmtree(project.data)
     settings = Settings(repo_id="me/mine", shards_from="published")
-    complete(tokenizer_step, "sp400", **settings.model_dump())
+    complete(lambda run: tokenizer_step(run, "sp400").tasks, **settings.model_dump())
     download("sp400", repo_id="me/mine")
-    assert tokenizer_step(Build(settings), "sp400").record.exists()
+    assert tokenizer_step(Build(settings), "sp400").done
 
 
 def test_no_commit_advertises_a_missing_shard(hub, project, build, monkeypatch):
@@ -155,7 +155,7 @@ def test_a_download_whose_tokenizer_is_json_has_a_report(hub, project, build, do
     upload(project)
     shutil.rmtree(project.data)
     download("byte260", repo_id="me/mine")
-    complete(report_target)
+    complete("report.html")
     assert "pure_byte_260" in (project.data / "report.html").read_text()
 
 
@@ -174,11 +174,13 @@ def test_a_damaged_folder_is_not_uploaded(hub, project, build):
 def test_a_build_and_an_upload_exclude_each_other(hub, project, build, monkeypatch):
     build("byte260", **SETTINGS)
     running = Build(Settings(data_dir=project.data))
-    with claim_data_folder(running), pytest.raises(InputError, match="another run"):
+    with claim_data_folder(running.root), pytest.raises(InputError, match="another run"):
         upload(project)
     assert list(hub.repos) == [("dataset", REPO)]
 
-    monkeypatch.setattr(publishing, "write_card", lambda *_: claim_data_folder(running))
+    monkeypatch.setattr(
+        publishing, "write_card", lambda *_: claim_data_folder(running.root).__enter__()
+    )
     with pytest.raises(InputError, match="another run"):
         upload(project)
 

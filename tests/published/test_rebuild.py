@@ -2,12 +2,12 @@ import json
 from pathlib import Path
 
 import pytest
-from support.exports import complete, put, tokenshard
+from support.exports import put, tokenshard
 from support.hub import sha256
+from support.steps import complete
 from support.training import prose
 
 from tokenshard.errors import InputError
-from tokenshard.pipeline.targets import dataset_target
 from tokenshard.published.rebuilding import TokenizerConfig, prepare
 
 DOCS = "".join(json.dumps({"text": text}) + "\n" for text in prose(0))
@@ -69,7 +69,7 @@ def test_every_key_of_an_entry(hub, project):
     ]
     config = prepared(specs, num_val_docs=3, max_train_tokens="1K")
     for name in config["variants"]:
-        complete(dataset_target, f"fineweb10B_{name}", **config)
+        complete(f"datasets/fineweb10B_{name}", **config)
     manifest = project.manifest()
     raw, mine = manifest["tokenizers"]
     assert manifest["tokenizer_specs"] == specs
@@ -127,7 +127,7 @@ def test_mistakes_are_found_before_any_download(hub, project, specs, flags, caus
 def test_a_later_run_spares_the_model_and_config_of_an_earlier_one(hub, project):
     put(hub, {"docs_selected.jsonl": DOCS})
     config = prepared([{"vocab_size": 400}], num_val_docs=3)
-    complete(dataset_target, "fineweb10B_sp400", **config)
+    complete("datasets/fineweb10B_sp400", **config)
     before = project.contents()
     with pytest.raises(InputError, match="no option 'bogus'"):
         prepared([{"vocab_size": 400, "trainer_overrides": {"bogus": 1}}], num_val_docs=3)
@@ -135,14 +135,13 @@ def test_a_later_run_spares_the_model_and_config_of_an_earlier_one(hub, project)
 
     spec = {"name": "v2", "dataset_suffix": "v2", "vocab_size": 400, "tokenizer_train_docs": 50}
     with pytest.raises(InputError, match=r"is the model of .*_sp400, and v2 would replace it"):
-        complete(dataset_target, "fineweb10B_v2", **prepared([spec], num_val_docs=3))
+        complete("datasets/fineweb10B_v2", **prepared([spec], num_val_docs=3))
     assert dict(before.items() - project.contents().items()).keys() == {
         "tokenizer_config.export.json"
     }
 
     complete(
-        dataset_target,
-        "fineweb10B_sp400",
+        "datasets/fineweb10B_sp400",
         **prepared([spec | {"dataset_suffix": "sp400"}], num_val_docs=3),
     )
     assert [each["name"] for each in project.manifest()["tokenizers"]] == ["v2"]

@@ -11,7 +11,7 @@ from support.documents import jsonl, write
 from support.training import prose
 
 from tokenshard.errors import InputError
-from tokenshard.report.step import built_first, report_target
+from tokenshard.report.step import built_first
 
 MARKUP = "<script>alert(1)</script>"
 NAME = "_<b>$\\frac{$ 猫"
@@ -59,15 +59,15 @@ def test_one_command_builds_the_data_and_a_page_that_needs_nothing_else(tmp_path
 def test_it_follows_the_manifest_and_needs_no_documents(tmp_path):
     project = blend_project(tmp_path)
     project.make()
-    assert project.make(report_target) == ["write_report"]
+    assert project.make("report.html") == ["write_report"]
     project.blend["phases"][0]["tokens"] = 3000
     project.make()
-    assert project.make(report_target) == ["write_report"]
-    assert project.make(report_target) == []
+    assert project.make("report.html") == ["write_report"]
+    assert project.make("report.html") == []
 
     for folder in (project.data / ".build", tmp_path / "a"):
         shutil.rmtree(folder)
-    project.make(report_target)
+    project.make("report.html")
     assert "needs the documents" in page_of(project)
     assert "b, decoded" in page_of(project)
 
@@ -77,7 +77,7 @@ def test_someone_elses_page_is_not_replaced(tmp_path):
     project.make()
     write(project.data / "report.html", b"mine")
     with pytest.raises(InputError, match="did not build"):
-        project.make(report_target)
+        project.make("report.html")
 
 
 def test_the_published_corpus_is_fetched_only_for_an_empty_report(tmp_path):
@@ -102,6 +102,6 @@ def test_many_sources_keep_their_whole_names(tmp_path):
         project.source(name, texts(name[21:24], 12))
     project.phases((dict.fromkeys(names, 1), 10_000))
     project.make()
-    project.make(report_target)
+    project.make("report.html")
     plots = ["".join(plot.split()) for plot in plots_in(page_of(project))]
     assert sum(all(name in plot for name in names) for plot in plots) == 2

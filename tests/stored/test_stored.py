@@ -5,13 +5,10 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support.exports import complete, tokenshard
+from support.exports import tokenshard
+from support.steps import complete
 from support.workflow import Project
 
-from tokenshard.blends.steps import blend_target
-from tokenshard.pipeline.targets import dataset_target
-
-TARGETS = {"datasets": dataset_target, "blends": blend_target}
 COSTLY = ("count_words", "train_tokenizer", "encode", "encode_sources")
 
 
@@ -34,8 +31,8 @@ def test_a_stored_build_verifies_and_needs_no_rebuilding(archive, tmp_path, monk
 
     before, listed = state(), project.manifest()
     for targets, config in json.loads(Path("runs.json").read_text()):
-        for kind, name in (target.split("/") for target in targets):
-            complete(TARGETS[kind], name, **config)
+        for target in targets:
+            complete(target, **config)
     assert state() == before
     outcome = tokenshard(tmp_path, "verify", "data", "--docs", "a.jsonl")
     assert outcome.code == 0, outcome.output

@@ -5,11 +5,10 @@ import random
 from contextlib import chdir
 
 from support.documents import jsonl, write
+from support.steps import complete
 from support.workflow import Project
-from tokenshard.blends.steps import blend_target
 from tokenshard.config.loading import load_settings
-from tokenshard.files import write_json
-from tokenshard.pipeline.steps import Build, Pending
+from tokenshard.engine.steps import Build
 
 WORDS = "the of and a to in is you that it he was for on are as with his they at be this".split()  # noqa: SIM905
 
@@ -63,29 +62,10 @@ class BlendProject(Project):
     def new_build(self, **config):
         return Build(load_settings((), self.config | config))
 
-    def make(self, target=lambda build: blend_target(build, "mix"), **config):
-        """Run the steps in this process, which spares Snakemake's start-up. Returns their rules."""
-
-        def first_undone(step):
-            if step.record.exists():
-                return None
-            return next(filter(None, map(first_undone, step.needs())), step)
-
-        done = []
+    def make(self, target="blends/mix", **config):
+        """Run the jobs in this process, which spares Snakemake's start-up. Returns their rules."""
         with chdir(self.folder):
-            while True:
-                find = lambda: target(self.new_build(**config))  # noqa: E731
-                while True:
-                    try:
-                        step = first_undone(find())
-                        break
-                    except Pending as pending:
-                        find = lambda step=pending.step: step  # noqa: E731
-                if step is None:
-                    return done
-                record = step.record
-                write_json(record, {"result": step.run(2)})
-                done.append(step.rule)
+            return complete(target, **self.config | config)
 
     def documents(self, prefix):
         return decoded(self.tokens(f"blends/mix/{prefix}_*.bin"))

@@ -7,9 +7,6 @@ import sys
 import numpy as np
 
 from support.workflow import execute
-from tokenshard.config.settings import Settings
-from tokenshard.files import write_json
-from tokenshard.pipeline.steps import Build, Pending
 
 REPO = "willdepueoai/parameter-golf"
 FOLDER = "datasets/fineweb10B_sp1024"
@@ -68,25 +65,3 @@ def put(hub, files, repo=REPO, root="datasets", **options):
 
 def tokenshard(folder, *arguments):
     return execute([sys.executable, "-m", "tokenshard", *map(str, arguments)], folder)
-
-
-def complete(target, *names, **config):
-    """Run a target's steps in this process, as Snakemake would: it is many times quicker."""
-    build = Build(Settings(**config))
-
-    def make(find_steps):
-        while True:
-            try:
-                steps = list(find_steps())
-                break
-            except Pending as pending:
-                run(pending.step)
-        for step in steps:
-            run(step)
-
-    def run(step):
-        make(step.needs)
-        if not step.record.exists():
-            write_json(step.record, {"result": step.run(1)})
-
-    make(lambda: [target(build, *names)])

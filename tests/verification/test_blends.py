@@ -32,7 +32,7 @@ def test_a_phase_may_not_lose_a_shard(project):
 
 def test_val_bytes_follow_a_blends_validation_shards(project):
     before = project.contents()
-    assert project.make(val_bytes=True) == ["blend_val_bytes", "finish_blend"]
+    assert set(project.make(val_bytes=True)) == {"plan", "layout", "val_bytes", "finish"}
     for shard in project.data.glob("blends/mix/val_*.bin"):
         ids = np.fromfile(shard, "<u2", offset=0 if shard.with_suffix(".idx").exists() else 1024)
         counts = project.tokens(f"blends/mix/bytes{shard.name.removeprefix('val')}")

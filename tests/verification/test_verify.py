@@ -10,14 +10,13 @@ import pytest
 from support import sentencepiece
 from support.audit import without_lone_space
 from support.documents import jsonl, write
-from support.exports import complete, put
+from support.exports import put
+from support.steps import complete
 from support.training import prose
 from support.workflow import Project
 
 from tokenshard.errors import InputError
 from tokenshard.formats import open_shard
-from tokenshard.published import targets as published
-from tokenshard.report.step import report_target
 from tokenshard.verification.checks import verify
 from tokenshard.verification.scanning import run_of, scan
 
@@ -132,12 +131,12 @@ def test_a_download_of_leading_shards_is_whole_and_has_a_report(built, hub, tmp_
     files = filter(Path.is_file, built.rglob("*"))
     put(hub, {path.relative_to(built).as_posix(): path.read_bytes() for path in files})
     monkeypatch.chdir(tmp_path)
-    complete(published.dataset_target, "fineweb10B_own", shards_from="published", train_shards=2)
+    complete("datasets/fineweb10B_own", shards_from="published", train_shards=2)
     data, docs = tmp_path / "data", str(built / "docs_selected.jsonl")
     assert not shard(data, 2).exists()
     assert not having("damaged", data, docs)
     assert "sample" in having("ok", data, docs)
-    complete(report_target)
+    complete("report.html")
     assert "no lone ▁" in (data / "report.html").read_text()
 
 

@@ -163,7 +163,7 @@ def test_documents_come_from_the_hub_at_one_commit(project, hub, texts, docs):
     hub.close()
     for path in project.data.rglob("docs_selected.jsonl"):
         path.touch()
-    assert project.run().jobs == ["verify"]
+    assert project.run().jobs == ([] if docs else ["checksum"])
 
 
 def test_parameter_golfs_shards_are_reproduced(tmp_path, fixtures):

@@ -67,7 +67,7 @@ def test_a_new_variant_leaves_the_others_untouched_and_listed(built):
 def test_a_changed_tokenizer_setting_rebuilds_without_snakemakes_records(built, original):
     before = built.stamps()
     outcome = built.run(tokenizers={"sp400": {"train_docs": 60}})
-    assert "verify" not in outcome.jobs
+    assert "checksum" not in outcome.jobs
     assert rewritten(built, before) >= before.keys()
     built.run()
     assert built.contents() == original.contents()
@@ -76,7 +76,7 @@ def test_a_changed_tokenizer_setting_rebuilds_without_snakemakes_records(built, 
 def test_content_decides_and_not_time(built, texts):
     docs = write(built.folder / "docs.jsonl", jsonl(texts))
     before = built.stamps()
-    assert built.run(docs=docs).jobs == ["verify"]
+    assert built.run(docs=docs).jobs == ["checksum"]
     assert not rewritten(built, before)
 
     os.utime(write(docs, jsonl(prose(3, docs=100))), (0, 0))
@@ -94,7 +94,7 @@ def test_a_touched_shard_is_not_written_again(built):
     assert not rewritten(built, before)
 
 
-def test_each_shard_waits_for_the_count_alone(built):
+def test_no_shard_waits_for_the_ranges_that_were_encoded(built):
     """If it took the earlier ranges as input, the graph would grow as the square."""
     for path in built.data.glob("datasets/*/*"):
         path.unlink()
@@ -102,7 +102,7 @@ def test_each_shard_waits_for_the_count_alone(built):
     inputs = [job.split("input: ")[1].split("\n")[0] for job in jobs]
     assert len(inputs) == 4
     assert len(set(inputs)) == 1
-    assert "," not in inputs[0]
+    assert ".build" not in inputs[0]
 
 
 def test_a_run_that_leaves_work_undone_never_reports_success(built, original):
@@ -120,8 +120,8 @@ def test_a_checkpoint_that_ends_beside_another_job_drops_no_later_one(built):
     wait_for_job(built, process, "shard")
     wait_for_job(built, process, "fetch_tokenizer")
     process.send_signal(signal.SIGSTOP)
-    steps = built.data / ".build/steps"
-    while not (any(steps.glob("shard/*/*/*.1.json")) and any(steps.glob("fetch_tokenizer/*/*"))):
+    fetched = built.data / ".build/steps/fetch_tokenizer"
+    while not ((built.data / TRAIN.format(1)).exists() and any(fetched.glob("*/*.json"))):
         time.sleep(0.01)
     process.send_signal(signal.SIGCONT)
     assert process.wait() == 0
@@ -147,7 +147,15 @@ def wait_for_job(project, process, rule):
 
 def test_a_build_killed_at_every_stage_gives_the_same_bytes(project, original):
     write(project.data / "datasets/fineweb10B_sp400/.0123.tokenshard-partial", b"half a shard")
-    for rule in ("verify", "count_words", "train_tokenizer", "encode", "count", "shard", "finish"):
+    for rule in (
+        "checksum",
+        "count_words",
+        "train_tokenizer",
+        "encode",
+        "layout",
+        "shard",
+        "finish",
+    ):
         if not any((project.data / ".build/logs" / rule).rglob("*.log")):
             process = start(project)
             wait_for_job(project, process, rule)
@@ -159,7 +167,7 @@ def test_a_build_killed_at_every_stage_gives_the_same_bytes(project, original):
 
 def test_a_second_run_at_the_same_time_is_refused(project, original):
     first = start(project)
-    wait_for_job(project, first, "verify")
+    wait_for_job(project, first, "checksum")
     os.killpg(first.pid, signal.SIGSTOP)
     try:
         clone = Project(project.folder / "clone", **project.config)

@@ -3,19 +3,20 @@
 import json
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 from support.documents import jsonl, write
-from support.exports import complete
+from support.steps import complete
 from support.training import prose
 
 from tokenshard import training
 from tokenshard.config.settings import Settings
+from tokenshard.engine.run import FOLDER_FORMAT
+from tokenshard.engine.steps import Build
 from tokenshard.errors import InputError
-from tokenshard.pipeline.jobs import Run
-from tokenshard.pipeline.steps import Build
-from tokenshard.pipeline.targets import dataset_target
-from tokenshard.pipeline.training import tokenizer_step
+from tokenshard.manifest.writing import warn_of_outdated
+from tokenshard.steps.training import tokenizer_step
 from tokenshard.verification.checks import verify
 
 MODEL = "data/tokenizers/fineweb_400_bpe.model"
@@ -27,7 +28,7 @@ def build(project, monkeypatch):
 
     def build(variant, **config):
         name = f"{config.get('corpus', 'fineweb10B')}_{variant}"
-        complete(dataset_target, name, **project.config | config)
+        complete(f"datasets/{name}", **project.config | config)
 
     return build
 
@@ -75,12 +76,12 @@ def test_no_run_changes_a_model_that_it_also_reads(project, build, key, order):
 def test_a_dataset_whose_tokenizer_changes_is_named(project, build, capsys):
     build("bpe280")
     changed = project.config | {"tokenizers": {"bpe280": {"train_docs": 5}}}
-    complete(tokenizer_step, "bpe280", **changed)
-    Run(Build(Settings(**changed))).report()
+    complete("tokenizers/bpe280", **changed)
+    warn_of_outdated(Build(Settings(**changed)))
     assert "fineweb10B_bpe280 was made with an earlier bpe280" in capsys.readouterr().err
     assert listed(project) == []
     build("bpe280", **changed)
-    Run(Build(Settings(**changed))).report()
+    warn_of_outdated(Build(Settings(**changed)))
     assert "earlier" not in capsys.readouterr().err
 
 
@@ -157,14 +158,14 @@ def test_shards_that_cannot_be_adopted_get_no_new_ones_beside_them(project, buil
     write(project.folder / "docs.jsonl", jsonl(texts[:10] + prose(7, docs=200)))
     with pytest.raises(InputError, match="did not build this file"):
         build("byte260", train_shards=3)
-    assert not (project.data / ".build/steps/count").exists()  # So no shard's job could start.
+    assert not (project.data / ".build/steps/layout").exists()  # So no shard's job could start.
     assert project.stamps() == before
 
 
 def test_records_that_a_power_cut_left_empty_are_made_again(project, build):
     build("byte260", train_shards=2)
     before = project.contents()
-    for path in project.data.glob(".build/steps/**/*.json"):
+    for path in filter(Path.is_file, project.data.glob(".build/steps/**/*.json")):
         path.write_bytes(b"")
     for path in project.data.glob(".build/files/datasets/*/*_val_*"):
         path.write_bytes(b"")
@@ -192,7 +193,7 @@ def test_the_tokenizers_may_be_on_another_disk(project, build, monkeypatch):
 
 
 def test_a_folder_from_a_newer_version_is_left_alone(project):
-    write(project.data / ".build/run.json", json.dumps({"format": 2}).encode())
+    write(project.data / ".build/run.json", json.dumps({"format": FOLDER_FORMAT + 1}).encode())
     assert "newer tokenshard" in project.fail()
 
 

@@ -28,7 +28,7 @@ def download(
     MATCHED_FINEWEB_REPO_ID and MATCHED_FINEWEB_REMOTE_ROOT_PREFIX say from where.
     """
     from tokenshard.config.loading import load_settings
-    from tokenshard.pipeline.fetching import PUBLISHED_DOCS
+    from tokenshard.steps.fetching import PUBLISHED_DOCS
 
     config: dict[str, object] = {"shards_from": "published"}
     if (count := train_shards if shards is None else shards) is not None:

@@ -18,15 +18,18 @@ def plan(
     tokens: Annotated[str, typer.Option(help="The budget for a blend file, such as 10B.")] = "0",
 ) -> None:
     """Show the tokens, epochs and downloads of each source and phase."""
-    from tokenshard.blends.plan import Plan
     from tokenshard.config.loading import load_settings
-    from tokenshard.pipeline.steps import Build
+    from tokenshard.engine.steps import Build
+    from tokenshard.steps.preview import Preview
+    from tokenshard.targets import names_in
 
     try:
         budget = parse_count(tokens)
     except ValueError as error:
         raise InputError(f"--tokens: {error}.") from error
-    planned = Plan(Build(load_settings(configfile or ())), blend, budget)
+    build = Build(load_settings(configfile or ()))
+    names = names_in(build, blend)
+    planned = Preview(build, names[1] if names[:-1] == ("blends",) else blend, budget)
     for line in planned.lines():
         print(console.printable(line), flush=True)
     if planned.faults:

@@ -8,26 +8,18 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from tokenshard import SNAKEFILE
 from tokenshard.errors import InputError
 
+WORKFLOW = Path(SNAKEFILE).parent
 _TARGET_FIRST = "Name any target before this flag, which takes all that follows it."
-
-
-def workflow_folder() -> Path:
-    """Where the Snakefile is: inside an installed package, or at the root of a checkout."""
-    package = Path(__file__).resolve().parents[1]
-    return package / "workflow" if (package / "workflow").is_dir() else package.parents[1]
 
 
 def start_workflow(arguments: Sequence[str]) -> NoReturn:
     """Become Snakemake, running the bundled workflow in the current folder."""
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "snakemake",
-        f"--snakefile={workflow_folder()}/Snakefile",
-    ]
+    command = [sys.executable, "-P", "-m", "snakemake", f"--snakefile={SNAKEFILE}"]
+    # Snakemake would prefer any `default` in the working folder. A later flag overrides this one.
+    command.append(f"--workflow-profile={WORKFLOW / 'profiles' / 'default'}")
     flag = ""
     for argument in arguments:
         lead, value = "", argument
@@ -43,7 +35,7 @@ def start_workflow(arguments: Sequence[str]) -> NoReturn:
 def _checked(flag: str, value: str) -> str:
     """A flag's value: a bundled profile is found, and what would end in a traceback is refused."""
     if flag in ("--profile", "--workflow-profile") and not Path(value).exists():
-        bundled = workflow_folder() / value
+        bundled = WORKFLOW / value
         return str(bundled) if bundled.is_dir() else value
     if flag in ("--config", "-C") and "=" not in value:
         raise InputError(f"{flag} {value}: this is not KEY=VALUE.\n{_TARGET_FIRST}")

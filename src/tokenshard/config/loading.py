@@ -51,6 +51,12 @@ def load_settings(files: Sequence[Path] = (), values: Mapping[str, Any] | None =
     return check_settings(config, files)
 
 
+def module_settings(config: Mapping[str, Any]) -> Settings:
+    """Check what a host workflow gives to the module. No file is read, since those are its own."""
+    check_limits(config, "config")
+    return check_settings(_merged({}, config))
+
+
 def check_settings(config: Mapping[str, Any], files: Sequence[Path] = ()) -> Settings:
     """`files` serve only to say where a faulty key was set."""
     check_limits(config, "config")

@@ -4,9 +4,9 @@ import hashlib
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from tokenshard.documents import _checksum
 from tokenshard.documents.base import BLOCK_BYTES, Block, Parsed, Reading, changed
@@ -39,13 +39,6 @@ class Span:
         kept = range(self.docs)[first_doc:stop_doc]
         text_bytes = self.text_bytes * len(kept) // max(self.docs, 1)
         return replace(self, first=self.first + kept.start, docs=len(kept), text_bytes=text_bytes)
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, value: dict[str, Any]) -> "Span":
-        return cls(**value)
 
 
 @dataclass
@@ -86,21 +79,18 @@ class Survey(Findings):
     def text_bytes(self) -> int:
         return sum(span.text_bytes for span in self.spans)
 
+    @property
+    def checksum(self) -> int:
+        """Of all its documents. It does not depend on how they are cut into spans."""
+        total = 0
+        for span in self.spans:
+            total = _checksum.extend(total, span.checksum, span.docs)
+        return total
+
     def messages(self, path: Path | str) -> Iterator[str]:
         yield from super().messages(path)
         if not self.spans:
             yield f"{path}: the file holds no documents."
-
-    def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"spans": [span.to_json() for span in self.spans]}
-
-    @classmethod
-    def from_json(cls, value: dict[str, Any]) -> "Survey":
-        spans = [Span.from_json(span) for span in value["spans"]]
-        skipped = [(line, cause) for line, cause in value["skipped"]]
-        return cls(
-            skipped, value["surrogates"], sha256=value["sha256"], size=value["size"], spans=spans
-        )
 
 
 def file_state(path: Path) -> tuple[int, int, int]:

@@ -4,8 +4,8 @@ import json
 import re
 import shlex
 
-from tokenshard.pipeline.exports import ExportedDataset
-from tokenshard.pipeline.steps import Json
+from tokenshard.engine.storage import Json
+from tokenshard.manifest.exports import ExportedDataset
 
 MARK = "<!-- Written by tokenshard publish. Remove this line to keep your own changes. -->"
 _ORIGINAL_NAME = re.compile(r"fineweb10B_(byte260|sp[0-9]+)")

@@ -4,19 +4,21 @@ from functools import cached_property
 from pathlib import Path
 
 from tokenshard import console, hub
+from tokenshard.engine.steps import Build
 from tokenshard.errors import InputError
-from tokenshard.formats.llmc import HEADER_BYTES, Header, read_header
-from tokenshard.pipeline import folders
-from tokenshard.pipeline.dataset import DEFAULT_PUBLISHED_SHARDS
-from tokenshard.pipeline.remote import FetchManifest, content_id
-from tokenshard.pipeline.steps import Build
-from tokenshard.tokenizers.base import id_dtype
+from tokenshard.formats import DEFAULT_FORMAT
+from tokenshard.formats.llmc import HEADER_BYTES
+from tokenshard.ids import id_dtype
+from tokenshard.layout import folders
+from tokenshard.sources.downloads import Download
+from tokenshard.steps.dataset import DEFAULT_PUBLISHED_SHARDS
+from tokenshard.steps.remote import FetchManifest, content_id
 
 
 class PublishedDataset:
     def __init__(self, build: Build, variant: str) -> None:
         self.build, self.variant = build, variant
-        if build.settings.format != "llmc" or build.settings.val_bytes:
+        if build.settings.format != DEFAULT_FORMAT.name or build.settings.val_bytes:
             raise InputError(
                 "Published shards come as they are, in llm.c's format and without val_bytes.\n"
                 f"For the same ids, set shards_from to docs, and tokenizers.{variant}.model to "
@@ -87,19 +89,20 @@ class PublishedDataset:
     def holds(self, name: str) -> bool:
         """Whether the ledger says that this is the export's file. Reads none of it."""
         ledger, path, file = self.build.ledger, self.build.root / name, self.file(name)
-        entry = ledger.written(path)
-        if file is None or entry is None or not ledger.untouched(path):
+        record = ledger.written(path)
+        if file is None or record is None or not ledger.untouched(path):
             return False
-        hub_agrees = entry.sha256 == file.sha256 or entry.recipe == content_id(file)
-        return hub_agrees and self.listed.hashes.get(name) in (None, entry.sha256)
+        hub_agrees = record.sha256 == file.sha256 or record.build_key == content_id(file)
+        return hub_agrees and self.listed.hashes.get(name) in (None, record.sha256)
 
-    def header(self, name: str, path: Path) -> Header:
-        """Of the shard `name`, whose bytes are at `path`."""
-        try:
-            return read_header(path)
-        except InputError as error:
-            cause = str(error).removeprefix(f"{path}: ").splitlines()[0]
-            raise InputError(
-                f"{self.remote.file(name)}: {cause}\n"
-                "It is damaged on the Hub: name another revision, or tell its owner."
-            ) from error
+    @cached_property
+    def downloads(self) -> list[Download]:
+        """The plan of each file that the repository has."""
+        shards = self.listed.shards
+        return [
+            Download(
+                file, name, content_id(file), self.listed.hashes.get(name), name in self.shards
+            )
+            for name in [*self.tokenizer_files, *shards["val"], *shards["train"]]
+            if (file := self.file(name))
+        ]

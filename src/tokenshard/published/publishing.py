@@ -5,16 +5,19 @@ import json
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
-from tokenshard import console, hub
+from tokenshard import console, hub, manifest
+from tokenshard.engine import locks
+from tokenshard.engine.storage import Json
 from tokenshard.errors import InputError
 from tokenshard.files import inside, read_json, sha256_file
+from tokenshard.formats import is_trainer_file
 from tokenshard.formats.llmc import read_header
+from tokenshard.layout import folders
+from tokenshard.manifest.exports import Export, ExportedDataset
 from tokenshard.parallel import available_cores, ordered_map
-from tokenshard.pipeline import folders, locks, manifest, sidecar
-from tokenshard.pipeline.exports import Export, ExportedDataset
-from tokenshard.pipeline.fetching import PUBLISHED_DOCS
-from tokenshard.pipeline.steps import Json
 from tokenshard.published.card import MARK, write_card
+from tokenshard.sources import sidecar
+from tokenshard.steps.fetching import PUBLISHED_DOCS
 
 _CARD = "README.md"
 _FILES_IN_COMMIT = 50  # The Hub's advice: a larger commit may time out.
@@ -81,7 +84,7 @@ def _surplus(dataset: ExportedDataset, folder: str, others: Iterable[str]) -> li
     surplus = [
         str(path)
         for path in sorted(map(PurePosixPath, others))
-        if str(path.parent) == folder and folders.is_trainer_file(path.name)
+        if str(path.parent) == folder and is_trainer_file(path)
     ]
     held = len(dataset.shards["train"])
     whole = dataset.entry.get("published", {}).get("stats", {}).get("files_train", held)

@@ -11,12 +11,14 @@ from tokenshard.config.fields import NAME_PATTERN
 from tokenshard.config.loading import check_settings
 from tokenshard.config.settings import Settings
 from tokenshard.config.variants import variant
+from tokenshard.engine import locks
+from tokenshard.engine.steps import Build, Pending
+from tokenshard.engine.storage import Json
 from tokenshard.errors import InputError
 from tokenshard.files import read_json, write_json
-from tokenshard.pipeline import locks, sidecar
-from tokenshard.pipeline.dataset import Dataset
-from tokenshard.pipeline.fetching import PUBLISHED_DOCS, FetchPublishedDocuments, ResolveRevision
-from tokenshard.pipeline.steps import Build, Json, Pending
+from tokenshard.sources import sidecar
+from tokenshard.steps.dataset import Dataset
+from tokenshard.steps.fetching import PUBLISHED_DOCS, FetchPublishedDocuments, ResolveRevision
 from tokenshard.tokenizers import locate
 from tokenshard.units import parse_count
 
@@ -158,10 +160,11 @@ def prepare(config: Json, tokenizers: TokenizerConfig) -> Path:
             locate(entry["model"])
     for name in entries:  # Before the exported config is replaced.
         with suppress(Pending):
-            build.get(Dataset, name).guard(advice="For `rebuild`, that is --output-root.")
+            dataset = build.get(Dataset, f"{build.settings.corpus}_{name}")
+            dataset.guard(advice="For `rebuild`, that is --output-root.")
     if config["num_val_docs"] is None and not _sidecar_gives_val_docs(build):
         config["num_val_docs"] = _DEFAULT_VAL_DOCS
-    with locks.claim_data_folder(build):
+    with locks.claim_data_folder(build.root):
         exported = {"tokenizers": tokenizers.specs}
         build.ledger.install_json(exported, build.root / _EXPORTED_CONFIG, _EXPORTED_CONFIG)
         path = build.private / "rebuild" / "config.json"
@@ -172,10 +175,10 @@ def prepare(config: Json, tokenizers: TokenizerConfig) -> Path:
 def _sidecar_gives_val_docs(build: Build) -> bool:
     revision, name = build.get(ResolveRevision, "export"), sidecar.sidecar_name(PUBLISHED_DOCS)
     try:
-        fetched = build.get(FetchPublishedDocuments, "documents").result["files"]
+        fetched = build.get(FetchPublishedDocuments, "documents").result.files
         content = (build.root / name).read_bytes() if name in fetched else b""
     except Pending:
-        fixed = revision.record.exists()
+        fixed = revision.done
         repo = revision.repo if fixed else hub.resolve(build.settings.repo_id)
         file = repo.file(revision.remote_path(name))
         content = hub.read(file) if file else b""

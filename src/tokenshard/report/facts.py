@@ -1,6 +1,5 @@
 """What the report shows, measured from the data folder. It reads samples, never a whole corpus."""
 
-import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -13,7 +12,8 @@ from numpy.typing import NDArray
 from tokenshard.audit.byte_counts import PieceTable
 from tokenshard.audit.round_trip import Audit, audit
 from tokenshard.documents import Batch, Documents
-from tokenshard.pipeline.listing import Entry, ListedBlend, Listing, Stream
+from tokenshard.engine import storage
+from tokenshard.manifest.listing import Entry, ListedBlend, Listing, Stream
 from tokenshard.report.comparison import Measured, compare
 from tokenshard.tokenizers import Tokenizer
 from tokenshard.verification import texts
@@ -185,7 +185,7 @@ def _stages(records: Path) -> list[Stage]:
     paths = sorted(found, key=lambda path: path.stat().st_mtime_ns)
     usages = defaultdict(list)
     for path in {path.parent: path for path in paths}.values():
-        if usage := json.loads(path.read_bytes()).get("usage"):
+        if usage := (storage.load(path, storage.Json) or {}).get("usage"):
             usages[path.relative_to(records).parts[0]].append(usage)
     usages.pop("write_report", None)
     return [

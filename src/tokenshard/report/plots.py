@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
 
-from tokenshard.pipeline.listing import ListedBlend, Stream
+from tokenshard.manifest.listing import ListedBlend, Stream
 from tokenshard.report.facts import Facts
 from tokenshard.units import format_count, format_size
 

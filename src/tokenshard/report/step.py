@@ -2,20 +2,23 @@
 
 import shutil
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tokenshard import console
-from tokenshard.blends.blend import Blend
+from tokenshard import console, manifest
 from tokenshard.documents import Documents
+from tokenshard.engine.steps import Build, Pending, Step
+from tokenshard.engine.tasks import Request, Reservation, Work
 from tokenshard.errors import InputError
 from tokenshard.files import fingerprint, partial, sha256_file
-from tokenshard.pipeline import manifest
-from tokenshard.pipeline.corpus import Corpus
-from tokenshard.pipeline.steps import Build, Json, Pending, Step
+from tokenshard.sources.blend import BlendSources
+from tokenshard.sources.files import documents_of
+from tokenshard.sources.order import leading_excerpts
+from tokenshard.steps.corpus import Corpus
 
 if TYPE_CHECKING:
-    from tokenshard.pipeline.listing import Entry, Listing
+    from tokenshard.manifest.listing import Entry, Listing
 
 NAME = "report.html"
 _OUR_MARK = b'<meta name="generator" content="tokenshard">'
@@ -35,7 +38,12 @@ def built_first(build: Build, asked: list[Names]) -> list[Names]:
     return [("blends", name) for name in settings.blends] or variants
 
 
-class Report(Step):
+@dataclass(frozen=True)
+class Reported:
+    """The ledger knows what the page describes."""
+
+
+class Report(Step[Reported]):
     """Describes whatever the manifest lists once the steps before it are done."""
 
     rule = "write_report"
@@ -45,13 +53,13 @@ class Report(Step):
         self.path = build.root / NAME
         self.plots = build.private / "plots"
         """A copy of each plot, for `snakemake --report`."""
-        self.comes_after: Callable[[], list[Step]] = list
+        self.comes_after: Callable[[], list[Work]] = list
         """The workflow sets it, since only it knows what else was asked for."""
 
     def identity(self) -> object:
-        return None  # The manifest may not be written yet, so `stands` compares it instead.
+        return None  # The manifest may not be written yet, so it is compared afterwards.
 
-    def needs(self) -> list[Step]:
+    def inputs(self) -> list[Work]:
         return self.comes_after()
 
     def guard(self) -> None:
@@ -59,19 +67,15 @@ class Report(Step):
         if not ledger.replaceable(self.path) and not self._came_without_records():
             raise ledger.refusal([self.path])
 
-    def stands(self, result: Json) -> bool:
-        return all(step.record.exists() for step in self.needs()) and self.build.ledger.untouched(
-            self.path, self._subject()
-        )
+    def outputs_intact(self, result: Reported) -> bool:
+        settled = all(work.done for work in self.inputs())
+        return settled and self.build.ledger.untouched(self.path, self._subject())
 
-    def memory(self) -> int:
-        return 2 * 2**30
+    def resources(self) -> Reservation:
+        return Reservation(1800)
 
-    def seconds(self) -> float:
-        return 1800
-
-    def run(self, threads: int) -> Json:
-        from tokenshard.pipeline.listing import Listing
+    def run(self, threads: int) -> Reported:
+        from tokenshard.manifest.listing import Listing
         from tokenshard.report import facts, page, plots
 
         ledger, listing = self.build.ledger, Listing.read(self.build.root)
@@ -88,7 +92,7 @@ class Report(Step):
             temporary.write_text(page.render(found, drawn), "utf-8", "backslashreplace")
             ledger.install(temporary, self.path, self._subject())
         console.say(f"Wrote {self.path}.")
-        return {}
+        return Reported()
 
     def _came_without_records(self) -> bool:
         """A report of ours, in a folder that was copied without .build/."""
@@ -108,30 +112,31 @@ class Report(Step):
         """Its validation documents by source, if they are at hand and give the tokens listed."""
         try:
             if entry in listing.manifest.blends:
-                blend = self.build.get(Blend, entry.name)
-                if not all(map(blend.stock.is_listed, blend.entries)):
+                blend = self.build.get(BlendSources, entry.name)
+                if not all(map(blend.cache.is_listed, blend.entries)):
                     return None
-                text = dict(blend.validation())
+                text = {name: documents_of(excerpts) for name, excerpts in blend.validation()}
             else:
-                documents = self._documents(listing)
+                documents = self._documents(listing, entry.streams[0].docs or 0)
                 name = Path(entry.name).name.rpartition("_")[0] or entry.name
-                text = {name: documents.head(entry.streams[0].docs or 0)}
+                text = {name: documents}
             tokenizer = listing.load(entry)
             batches = (batch for each in text.values() for batch in each.batches())
             tokens = sum(len(tokenizer.encode_batch(batch).ids) for batch in batches)
-        except (InputError, OSError, Pending):
+        except (InputError, OSError, Pending, Request):
             return None
         return text if tokens == entry.streams[0].tokens else None
 
-    def _documents(self, listing: "Listing") -> Documents:
+    def _documents(self, listing: "Listing", docs: int) -> Documents:
         from tokenshard.verification.texts import reading_for
 
         if self.build.settings.docs is not None:
-            return self.build.get(Corpus).documents
-        return Documents.whole(filter(None, [listing.documents()]), reading_for(listing))
+            corpus = self.build.get(Corpus)
+            return documents_of(leading_excerpts(corpus.cache, corpus.files, docs))
+        return Documents.whole(filter(None, [listing.documents()]), reading_for(listing)).head(docs)
 
 
-def report_target(build: Build, *within: str) -> Step:
+def report_target(build: Build, *within: str) -> Report:
     if within:
         raise InputError(f"{build.root / NAME} is one file.\nAsk for it by that name.")
     step = build.get(Report, "report")

@@ -26,9 +26,9 @@ def is_shard(name: str) -> bool:
     return name.lower().endswith(DEFAULT_FORMAT.suffixes[0])
 
 
-def in_stream_order(paths: Sequence[Path]) -> list[Path]:
-    """Validation shards first, as exporters write them."""
-    return sorted(paths, key=lambda path: not re.search(r"(^|_)val_", path.name))
+def stream_order(path: Path) -> bool:
+    """A key that sorts validation shards first, as exporters write them."""
+    return not re.search(r"(^|_)val_", path.name)
 
 
 def warn_of_losses(paths: Sequence[Path], tokenizer: Tokenizer) -> None:

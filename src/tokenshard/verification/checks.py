@@ -9,8 +9,8 @@ from tokenshard.audit.round_trip import audit
 from tokenshard.documents import Documents
 from tokenshard.errors import InputError
 from tokenshard.files import sha256_file
-from tokenshard.pipeline import folders
-from tokenshard.pipeline.listing import Entry, ListedDataset, Listing
+from tokenshard.layout import folders
+from tokenshard.manifest.listing import Entry, ListedDataset, Listing
 from tokenshard.tokenizers import Tokenizer
 from tokenshard.verification import texts
 from tokenshard.verification.findings import Finding, Findings

@@ -11,9 +11,9 @@ from tokenshard import console
 from tokenshard.errors import InputError, describe
 from tokenshard.files import sha256_file
 from tokenshard.formats.base import REBUILD
+from tokenshard.layout import folders
+from tokenshard.manifest.listing import Entry, Listing, Stream
 from tokenshard.parallel import available_cores, ordered_map
-from tokenshard.pipeline import folders
-from tokenshard.pipeline.listing import Entry, Listing, Stream
 from tokenshard.verification.findings import Findings, Status
 from tokenshard.verification.overlap import Overlap
 from tokenshard.verification.scanning import Run, Runs, Scan, scan

@@ -8,10 +8,10 @@ import numpy as np
 from tokenshard import console
 from tokenshard.documents import Batch, Documents, Part, Reading, survey
 from tokenshard.errors import InputError
+from tokenshard.files import combined_sha256
 from tokenshard.formats import Tokens
+from tokenshard.manifest.listing import Entry, Listing
 from tokenshard.parallel import available_cores
-from tokenshard.pipeline.corpus import combined_sha256
-from tokenshard.pipeline.listing import Entry, Listing
 from tokenshard.tokenizers import Encoded, Tokenizer
 from tokenshard.verification.scanning import BLOCK_TOKENS
 

@@ -1,1 +1,0 @@
-"""Weighted, phased blends of many sources."""

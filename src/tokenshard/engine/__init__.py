@@ -1,0 +1,1 @@
+"""Steps, tasks and the records that say which are done. Nothing here knows of tokens."""

@@ -1,0 +1,149 @@
+"""Where each file in the data folder came from. Only what we built is ever replaced or removed."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from tokenshard.engine import storage
+from tokenshard.errors import InputError
+from tokenshard.files import partial, sha256_file, sync, write_json
+
+Origin = Literal["built", "downloaded", "adopted"]
+"""An adopted file was already there, with the very bytes that we built."""
+
+
+class FileRecord(msgspec.Struct, frozen=True, rename={"build_key": "recipe"}):
+    origin: Origin
+    build_key: str
+    """A hash of what determines the file."""
+    sha256: str
+    size: int
+    mtime_ns: int
+
+
+class Ledger:
+    def __init__(self, root: Path) -> None:
+        self.root, self.private = root, root / storage.PRIVATE
+        self._depth = len(root.parts)
+
+    def name(self, path: Path) -> str:
+        """Return the path within the data folder, as the manifest spells it."""
+        return "/".join(path.parts[self._depth :])
+
+    def written(self, path: Path) -> FileRecord | None:
+        """Return the record of what was last written at `path`, whatever is there now."""
+        return storage.load(self._record_path(path), FileRecord)
+
+    def untouched(self, path: Path, build_key: str | None = None) -> bool:
+        """Say whether `path` is as we left it, and has this key. None of the file is read."""
+        record = self.written(path)
+        keyed = record is not None and build_key in (None, record.build_key)
+        return record is not None and keyed and _same_state(record, path)
+
+    def current(self, path: Path) -> FileRecord | None:
+        """Return the record of the file now at `path`, or None if it is absent or not ours."""
+        record = self.written(path)
+        if record is None or not path.is_file() or path.stat().st_size != record.size:
+            return None
+        return record if _same_state(record, path) or sha256_file(path) == record.sha256 else None
+
+    def confirm(self, path: Path, build_key: str, *former_keys: str) -> FileRecord | None:
+        """Return the record of `path` if it has one of these keys, and bring it up to date."""
+        record = self.written(path)
+        if record is None or record.build_key not in (build_key, *former_keys):
+            return None
+        if record.build_key == build_key and _same_state(record, path):
+            return record
+        return self.current(path) and self.note(path, build_key, record.origin, record.sha256)
+
+    def accept_touch(self, path: Path) -> None:
+        """Note the time that Snakemake gives an output after its job, without hashing it again."""
+        record = self.written(path)
+        if record and path.is_file() and path.stat().st_size == record.size:
+            self.note(path, record.build_key, record.origin, record.sha256)
+
+    def replaceable(self, path: Path) -> bool:
+        if not path.exists() and not path.is_symlink():
+            return True
+        record = self.current(path)
+        return record is not None and record.origin == "built"
+
+    def refusal(self, paths: Iterable[Path], advice: str = "") -> InputError:
+        first, *others = paths
+        record = self.written(first)
+        if record is None or record.origin == "adopted":
+            cause = "tokenshard did not build this file"
+        elif record.origin == "downloaded":
+            cause = "this file was downloaded"
+        else:
+            cause = "this file has changed since it was built"
+        more, them = (f" (and {len(others):,} more)", "them") if others else ("", "it")
+        return InputError(
+            f"{first}{more}: {cause}, so it will not be replaced or removed.\n"
+            f"Move or delete {them}, or set another data_dir. {advice}".strip()
+        )
+
+    def adopt(
+        self, path: Path, build_key: str, sha256: str, origin: Origin = "built"
+    ) -> FileRecord | None:
+        """Enter the file at `path` under this key, if it is there and has this hash."""
+        present = self.current(path)
+        if not path.is_file() or sha256 != (present.sha256 if present else sha256_file(path)):
+            return None
+        if origin == "built":
+            origin = present.origin if present else "adopted"
+        return self.note(path, build_key, origin, sha256)
+
+    def install(
+        self,
+        temporary: Path,
+        path: Path,
+        build_key: str,
+        origin: Origin = "built",
+        sha256: str | None = None,
+    ) -> FileRecord:
+        """Force a finished file to disk and move it into place, unless its bytes are there."""
+        sha256 = sha256 or sha256_file(temporary)
+        if adopted := self.adopt(path, build_key, sha256, origin):
+            temporary.unlink()
+            return adopted
+        # In this order, a kill leaves the old file, no file or the new one, each with its record.
+        self.remove(path)
+        sync(temporary)
+        status = temporary.stat()
+        record = FileRecord(origin, build_key, sha256, status.st_size, status.st_mtime_ns)
+        storage.save(self._record_path(path), record, durable=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        temporary.replace(path)
+        sync(path.parent)
+        return record
+
+    def install_json(self, value: object, path: Path, build_key: str) -> None:
+        with partial(path) as temporary:
+            write_json(temporary, value)
+            self.install(temporary, path, build_key)
+
+    def note(self, path: Path, build_key: str, origin: Origin, sha256: str) -> FileRecord:
+        """Enter a file that is already in place."""
+        status = path.stat()
+        record = FileRecord(origin, build_key, sha256, status.st_size, status.st_mtime_ns)
+        storage.save(self._record_path(path), record, durable=True)
+        return record
+
+    def remove(self, path: Path) -> None:
+        if not self.replaceable(path):
+            raise self.refusal([path])
+        path.unlink(missing_ok=True)
+
+    def _record_path(self, path: Path) -> Path:
+        return self.private / f"files/{self.name(path)}.json"
+
+
+def _same_state(record: FileRecord, path: Path) -> bool:
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        return False
+    return (status.st_size, status.st_mtime_ns) == (record.size, record.mtime_ns)

@@ -1,0 +1,178 @@
+"""Steps: the jobs that decide things, of which each target has only a few.
+
+A step's one output is a record under `.build/steps/`, named by a hash of everything that determines
+its result. The step is done while that record exists and the files that it made are intact.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from itertools import count
+from pathlib import Path
+from typing import ClassVar, Generic, TypeVar, cast, get_type_hints
+
+import msgspec
+
+from tokenshard.config.settings import Settings
+from tokenshard.config.variants import Variant, variant
+from tokenshard.engine import storage
+from tokenshard.engine.ledger import Ledger
+from tokenshard.engine.storage import Json
+from tokenshard.engine.tasks import Issued, Plan, Request, Reservation, Task, Work
+from tokenshard.errors import InputError
+from tokenshard.files import fingerprint
+
+T = TypeVar("T")
+ResultT = TypeVar("ResultT")
+_MOST_REQUESTS = 1000
+
+
+class Build:
+    """A data folder, and the settings to which it is being built."""
+
+    def __init__(self, settings: Settings, *, in_job: bool = False, threads: int = 1) -> None:
+        self.settings, self.threads = settings, threads
+        self.in_job = in_job
+        """A job trusts the records that it reads, since the main process has just checked them."""
+        self.ledger = Ledger(settings.data_dir)
+        self.root, self.private = self.ledger.root, self.ledger.private
+        self._made: dict[tuple[object, ...], object] = {}
+
+    def get(self, kind: Callable[..., T], *names: str) -> T:
+        """Return this build's one `kind(self, *names)`, so that nothing is worked out twice."""
+        if (kind, *names) not in self._made:
+            self._made[kind, *names] = kind(self, *names)
+        return cast(T, self._made[kind, *names])
+
+    def variant(self, name: str) -> Variant:
+        return variant(self.settings, name)
+
+
+class Pending(Exception):  # noqa: N818
+    """The answer depends on a step that has not run yet."""
+
+    def __init__(self, step: "Step[ResultT]") -> None:
+        super().__init__(f"{step.rule} has not run for {step.name}")
+        self.step = step
+
+
+class Step(ABC, Generic[ResultT]):
+    """One job. Its `names` say which, and are enough to make it again in another process.
+
+    Any method may read another step's `result`, and so raise `Pending`. Every step's rule is
+    therefore a checkpoint.
+    """
+
+    rule: ClassVar[str]
+    version: ClassVar[int] = 1
+    """Raise it when the code would give another result, since Snakemake cannot see the package."""
+
+    def __init__(self, build: Build, *names: str) -> None:
+        self.build = build
+        self.name = "/".join(names)
+        self._requested: list[Task] = []
+        self._requests = 0
+        self._result: list[ResultT] = []
+
+    @abstractmethod
+    def identity(self) -> object:
+        """Return all that determines the result, as JSON. Threads and memory never do."""
+
+    def former_identities(self) -> Iterator[object]:
+        """Yield the identities under which earlier releases recorded the same result."""
+        yield from ()
+
+    def inputs(self) -> Sequence[Work]:
+        """Return the work that must be done before this step first runs."""
+        return ()
+
+    @abstractmethod
+    def run(self, threads: int) -> ResultT:
+        """Do the work, or raise `Request`. It may be run again after a kill at any point."""
+
+    def outputs_intact(self, result: ResultT) -> bool:
+        """Say whether what the step left in the data folder is still there. Change nothing."""
+        return True
+
+    def resources(self) -> Reservation:
+        return Reservation()
+
+    @cached_property
+    def key(self) -> str:
+        return fingerprint(self.version, self.identity())
+
+    def needs(self) -> Sequence[Work]:
+        return [*self.inputs(), *self._requested]
+
+    @property
+    def done(self) -> bool:
+        return self.record.exists()
+
+    @property
+    def outputs(self) -> list[Path]:
+        return [self.record]
+
+    @property
+    def result(self) -> ResultT:
+        self.record  # noqa: B018
+        if not self._result:
+            raise Pending(self)
+        return self._result[0]
+
+    @property
+    def record(self) -> Path:
+        """The record that holds the result or, if there is none yet, the name for the next one.
+
+        Asking for a new name makes Snakemake run the step again with nothing deleted, so a dry run
+        tells the truth and changes nothing.
+        """
+        while not self._result and (stored := storage.load(self._record, Json)) is not None:
+            if "request" not in stored:
+                self._result = self._result_in(stored)
+                break
+            self._requested = storage.typed(stored["request"], Issued).tasks(self.build.ledger)
+            self._record = self._newest(self.key)[1]
+            self._requests += 1
+            if self._requests > _MOST_REQUESTS:
+                raise InputError(
+                    f"{self.build.private}: files keep vanishing from here.\n"
+                    "Check that nothing else writes to the data folder, and run the command again."
+                )
+        return self._record
+
+    @cached_property
+    def _record(self) -> Path:
+        """What an earlier run requested is not resumed: the step asks again for what it lacks."""
+        former = (fingerprint(self.version, each) for each in self.former_identities())
+        for keys in ([self.key], former):
+            for key in keys:
+                newest = self._newest(key)[0]
+                result = self._result_in(storage.load(newest, Json))
+                if result and (self.build.in_job or self.outputs_intact(result[0])):
+                    self._result = result
+                    return newest
+        return self._newest(self.key)[1]
+
+    def _newest(self, key: str) -> tuple[Path, Path]:
+        """Return the name of the newest record with this key, and the name of the next."""
+        folder = self.build.private / "steps" / self.rule / self.name
+        number = next(n for n in count() if not (folder / f"{key}.{n}.json").exists())
+        return folder / f"{key}.{number - 1}.json", folder / f"{key}.{number}.json"
+
+    def _result_in(self, stored: Json | None) -> list[ResultT]:
+        if stored is None or "result" not in stored:
+            return []
+        try:
+            return [storage.typed(stored["result"], get_type_hints(self.run)["return"])]
+        except msgspec.ValidationError:
+            return []
+
+    def perform(self, threads: int) -> Json:
+        """Run the step, and return what its record is to hold."""
+        try:
+            return {"result": self.run(threads)}
+        except Request as request:
+            return {"request": self.issue(request.plans)}
+
+    def issue(self, plans: Sequence[Plan]) -> Issued:
+        return Issued.save(self.build.ledger, f"{self.rule}/{self.name}", plans)

@@ -1,0 +1,170 @@
+"""Tasks: the jobs whose number grows with the corpus.
+
+A step writes a small plan for each task. The task's job reads that plan and no other record, so it
+starts as quickly for a trillion tokens as for a thousand.
+"""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
+
+from tokenshard.engine import storage
+from tokenshard.engine.ledger import Ledger
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Reservation(NamedTuple):
+    """What a job asks of a scheduler. The time is for a slow node, and leaves out start-up."""
+
+    seconds: float = 0
+    memory: int = 2 * 2**30
+    threads: int = 1
+
+
+class Work(Protocol):
+    """A step or a task."""
+
+    @property
+    def rule(self) -> str: ...
+
+    @property
+    def outputs(self) -> Sequence[Path]:
+        """The files that its rule declares."""
+
+    @property
+    def done(self) -> bool: ...
+
+    def needs(self) -> Sequence["Work"]:
+        """Return the work that must be done first."""
+
+    def resources(self) -> Reservation: ...
+
+
+class Plan(ABC):
+    """All that one task must know. Subclasses are dataclasses, in modules that import quickly."""
+
+    rule: ClassVar[str]
+    stage: ClassVar[int] = 0
+    """Among tasks that are requested together, it waits for those of earlier stages."""
+
+    @abstractmethod
+    def run(self, ledger: Ledger, threads: int) -> None:
+        """Do the work. It may be run again after a kill at any point."""
+
+    def resources(self) -> Reservation:
+        return Reservation()
+
+
+class Request(Exception):  # noqa: N818
+    """A step cannot go on until these tasks are done. They are scheduled, and it runs again."""
+
+    def __init__(self, plans: Sequence[Plan]) -> None:
+        super().__init__(f"{plans[0].rule} has not run")
+        self.plans = plans
+
+
+def gathered(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Do `work` on each item. If any raise `Request`, raise one request for all that they lack."""
+    results, plans = [], list[Plan]()
+    for item in items:
+        try:
+            results.append(work(item))
+        except Request as request:
+            plans += request.plans
+    if plans:
+        raise Request(plans)
+    return results
+
+
+@dataclass(frozen=True)
+class SavedPlan:
+    kind: str
+    """The plan's class, as `module:name`."""
+    key: str
+    record: str
+    """The file under `.build/steps/` in which the job notes its time and memory."""
+    resources: Reservation
+    fields: Any
+
+
+def plan_path(ledger: Ledger, name: str) -> Path:
+    return ledger.private / "plans" / f"{name}.json"
+
+
+def _save(ledger: Ledger, name: str, plan: Plan, key: str, record: str) -> None:
+    kind = f"{type(plan).__module__}:{type(plan).__name__}"
+    storage.save(plan_path(ledger, name), SavedPlan(kind, key, record, plan.resources(), plan))
+
+
+def plan_file(ledger: Ledger, path: Path, plan: Plan, key: str) -> None:
+    """Save the plan of the task whose first output is `path`, a file that users see."""
+    name = ledger.name(path)
+    _save(ledger, name, plan, key, f"{plan.rule}/{name}/usage.json")
+
+
+def is_planned(ledger: Ledger, path: Path, key: str) -> bool:
+    """Say whether what `plan_file` saved under this key is still there, undamaged."""
+    saved = storage.load(plan_path(ledger, ledger.name(path)), SavedPlan)
+    return saved is not None and saved.key == key
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """A planned job. It is done if its outputs exist: the step before it removed any stale ones."""
+
+    rule: str
+    plan: Path
+    outputs: Sequence[Path]
+    after: Sequence[Work] = ()
+
+    @classmethod
+    def of_files(
+        cls, ledger: Ledger, rule: str, paths: Sequence[Path], after: Sequence[Work]
+    ) -> "Task":
+        """Return the task that `plan_file` planned."""
+        return cls(rule, plan_path(ledger, ledger.name(paths[0])), paths, after)
+
+    @property
+    def done(self) -> bool:
+        return all(path.exists() for path in self.outputs)
+
+    def needs(self) -> Sequence[Work]:
+        return self.after
+
+    def resources(self) -> Reservation:
+        saved = storage.load(self.plan, SavedPlan)
+        return saved.resources if saved else Reservation()
+
+
+@dataclass(frozen=True)
+class Issued:
+    """Tasks that fill a cache under `.build/`. The only declared output of each is its record."""
+
+    key: str
+    """New for each issue, so that no earlier record counts."""
+    names: dict[str, list[str]]
+    """By rule. The tasks of each rule wait for those of the rule before it."""
+
+    @classmethod
+    def save(cls, ledger: Ledger, owner: str, plans: Sequence[Plan]) -> "Issued":
+        issued = cls(f"{os.urandom(8).hex()}.0", {})
+        for plan in sorted(plans, key=lambda plan: plan.stage):
+            names = issued.names.setdefault(plan.rule, [])
+            names.append(f"{owner}/{len(names):06d}")
+            name = f"{plan.rule}/{names[-1]}"
+            _save(ledger, name, plan, issued.key, f"{name}/{issued.key}.json")
+        return issued
+
+    def tasks(self, ledger: Ledger) -> list[Task]:
+        tasks: list[Task] = []
+        for rule, names in self.names.items():
+            records, before = ledger.private / "steps" / rule, tuple(tasks)
+            for name in names:
+                record = records / name / f"{self.key}.json"
+                tasks.append(Task(rule, plan_path(ledger, f"{rule}/{name}"), [record], before))
+        return tasks

@@ -1,0 +1,1 @@
+"""How encoded documents become shards: the spool, the two orders, and a plan for each file."""

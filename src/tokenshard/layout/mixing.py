@@ -1,0 +1,256 @@
+"""The mixed order. Sources are interleaved first by their lengths alone, then shard by shard."""
+
+import mmap
+import resource
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenshard.formats import Piece
+from tokenshard.ids import id_dtype
+from tokenshard.layout._mix import Copier, Mixer
+from tokenshard.layout.folders import ShardPlan
+from tokenshard.layout.spool import Spool
+from tokenshard.sources.files import Chunk, Excerpt, ScannedFile
+from tokenshard.sources.order import Window
+
+_PIECE_TOKENS = 2**18
+"""Few enough to stay in a core's cache until they are written."""
+_PIECE_DOCS = 2**16
+_MAPPED_BYTES = 320 * 2**20
+
+
+class Places(NamedTuple):
+    """Where a window's documents lie, in their shuffled order."""
+
+    chunks: list[Chunk]
+    chunk: NDArray[np.int64]
+    start: NDArray[np.int64]
+    length: NDArray[np.int64]
+
+
+def places(spool: Spool, window: Window, excerpts: Iterable[Excerpt], threads: int = 1) -> Places:
+    chunks, starts, lengths = [], [], []
+    for chunk, first, stop in excerpts:
+        offsets = spool.index(chunk, threads).offsets[first : stop + 1]
+        chunks.append(chunk)
+        starts.append(offsets[:-1])
+        lengths.append(np.diff(offsets))
+    owners = [np.full(len(array), number) for number, array in enumerate(starts)]
+    order = window.positions()
+    return Places(chunks, *(np.concatenate(part)[order] for part in (owners, starts, lengths)))
+
+
+@dataclass(frozen=True)
+class EncodedSources:
+    """The lengths of documents. Whatever is not yet encoded is encoded when it is asked for."""
+
+    files: Mapping[str, ScannedFile]
+    spool: Spool
+    threads: int
+    dropped_bytes: dict[str, int] = field(default_factory=dict)
+    """For each chunk that was asked for."""
+
+    def excerpts(self, window: Window) -> list[Excerpt]:
+        return list(self.files[window.file].excerpts(window.first, window.stop))
+
+    def lengths(self, window: Window) -> NDArray[np.int64]:
+        found = places(self.spool, window, self.excerpts(window), self.threads)
+        for chunk in found.chunks:
+            if chunk.name not in self.dropped_bytes:
+                self.dropped_bytes[chunk.name] = self.spool.index(chunk).dropped_bytes
+        return found.length
+
+    def tokens(self, windows: Iterable[Window]) -> int:
+        return sum(int(self.lengths(window).sum()) for window in windows)
+
+
+@dataclass
+class Mixture:
+    """The documents that one shard holds. It can be written with no knowledge of any other."""
+
+    tokens: int
+    weights: list[int]
+    taken: list[int]
+    """Tokens that each lane has given so far, the carried document included."""
+    runs: list[list[Window]]
+    """For each lane, the documents that begin in this shard."""
+    carried: Window | None = None
+    """The document that began in an earlier shard."""
+    carried_tokens: int = 0
+    """How much of it is still to write."""
+
+    @property
+    def windows(self) -> list[Window]:
+        return [*([self.carried] if self.carried else []), *(w for run in self.runs for w in run)]
+
+    def content(self, files: Mapping[str, ScannedFile]) -> list[object]:
+        """Return JSON that changes only if the tokens would, given the tokenizer."""
+
+        def described(window: Window) -> list[object]:
+            scanned = files[window.file]
+            return [scanned.scan.sha256, scanned.file.options.text_field, *window[1:]]
+
+        runs = [[described(window) for window in run] for run in self.runs]
+        carried = self.carried and described(self.carried)
+        return [self.tokens, self.weights, self.taken, runs, carried, self.carried_tokens]
+
+
+class Lane:
+    """One source's documents, and how far they are used."""
+
+    def __init__(self, sources: EncodedSources, windows: Iterable[Window]) -> None:
+        self._sources, self._windows = sources, iter(windows)
+        self.window = Window.whole("", 0, 0)
+        """What is left of the current window."""
+        self.lengths: NDArray[np.int64] = np.empty(0, np.int64)
+        self.docs = self.tokens = 0
+
+    def refill(self) -> None:
+        self.window = next(self._windows)
+        self.lengths = self._sources.lengths(self.window)
+
+    def take(self, docs: int) -> tuple[Window, int]:
+        """The next documents of the current window, and their tokens."""
+        middle = self.window.begin + docs
+        taken, self.window = self.window._replace(end=middle), self.window._replace(begin=middle)
+        tokens, self.lengths = int(self.lengths[:docs].sum()), self.lengths[docs:]
+        self.docs += docs
+        self.tokens += tokens
+        return taken, tokens
+
+
+@dataclass
+class Mixed:
+    shards: list[Mixture] = field(default_factory=list)
+    docs: list[int] = field(default_factory=list)
+    tokens: list[int] = field(default_factory=list)
+    """Written from each lane."""
+    dropped_tokens: int = 0
+    """The rest of the document at which the budget ended."""
+
+
+def _extend(run: list[Window], window: Window) -> None:
+    if run and run[-1][:4] == window[:4] and run[-1].end == window.begin:
+        window = window._replace(begin=run.pop().begin)
+    run.append(window)
+
+
+def mix(
+    lanes: Sequence[Lane], weights: list[int], budget: int, shard_size: int, whole_documents: bool
+) -> Mixed:
+    """Take `budget` tokens. With `whole_documents`, a shard runs on to the end of its last."""
+    mixed = Mixed(docs=[0] * len(lanes), tokens=[0] * len(lanes))
+    mixer = Mixer(weights, mixed.tokens)
+    for index, lane in enumerate(lanes):
+        if len(lane.lengths):
+            mixer.supply(index, lane.lengths)
+    carried, surplus, last = None, 0, 0
+    while budget > 0:
+        size = min(shard_size, budget)
+        shard = Mixture(size, weights, mixed.tokens.copy(), [[] for _ in lanes], carried, surplus)
+        surplus -= size
+        while surplus < 0:
+            picks, tokens, dry = mixer.take(-surplus, _PIECE_DOCS)
+            surplus += tokens
+            for index, docs in enumerate(np.bincount(picks).tolist()):
+                if docs:
+                    window, tokens = lanes[index].take(docs)
+                    _extend(shard.runs[index], window)
+                    mixed.docs[index] += docs
+                    mixed.tokens[index] += tokens
+            if dry >= 0:
+                lanes[dry].refill()
+                mixer.supply(dry, lanes[dry].lengths)
+            elif surplus > 0:
+                last = int(picks[-1])
+                carried = shard.runs[last][-1]._replace(begin=shard.runs[last][-1].end - 1)
+        if whole_documents:
+            shard.tokens, surplus = shard.tokens + surplus, 0
+        if not surplus:
+            carried = None
+        budget -= shard.tokens
+        mixed.shards.append(shard)
+    mixed.tokens[last] -= surplus
+    mixed.dropped_tokens = surplus
+    return mixed
+
+
+def _allow_many_open_files() -> None:
+    """Each map holds its file open, and the usual soft limit of 1,024 may be too few."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 2**16 if hard == resource.RLIM_INFINITY else hard
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+class _Reader:
+    """Maps one window a lane into memory. A system call for each document is slower."""
+
+    def __init__(self, spool: Spool, lanes: int) -> None:
+        _allow_many_open_files()
+        self._spool, self._dtype = spool, id_dtype(spool.vocab_size)
+        self._copier = Copier(lanes, self._dtype.itemsize)
+        self._allowance = _MAPPED_BYTES // lanes
+        self._too_large: dict[int, list[mmap.mmap]] = {}
+        """The maps of lanes beyond their allowance, whose pages are let go after every piece."""
+
+    def open(self, lane: int, window: Window, excerpts: list[Excerpt]) -> NDArray[np.int64]:
+        """Check and map a window's tokens, and return the lengths of its documents."""
+        found = places(self._spool, window, excerpts)
+        maps, extent = [], 0
+        for number, chunk in enumerate(found.chunks):
+            if not (mine := found.chunk == number).any():
+                maps.append(mmap.mmap(-1, 1))  # It only holds the chunk's place.
+                continue
+            low, high = found.start[mine].min(), (found.start + found.length)[mine].max()
+            # A disk also serves this one long read far sooner than the shuffled short ones.
+            deque(self._spool.read(chunk, int(low), int(high)), maxlen=0)
+            extent += int(high - low) * self._dtype.itemsize
+            with self._spool.open(chunk) as file:
+                maps.append(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        self._too_large[lane] = maps if extent > self._allowance else []
+        self._copier.supply(lane, maps, found.chunk, found.start, found.length)
+        return found.length
+
+    def read(self, picks: NDArray[np.int32], tokens: int) -> Piece:
+        ids = np.empty(tokens, self._dtype)
+        starts = self._copier.copy(picks, ids.view(np.uint8))
+        for maps in self._too_large.values():
+            for mapped in maps:
+                mapped.madvise(mmap.MADV_DONTNEED)
+        return Piece(ids, starts)
+
+
+@dataclass(frozen=True)
+class MixedShard(ShardPlan):
+    mixture: Mixture
+    excerpts: list[list[Excerpt]]
+    """For each of the mixture's `windows`."""
+
+    def pieces(self, threads: int) -> Iterator[Piece]:
+        mixture, left = self.mixture, self.tokens
+        reader = _Reader(self.spool, len(mixture.runs))
+        excerpts = dict(zip(mixture.windows, self.excerpts, strict=True))
+        if mixture.carried:
+            [length] = reader.open(0, mixture.carried, excerpts[mixture.carried])
+            ids = reader.read(np.zeros(1, np.int32), length).ids
+            yield Piece(ids[-mixture.carried_tokens :][:left], np.empty(0, np.int64))
+            left -= mixture.carried_tokens
+
+        mixer = Mixer(mixture.weights, mixture.taken)
+        runs = [iter(run) for run in mixture.runs]
+        while left > 0:
+            picks, tokens, dry = mixer.take(min(left, _PIECE_TOKENS), _PIECE_DOCS)
+            if tokens:
+                ids, starts = reader.read(picks, tokens)
+                yield Piece(ids[:left], starts)
+                left -= tokens
+            if dry >= 0:
+                window = next(runs[dry])
+                mixer.supply(dry, reader.open(dry, window, excerpts[window]))

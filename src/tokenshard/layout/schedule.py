@@ -1,0 +1,238 @@
+"""Laying out every shard of a blend, from the lengths of its documents."""
+
+import re
+from collections.abc import Callable, Iterator
+from fractions import Fraction
+from itertools import count
+from pathlib import Path
+
+from tokenshard import console
+from tokenshard.engine.storage import Json
+from tokenshard.errors import InputError
+from tokenshard.formats import ShardFormat
+from tokenshard.layout.folders import ShardName, require_few_enough
+from tokenshard.layout.mixing import EncodedSources, Lane, Mixed, Mixture, mix
+from tokenshard.sources import order
+from tokenshard.sources.blend import BlendSources, HeldOut, Phase
+from tokenshard.sources.blend_file import Entry, Source, shares, whole_weights
+from tokenshard.sources.files import ScannedFile, describe_files
+from tokenshard.sources.order import Window
+
+TooManyEpochs = Callable[[Entry, int | None], InputError]
+"""Makes the error, given a source and the tokens in one of its epochs, if they are known."""
+
+
+class SourceLane(Lane):
+    """A source's training documents, epoch after epoch."""
+
+    def __init__(
+        self, blend: BlendSources, encoded: EncodedSources, entry: Entry, too_many: TooManyEpochs
+    ) -> None:
+        super().__init__(encoded, self._epochs())
+        self._blend, self._entry, self._too_many = blend, entry, too_many
+        self._files = blend.cache.files(entry)
+        self._size = sum(file.listed.size for file in self._files)
+        self._seen_docs = self._seen_size = 0
+        self._epoch_tokens: int | None = None
+        self.used: set[str] = set()
+        """The files that were opened, by key."""
+
+    @property
+    def epochs(self) -> float:
+        """By documents. Files not yet opened are taken to be like those that were."""
+        if not self.docs:
+            return 0
+        return self.docs * self._seen_size / (self._seen_docs * self._size)
+
+    def refill(self) -> None:
+        if self.epochs >= self._blend.settings.max_epochs:
+            raise self._too_many(self._entry, self._epoch_tokens)
+        super().refill()
+
+    def check_epochs(self) -> None:
+        if self.epochs > self._blend.settings.max_epochs:
+            raise self._too_many(self._entry, self._epoch_tokens)
+
+    def _epochs(self) -> Iterator[Window]:
+        blend, seed = self._blend, self._blend.settings.seed
+        for epoch in count():
+            for scanned in blend.cache.in_order(order.shuffled_files(self._files, seed, epoch)):
+                windows = order.training_windows(scanned, blend.held, seed, epoch)
+                if epoch == 0:
+                    self.used.add(scanned.file.key)
+                    self._seen_size += scanned.file.listed.size
+                    self._seen_docs += sum(window.end for window in windows)
+                yield from windows
+            if not self.docs:
+                raise order.nothing_left(self._entry)
+            self._epoch_tokens = self._epoch_tokens or self.tokens
+
+
+def _slugs(entries: list[Entry]) -> dict[Source, str]:
+    """For each source, a name that is safe and distinct as part of a file's."""
+    slugs: dict[Source, str] = {}
+    for entry in entries:
+        slug = stem = re.sub(r"[^A-Za-z0-9.+-]+|\.\.+", "-", entry.name)[:80]
+        for number in count(2):
+            if slug.lower() not in map(str.lower, slugs.values()):
+                break
+            slug = f"{stem}-{number}"
+        slugs.setdefault(entry.source, slug)
+    return slugs
+
+
+class Schedule:
+    """It asks for lengths as it goes, and so encodes or requests what the estimates missed."""
+
+    def __init__(
+        self,
+        blend: BlendSources,
+        encoded: EncodedSources,
+        format_: ShardFormat,
+        shard_size: int,
+        too_many: TooManyEpochs,
+    ) -> None:
+        self._blend, self._encoded = blend, encoded
+        self._format, self._shard_size = format_, shard_size
+        self._by_source = not format_.mixes_sources
+        self._held_files: dict[tuple[str, Source], dict[ShardName, int]] = {}
+        self.shards: dict[ShardName, Mixture] = {}
+        self.weights: dict[str, dict[str, list[tuple[float, ShardName]]]] = {}
+        """For a trainer that mixes for itself: by phase and split, each shard's weight."""
+        self._lanes = {
+            source: SourceLane(blend, encoded, entry, too_many)
+            for source, entry in blend.trained_on.items()
+        }
+        self._used = {source: lane.used for source, lane in self._lanes.items()}
+        held = {split: self._hold_out(split) for split in ("val", "test")}
+        phases = [self._mix(phase) for phase in blend.phases]
+        sources = [self._provenance(entry) for entry in blend.entries]
+        self.summary: Json = {**held, "phases": phases, "sources": sources}
+
+    @property
+    def files(self) -> list[ScannedFile]:
+        """The files that were opened."""
+        return [self._encoded.files[key] for key in sorted(set().union(*self._used.values()))]
+
+    def _add(self, first: ShardName, mixtures: list[Mixture]) -> dict[ShardName, int]:
+        """Number new shards, and return the tokens of each."""
+        named = {first._replace(number=number): each for number, each in enumerate(mixtures)}
+        self.shards |= named
+        require_few_enough(len(self.shards), self._shard_size)
+        return {name: mixture.tokens for name, mixture in named.items()}
+
+    def _in_turn(
+        self, first: ShardName, windows: list[Window], tokens: int
+    ) -> dict[ShardName, int]:
+        lanes, whole = [Lane(self._encoded, windows)], self._format.whole_documents
+        return self._add(first, mix(lanes, [1], tokens, self._shard_size, whole).shards)
+
+    def _hold_out(self, split: str) -> Json:
+        helds = [held for held in self._blend.held_out if held.split == split]
+        slugs = _slugs([held.entry for held in helds])
+        everything: list[Window] = []
+        sources: list[Json] = []
+        first_shard = len(self.shards)
+        for held in helds:
+            source, windows = held.entry.source, self._held_windows(held)
+            tokens = self._encoded.tokens(windows)
+            docs = sum(window.end for window in windows)
+            sources.append({"name": held.entry.name, "docs": docs, "tokens": tokens})
+            if self._by_source:
+                files = self._in_turn(ShardName(split, 0, source=slugs[source]), windows, tokens)
+                self._held_files[split, source] = files
+            else:
+                everything += windows
+        totals = {unit: sum(each[unit] for each in sources) for unit in ("docs", "tokens")}
+        if everything:
+            self._in_turn(ShardName(split, 0), everything, totals["tokens"])
+        return self._listed("", split, first_shard) | totals | {"sources": sources}
+
+    def _held_windows(self, held: HeldOut) -> list[Window]:
+        windows = list(held.windows(self._blend.cache))
+        if not windows:
+            raise InputError(f"{held.entry.where}: there are no documents.\nCheck the entry.")
+        self._used.setdefault(held.entry.source, set()).update(window.file for window in windows)
+        return windows
+
+    def _listed(self, phase: str, split: str, first: int) -> Json:
+        glob = Path("blends", self._blend.name, phase, self._format.glob(split))
+        return {"glob": glob.as_posix(), "shards": len(self.shards) - first}
+
+    def _mix(self, phase: Phase) -> Json:
+        planned, first_shard = phase.shares, len(self.shards)
+        lanes = [self._lanes[source] for source in planned]
+        size = phase.tokens if self._by_source else self._shard_size
+        weights = whole_weights([*planned.values()])
+        mixed = mix(lanes, weights, phase.tokens, size, self._format.whole_documents)
+        for lane in lanes:
+            lane.check_epochs()
+        if self._by_source:
+            self._separate(phase, mixed)
+        else:
+            self._add(ShardName("train", 0, phase=phase.name), mixed.shards)
+        total, sources = sum(mixed.tokens), []
+        for source, docs, tokens in zip(planned, mixed.docs, mixed.tokens, strict=True):
+            entries = phase.entries(source)
+            if not docs:
+                console.warn(f"{entries[0].where}: {phase.name} is too short to reach this source.")
+            sources.append(
+                {
+                    "name": " + ".join(entry.name for entry in entries),
+                    "entries": [
+                        {"name": e.name, "weight": float(e.weight), **e.notes} for e in entries
+                    ],
+                    "planned_share": float(planned[source]),
+                    "share": tokens / total,
+                    "docs": docs,
+                    "tokens": tokens,
+                    "epochs": round(self._lanes[source].epochs, 6),
+                }
+            )
+        return {
+            "name": phase.name,
+            "blend_file": phase.file.path.name,
+            **self._listed(phase.name, "train", first_shard),
+            "docs": sum(mixed.docs),
+            "tokens": total,
+            "dropped_tokens": mixed.dropped_tokens,
+            "sources": sources,
+            "notes": phase.file.notes,
+        }
+
+    def _separate(self, phase: Phase, mixed: Mixed) -> None:
+        planned, blend_file = phase.shares, phase.file
+        slugs = _slugs([phase.entries(source)[0] for source in planned])
+        files = dict(self._held_files)
+        for source, run, tokens in zip(planned, mixed.shards[0].runs, mixed.tokens, strict=True):
+            first = ShardName("train", 0, source=slugs[source], phase=phase.name)
+            files["train", source] = self._in_turn(first, run, tokens)
+
+        def weighted(split: str, parts: dict[Source, Fraction]) -> list[tuple[float, ShardName]]:
+            return [
+                (float(share * tokens / sum(files[split, source].values())), name)
+                for source, share in parts.items()
+                for name, tokens in files.get((split, source), {}).items()
+            ]
+
+        self.weights[phase.name] = {
+            "train": weighted("train", planned),
+            "valid": weighted("val", shares(blend_file.valid) or planned),
+            "test": weighted("test", shares(blend_file.test)),
+        }
+
+    def _provenance(self, entry: Entry) -> Json:
+        source, files = entry.source, self._blend.cache.files(entry)
+        used = {
+            each.file.listed.name: each
+            for each in map(self._encoded.files.__getitem__, self._used[source])
+        }
+        first = files[0].listed
+        return {
+            "name": entry.name,
+            **source._asdict(),
+            "path": Path(source.path).name if first.local else source.path,
+            "commit": first.hub_file and first.hub_file.repo.commit,
+            "files_listed": len(files),
+            **describe_files(sorted(used.items())),
+        }

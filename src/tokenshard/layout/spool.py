@@ -1,0 +1,191 @@
+"""The spool: encoded chunks, kept under names that say what they hold, until shards take them."""
+
+import shutil
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenshard import console
+from tokenshard.documents import Documents
+from tokenshard.engine.ledger import Ledger
+from tokenshard.engine.tasks import Plan, Reservation
+from tokenshard.errors import InputError
+from tokenshard.files import atomic, write_bytes
+from tokenshard.formats import Piece
+from tokenshard.ids import id_dtype
+from tokenshard.sources.files import Chunk, SavedTokenizer
+
+_BLOCK_BYTES = 2**20
+_CRC_BYTES = 4
+_UNKNOWN = -1
+
+
+class Index(NamedTuple):
+    """What stays known of a chunk after its tokens are deleted."""
+
+    dropped_bytes: int
+    checksums: NDArray[np.int64]
+    """The CRC-32 of each block of its tokens, so that a shard reads only its own."""
+    offsets: NDArray[np.int64]
+    """The position of each document's delimiter, and then the token count."""
+
+    @property
+    def tokens(self) -> int:
+        return int(self.offsets[-1])
+
+
+@dataclass(frozen=True)
+class Spool:
+    """The chunks of one tokenizer. Whatever is missing or damaged is encoded again."""
+
+    folder: Path
+    vocab_size: int
+    tokenizer: SavedTokenizer
+    bytes_per_second: float
+    """How fast a thread of a slow node encodes."""
+
+    def tokens_path(self, chunk: Chunk) -> Path:
+        return self.folder / f"{chunk.name}.tokens"
+
+    def _index_path(self, chunk: Chunk) -> Path:
+        return self.folder / f"{chunk.name}.offsets"
+
+    def has(self, chunk: Chunk) -> bool:
+        """Say whether it was ever encoded."""
+        path = self._index_path(chunk)
+        return path.exists() or path.with_suffix(".index").exists()
+
+    def index(
+        self, chunk: Chunk, threads: int = 1, progress: Callable[[int], None] | None = None
+    ) -> Index:
+        """Return the chunk's index, encoding it if need be."""
+        return self._saved_index(chunk) or self._encode(chunk, threads, progress)
+
+    def _saved_index(self, chunk: Chunk) -> Index | None:
+        path = self._index_path(chunk)
+        if path.exists():
+            data = path.read_bytes()
+            data, crc = data[:-_CRC_BYTES], data[-_CRC_BYTES:]
+            if crc != zlib.crc32(data).to_bytes(_CRC_BYTES):
+                return None
+        elif (former := path.with_suffix(".index")).exists():  # Version 1, which has no checksum.
+            data = former.read_bytes()
+        else:
+            return None
+        numbers = np.frombuffer(data, "<i8", len(data) // 8)
+        blocks = len(numbers) - 2 - (chunk.span.docs + 1)
+        if blocks < 0 or numbers[1] != blocks:
+            return None
+        index = Index(int(numbers[0]), numbers[2 : 2 + blocks], numbers[2 + blocks :])
+        size = index.tokens * id_dtype(self.vocab_size).itemsize
+        return index if -(-size // _BLOCK_BYTES) == blocks else None
+
+    def read(self, chunk: Chunk, start: int, stop: int, threads: int = 1) -> Iterator[Piece]:
+        """Yield tokens `start` to `stop`, each block checked against the index."""
+        index, dtype = self.index(chunk, threads), id_dtype(self.vocab_size)
+        block_tokens = _BLOCK_BYTES // dtype.itemsize
+        if index.checksums[0] == _UNKNOWN:
+            index = self._encode(chunk, threads, None)
+        for first in range(start // block_tokens * block_tokens, stop, block_tokens):
+            data = self._block(chunk, index, first // block_tokens, threads)
+            low, high = max(start, first), min(stop, first + block_tokens)
+            ids = np.frombuffer(data, dtype)[low - first : high - first]
+            within = slice(*np.searchsorted(index.offsets, [low, high]))
+            yield Piece(ids, index.offsets[within] - low)
+
+    def _block(self, chunk: Chunk, index: Index, number: int, threads: int) -> bytes:
+        for _ in range(2):
+            with self.open(chunk, threads) as file:
+                file.seek(number * _BLOCK_BYTES)
+                data = file.read(_BLOCK_BYTES)
+            if zlib.crc32(data) == index.checksums[number]:
+                return data
+            self.release(chunk)
+        raise self._differs(chunk)
+
+    def open(self, chunk: Chunk, threads: int = 1) -> BinaryIO:
+        """Open the file of tokens. Only what `read` has yielded is known to be sound."""
+        while True:  # Another job may release the chunk at any moment.
+            try:
+                return self.tokens_path(chunk).open("rb")
+            except FileNotFoundError:
+                self._encode(chunk, threads, None)
+
+    def release(self, chunk: Chunk) -> None:
+        self.tokens_path(chunk).unlink(missing_ok=True)
+
+    def release_all(self) -> None:
+        for path in self.folder.glob("*.tokens"):
+            path.unlink(missing_ok=True)
+
+    def remove_predecessors(self) -> None:
+        """Remove the spools beside this one, which are of a tokenizer or reading since replaced."""
+        for folder in self.folder.parent.glob("*"):
+            if folder != self.folder:
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def _encode(self, chunk: Chunk, threads: int, progress: Callable[[int], None] | None) -> Index:
+        from tokenshard.shards import encode_documents  # A shard's job seldom needs it.
+
+        dropped_bytes, offsets = 0, [np.zeros(1, np.int64)]
+        documents = Documents([chunk.part()])
+        with atomic(self.tokens_path(chunk)) as temporary, temporary.open("w+b") as file:
+            for encoded in encode_documents(self.tokenizer.loaded, documents, threads, progress):
+                file.write(encoded.ids.data)
+                dropped_bytes += encoded.dropped_bytes
+                offsets.append(encoded.offsets[1:] + offsets[-1][-1])
+            file.seek(0)
+            checksums = [zlib.crc32(block) for block in iter(lambda: file.read(_BLOCK_BYTES), b"")]
+        index = Index(dropped_bytes, np.array(checksums, np.int64), np.concatenate(offsets))
+        saved = self._saved_index(chunk)
+        if saved and not np.array_equal(saved.offsets, index.offsets):
+            raise self._differs(chunk)
+        return saved if saved and saved.checksums[0] != _UNKNOWN else self._save(chunk, index)
+
+    def _save(self, chunk: Chunk, index: Index) -> Index:
+        numbers = np.concatenate([[index.dropped_bytes, len(index.checksums)], *index[1:]])
+        data = numbers.astype("<i8").tobytes()
+        write_bytes(self._index_path(chunk), data + zlib.crc32(data).to_bytes(_CRC_BYTES))
+        return index
+
+    def _differs(self, chunk: Chunk) -> InputError:
+        return InputError(
+            f"{self.tokens_path(chunk)}: these tokens are not the ones that were encoded before.\n"
+            "Delete the folders spool and plans under .build/, and run the same command again."
+        )
+
+    def join_former_halves(self, chunk: Chunk, val_docs: int) -> None:
+        """Version 1 indexed the chunk in which validation ends as two. Join them, if they exist."""
+        spans = chunk.span.slice(0, val_docs), chunk.span.slice(val_docs)
+        val, train = (self._saved_index(replace(chunk, span=span)) for span in spans)
+        if val and train and not self.has(chunk):
+            offsets = np.concatenate([val.offsets, train.offsets[1:] + val.tokens])
+            blocks = -(-offsets[-1] * id_dtype(self.vocab_size).itemsize // _BLOCK_BYTES)
+            dropped_bytes = val.dropped_bytes + train.dropped_bytes
+            self._save(chunk, Index(dropped_bytes, np.full(blocks, _UNKNOWN), offsets))
+
+
+@dataclass(frozen=True)
+class EncodeRange(Plan):
+    rule = "encode"
+
+    spool: Spool
+    chunks: list[Chunk]
+    threads: int
+
+    @property
+    def text_bytes(self) -> int:
+        return sum(chunk.span.text_bytes for chunk in self.chunks)
+
+    def resources(self) -> Reservation:
+        return Reservation(self.text_bytes / self.spool.bytes_per_second, threads=self.threads)
+
+    def run(self, ledger: Ledger, threads: int) -> None:
+        progress = console.Progress(f"Encoding {self.chunks[0].path.name}", self.text_bytes)
+        for chunk in self.chunks:
+            self.spool.index(chunk, threads, progress.advance)

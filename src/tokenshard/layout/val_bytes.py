@@ -1,0 +1,45 @@
+"""The true size of the validation text, token by token."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from tokenshard.audit.source_bytes import SourceBytes
+from tokenshard.documents import Documents
+from tokenshard.engine.tasks import Reservation
+from tokenshard.formats import Piece
+from tokenshard.layout.folders import ShardPlan
+from tokenshard.layout.sequential import Slice
+
+_SLOW_TOKENS_PER_SECOND = 50e3
+
+
+@dataclass(frozen=True)
+class ByteCountShard(ShardPlan):
+    """A shard that holds, for each token of a validation shard, the bytes that it came from."""
+
+    rule = "val_bytes"
+
+    slices: list[Slice]
+    delimiter_first: bool
+
+    def resources(self) -> Reservation:
+        return Reservation(self.tokens / _SLOW_TOKENS_PER_SECOND)
+
+    def pieces(self, threads: int) -> Iterator[Piece]:
+        tokenizer = self.spool.tokenizer.loaded
+        measure = SourceBytes(tokenizer)
+        for chunk, start, stop, _, _ in self.slices:
+            offsets = self.spool.index(chunk).offsets
+            first = int(np.searchsorted(offsets, start, "right")) - 1
+            at = int(offsets[first])
+            for batch in Documents([chunk.part(first, int(offsets.searchsorted(stop)))]).batches():
+                encoded = tokenizer.encode_batch(batch)
+                counts = measure.of(batch, encoded)
+                if not self.delimiter_first:
+                    delimiters = counts[encoded.offsets[:-1]]
+                    counts = np.roll(counts, -1)
+                    counts[encoded.offsets[1:] - 1] = delimiters
+                yield Piece(counts[max(start - at, 0) : stop - at], np.zeros(0, np.int64))
+                at += len(counts)

@@ -1,0 +1,256 @@
+"""What a manifest promises, ours or parameter-golf's. Nothing in it is trusted."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from tokenshard.errors import InputError
+from tokenshard.files import inside, read_json
+from tokenshard.formats import FORMATS, ShardFormat
+from tokenshard.manifest import FORMAT, FORMAT_KEY, NAME
+from tokenshard.tokenizers import Tokenizer, load_tokenizer
+
+Count = Annotated[int, Field(ge=0, lt=2**63)]
+Id = Annotated[int, Field(ge=-1, lt=2**32)]
+Share = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+ShardCount = Annotated[int, Field(ge=0, le=10**6)]
+Text = Annotated[str, Field(max_length=4096)]
+_UNITS = ("files", "docs", "tokens")
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+
+class Versioned(Model):
+    """A whole manifest."""
+
+    format_version: int = FORMAT
+
+    @classmethod
+    def parse(cls, content: object, origin: object, malformed: Callable[[str], InputError]) -> Self:
+        """`malformed` makes the error for a cause."""
+        version = content.get(FORMAT_KEY) if isinstance(content, dict) else None
+        if isinstance(version, int) and version > FORMAT:
+            raise InputError(f"{origin}: a newer tokenshard wrote this.\nUpgrade tokenshard.")
+        try:
+            return cls.model_validate(content)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            key = ".".join(map(str, fault["loc"])) or "the top level"
+            cause = "Input should be an object" if fault["type"] == "model_type" else fault["msg"]
+            raise malformed(f"{key}: {cause}") from error
+
+
+class ListedTokenizer(Model):
+    name: Text
+    model_path: Text | None = None
+    path: Text | None = None
+    vocab_path: Text | None = None
+    files: dict[Text, Text] = {}
+
+    @property
+    def model(self) -> str:
+        return self.model_path or self.path or ""
+
+
+class _Settings(Model):
+    format: Literal["llmc", "megatron"] = "llmc"
+    text_field: Text = "text"
+
+
+class ShardCounts(Model):
+    files_val: ShardCount
+    files_train: ShardCount
+
+
+class _Stats(ShardCounts):
+    docs_val: Count | None = None
+    docs_train: Count | None = None
+    tokens_val: Count | None = None
+    tokens_train: Count | None = None
+
+
+class _ValidationBytes(Model):
+    text: Count
+
+
+class ListedSource(Model):
+    name: Text
+    docs: Count
+    tokens: Count
+    planned_share: Share = 0
+    share: Share = 0
+    epochs: Share = 0
+
+
+class Stream(Model):
+    """Shards that are read one after another: a split, or a phase of a blend."""
+
+    name: Text = ""
+    glob: Text
+    shards: ShardCount
+    docs: Count | None = None
+    tokens: Count | None = None
+    sources: list[ListedSource] = []
+
+
+class Entry(Model):
+    """A dataset or a blend."""
+
+    name: Text
+    path: Text
+    tokenizer_name: Text
+    vocab_size: Annotated[int, Field(gt=0, le=2**32)]
+    bos_id: Id
+    eos_id: Id = -1
+    settings: _Settings = Field(default_factory=_Settings)
+    validation_bytes: _ValidationBytes | None = None
+    files: dict[Text, Text] | None = None
+    """parameter-golf's manifests have no hashes."""
+
+    @property
+    def format(self) -> ShardFormat:
+        return FORMATS[self.settings.format]
+
+    @property
+    def delimiter(self) -> int:
+        return self.bos_id if self.format.delimiter_first else self.eos_id
+
+    @property
+    def streams(self) -> list[Stream]:
+        """Validation first."""
+        return [*self.held_out, *self.training]
+
+    @property
+    @abstractmethod
+    def held_out(self) -> list[Stream]: ...
+
+    @property
+    @abstractmethod
+    def training(self) -> list[Stream]: ...
+
+
+class ListedDataset(Entry):
+    val_glob: Text
+    train_glob: Text
+    stats: _Stats
+
+    @property
+    def held_out(self) -> list[Stream]:
+        return [self._stream("val", self.val_glob)]
+
+    @property
+    def training(self) -> list[Stream]:
+        return [self._stream("train", self.train_glob)]
+
+    def _stream(self, split: str, glob: str) -> Stream:
+        files, docs, tokens = (getattr(self.stats, f"{unit}_{split}") for unit in _UNITS)
+        return Stream(name=split, glob=glob, shards=files, docs=docs, tokens=tokens)
+
+
+class ListedBlend(Entry):
+    val: Stream
+    test: Stream
+    phases: list[Stream]
+
+    @property
+    def held_out(self) -> list[Stream]:
+        return [getattr(self, name).model_copy(update={"name": name}) for name in ("val", "test")]
+
+    @property
+    def training(self) -> list[Stream]:
+        return self.phases
+
+
+class _DocumentsMeta(Model):
+    docs_sha256: Text | None = None
+    docs_skipped: Count = 0
+    docs_tokenizer_sha256: Text | None = None
+
+
+class Manifest(Versioned):
+    num_docs: Count | None = None
+    docs_jsonl: Text | None = None
+    docs_meta: _DocumentsMeta | None = None
+    tokenizers: list[ListedTokenizer]
+    datasets: list[ListedDataset]
+    blends: list[ListedBlend] = []
+
+
+@dataclass(frozen=True)
+class Listing:
+    root: Path
+    manifest: Manifest
+
+    @classmethod
+    def read(cls, root: Path) -> "Listing":
+        path = root / NAME
+        if not path.is_file():
+            raise InputError(
+                f"{path}: no such file.\nName the data folder of a finished build or download."
+            )
+
+        def damaged(cause: str) -> InputError:
+            return InputError(
+                f"{path}: the manifest is damaged ({cause}).\nBuild or download it again."
+            )
+
+        return cls(root, Manifest.parse(read_json(path), path, damaged))
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [*self.manifest.datasets, *self.manifest.blends]
+
+    def path(self, name: str) -> Path:
+        return inside(self.root, name, self.root / NAME)
+
+    def tokenizer(self, entry: Entry) -> ListedTokenizer:
+        for tokenizer in self.manifest.tokenizers:
+            if tokenizer.name == entry.tokenizer_name:
+                return tokenizer
+        raise InputError(
+            f"{self.root / NAME}: it does not list the tokenizer {entry.tokenizer_name!r}.\n"
+            "Build or download it again."
+        )
+
+    def load(self, entry: Entry) -> Tokenizer:
+        """With the entry's delimiter, which the config may have chosen."""
+        path = self.path(self.tokenizer(entry).model)
+        tokenizer = load_tokenizer(path)
+        if tokenizer.bos_id != entry.bos_id and 0 <= entry.bos_id < tokenizer.vocab_size:
+            return load_tokenizer(path, str(entry.bos_id))
+        return tokenizer
+
+    def shards(self, entry: Entry, stream: Stream) -> list[Path]:
+        """Those promised, in order, whether or not they are there."""
+        glob = self.path(stream.glob)
+        if entry.files is not None:
+            paths = _matching(map(self.path, entry.files), glob)
+            # A Megatron blend keeps each source apart, and lists them in turn.
+            return paths if stream.sources else sorted(paths)
+        return [glob.with_name(name) for name in numbered(glob.name, stream.shards)]
+
+    def found(self, stream: Stream) -> list[Path]:
+        """What a trainer's glob takes."""
+        glob = self.path(stream.glob)
+        return sorted(_matching(glob.parent.glob("[!.]*"), glob))
+
+    def documents(self) -> Path | None:
+        """The documents, if they are in the data folder."""
+        name = self.manifest.docs_jsonl
+        return self.path(name) if name and self.path(name).is_file() else None
+
+
+def numbered(glob: str, count: int) -> list[str]:
+    """The names of the first shards that `glob` takes."""
+    return [glob.replace("*", f"{number:06d}", 1) for number in range(count)]
+
+
+def _matching(paths: Iterable[Path], glob: Path) -> list[Path]:
+    return [p for p in paths if p.parent == glob.parent and fnmatchcase(p.name, glob.name)]

@@ -1,0 +1,244 @@
+"""manifest.json: parameter-golf's keys and ours, for every dataset that is current.
+
+Each dataset keeps a manifest of its own under `.build/manifests/`, and the real one is their
+merger: so building one dataset never loses another.
+"""
+
+import os
+from collections.abc import Iterable
+from importlib.metadata import version
+from pathlib import Path
+
+from tokenshard import console
+from tokenshard.config.variants import Variant
+from tokenshard.engine import locks, storage
+from tokenshard.engine.steps import Build
+from tokenshard.engine.storage import Json
+from tokenshard.errors import InputError
+from tokenshard.files import inside, read_json, sha256_file
+from tokenshard.manifest import FORMAT, FORMAT_KEY, NAME
+from tokenshard.tokenizers import Tokenizer
+
+_SECTIONS = ("datasets", "blends")
+_LIBRARIES = ("tokenshard", "sentencepiece", "tiktoken")
+
+
+def tokenizer_entry(variant: Variant, tokenizer: Tokenizer, files: dict[str, str]) -> Json:
+    """`files` has each file's hash by its name in the data folder, the model first."""
+    model, *others = files
+    entry = {
+        "name": variant.tokenizer_name,
+        "kind": tokenizer.kind,
+        "vocab_size": tokenizer.vocab_size,
+        "bos_id": tokenizer.bos_id,
+        "eos_id": tokenizer.eos_id,
+        "recommended_bigram_vocab_size": -(-tokenizer.vocab_size // 128) * 128 * 5,
+        "source_spec": variant.source_spec,
+    }
+    if tokenizer.kind.startswith("sentencepiece"):
+        entry |= {"model_path": model, "vocab_path": others[0]}
+    else:
+        entry["path"] = model
+    if tokenizer.kind == "byte":
+        entry |= {"pad_id": 0, "unk_id": 3}
+    encoder = f"library: {tokenizer.library_reason}" if tokenizer.library_reason else "kernel"
+    return entry | {"sha256": files[model], "files": files, "encoder": encoder}
+
+
+def model_name(tokenizer: Json) -> str:
+    return str(tokenizer.get("model_path") or tokenizer["path"])
+
+
+def add(build: Build, own: Json) -> None:
+    """Enter a manifest that lists one dataset or blend, and its tokenizer."""
+    with locks.exclusive(build.ledger, NAME):
+        _take_over(build)
+        storage.save(_own_path(build, own), own, durable=True)
+        for other in _own_manifests(build):
+            if cause := _conflict(own, other):
+                _own_path(build, other).unlink()
+                _warn_of_unlisted(build, other, cause)
+        _write(build)
+
+
+def add_without_rewriting(build: Build, own: Json) -> None:
+    """Where manifest.json is a copy of the published one, which lists the dataset already.
+
+    That is also kept under `.build/`, so nothing is lost when a later build rewrites it.
+    """
+    with locks.exclusive(build.ledger, NAME):
+        storage.save(_own_path(build, own), own, durable=True)
+        build.ledger.note(build.root / NAME, NAME, "built", sha256_file(build.root / NAME))
+
+
+def refresh(build: Build) -> None:
+    """Drop whatever has just gone stale."""
+    with locks.exclusive(build.ledger, NAME):
+        if build.ledger.current(build.root / NAME):
+            _write(build)
+
+
+def lists(build: Build, own: Json) -> bool:
+    """Whether manifest.json is as we wrote it, and has this very entry."""
+    if not build.ledger.untouched(build.root / NAME):
+        return False
+    merged = read_json(build.root / NAME)
+    listed = any(_subject(own) in merged.get(section, ()) for section in _SECTIONS)
+    return listed and storage.load(_own_path(build, own), Json) == own
+
+
+def made_with(build: Build, hashes: dict[str, str]) -> dict[str, str]:
+    """The folders that are current now, but not once tokenizer files have these hashes.
+
+    Each is given with its tokenizer's name.
+    """
+    return {
+        _subject(own)["path"]: own["tokenizers"][0]["name"]
+        for own in _own_manifests(build)
+        if any(hashes.get(name, old) != old for name, old in own["tokenizers"][0]["files"].items())
+        and _is_current(build, own)
+    }
+
+
+def warn_of_outdated(build: Build) -> None:
+    """Name the shards that a run leaves beside a newer tokenizer than their own."""
+    for own in _own_manifests(build):
+        tokenizer, shards = own["tokenizers"][0], _subject(own)["files"]
+        model = build.ledger.written(_path(build, model_name(tokenizer)))
+        if model and model.sha256 != tokenizer["sha256"] and _has_any(build, shards):
+            _warn_of_unlisted(build, own, f"with an earlier {tokenizer['name']}")
+
+
+def _warn_of_unlisted(build: Build, own: Json, cause: str) -> None:
+    console.warn(
+        f"{build.root / _subject(own)['path']} was made {cause}, and "
+        f"{NAME} lists it no longer. Build it again, or delete it."
+    )
+
+
+def _has_any(build: Build, hashes: dict[str, str]) -> bool:
+    paths = {_path(build, name): sha for name, sha in hashes.items()}
+    entries = ((build.ledger.written(path), sha) for path, sha in paths.items() if path.exists())
+    return any(entry is None or entry.sha256 == sha for entry, sha in entries)
+
+
+def in_the_way(build: Build, paths: Iterable[Path], *, hashing: bool = True) -> list[Path]:
+    """Return the files that a build could neither replace, nor hope to find identical and adopt.
+
+    Without `hashing`, a file of the recorded size is presumed to be the recorded one.
+    """
+    ledger, unknown, foreign = build.ledger, [], []
+    for path in filter(os.path.lexists, paths):
+        record = ledger.written(path)
+        if record is None:
+            unknown.append(path)
+        elif (
+            record.origin == "downloaded"
+            or not path.is_file()
+            or not (ledger.current(path) if hashing else path.stat().st_size == record.size)
+        ):
+            foreign.append(path)
+    inherited = _inherited(build) if unknown else []
+    vouched = {NAME, *(name for own in inherited for name in _files(own))} if inherited else set()
+    return sorted([*foreign, *(path for path in unknown if ledger.name(path) not in vouched)])
+
+
+def _subject(own: Json) -> Json:
+    subject: Json = next(entry for section in _SECTIONS for entry in own.get(section, ()))
+    return subject
+
+
+def _docs(own: Json) -> str | None:
+    return _subject(own).get("docs_sha256")
+
+
+def _conflict(own: Json, other: Json) -> str | None:
+    """Why one manifest cannot list both: it has one corpus, and one tokenizer of each name."""
+    ours, theirs = own["tokenizers"][0], other["tokenizers"][0]
+    if ours["name"] == theirs["name"] and ours["sha256"] != theirs["sha256"]:
+        return f"with another {ours['name']}"
+    related = _decoded_from(own, other) or _decoded_from(other, own)
+    if _docs(own) and _docs(other) not in (None, _docs(own)) and not related:
+        return "from other documents"
+    return None
+
+
+def _decoded_from(own: Json, other: Json) -> bool:
+    """Whether the documents of `own` were shards of `other`."""
+    meta = own.get("docs_meta")
+    if not isinstance(meta, dict) or "docs_tokenizer_sha256" not in meta:
+        return False
+    return {file["sha256"] for file in meta["files"]} <= set(_files(other).values())
+
+
+def _files(own: Json) -> dict[str, str]:
+    return {**_subject(own)["files"], **own["tokenizers"][0]["files"]}
+
+
+def _path(build: Build, name: str) -> Path:
+    return inside(build.root, name, build.root / NAME)
+
+
+def _own_path(build: Build, own: Json) -> Path:
+    return inside(build.private / "manifests", f"{_subject(own)['path']}.json", build.root / NAME)
+
+
+def _own_manifests(build: Build) -> list[Json]:
+    """A damaged one is taken from manifest.json, if that lists its dataset or blend."""
+    folder, found = build.private / "manifests", []
+    for path in (path for each in _SECTIONS for path in sorted((folder / each).glob("*.json"))):
+        if own := storage.load(path, Json):
+            found.append(own)
+        else:
+            found += [own for own in _inherited(build) if _own_path(build, own) == path]
+    return found
+
+
+def _is_current(build: Build, own: Json) -> bool:
+    for name, sha256 in _files(own).items():
+        path = _path(build, name)
+        entry = build.ledger.written(path)
+        if not path.exists() or (entry and entry.sha256 != sha256):
+            return False
+    return True
+
+
+def _write(build: Build) -> None:
+    """Corpus-wide keys come from the first dataset; each dataset repeats those that can differ."""
+    current = [own for own in _own_manifests(build) if _is_current(build, own)]
+    tokenizers = {entry["name"]: entry for own in current for entry in own["tokenizers"]}
+    merged = (current[0] if current else {}) | {
+        FORMAT_KEY: FORMAT,
+        "libraries": {name: version(name) for name in _LIBRARIES},
+        "tokenizer_specs": [entry["source_spec"] for entry in tokenizers.values()],
+        "tokenizers": list(tokenizers.values()),
+        **{key: [entry for own in current for entry in own.get(key, ())] for key in _SECTIONS},
+    }
+    build.ledger.install_json(merged, build.root / NAME, NAME)
+
+
+def _inherited(build: Build) -> list[Json]:
+    """A manifest of our format that came without `.build/`, as one manifest for each entry."""
+    path = build.root / NAME
+    try:
+        merged = read_json(path)
+        if merged[FORMAT_KEY] != FORMAT or "tokenshard" not in merged["libraries"]:
+            return []
+        tokenizers = {entry["name"]: entry for entry in merged["tokenizers"]}
+        head = {key: value for key, value in merged.items() if key not in _SECTIONS}
+        return [
+            head | {section: [entry], "tokenizers": [tokenizers[entry["tokenizer_name"]]]}
+            for section in _SECTIONS
+            for entry in merged[section]
+        ]
+    except (OSError, InputError, KeyError, TypeError):
+        return []
+
+
+def _take_over(build: Build) -> None:
+    """Make an inherited manifest ours to rewrite, keeping every entry of it."""
+    path = build.root / NAME
+    if build.ledger.written(path) is None and (inherited := _inherited(build)):
+        for own in inherited:
+            storage.save(_own_path(build, own), own, durable=True)
+        build.ledger.note(path, NAME, "built", sha256_file(path))

@@ -1,0 +1,1 @@
+"""Where documents come from: listing, fetching and scanning files, and holding some out."""

@@ -1,0 +1,212 @@
+"""Blend files, as NVIDIA's Nemotron recipes write them."""
+
+import glob
+import math
+import re
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tokenshard import console
+from tokenshard.documents import is_remote
+from tokenshard.errors import InputError, suggest
+from tokenshard.files import fingerprint, read_json
+
+WEIGHT_BITS = 80
+"""Weights are mixed as whole numbers, whose sum must stay below 2 to this power."""
+
+_LISTS = ("datasets", "train", "valid", "test")
+_TEXT_KEYS = ("name", "path", "subset", "split", "text_field")
+_ENTRY_KEYS = (*_TEXT_KEYS, "weight", "category")
+
+
+class Source(NamedTuple):
+    """What an entry reads, whatever its name. A revision is part of the path."""
+
+    path: str
+    subset: str | None = None
+    split: str | None = None
+    text_field: str = "text"
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """A source under the name that a blend file gives it. The corpus has one too."""
+
+    name: str
+    source: Source
+    weight: Fraction
+    notes: dict[str, Any]
+    """Its `category`, and keys that start with an underscore."""
+    where: str
+    """The file and the entry, for messages."""
+    revision: str = "main"
+    token_shards: bool = False
+    """Whether its files are token shards, which are decoded."""
+
+    @classmethod
+    def of_corpus(cls, source: Source, revision: str, token_shards: bool) -> "Entry":
+        return cls("docs", source, Fraction(1), {}, "", revision, token_shards)
+
+
+@dataclass(frozen=True)
+class BlendFile:
+    path: Path
+    train: list[Entry]
+    valid: list[Entry]
+    test: list[Entry]
+    notes: dict[str, Any]
+    """Keys that start with an underscore."""
+    warnings: list[str]
+    digest: str
+    """Of its content, whatever its layout and encoding."""
+
+    def warn(self) -> None:
+        for warning in self.warnings:
+            console.warn(warning)
+
+    def training_shares(self) -> dict[Source, Fraction]:
+        if not self.train:
+            raise InputError(f"{self.path}: nothing to train on.\nAdd a `train` list.")
+        return shares(self.train)
+
+    def missing_categories(self) -> list[tuple[str, Fraction | None, str]]:
+        """Each with its share of the complete recipe, where it has a weight, and a description."""
+        missing = self.notes.get("_missing_categories")
+        details = {
+            name: value if isinstance(value, dict) else {"description": value}
+            for name, value in (missing.items() if isinstance(missing, dict) else ())
+        }
+        weights = {name: _number(value.get("weight")) for name, value in details.items()}
+        total = sum(entry.weight for entry in self.train) + sum(filter(None, weights.values()))
+        return [
+            (name, weight and weight / total, str(details[name].get("description", "")))
+            for name, weight in weights.items()
+        ]
+
+
+def shares(entries: list[Entry]) -> dict[Source, Fraction]:
+    """Each source's part of 1, in order of first mention. Sources of no weight are left out."""
+    total = sum(entry.weight for entry in entries)
+    result: dict[Source, Fraction] = {}
+    for entry in entries:
+        if entry.weight:
+            result[entry.source] = result.get(entry.source, 0) + entry.weight / total
+    return result
+
+
+def whole_weights(fractions: list[Fraction]) -> list[int]:
+    scale = math.lcm(*(share.denominator for share in fractions))
+    return [int(share * scale) for share in fractions]
+
+
+def load_blend_file(path: Path) -> BlendFile:
+    if not path.is_file():
+        raise InputError(f"{path}: no such blend file.\nCheck the path.")
+    content = read_json(path)
+    if not isinstance(content, dict):
+        raise InputError(f'{path}: not a blend file.\nWrite it as {{"datasets": [...]}}.')
+    warnings = _unknown_keys(content, _LISTS, str(path))
+    lists = {key: _entries(path, key, content.get(key), warnings) for key in _LISTS}
+    if content.get("datasets") is not None and any(lists[key] for key in _LISTS[1:]):
+        raise InputError(
+            f"{path}: it has both `datasets` and lists by split.\n"
+            "Keep either `datasets`, or `train`, `valid` and `test`."
+        )
+    if not any(lists.values()):
+        raise InputError(
+            f"{path}: it names no source.\n"
+            "List them under `datasets`, or under `train`, `valid` and `test`."
+        )
+    notes = {key: value for key, value in content.items() if key.startswith("_")}
+    train = lists["datasets"] or lists["train"]
+    return BlendFile(
+        path, train, lists["valid"], lists["test"], notes, warnings, fingerprint(content)
+    )
+
+
+def _unknown_keys(mapping: dict[str, Any], known: tuple[str, ...], where: str) -> list[str]:
+    return [
+        f"{where}: the key {key!r} is unknown, and has no effect. {suggest(key, known)}"
+        for key in mapping
+        if key not in known and not key.startswith("_")
+    ]
+
+
+def _entries(path: Path, key: str, values: Any, warnings: list[str]) -> list[Entry]:
+    if not isinstance(values, list | None):
+        raise InputError(f"{path}: `{key}` is not a list.\nPut its entries in square brackets.")
+    entries: dict[str, Entry] = {}
+    for index, value in enumerate(values or []):
+        entry = _entry(path, f"{path}: {key}[{index}]", value)
+        warnings += _unknown_keys(value, _ENTRY_KEYS, entry.where)
+        if entry.name in entries:
+            raise InputError(f"{entry.where}: the name is repeated.\nGive each entry its own.")
+        entries[entry.name] = entry
+    result = list(entries.values())
+    if result and not shares(result):
+        raise InputError(f"{path}: every weight in `{key}` is zero.\nMake one of them positive.")
+    if sum(whole_weights(list(shares(result).values()))).bit_length() > WEIGHT_BITS:
+        finest = max(result, key=lambda entry: entry.weight.denominator)
+        raise InputError(
+            f"{finest.where}: the weights of `{key}` span over 24 decimal digits.\nRound them."
+        )
+    return result
+
+
+def _entry(path: Path, where: str, value: Any) -> Entry:
+    if not isinstance(value, dict):
+        raise InputError(f'{where}: not an entry.\nWrite it as {{"name": ..., "path": ...}}.')
+    if isinstance(value.get("name"), str):
+        where += f" ({value['name']})"
+    text = {}
+    for key in _TEXT_KEYS:
+        item = value.get(key)
+        if item is None and key not in ("name", "path"):
+            continue
+        if type(item) not in (str, int) or not str(item).isprintable() or item == "":
+            problem = "is missing" if item is None else f"cannot be {item!r}"
+            raise InputError(f"{where}: `{key}` {problem}.\nGive it as a string.")
+        text[key] = str(item)
+    weight = _number(value.get("weight", 1))
+    if weight is None:
+        raise InputError(
+            f"{where}: the weight cannot be {value['weight']!r}.\n"
+            "Give a finite number, zero or more."
+        )
+    name = text.pop("name")
+    source = Source(_location(text.pop("path"), path), **text)
+    notes = {key: item for key, item in value.items() if key == "category" or key.startswith("_")}
+    return Entry(name, source, weight, notes, where)
+
+
+def _number(value: Any) -> Fraction | None:
+    """A weight as the decimal that was written, so that 0.1 is exactly a tenth."""
+    try:
+        number = float(str(value))
+    except ValueError:
+        return None
+    return Fraction(repr(number)) if 0 <= number < math.inf else None
+
+
+def _location(location: str, blend_file: Path) -> str:
+    """One spelling for each place.
+
+    A relative path starts from the working folder, like all others; but if nothing is there, from
+    beside the blend file.
+    """
+    if location.startswith("hf://"):
+        location = re.sub(r"@main(?=/|$)", "", location.replace("hf://datasets/", "hf://"), count=1)
+    if is_remote(location):
+        return location.rstrip("/")
+    path = Path(location).expanduser()
+    if not _is_there(path) and _is_there(blend_file.parent / path):
+        path = blend_file.parent / path
+    # A link's own name is kept, since names decide formats and shuffles.
+    path = path.resolve() if path.name in ("", "..") else path.parent.resolve() / path.name
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def _is_there(path: Path) -> bool:
+    return path.exists() or any(glob.iglob(str(path), recursive=True))  # noqa: PTH207

@@ -1,0 +1,188 @@
+"""The files of all sources: listed, fetched and scanned once each, and only when first needed."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from tokenshard import console
+from tokenshard.documents import DocumentFile, is_remote, list_files
+from tokenshard.engine import storage
+from tokenshard.engine.steps import Build
+from tokenshard.engine.tasks import Plan, Request
+from tokenshard.errors import InputError, naming
+from tokenshard.files import fingerprint, locked, sha256_file
+from tokenshard.shards import source as token_shards
+from tokenshard.sources.blend_file import Entry, Source
+from tokenshard.sources.files import FetchFiles, ReadOptions, ScanFiles, ScannedFile, SourceFile
+
+T = TypeVar("T")
+LISTING_VERSION = 1
+RANGE_BYTES = 512 * 2**20
+"""The text that is worth a thread of a job."""
+INLINE_BYTES = 2**30
+"""A step scans this much for itself, rather than wait for a job that would."""
+_SPAN_BYTES = 16 * 2**20
+_FEWEST_RANGES, _MOST_RANGES, _SMALLEST_RANGE = 16, 1024, 64 * 2**20
+
+
+class SourceCache:
+    """The corpus, the blends and the tokenizers' samples of a data folder share one."""
+
+    def __init__(self, build: Build) -> None:
+        self.folder, self._build = build.private / "sources", build
+        self.skip_bad = build.settings.on_bad_doc == "skip"
+        self._listings: dict[Entry, list[SourceFile]] = {}
+        self.scanned: dict[str, ScannedFile] = {}
+        """The files that `get` has returned, by key."""
+
+    def files(self, entry: Entry, pin: bool = True) -> list[SourceFile]:
+        """List a source. A remote one is listed once and for all, unless `pin` is false."""
+        if entry not in self._listings:
+            with naming(entry.where):
+                remote = is_remote(entry.source.path)
+                listed = self._remote(entry, pin) if remote else self._local(entry)
+            options = ReadOptions(entry.source.text_field, self.skip_bad)
+            self._listings[entry] = [
+                SourceFile(f, options, self.folder, entry.where) for f in listed
+            ]
+        return self._listings[entry]
+
+    def _list(self, entry: Entry) -> list[DocumentFile]:
+        source = entry.source
+        if entry.token_shards:
+            return list_files(source.path, revision=entry.revision, recognise=token_shards.is_shard)
+        return list_files(source.path, source.subset, source.split, entry.revision)
+
+    def _local(self, entry: Entry) -> list[DocumentFile]:
+        with console.muted(self._build.in_job):  # The main process has named what is not read.
+            files = self._list(entry)
+        _refuse_own_output(self._build.root, entry.source, files)
+        return files
+
+    def _remote(self, entry: Entry, pin: bool) -> list[DocumentFile]:
+        path = self._pin(entry)
+        if not path.exists():
+            files = self._list(entry)
+            if not pin:
+                return files
+            with locked(path.with_suffix(".lock")):  # The first job's listing is everyone's.
+                if not path.exists():
+                    storage.save(path, files, durable=True)
+        if (pinned := storage.load(path, list[DocumentFile])) is None:
+            raise InputError(
+                f"{path}: this list of the files of {entry.source.path} is damaged.\n"
+                "Delete it to list them again, as they are now."
+            )
+        return pinned
+
+    def _pin(self, entry: Entry) -> Path:
+        def named(source: Source) -> Path:
+            unusual = (entry.revision, entry.token_shards) != ("main", False)
+            extra = [entry.revision, entry.token_shards] if unusual else []
+            return self.folder / "listings" / f"{fingerprint(LISTING_VERSION, source, *extra)}.json"
+
+        former = named(entry.source)  # Version 1 pinned a source anew for each `text_field`.
+        return former if former.exists() else named(entry.source._replace(text_field="text"))
+
+    def is_listed(self, entry: Entry) -> bool:
+        """Say whether `files` needs no network."""
+        return not is_remote(entry.source.path) or self._pin(entry).exists()
+
+    def pins(self, entries: Iterable[Entry]) -> str:
+        """Return a hash that changes if a remote source's listing is deleted or made anew."""
+        paths = map(self._pin, entries)
+        return fingerprint([path.exists() and sha256_file(path) for path in paths])
+
+    def local_state(self, entry: Entry) -> str | None:
+        """Return a hash that changes with a local source's files."""
+        if is_remote(entry.source.path):
+            return None
+        files = (file.listed for file in self.files(entry))
+        return fingerprint([(file.name, file.size, file.version) for file in files])
+
+    def in_ranges(
+        self,
+        items: Sequence[T],
+        size: Callable[[T], int],
+        follows: Callable[[T], bool] | None = None,
+    ) -> list[list[T]]:
+        """Group items in runs that are each worth a job. One that `follows` starts no run."""
+        total = sum(map(size, items))
+        usual = min(max(total // _FEWEST_RANGES, _SMALLEST_RANGE), RANGE_BYTES)
+        limit = filled = self._build.settings.range_size or max(usual, total // _MOST_RANGES)
+        ranges: list[list[T]] = []
+        for item in items:
+            if not ranges or (
+                filled + size(item) // 2 >= limit and not (follows and follows(item))
+            ):
+                ranges.append([])
+                filled = 0
+            ranges[-1].append(item)
+            filled += size(item)
+        return ranges
+
+    def is_ready(self, file: SourceFile) -> bool:
+        """Say whether the file is on this machine, and scanned."""
+        if file.key not in self.scanned and file.at_hand and (scanned := file.scanned()):
+            self.scanned[file.key] = scanned
+        return file.key in self.scanned
+
+    def require(self, files: Iterable[SourceFile]) -> None:
+        """Make these files ready, or raise `Request` for the tasks that will."""
+        missing = [file for file in {f.key: f for f in files}.values() if not self.is_ready(file)]
+        span_bytes = min(_SPAN_BYTES, self._build.settings.range_size or _SPAN_BYTES)
+        unscanned = [file for file in missing if file.at_hand or not file.scanned()]
+        ranges = self.in_ranges(unscanned, lambda file: file.listed.size)
+        scans = [ScanFiles(each, span_bytes) for each in ranges]
+        inline = self._build.in_job and len(scans) == 1 and scans[0].size <= INLINE_BYTES
+        absent = [file for file in missing if not file.at_hand]
+        plans: list[Plan] = [*([FetchFiles(absent)] if absent else []), *([] if inline else scans)]
+        if plans:
+            raise Request(plans)
+        if inline:
+            scans[0].run(self._build.ledger, self._build.threads)
+            self.require(missing)
+
+    def get(self, file: SourceFile) -> ScannedFile:
+        if not self.is_ready(file):
+            self.require([file])
+        return self.scanned[file.key]
+
+    def in_order(
+        self,
+        files: Sequence[SourceFile],
+        wanted: float = 0,
+        measure: Callable[[ScannedFile], float] = lambda scanned: 0,
+    ) -> Iterator[ScannedFile]:
+        """Yield the files, scanned, for as long as the caller goes on.
+
+        On meeting one that is not ready, this requires as many as should bring the sum of `measure`
+        to `wanted`. Beyond that it requires an eighth more, so that a poor estimate costs few runs.
+        """
+        size, found = 0, 0.0
+        for at, file in enumerate(files):
+            if not self.is_ready(file):
+                short = (wanted - found) * size / found if 0 < found < wanted else size / 8
+                self.require(covering(files[at:], wanted if wanted == math.inf else short))
+            yield (scanned := self.get(file))
+            size, found = size + file.listed.size, found + measure(scanned)
+
+
+def covering(files: Iterable[SourceFile], size: float) -> Iterator[SourceFile]:
+    """Yield the fewest leading files that have so many bytes, and at least one."""
+    for file in files:
+        yield file
+        if (size := size - file.listed.size) <= 0:
+            return
+
+
+def _refuse_own_output(data_dir: Path, source: Source, files: Iterable[DocumentFile]) -> None:
+    root, whole = data_dir.resolve(), not (source.subset or source.split)
+    around = whole and root.is_relative_to(Path(source.path).expanduser().resolve())
+    folders = {Path(file.location).parent for file in files}
+    if around or any(path.resolve().is_relative_to(root / "tokenizers") for path in folders):
+        raise InputError(
+            f"{source.path}: these documents include what is built in {data_dir}.\n"
+            "Name them more narrowly, as in 'FOLDER/*.jsonl', or set another data_dir."
+        )

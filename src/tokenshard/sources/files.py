@@ -1,0 +1,252 @@
+"""One file of a source: fetching it, scanning it, and the chunks in which it is encoded."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from tokenshard import console, documents, hub
+from tokenshard.documents import READER_VERSION, DocumentFile, Documents, Part, Reading, Span
+from tokenshard.documents.formats import detect
+from tokenshard.engine import storage
+from tokenshard.engine.ledger import Ledger
+from tokenshard.engine.tasks import Plan, Reservation
+from tokenshard.errors import InputError, naming
+from tokenshard.files import fingerprint
+from tokenshard.parallel import ordered_map
+from tokenshard.units import format_size, plural
+
+if TYPE_CHECKING:
+    from tokenshard.tokenizers import Tokenizer
+
+_DOWNLOADS_AT_ONCE = 8
+SLOW_SCAN = 20e6
+"""The bytes that a slow node scans in a second."""
+
+
+@dataclass(frozen=True)
+class SavedTokenizer:
+    """A model in the data folder. Most jobs that know of one never have to load it."""
+
+    model: Path
+    options: dict[str, str] = field(default_factory=dict)
+    """Fields of `tokenizers.Options`."""
+
+    @cached_property
+    def loaded(self) -> "Tokenizer":
+        from tokenshard.tokenizers import Options, load
+
+        return load(self.model, storage.typed(self.options, Options))
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """Token shards that are read as documents, in order, and the tokenizer that made them."""
+
+    paths: list[Path]
+    tokenizer: SavedTokenizer
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """The settings that decide which documents a file holds."""
+
+    text_field: str
+    skip_bad: bool
+    decoding: Path | None = None
+    """A saved `Decoding`. It is kept apart from plans, since it names every file."""
+
+    @cached_property
+    def reading(self) -> Reading:
+        if self.decoding is None:
+            return Reading(self.text_field, self.skip_bad)
+        from tokenshard.shards.source import TokenShards
+
+        if (saved := storage.load(self.decoding, Decoding)) is None:
+            raise InputError(f"{self.decoding}: it is damaged.\nDelete it, and run again.")
+        shards = TokenShards(saved.paths, lambda: saved.tokenizer.loaded)
+        return Reading(self.text_field, self.skip_bad, shards)
+
+    def identity(self) -> list[object]:
+        """A setting is added only where it is set, so that earlier scans keep their keys."""
+        return [self.text_field, self.skip_bad, *([self.decoding.name] if self.decoding else [])]
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """One span of a scanned file: the unit that is encoded, kept and deleted."""
+
+    path: Path
+    file_sha256: str
+    options: ReadOptions
+    span: Span
+    seekable: bool = True
+    """False if reaching it means decompressing all that comes before it in the file."""
+
+    @cached_property
+    def name(self) -> str:
+        span = self.span
+        place = span.start, span.stop, span.checksum, span.first, span.docs
+        return fingerprint(self.file_sha256, self.options.text_field, place)
+
+    def part(self, first: int = 0, stop: int | None = None) -> Part:
+        return Part(self.path, self.span.slice(first, stop), self.options.reading)
+
+
+class Excerpt(NamedTuple):
+    """Documents `first` to `stop` of a chunk."""
+
+    chunk: Chunk
+    first: int
+    stop: int
+
+
+def documents_of(excerpts: Iterable[Excerpt]) -> Documents:
+    return Documents([chunk.part(first, stop) for chunk, first, stop in excerpts])
+
+
+@dataclass(frozen=True)
+class _SavedScan:
+    survey: documents.Survey
+    seekable: bool = True
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    """A listed file, which may not be on this machine yet."""
+
+    listed: DocumentFile
+    options: ReadOptions
+    cache: Path
+    where: str = field(default="", compare=False)
+    """The blend file and entry that name it, for messages."""
+
+    @cached_property
+    def path(self) -> Path:
+        if self.listed.local:
+            return Path(self.listed.location)
+        return documents.cached_path(self.listed, self.cache / "downloads")
+
+    @cached_property
+    def key(self) -> str:
+        listed = self.listed
+        place = listed.location if listed.local else self.path.parent.name
+        state = place, listed.name, listed.size, listed.version
+        return fingerprint(READER_VERSION, state, *self.options.identity())
+
+    @property
+    def at_hand(self) -> bool:
+        """Whether reading it needs no network."""
+        return self.listed.local or (
+            self.path.exists() and self.path.stat().st_size == self.listed.size
+        )
+
+    def fetch(self) -> None:
+        if not self.at_hand:
+            self.path.unlink(missing_ok=True)
+            with naming(self.where):
+                documents.fetch(self.listed, self.path)
+
+    def scanned(self) -> "ScannedFile | None":
+        """Return the saved scan, if there is one. It outlives a change of `range_size`."""
+        saved = storage.load(self._scan_path, _SavedScan)
+        return ScannedFile(self, saved.survey, saved.seekable) if saved else None
+
+    def scan(self, span_bytes: int, threads: int, progress: console.Progress) -> None:
+        """Hash and parse the whole file, and cut it into spans."""
+        reading = self.options.reading
+        with naming(self.where):
+            found = documents.survey(self.path, reading, span_bytes, threads, progress.advance)
+            seekable = (reading.format or detect(self.path)).seekable
+        for message in found.messages(self.listed.location):
+            console.warn(message)
+        storage.save(self._scan_path, _SavedScan(found, seekable))
+
+    @property
+    def _scan_path(self) -> Path:
+        return self.cache / "surveys" / f"{self.key}.json"
+
+
+@dataclass(frozen=True)
+class ScannedFile:
+    file: SourceFile
+    scan: documents.Survey
+    seekable: bool
+
+    @cached_property
+    def chunks(self) -> list[Chunk]:
+        path = self.file.path.absolute() if self.file.listed.local else self.file.path
+        sha256, options = self.scan.sha256, self.file.options
+        return [Chunk(path, sha256, options, span, self.seekable) for span in self.scan.spans]
+
+    @cached_property
+    def content(self) -> str:
+        """Changes with the documents, and not with the file's name, time or spans."""
+        return fingerprint(self.scan.sha256, self.scan.docs, self.scan.checksum)
+
+    def excerpts(self, first: int = 0, stop: int | None = None) -> Iterator[Excerpt]:
+        """Yield the parts of its chunks that hold documents `first` to `stop`."""
+        stop = self.scan.docs if stop is None else stop
+        for chunk in self.chunks:
+            if stop <= 0:
+                return
+            if first < chunk.span.docs:
+                yield Excerpt(chunk, max(first, 0), min(stop, chunk.span.docs))
+            first, stop = first - chunk.span.docs, stop - chunk.span.docs
+
+
+def describe_files(named: Sequence[tuple[str, ScannedFile]]) -> storage.Json:
+    """Return what the manifest says of the files that were read."""
+    scans = [(name, scanned.scan) for name, scanned in named]
+    return {
+        "files": [
+            {"name": name, "sha256": scan.sha256, "docs": scan.docs, "skipped": scan.skipped}
+            for name, scan in scans
+        ],
+        "docs_skipped": sum(len(scan.skipped) for _, scan in scans),
+        "surrogates_replaced": sum(scan.surrogates for _, scan in scans),
+    }
+
+
+@dataclass(frozen=True)
+class FetchFiles(Plan):
+    rule = "fetch"
+
+    files: list[SourceFile]
+
+    def run(self, ledger: Ledger, threads: int) -> None:
+        files = list({file.path: file for file in self.files if not file.at_hand}.values())
+        size = sum(file.listed.size for file in files)
+        hub.require_space(ledger.private, size)
+        console.say(f"Fetching {plural(len(files), 'file')}, {format_size(size)}.")
+        progress = console.Progress("Fetching", size)
+        fetched = ordered_map(SourceFile.fetch, files, _DOWNLOADS_AT_ONCE)
+        for file, _ in zip(files, fetched, strict=True):
+            progress.advance(file.listed.size)
+
+
+@dataclass(frozen=True)
+class ScanFiles(Plan):
+    rule, stage = "scan", 1
+
+    files: list[SourceFile]
+    span_bytes: int
+
+    @property
+    def size(self) -> int:
+        return sum(file.listed.size for file in self.files)
+
+    def resources(self) -> Reservation:
+        return Reservation(self.size / SLOW_SCAN, threads=4 if self.size > 2**30 else 2)
+
+    def run(self, ledger: Ledger, threads: int) -> None:
+        """Each file is hashed on a thread of its own, beside those that parse it."""
+        progress = console.Progress("Checking", self.size)
+        at_once = max(min(threads // 2, len(self.files)), 1)
+
+        def scan(file: SourceFile) -> None:
+            if not file.scanned():
+                file.scan(self.span_bytes, max(threads // at_once - 1, 1), progress)
+
+        list(ordered_map(scan, self.files, at_once))

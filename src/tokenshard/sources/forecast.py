@@ -1,0 +1,145 @@
+"""What a blend will take from each source, estimated before most of it is downloaded."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import PurePosixPath
+
+from tokenshard.documents.base import BLOCK_BYTES
+from tokenshard.documents.formats import detect
+from tokenshard.documents.spans import Findings
+from tokenshard.errors import naming
+from tokenshard.sources.blend import Phase
+from tokenshard.sources.blend_file import Source
+from tokenshard.sources.cache import covering
+from tokenshard.sources.files import SourceFile
+from tokenshard.sources.order import shuffled_files
+from tokenshard.tokenizers import Tokenizer
+from tokenshard.units import format_count, format_size
+
+_SAMPLE_BYTES, _SAMPLE_FILES = 4 * 2**20, 16
+_USUAL_COMPRESSION = {".gz": 2.7, ".gzip": 2.7, ".zst": 2.8, ".zstd": 2.8, ".parquet": 1.7}
+
+
+@dataclass
+class Supply:
+    """What a source has to give."""
+
+    files: list[SourceFile]
+    """In the order of the first epoch."""
+    tokens_per_byte: float
+    """Of its files."""
+    sampled: bool
+    """Whether that was measured; else it is a rule of thumb."""
+    held_tokens: float = 0
+
+    @property
+    def tokens(self) -> float:
+        total = self.tokens_per_byte * sum(file.listed.size for file in self.files)
+        return max(total - self.held_tokens, 1)
+
+    def files_for(self, tokens: float) -> Iterator[SourceFile]:
+        return covering(self.files if tokens > 0 else (), tokens / self.tokens_per_byte)
+
+
+def usual_bytes_per_token(vocab_size: int) -> float:
+    """Roughly as on English web text: 1 for bytes, 2.4 at 1,024 ids, 4.4 at 32,768 and beyond."""
+    return 1 if vocab_size < 300 else min(2.4 + 0.4 * (vocab_size.bit_length() - 11), 4.4)
+
+
+def estimate(
+    files: Sequence[SourceFile], seed: int, val_docs: int, tokenizer: Tokenizer | int
+) -> Supply:
+    """Sample the files that are at hand. A tokenizer not yet made is given as its size."""
+    files = shuffled_files(files, seed, 0)
+    reading = files[0].options.reading
+    tokens = docs = file_bytes = text_bytes = 0.0
+    for file in islice((file for file in files if file.at_hand), _SAMPLE_FILES):
+        path, line = file.path, 1
+        with naming(file.where):
+            for block in detect(path).blocks(path, reading, 0, None, BLOCK_BYTES):
+                parsed = block.parse()
+                batch = parsed.batch
+                if not (docs or len(batch)):  # A wrong `text_field` shows before any download.
+                    Findings().add(parsed, path, line, reading)
+                line += parsed.lines
+                docs += len(batch)
+                file_bytes += block.file_bytes
+                text_bytes += batch.text_bytes
+                if isinstance(tokenizer, int):
+                    tokens += len(batch) + batch.text_bytes / usual_bytes_per_token(tokenizer)
+                elif len(batch):
+                    tokens += len(tokenizer.encode_batch(batch).ids)
+                if max(text_bytes, file_bytes) >= _SAMPLE_BYTES:
+                    break
+        if max(text_bytes, file_bytes) >= _SAMPLE_BYTES:
+            break
+    if tokens and file_bytes:
+        sampled = not isinstance(tokenizer, int)
+        return Supply(files, tokens / file_bytes, sampled, val_docs * tokens / docs)
+    vocab_size = tokenizer if isinstance(tokenizer, int) else tokenizer.vocab_size
+    compression = _USUAL_COMPRESSION.get(PurePosixPath(files[0].listed.name.lower()).suffix, 1)
+    return Supply(files, compression / usual_bytes_per_token(vocab_size), False)
+
+
+def demand(phases: Sequence[Phase], source: Source) -> float:
+    return float(sum(phase.shares.get(source, 0) * phase.tokens for phase in phases))
+
+
+@dataclass
+class Forecast:
+    """A source that is absent from `supplies` could not be listed."""
+
+    phases: Sequence[Phase]
+    supplies: dict[Source, Supply]
+    held_files: dict[Source, list[SourceFile]] = field(default_factory=dict)
+    """Those that validation needs."""
+
+    def epochs(self, source: Source, phases: int | None = None) -> float:
+        """By the end of so many phases."""
+        return demand(self.phases[:phases], source) / self.supplies[source].tokens
+
+    def downloads(self, source: Source, phases: int | None = None) -> set[SourceFile]:
+        """The files not yet fetched that so many phases need."""
+        tokens = demand(self.phases[:phases], source)
+        files = {*self.supplies[source].files_for(tokens), *self.held_files.get(source, ())}
+        return {file for file in files if tokens and not file.at_hand}
+
+    def lines(self) -> Iterator[str]:
+        for number, phase in enumerate(self.phases):
+            budget = f"{format_count(phase.tokens)} tokens of " if phase.tokens else ""
+            yield f"{phase.name}: {budget}{phase.file.path}"
+            rows = [["source", "share", "tokens", "available", "epochs", "download"]]
+            rows += [self._row(number, source) for source in phase.shares]
+            rows += [[e.name, "0%", "0", "", "", ""] for e in phase.file.train if not e.weight]
+            yield from _table(rows if phase.tokens else [[*row[:2], row[3]] for row in rows])
+            if missing := phase.file.missing_categories():
+                yield "  The file says that these parts of the whole recipe are missing:"
+            for name, share, description in missing:
+                part = "share not given" if share is None else f"{float(share):.1%}"
+                yield f"    {name} ({part}): {description}".removesuffix(": ")
+            yield ""
+
+    def _row(self, number: int, source: Source) -> list[str]:
+        phase = self.phases[number]
+        names = " + ".join(entry.name for entry in phase.entries(source))
+        share = float(phase.shares[source])
+        row = [names, f"{share:.2%}", format_count(share * phase.tokens)]
+        if source not in self.supplies:
+            return [*row, "?", "?", "?"]
+        supply = self.supplies[source]
+        rough = "" if supply.sampled else "~"
+        files = self.downloads(source, number + 1) - self.downloads(source, number)
+        return [
+            *row,
+            rough + format_count(supply.tokens),
+            f"{rough}{self.epochs(source, number + 1):,.3g}",
+            format_size(sum(file.listed.size for file in files)) if files else "-",
+        ]
+
+
+def _table(rows: list[list[str]]) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for name, *cells in rows:
+        line = "  ".join(["", name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
+        yield line.rstrip()

@@ -1,0 +1,109 @@
+"""The order of a source's documents, and which are held out.
+
+It depends on the seed and the files alone. Shuffles are sorts by a hash, since NumPy's generators
+may change between versions.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenshard.errors import InputError
+from tokenshard.files import fingerprint
+from tokenshard.sources.blend_file import Entry
+from tokenshard.sources.files import Excerpt, ScannedFile, SourceFile
+
+if TYPE_CHECKING:  # A shard's job needs only `Window`, and must start quickly.
+    from tokenshard.sources.cache import SourceCache
+
+WINDOW_DOCS = 4096
+"""A window stays within one file: across files, it could force a small budget to fetch many."""
+
+Held = dict[str, int]
+"""How many leading documents are held out, by a file's SHA-256: so in all sources with it."""
+
+
+class Window(NamedTuple):
+    """Documents `first` to `stop` of a file, shuffled; and of those, `begin` to `end`."""
+
+    file: str
+    first: int
+    stop: int
+    shuffle: int | None
+    begin: int
+    end: int
+
+    @classmethod
+    def whole(cls, file: str, first: int, stop: int, shuffle: int | None = None) -> "Window":
+        return cls(file, first, stop, shuffle, 0, stop - first)
+
+    def positions(self) -> NDArray[np.int64]:
+        """Of its documents, counted from `first`."""
+        if self.shuffle is None:
+            return np.arange(self.begin, self.end)
+        # SplitMix64, which is one to one: there are no ties for a sort to settle.
+        keys = np.arange(self.stop - self.first, dtype=np.uint64) * 0x9E3779B97F4A7C15
+        keys += self.shuffle
+        keys = (keys ^ keys >> 30) * 0xBF58476D1CE4E5B9
+        keys = (keys ^ keys >> 27) * 0x94D049BB133111EB
+        return np.argsort(keys ^ keys >> 31)[self.begin : self.end]
+
+
+def shuffled_files(files: Sequence[SourceFile], seed: int, epoch: int) -> list[SourceFile]:
+    return sorted(files, key=lambda file: fingerprint(seed, epoch, file.listed.name))
+
+
+def training_windows(scanned: ScannedFile, held: Held, seed: int, epoch: int) -> list[Window]:
+    docs = scanned.scan.docs
+    return [
+        Window.whole(
+            scanned.file.key,
+            first,
+            min(first + WINDOW_DOCS, docs),
+            shuffle=int(fingerprint(seed, epoch, scanned.file.listed.name, first), 16),
+        )
+        for first in range(held.get(scanned.scan.sha256, 0), docs, WINDOW_DOCS)
+    ]
+
+
+def leading(
+    cache: "SourceCache", files: Sequence[SourceFile], docs: int | None
+) -> Iterator[tuple[ScannedFile, int]]:
+    """Yield the files that hold the first `docs` documents, or all, and how many each gives."""
+    left = math.inf if docs is None else docs
+    scans = cache.in_order(files, left, lambda scanned: scanned.scan.docs)
+    while left and (scanned := next(scans, None)):
+        yield scanned, (count := int(min(scanned.scan.docs, left)))
+        left -= count
+
+
+def leading_excerpts(
+    cache: "SourceCache", files: Sequence[SourceFile], docs: int | None
+) -> list[Excerpt]:
+    return [e for scanned, count in leading(cache, files, docs) for e in scanned.excerpts(0, count)]
+
+
+def leading_windows(
+    cache: "SourceCache", files: Sequence[SourceFile], docs: int | None
+) -> Iterator[Window]:
+    for scanned, count in leading(cache, files, docs):
+        for first in range(0, count, WINDOW_DOCS):
+            yield Window.whole(scanned.file.key, first, min(first + WINDOW_DOCS, count))
+
+
+def held_out(cache: "SourceCache", windows: Iterable[Window]) -> Held:
+    held: Held = {}
+    for window in windows:
+        sha256 = cache.scanned[window.file].scan.sha256
+        held[sha256] = max(held.get(sha256, 0), window.stop)
+    return held
+
+
+def nothing_left(entry: Entry) -> InputError:
+    return InputError(
+        f"{entry.where}: no document is left to train on, once validation is held out.\n"
+        "Lower `val_docs`, or give the source more documents."
+    )

@@ -1,0 +1,63 @@
+"""The sidecar: what the documents' maker says they should be."""
+
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from tokenshard.documents import Survey
+from tokenshard.errors import InputError
+from tokenshard.files import read_json
+from tokenshard.units import parse_count
+
+_COUNTS = ("num_docs", "docs_val", "num_val_docs")
+
+
+def sidecar_name(name: str) -> str:
+    """`docs.source_manifest.json` for `docs.jsonl`."""
+    return str(PurePosixPath(name).with_suffix(".source_manifest.json"))
+
+
+def sidecar_path(documents: Path) -> Path:
+    return documents.with_name(sidecar_name(documents.name))
+
+
+def read_sidecar(documents: Path) -> dict[str, Any] | None:
+    path = sidecar_path(documents)
+    return validated(read_json(path), path) if path.is_file() else None
+
+
+def validated(sidecar: object, path: object) -> dict[str, Any]:
+    if not isinstance(sidecar, dict):
+        raise InputError(f"{path}: a sidecar must be a JSON object.\nCorrect it, or remove it.")
+    for key in _COUNTS:
+        try:
+            count_in(sidecar, key)
+        except ValueError as error:
+            raise InputError(f"{path}: {key}: {error}.\nCorrect it, or remove the key.") from error
+    return sidecar
+
+
+def count_in(sidecar: dict[str, Any] | None, *keys: str) -> int | None:
+    """The first of these counts that the sidecar has."""
+    values = [sidecar[key] for key in keys if sidecar and sidecar.get(key) is not None]
+    return parse_count(values[0]) if values else None
+
+
+def check(path: Path, survey: Survey, sidecar: dict[str, Any], *, hash_too: bool) -> None:
+    """Stop unless the documents at `path` are the ones that their sidecar describes."""
+    wanted = sidecar.get("docs_sha256")
+    if hash_too and wanted and str(wanted).strip().lower() != survey.sha256:
+        raise wrong_hash(path, survey.sha256, wanted, sidecar_path(path))
+    count = count_in(sidecar, "num_docs")
+    if count is not None and count not in (survey.docs, survey.docs + len(survey.skipped)):
+        raise InputError(
+            f"{path}: it holds {survey.docs:,} documents, but {sidecar_path(path)} "
+            f"says {count:,}.\nFetch the documents again, or correct num_docs in the sidecar."
+        )
+
+
+def wrong_hash(documents: object, found: str, wanted: object, authority: object) -> InputError:
+    return InputError(
+        f"{documents}: the SHA-256 is not the one that {authority} gives.\n"
+        f"  found     {found}\n  expected  {wanted}\n"
+        "Fetch the documents again; or, if they are right, set docs_sha256 to the hash found."
+    )

@@ -1,0 +1,1 @@
+"""The steps that the rules run, from documents to the manifest."""

@@ -1,0 +1,177 @@
+"""A blend: weighted sources, mixed in phases."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from tokenshard.documents import READER_VERSION
+from tokenshard.engine.steps import Build
+from tokenshard.engine.storage import Json
+from tokenshard.errors import InputError
+from tokenshard.files import fingerprint
+from tokenshard.layout import folders
+from tokenshard.layout.mixing import EncodedSources, MixedShard
+from tokenshard.layout.schedule import Schedule
+from tokenshard.layout.spool import Spool
+from tokenshard.shards.encoding import warn_of_dropped_bytes
+from tokenshard.sources import order
+from tokenshard.sources.blend import BlendSources
+from tokenshard.sources.blend_file import Entry
+from tokenshard.sources.files import Chunk, Excerpt, SourceFile
+from tokenshard.sources.forecast import Forecast, demand, estimate
+from tokenshard.steps.listing import ListSources
+from tokenshard.steps.models import TokenizerStep
+from tokenshard.steps.shard_set import Arrangement, Described, ShardSet
+from tokenshard.steps.training import tokenizer_step
+
+_LARGE_DOWNLOAD = 2**30
+_CLEARLY_TOO_MANY = 1.5
+"""An estimate of epochs stops a large download only if it is this far beyond the limit."""
+_MARGIN = 1.02
+"""A little more than the estimate is prepared, since a shortfall makes the layout start again."""
+
+
+class Blend(ShardSet):
+    section, keeps_spool = "blends", True
+
+    def __init__(self, build: Build, name: str) -> None:
+        super().__init__(build, name)
+        self.sources = build.get(BlendSources, name)
+        self.settings = self.sources.settings
+
+    @cached_property
+    def tokenizer(self) -> TokenizerStep:
+        variant = self.build.variant(self.settings.tokenizer)
+        if not (variant.settings.model or variant.settings.train_on):
+            raise InputError(
+                f"blends.{self.name}: {variant.name} would be trained on `docs`, which a blend "
+                f"never reads.\nGive tokenizers.{variant.name} a `model`, or a `train_on`."
+            )
+        return tokenizer_step(self.build, variant.name)
+
+    @cached_property
+    def spool(self) -> Spool:
+        """Blends with the same tokenizer share their encoded sources."""
+        return self.tokenizer.spool(f"blends/{self.settings.tokenizer}", READER_VERSION)
+
+    def guard(self, advice: str = "") -> None:
+        """Say, before any job, all that the blend files and the data folder already show."""
+        phases, size = self.sources.phases, self.shard_size
+        for file in {phase.file.path: phase.file for phase in phases}.values():
+            file.warn()
+        folders.require_few_enough(sum(-(-phase.tokens // size) for phase in phases), size)
+        for entry in self.sources.entries:
+            self.cache.local_state(entry)
+        super().guard(advice)
+
+    def inputs(self) -> list[ListSources]:
+        return self.build.get(ListSources, self.section, self.name).if_needed
+
+    def identity(self) -> object:
+        return (
+            READER_VERSION,
+            self.settings.model_dump(),
+            self.build.settings.on_bad_doc,
+            [phase.file.digest for phase in self.sources.phases],
+            [(entry.source, self.cache.local_state(entry)) for entry in self.sources.entries],
+            [listing.result.pins for listing in self.inputs()],
+        )
+
+    def provenance(self) -> object:
+        return None
+
+    def files(self) -> list[SourceFile]:
+        return [file for entry in self.sources.entries for file in self.cache.files(entry)]
+
+    def text_bytes(self) -> float:
+        return 5 * sum(phase.tokens for phase in self.sources.phases)
+
+    def _forecast(self) -> Forecast:
+        skimmed = {held.entry.source: held.docs or 0 for held in self.sources.held_out}
+        seed, tokenizer = self.settings.seed, self.spool.tokenizer.loaded
+        supplies = {
+            source: estimate(self.cache.files(entry), seed, skimmed.get(source, 0), tokenizer)
+            for source, entry in self.sources.trained_on.items()
+        }
+        return Forecast(self.sources.phases, supplies)
+
+    def _too_many_epochs(self, entry: Entry, epoch_tokens: int | None) -> InputError:
+        forecast = self._forecast()
+        supply = forecast.supplies[entry.source]
+        if epoch_tokens:
+            supply.held_tokens += supply.tokens - epoch_tokens
+        return InputError(
+            f"{entry.where}: blends.{self.name} needs about "
+            f"{forecast.epochs(entry.source):,.3g} epochs of this source, and max_epochs is "
+            f"{self.settings.max_epochs:g}.\nLower its weight or the tokens, or raise max_epochs. "
+            "The plan:\n\n" + "\n".join(forecast.lines()).rstrip()
+        )
+
+    def expected_chunks(self) -> Iterator[Chunk]:
+        sources, cache, seed = self.sources, self.cache, self.settings.seed
+        sources.check_distinct(warn=False)
+        first = [f for held in sources.held_out for f in cache.files(held.entry)[: held.docs and 1]]
+        for entry in sources.trained_on.values():  # One file of each gives a true estimate.
+            first.append(order.shuffled_files(cache.files(entry), seed, 0)[0])
+        cache.require(first)
+        windows = [window for held in sources.held_out for window in held.windows(cache)]
+
+        forecast = self._forecast()
+        size = sum(
+            f.listed.size for source in forecast.supplies for f in forecast.downloads(source)
+        )
+        for source, entry in sources.trained_on.items():
+            too_many = forecast.epochs(source) > _CLEARLY_TOO_MANY * self.settings.max_epochs
+            if too_many and size > _LARGE_DOWNLOAD:
+                raise self._too_many_epochs(entry, None)
+        wanted = [
+            (s, _MARGIN * demand(sources.phases, key)) for key, s in forecast.supplies.items()
+        ]
+        cache.require(file for supply, tokens in wanted for file in supply.files_for(tokens))
+        sources.check_distinct(warn=True)
+        for supply, tokens in wanted:
+            for scanned in map(cache.get, supply.files_for(tokens)):
+                file_tokens = supply.tokens_per_byte * scanned.file.listed.size
+                for window in order.training_windows(scanned, sources.held, 0, 0):
+                    windows += [window] if tokens > 0 else []
+                    tokens -= file_tokens * window.end / scanned.scan.docs
+        for window in windows:
+            excerpts = cache.scanned[window.file].excerpts(window.first, window.stop)
+            yield from (excerpt.chunk for excerpt in excerpts)
+
+    def arrange(self, threads: int) -> Arrangement:
+        encoded = EncodedSources(self.cache.scanned, self.spool, threads)
+        schedule = Schedule(
+            self.sources, encoded, self.format, self.shard_size, self._too_many_epochs
+        )
+        warn_of_dropped_bytes(sum(encoded.dropped_bytes.values()), self.folder)
+        files = [scanned.file for scanned in schedule.files]
+        arranged = Arrangement({}, schedule.weights, schedule.summary, files)
+        made_with = self.tokenizer.content, self.format.name
+        for name, mixture in schedule.shards.items():
+            key = fingerprint(made_with, mixture.content(encoded.files))
+            excerpts = list(map(encoded.excerpts, mixture.windows))
+            fields = self.plan_fields(name, key, mixture.tokens)
+            arranged.shards[name] = MixedShard(**fields, mixture=mixture, excerpts=excerpts)
+        return arranged
+
+    def validation(self) -> dict[str, list[Excerpt]]:
+        found: dict[str, list[Excerpt]] = {}
+        for name, excerpts in self.sources.validation():
+            found[name if name not in found else f"{name} ({len(found) + 1})"] = excerpts
+        return found
+
+    def describe(self, summary: Json, contents: Json) -> Described:
+        tokenizer = self.tokenizer.result
+        entry = {
+            "name": self.name,
+            "path": self.build.ledger.name(self.folder),
+            **{f"tokenizer_{key}": tokenizer[key] for key in ("name", "kind", "sha256")},
+            **{key: tokenizer[key] for key in ("vocab_size", "bos_id", "eos_id")},
+            "settings": self.build.settings.model_dump(include={"format", "shard_size"})
+            | self.settings.model_dump(include={"val_docs", "max_epochs", "seed"}),
+            **summary,
+            **contents,
+        }
+        phases = ", ".join(f"{p['tokens']:,} tokens in {p['name']}" for p in summary["phases"])
+        sentence = f"{phases}, and {summary['val']['tokens']:,} for validation"
+        return Described({"tokenizers": [tokenizer], "blends": [entry]}, sentence)

@@ -1,0 +1,272 @@
+"""A dataset: the corpus, encoded in order with one variant's tokenizer."""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+from tokenshard import console
+from tokenshard.documents import Documents
+from tokenshard.engine.steps import Build
+from tokenshard.engine.storage import Json
+from tokenshard.engine.tasks import Work
+from tokenshard.errors import InputError
+from tokenshard.files import combined_sha256, fingerprint
+from tokenshard.layout import folders, sequential
+from tokenshard.layout.folders import MAX_SHARDS, ShardName
+from tokenshard.layout.spool import Spool
+from tokenshard.sources import sidecar
+from tokenshard.sources.files import Chunk, Excerpt, SourceFile, describe_files
+from tokenshard.steps.corpus import Corpus
+from tokenshard.steps.models import TokenizerStep
+from tokenshard.steps.shard_set import Arrangement, Described, ShardSet
+from tokenshard.steps.training import TrainTokenizer, tokenizer_step
+from tokenshard.units import plural
+
+DEFAULT_PUBLISHED_SHARDS = 80
+_SAMPLED_CHUNKS = 16
+_CAUTION = 0.97
+"""Estimates are lowered by this factor: a chunk too many costs less than a chunk too few."""
+
+
+class Cap(NamedTuple):
+    tokens: int | None
+    """The most training tokens to write."""
+    required: int = 0
+    """Fewer than this is an error."""
+
+
+def variant_of(build: Build, name: str) -> str:
+    """Return the variant of the dataset whose folder is called `name`."""
+    corpus = build.settings.corpus
+    if not name.startswith(f"{corpus}_"):
+        raise InputError(
+            f"{build.root / 'datasets' / name}: datasets here are named {corpus}_<variant>.\n"
+            f"Ask for one such as {corpus}_sp1024, or change `corpus` in the config."
+        )
+    return name.removeprefix(f"{corpus}_")
+
+
+class Dataset(ShardSet):
+    section, keeps_spool = "datasets", False
+
+    def __init__(self, build: Build, name: str) -> None:
+        super().__init__(build, name)
+        self.corpus, self._settings = build.get(Corpus), build.settings
+        self._tokenizer = tokenizer_step(build, variant_of(build, name))
+
+    @property
+    def tokenizer(self) -> TokenizerStep:
+        return self._tokenizer
+
+    @cached_property
+    def spool(self) -> Spool:
+        return self.tokenizer.spool(self.name, self.corpus.interpretation)
+
+    @property
+    def cap(self) -> Cap:
+        settings, shards, size = self._settings, self._settings.train_shards, self.shard_size
+        if settings.max_train_tokens is not None:
+            return Cap(settings.max_train_tokens, settings.max_train_tokens)
+        if isinstance(shards, int):
+            return Cap(shards * size, (shards - 1) * size + 1)
+        if shards is None and settings.docs is None:
+            return Cap(DEFAULT_PUBLISHED_SHARDS * size)
+        return Cap(None)
+
+    def guard(self, advice: str = "") -> None:
+        if not advice and self._settings.docs is None:
+            advice = "To keep published shards, add --config shards_from=published."
+        folders.require_few_enough(-(-self.cap.required // self.shard_size), self.shard_size)
+        self.corpus.guard(folders.trainer_files(self.folder))
+        super().guard(advice)
+
+    def inputs(self) -> list[Work]:
+        return [self.corpus.checksum]
+
+    def identity(self) -> object:
+        corpus, checked = self.corpus, self.corpus.checksum.result
+        files = corpus.checksum.key if corpus.is_lazy else [f.content for f in checked.files]
+        return files, corpus.interpretation, checked.val_docs, self.cap, self._settings.prefix
+
+    def provenance(self) -> object:
+        corpus, settings = self.corpus, self._settings
+        origin = settings.docs is None and (settings.repo_id, settings.remote_root)
+        names = [file.path.name for file in corpus.files]
+        return names, corpus.sidecar, corpus.commit, origin, self._listed_settings()
+
+    def files(self) -> list[SourceFile]:
+        return self.corpus.files
+
+    def text_bytes(self) -> float:
+        return min(self._corpus_bytes, 5 * (self.cap.tokens or math.inf))
+
+    @property
+    def _corpus_bytes(self) -> float:
+        """Text and a byte for each document. Unread files are presumed like the others."""
+        checked, sizes = self.corpus.checksum.result.files, [f.listed.size for f in self.files()]
+        read = sum(file.text_bytes + file.docs for file in checked)
+        return read * sum(sizes) / sum(sizes[: len(checked)])
+
+    def expected_chunks(self) -> Iterator[Chunk]:
+        corpus, cap, wanted = self.corpus, self.cap.tokens, math.inf
+        if held := corpus.validation():
+            self.spool.join_former_halves(held[-1].chunk, held[-1].stop)
+        if cap is not None or self._corpus_bytes > MAX_SHARDS * self.shard_size:
+            rate = self._tokens_per_byte()
+            tokens = min(rate * self._corpus_bytes, math.inf if cap is None else cap)
+            if _CAUTION * tokens > MAX_SHARDS * self.shard_size:
+                shards = math.ceil(tokens / self.shard_size)
+                folders.require_few_enough(shards, self.shard_size, about=True)
+            wanted = math.inf if cap is None else cap / (_CAUTION * rate)
+        yield from (excerpt.chunk for excerpt in held)
+        wanted += sum(_size(chunk) * stop / chunk.span.docs for chunk, _, stop in held)
+        scans = self.cache.in_order(corpus.files, wanted, lambda f: f.scan.text_bytes + f.scan.docs)
+        while wanted > 0 and (scanned := next(scans, None)):
+            for chunk in scanned.chunks:
+                if wanted > 0:
+                    yield chunk
+                wanted -= _size(chunk)
+
+    def _tokens_per_byte(self) -> float:
+        """Encode the start of a few chunks, spread over the files that have been checked."""
+        scans = self.corpus.leading(len(self.corpus.checksum.result.files))
+        chunks = [c for scanned in scans for c in scanned.chunks[: None if scanned.seekable else 1]]
+        if self.cap.tokens is not None:  # No file beyond the cap's reach need be opened.
+            chunks = chunks[: 1 + 5 * self.cap.tokens // max(map(_size, chunks))]
+        tokens = size = 0
+        for chunk in chunks[:: len(chunks) // _SAMPLED_CHUNKS + 1]:
+            if self.spool.has(chunk):
+                tokens, size = tokens + self.spool.index(chunk).tokens, size + _size(chunk)
+            else:
+                batch = next(Documents([chunk.part()]).batches())
+                tokens += len(self.spool.tokenizer.loaded.encode_batch(batch).ids)
+                size += batch.text_bytes + len(batch)
+        return tokens / size
+
+    def arrange(self, threads: int) -> Arrangement:
+        corpus, cap, whole = self.corpus, self.cap, self.format.whole_documents
+        self._warn_of_leaks()
+        val = sequential.Split(self.shard_size, whole)
+        train = sequential.Split(self.shard_size, whole, cap.tokens)
+        scans = self.cache.in_order(corpus.files)
+        taken, dropped = sequential.fill(val, train, scans, corpus.val_docs, self.spool, threads)
+        folders.require_few_enough(val.shards + train.shards, self.shard_size)
+        if train.tokens < cap.required:
+            raise InputError(
+                f"{self.name}: the documents give only {train.tokens:,} training tokens, in "
+                f"{len(train.bounds) - 1:,} shards.\n"
+                "Ask for no more with train_shards or max_train_tokens."
+            )
+        splits, checked = {"val": val, "train": train}, corpus.checksum.result.files
+        summary = {
+            "docs": {name: split.docs for name, split in splits.items()},
+            "files": {name: len(split.bounds) - 1 for name, split in splits.items()},
+            "tokens": {name: split.tokens for name, split in splits.items()},
+            "dropped_bytes": dropped,
+            "files_read": max(len(taken), len(checked)),
+        }
+        weights: dict[str, list[tuple[float, ShardName]]] = {"train": [], "valid": []}
+        arranged = Arrangement({}, {"": weights}, summary, [scanned.file for scanned in taken])
+        made_with = self.tokenizer.content, self.format.name, corpus.interpretation
+        stream = fingerprint(self.tokenizer.content, corpus.content(checked), corpus.val_docs)
+        for split_name, split in splits.items():
+            bounds = list(pairwise(split.bounds))
+            runs = sequential.divide(split.slices, (stop - start for start, stop in bounds))
+            for number, ((start, stop), slices) in enumerate(zip(bounds, runs, strict=True)):
+                name = ShardName(split_name, number, self._settings.prefix)
+                key = fingerprint(made_with, sequential.content(slices))
+                fields = self.plan_fields(name, key, stop - start)
+                arranged.shards[name] = sequential.SequentialShard(**fields, slices=slices)
+                place = self.format.name, split_name, (start, stop)
+                arranged.former_keys[name] = fingerprint(stream, *place)
+                share = (stop - start) / split.tokens
+                weights["train" if split is train else "valid"].append((share, name))
+        return arranged
+
+    def _warn_of_leaks(self) -> None:
+        corpus, step = self.corpus, self.tokenizer
+        if corpus.val_docs < (corpus.published_val_docs or 0):
+            console.warn(
+                f"num_val_docs is {corpus.val_docs:,}, but the sidecar holds out "
+                f"{corpus.published_val_docs:,}: validation text will be trained on."
+            )
+        if isinstance(step, TrainTokenizer) and step.sample.takes_unasked(corpus.held_out):
+            console.warn(
+                f"{step.name} was trained on validation documents of {self.name}. To leave "
+                f"them out, name the same local files in docs and in {step.settings.train_on}."
+            )
+
+    def validation(self) -> dict[str, list[Excerpt]]:
+        return {self._settings.corpus: self.corpus.validation()}
+
+    def _listed_settings(self) -> Json:
+        keys = {"format", "shard_size", "text_field", "train_shards", "max_train_tokens"}
+        return self._settings.model_dump(include=keys) | {"num_val_docs": self.corpus.val_docs}
+
+    def describe(self, summary: Json, contents: Json) -> Described:
+        head, tokenizer = self._describe_corpus(summary["files_read"]), self.tokenizer.result
+        path, prefix = self.build.ledger.name(self.folder), self._settings.prefix
+        shared = ("vocab_size", "bos_id", "eos_id", "recommended_bigram_vocab_size")
+        entry = {
+            "name": self.name,
+            "tokenizer_name": tokenizer["name"],
+            "tokenizer_kind": tokenizer["kind"],
+            "path": path,
+            "train_glob": f"{path}/{self.format.glob('train', prefix)}",
+            "val_glob": f"{path}/{self.format.glob('val', prefix)}",
+            **{key: tokenizer[key] for key in shared},
+            "stats": {
+                f"{unit}_{split}": count
+                for unit in ("docs", "files", "tokens")
+                for split, count in {"total": sum(summary[unit].values()), **summary[unit]}.items()
+            },
+            "settings": self._listed_settings(),
+            "docs_sha256": head["docs_meta"]["docs_sha256"],
+            "tokenizer_sha256": tokenizer["sha256"],
+            "dropped_bytes": summary["dropped_bytes"],
+            **contents,
+        }
+        tokens, shards = summary["tokens"], plural(summary["files"]["train"], "shard")
+        return Described(
+            head | {"tokenizers": [tokenizer], "datasets": [entry]},
+            f"{tokens['train']:,} training tokens in {shards}, "
+            f"and {tokens['val']:,} for validation",
+        )
+
+    def _describe_corpus(self, files_read: int) -> Json:
+        settings, corpus = self._settings, self.corpus
+        scans, described, name = (
+            corpus.leading(files_read),
+            corpus.sidecar,
+            self.files()[0].path.name,
+        )
+        whole, published = files_read == len(corpus.files), settings.docs is None
+        docs = sum(scanned.scan.docs for scanned in scans) if whole else None
+        meta = {
+            "remote_repo_id": settings.repo_id if published else None,
+            "remote_root": settings.remote_root if published else None,
+            "num_docs": docs,
+            "docs_sha256": combined_sha256([each.scan.sha256 for each in scans]) if whole else None,
+            "source_manifest": None if described is None else sidecar.sidecar_name(name),
+            **({} if described is None else {"source_sidecar": described}),
+            "commit": corpus.commit,
+            **describe_files([(scanned.file.path.name, scanned) for scanned in scans]),
+        }
+        if corpus.decoder:
+            meta["docs_tokenizer_sha256"] = corpus.decoder.reading_identity[0]
+        return {
+            "version": settings.corpus.removeprefix(settings.prefix) or settings.corpus,
+            "num_docs": docs,
+            "num_val_docs": corpus.val_docs,
+            "shuffle_seed": (described or {}).get("shuffle_seed"),
+            "shard_size": settings.shard_size,
+            "append_eos": not self.format.delimiter_first,
+            "docs_jsonl": name if len(corpus.files) == 1 else None,
+            "docs_meta": meta,
+        }
+
+
+def _size(chunk: Chunk) -> int:
+    return chunk.span.text_bytes + chunk.span.docs

@@ -1,0 +1,119 @@
+"""Bringing the published documents to the data folder."""
+
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from tokenshard import hub
+from tokenshard.engine.steps import Step
+from tokenshard.engine.tasks import Work
+from tokenshard.errors import InputError
+from tokenshard.sources.downloads import Download
+from tokenshard.sources.sidecar import sidecar_name
+
+PUBLISHED_DOCS = "docs_selected.jsonl"
+
+
+@dataclass(frozen=True)
+class Resolved:
+    commit: str
+
+
+@dataclass(frozen=True)
+class Fetched:
+    """Files are given by their names in the data folder."""
+
+    documents: list[str]
+    commit: str | None
+    files: tuple[str, ...] = ()
+    """The documents and their sidecar."""
+
+
+class ResolveRevision(Step[Resolved]):
+    """The one commit from which everything published is taken. It is asked for once."""
+
+    rule = "resolve_revision"
+
+    def identity(self) -> object:
+        return self.build.settings.repo_id, self.build.settings.revision
+
+    def run(self, threads: int) -> Resolved:
+        settings = self.build.settings
+        try:
+            return Resolved(hub.resolve(settings.repo_id, settings.revision).commit)
+        except hub.UnreachableError as error:
+            here = self.build.root / PUBLISHED_DOCS
+            example = here if here.is_file() else "FILE"
+            raise InputError(
+                f"{error}\nTo build from documents on this machine, add --config docs={example}."
+            ) from error
+
+    @property
+    def repo(self) -> hub.Repo:
+        return hub.Repo(self.build.settings.repo_id, self.result.commit)
+
+    def remote_path(self, name: str) -> str:
+        """Where the repository keeps a file of the data folder."""
+        return str(PurePosixPath(self.build.settings.remote_root, name))
+
+
+class FetchPublishedDocuments(Step[Fetched]):
+    rule = "fetch_published_documents"
+
+    @property
+    def _revision(self) -> ResolveRevision:
+        return self.build.get(ResolveRevision, "export")
+
+    def identity(self) -> object:
+        return str(self._revision.repo), self.build.settings.remote_root
+
+    def inputs(self) -> list[Work]:
+        return [self._revision]
+
+    def run(self, threads: int) -> Fetched:
+        revision, root = self._revision, self.build.root
+        docs, sidecar = (
+            revision.repo.file(revision.remote_path(name))
+            for name in (PUBLISHED_DOCS, sidecar_name(PUBLISHED_DOCS))
+        )
+        if docs is None:
+            raise InputError(
+                f"{revision.repo} has no {revision.remote_path(PUBLISHED_DOCS)}.\n"
+                "Check repo_id, remote_root and revision, or set docs to your own documents."
+            )
+        names = {PUBLISHED_DOCS: docs}
+        if sidecar:
+            names = {sidecar_name(PUBLISHED_DOCS): sidecar} | names
+        # Those that are here go first: someone else's documents must not be given our sidecar.
+        for name in sorted(names, key=lambda name: not (root / name).exists()):
+            Download(names[name], name, self.key).run(self.build.ledger, threads)
+        return Fetched([PUBLISHED_DOCS], docs.repo.commit, tuple(names))
+
+    def outputs_intact(self, result: Fetched) -> bool:
+        """Their times do not matter, since `checksum` reads them again if those change."""
+
+        def is_there(path: Path) -> bool:
+            record = self.build.ledger.written(path)
+            size = path.stat().st_size if path.is_file() else None
+            return record is not None and (record.build_key, record.size) == (self.key, size)
+
+        return all(is_there(self.build.root / name) for name in result.files)
+
+
+class FormerDownloads(Step[Fetched]):
+    """Version 1 fetched all of a remote corpus at once. While those files last, they are used."""
+
+    rule = "fetch_documents"
+
+    def identity(self) -> object:
+        settings = self.build.settings
+        return settings.docs, settings.revision, settings.docs_tokenizer is None
+
+    def run(self, threads: int) -> Fetched:
+        raise TypeError("only version 1 ran this step")
+
+    def outputs_intact(self, result: Fetched) -> bool:
+        return all((self.build.root / name).exists() for name in result.documents)
+
+    @property
+    def is_usable(self) -> bool:
+        return self.done and self.outputs_intact(self.result)

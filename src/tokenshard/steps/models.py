@@ -1,0 +1,245 @@
+"""Steps whose result is a tokenizer, and those among them that take a ready-made one."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from tokenshard import console, hub, tokenizers
+from tokenshard.config.variants import Variant
+from tokenshard.engine.copies import KeptCopy
+from tokenshard.engine.steps import Build, Step
+from tokenshard.engine.storage import Json
+from tokenshard.engine.tasks import Task, Work
+from tokenshard.errors import InputError
+from tokenshard.files import fingerprint, partial_folder, sha256_file
+from tokenshard.formats import Vocabulary
+from tokenshard.layout.spool import Spool
+from tokenshard.manifest import writing
+from tokenshard.sources.files import SavedTokenizer
+from tokenshard.tokenizers import Tokenizer
+
+ENCODING_VERSION = 1
+"""Raise it whenever a model could give other ids."""
+_SLOW_KERNEL, _SLOW_LIBRARY = 10e6, 1e6
+"""The bytes of text that one thread of a slow node encodes in a second."""
+
+
+def is_named(model: str) -> bool:
+    """Whether it is on the Hub or built in, rather than a local file."""
+    return hub.is_hub_path(model) or model in tokenizers.NAMES
+
+
+def model_identity(model: str) -> str:
+    """A local model is known by its content; any other is fetched once, and known by its name."""
+    return model if is_named(model) else sha256_file(tokenizers.locate(model))
+
+
+class TokenizerStep(Step[Json]):
+    """Makes a variant's files, and plans the tasks that put them under tokenizers/.
+
+    Its result is the manifest's entry for them.
+    """
+
+    @property
+    def variant(self) -> Variant:
+        return self.build.variant(self.name)
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.result["vocab_size"], self.result["bos_id"], self.result["eos_id"])
+
+    @cached_property
+    def content(self) -> str:
+        """Changes with the ids that it gives, and not with how it was obtained."""
+        return fingerprint(ENCODING_VERSION, self.result["sha256"], self.vocabulary[:3])
+
+    @property
+    def reading_identity(self) -> list[object]:
+        """All that decides which documents it finds in token shards."""
+        return [self.result["sha256"], self.result["bos_id"]]
+
+    @cached_property
+    def tasks(self) -> list[Task]:
+        """One for each file. The model's is first, and waits for the others."""
+        ledger, model = self.build.ledger, writing.model_name(self.result)
+
+        def task(name: str, *after: Work) -> Task:
+            return Task.of_files(ledger, KeptCopy.rule, [ledger.root / name], [self, *after])
+
+        others = [task(name) for name in self.result["files"] if name != model]
+        return [task(model, *others), *others]
+
+    @property
+    def model(self) -> Task:
+        return self.tasks[0]
+
+    @cached_property
+    def saved(self) -> SavedTokenizer:
+        return self._saved_at(self.model.outputs[0])
+
+    def _saved_at(self, model: Path) -> SavedTokenizer:
+        delimiter = self.variant.settings.delimiter
+        return SavedTokenizer(model, {} if delimiter is None else {"delimiter": str(delimiter)})
+
+    def spool(self, owner: str, reading: object) -> Spool:
+        """Return the spool of `owner`'s documents, which their files and `reading` decide."""
+        folder = self.build.private / "spool" / owner / fingerprint(self.content, reading)
+        rate = _SLOW_KERNEL if self.result["encoder"] == "kernel" else _SLOW_LIBRARY
+        return Spool(folder, self.vocabulary.size, self.saved, rate)
+
+    def present_files(self) -> list[Path]:
+        folder, stem = self.build.root / "tokenizers", self.variant.stem
+        if stem is None:
+            return sorted(path for path in (folder / self.name).glob("[!.]*") if path.is_file())
+        paths = [folder / f"{stem}{suffix}" for suffix in (".model", ".vocab", ".json")]
+        return [path for path in paths if path.exists()]
+
+    def guard(self) -> None:
+        """Raise, before any job, if this step would replace a file that it must not."""
+        others = self.build.get(_guarded_tokenizers)
+        for other in others - {self}:
+            self._refuse_to_follow(other)
+            other._refuse_to_follow(self)
+        others.add(self)
+
+    def _refuse_to_follow(self, other: "TokenizerStep") -> None:
+        """A local model is hashed before any job, so no job of the same run may change it."""
+        settings = self.variant.settings
+        if given := settings.model or settings.extend:
+            read = Path(given).expanduser().resolve()
+            theirs = any(file.resolve().is_relative_to(read) for file in other.present_files())
+            if theirs and not other.done:
+                raise InputError(
+                    f"{given}: {self.name} reads this, and this run may replace it.\n"
+                    f"Build {other.name} first, in a run of its own."
+                )
+
+    def outputs_intact(self, result: Json) -> bool:
+        """Files are judged by content, since they are small and training again may take hours."""
+        copies = (KeptCopy(*file) for file in result["files"].items())
+        return all(copy.is_available(self.build.ledger) for copy in copies)
+
+    def keep(self, files: list[Path], provenance: Json) -> Json:
+        """Keep finished files, model first, remove those that they outdate, and describe them."""
+        variant, ledger, folder = self.variant, self.build.ledger, self.build.root / "tokenizers"
+        tokenizer = self._saved_at(files[0]).loaded
+        self._check(tokenizer)
+        paths = [folder / variant.file_name(file) for file in files]
+        hashes = {ledger.name(p): sha256_file(f) for f, p in zip(files, paths, strict=True)}
+        for path in paths:  # Refuse before any file has changed.
+            if not ledger.replaceable(path) and sha256_file(path) != hashes[ledger.name(path)]:
+                raise ledger.refusal([path])
+        self._spare_others(hashes)
+        for old in self.present_files():
+            if old not in paths and ledger.replaceable(old):
+                ledger.remove(old)
+        for file, path in zip(files, paths, strict=True):
+            copy = KeptCopy(ledger.name(path), hashes[ledger.name(path)])
+            copy.keep(ledger, file)
+            if not ledger.adopt(path, copy.sha256, copy.sha256):
+                ledger.remove(path)
+        writing.refresh(self.build)
+        return writing.tokenizer_entry(variant, tokenizer, hashes) | provenance
+
+    def _spare_others(self, hashes: dict[str, str]) -> None:
+        """Two variants can name one file, and a trainer pairs shards and model by path alone."""
+        root = self.build.root
+        for folder, tokenizer in writing.made_with(self.build, hashes).items():
+            if tokenizer != self.variant.tokenizer_name and not folder.endswith(f"_{self.name}"):
+                raise InputError(
+                    f"{root / next(iter(hashes))}: this is the model of {root / folder}, and "
+                    f"{self.name} would replace it.\n"
+                    f"Give {self.name} a model_prefix of its own, or delete that folder."
+                )
+
+    def _check(self, tokenizer: Tokenizer) -> None:
+        settings = self.variant.settings
+        if self.variant.stem and not tokenizer.kind.startswith(str(settings.kind)):
+            raise InputError(
+                f"tokenizers.{self.name}: {settings.model} is not a {settings.kind} model.\n"
+                "Give the variant a name of your own."
+            )
+        if settings.model and settings.vocab_size not in (None, tokenizer.vocab_size):
+            console.warn(
+                f"{self.name}: {settings.model} has {tokenizer.vocab_size:,} tokens, "
+                f"not {settings.vocab_size:,}."
+            )
+        if tokenizer.library_reason:
+            console.say(f"{self.name} is encoded by its own library: {tokenizer.library_reason}.")
+
+
+def _guarded_tokenizers(build: Build) -> set[TokenizerStep]:
+    """Through `Build.get`, those of this run's targets so far."""
+    return set()
+
+
+class FetchTokenizer(TokenizerStep):
+    """Copies a ready-made model into the data folder, so that later jobs need no network."""
+
+    rule = "fetch_tokenizer"
+
+    def identity(self) -> object:
+        variant = self.variant
+        model = model_identity(str(variant.settings.model))
+        settings = variant.settings.model_dump(include={"delimiter", "pattern", "special_tokens"})
+        return model, settings, variant.stem, variant.source_spec
+
+    def run(self, threads: int) -> Json:
+        with partial_folder(self.build.private) as folder:
+            return self.keep(self._export(folder), {})
+
+    def _export(self, folder: Path) -> list[Path]:
+        settings, model = self.variant.settings, str(self.variant.settings.model)
+        if settings.pattern is None:
+            return tokenizers.export(model, folder)
+        from tokenshard.tokenizers.bytelevel import ranked
+
+        source = model if model in ranked.KNOWN else tokenizers.locate(model)
+        return ranked.export(source, folder, settings.pattern, settings.special_tokens)
+
+
+@dataclass(frozen=True)
+class Kept:
+    model: str
+    """Its name in the data folder."""
+    sha256: str
+    bos_id: int
+
+
+class KeepModel(Step[Kept]):
+    """Keeps a private copy of a model that jobs only read, so that they need no network.
+
+    It is named by its setting: `docs_tokenizer`, or `extend` and then the variant.
+    """
+
+    rule = "keep_model"
+
+    def __init__(self, build: Build, setting: str, *variant: str) -> None:
+        super().__init__(build, setting, *variant)
+        settings = build.variant(*variant).settings if variant else build.settings
+        self._model = str(getattr(settings, setting))
+
+    def identity(self) -> object:
+        return model_identity(self._model)
+
+    def run(self, threads: int) -> Kept:
+        folder = self.build.private / "models" / self.name / self.key
+        model = tokenizers.export(self._model, folder)[0]
+        delimiter = tokenizers.load_tokenizer(model).bos_id
+        return Kept(self.build.ledger.name(model), sha256_file(model), delimiter)
+
+    def outputs_intact(self, result: Kept) -> bool:
+        path = self.build.root / result.model
+        return path.exists() and sha256_file(path) == result.sha256
+
+    @property
+    def model(self) -> Work:
+        return self
+
+    @property
+    def reading_identity(self) -> list[object]:
+        return [self.result.sha256, self.result.bos_id]
+
+    @cached_property
+    def saved(self) -> SavedTokenizer:
+        return SavedTokenizer(self.build.root / self.result.model)

@@ -1,0 +1,116 @@
+"""What `tokenshard plan` prints. It downloads no documents, and writes nothing."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tokenshard.engine.steps import Build, Pending
+from tokenshard.errors import InputError
+from tokenshard.hub import UnreachableError
+from tokenshard.sources.blend import BlendSources, HeldOut, Phase, blend_file_at
+from tokenshard.sources.blend_file import Entry, Source
+from tokenshard.sources.cache import SourceCache
+from tokenshard.sources.files import SourceFile
+from tokenshard.sources.forecast import Forecast, estimate
+from tokenshard.steps.blend import Blend
+from tokenshard.tokenizers import Tokenizer, load_tokenizer
+from tokenshard.units import format_size
+
+_USUAL_VOCABULARY = 32_768
+
+
+class Preview:
+    """The estimate for a blend in the config, or for a lone blend file and a budget."""
+
+    def __init__(self, build: Build, blend: str, tokens: int = 0) -> None:
+        self.faults: list[str] = []
+        """What would stop a build."""
+        self._unreachable: dict[str, str] = {}
+        self._cache = build.get(SourceCache)
+        self._phases: Sequence[Phase]
+        self._held_out: Sequence[HeldOut] = ()
+        self._tokenizer: Tokenizer | int = _USUAL_VOCABULARY
+        self._seed, self._max_epochs = 0, float("inf")
+        self._blend: BlendSources | None = None
+
+        is_file = Path(blend).is_file() or blend.lower().endswith(".json")
+        if blend not in build.settings.blends and is_file:
+            self._phases = [Phase(Path(blend).stem, blend_file_at(build, blend), tokens)]
+        elif tokens:
+            raise InputError(f"--tokens is for a blend file.\nSet blends.{blend}'s in the config.")
+        else:
+            self._configure(build.get(Blend, blend))
+        for file in {phase.file.path: phase.file for phase in self._phases}.values():
+            file.warn()
+
+    def _configure(self, blend: Blend) -> None:
+        self._blend = blend.sources
+        self._phases, self._held_out = blend.sources.phases, blend.sources.held_out
+        self._seed, self._max_epochs = blend.settings.seed, blend.settings.max_epochs
+        step = blend.tokenizer
+        settings = step.variant.settings
+        try:
+            self._tokenizer = step.saved.loaded
+        except (Pending, InputError):
+            self._tokenizer = settings.vocab_size or _USUAL_VOCABULARY
+            if settings.model and (settings.model == "byte260" or Path(settings.model).exists()):
+                self._tokenizer = load_tokenizer(settings.model)
+
+    def lines(self) -> Iterator[str]:
+        forecast = Forecast(self._phases, {})
+        skimmed = {held.entry.source: held.docs or 0 for held in self._held_out}
+        entries = {s: phase.entries(s)[0] for phase in self._phases[::-1] for s in phase.shares}
+        for source, entry in entries.items():
+            if self._files(entry):
+                self._estimate(forecast, entry, skimmed.get(source, 0))
+        if self._blend and len(forecast.supplies) == len(entries):
+            try:
+                self._blend.check_distinct(warn=True)
+            except InputError as error:
+                self.faults.append(str(error))
+        downloads: set[SourceFile] = set()
+        for held in self._held_out:
+            files = self._files(held.entry)[: held.docs and 1]
+            forecast.held_files.setdefault(held.entry.source, []).extend(files)
+            downloads |= {file for file in files if not file.at_hand}
+        downloads = downloads.union(*map(forecast.downloads, forecast.supplies))
+
+        yield from forecast.lines()
+        if self._phases[0].tokens:
+            yield "Epochs add up from phase to phase."
+            size = format_size(sum(file.listed.size for file in downloads))
+            unknown = ", and the sources marked ?" if len(forecast.supplies) < len(entries) else ""
+            yield f"Still to download, with validation: {size}{unknown}."
+        else:
+            yield "Add --tokens for each source's tokens, epochs and download."
+        if not all(supply.sampled for supply in forecast.supplies.values()):
+            yield "~ marks a rule of thumb, where the tokenizer or the files are not here yet."
+        for cause in self._unreachable.values():
+            yield f"? marks a source that could not be listed: {cause}"
+
+    def _estimate(self, forecast: Forecast, entry: Entry, val_docs: int) -> None:
+        source: Source = entry.source
+        try:
+            supply = estimate(self._files(entry), self._seed, val_docs, self._tokenizer)
+        except InputError as error:
+            self.faults.append(str(error))
+            return
+        forecast.supplies[source] = supply
+        if forecast.epochs(source) > self._max_epochs:
+            self.faults.append(
+                f"{entry.where}: about {forecast.epochs(source):,.3g} epochs are needed, and "
+                f"max_epochs is {self._max_epochs:g}.\n"
+                "Lower its weight, the tokens or val_docs, or raise max_epochs."
+            )
+
+    def _files(self, entry: Entry) -> list[SourceFile]:
+        """None if it cannot be listed. A service that does not answer is asked only once."""
+        service = entry.source.path.partition("://")[0]
+        if service in self._unreachable and not self._cache.is_listed(entry):
+            return []
+        try:
+            return self._cache.files(entry, pin=False)
+        except UnreachableError as error:
+            self._unreachable[service] = str(error).removeprefix(f"{entry.where}: ").split("\n")[0]
+        except InputError as error:
+            self.faults += [str(error)] * (str(error) not in self.faults)
+        return []

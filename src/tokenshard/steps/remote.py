@@ -1,0 +1,167 @@
+"""The published export at one commit: its manifest, its files, and `model: published`."""
+
+import hashlib
+import json
+import shlex
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import PurePosixPath
+
+from tokenshard import hub, manifest, tokenizers
+from tokenshard.engine.steps import Step
+from tokenshard.engine.storage import Json
+from tokenshard.engine.tasks import Work
+from tokenshard.errors import InputError
+from tokenshard.files import fingerprint, partial_folder
+from tokenshard.manifest.exports import Export, ExportedDataset
+from tokenshard.steps.fetching import ResolveRevision
+from tokenshard.steps.models import TokenizerStep
+
+
+@dataclass(frozen=True)
+class Published:
+    manifest: Json
+    sha256: str
+    files: dict[str, tuple[int, str | None, str | None]]
+    """The size, SHA-256 and Git hash of each file, by its path in the repository."""
+
+
+class FetchManifest(Step[Published]):
+    """Keeps the manifest and the Hub's hashes under `.build/`, apart for each commit."""
+
+    rule = "fetch_manifest"
+
+    @property
+    def _revision(self) -> ResolveRevision:
+        return self.build.get(ResolveRevision, "export")
+
+    def identity(self) -> object:
+        repo = self._revision.repo
+        return repo.repo_id, repo.commit, self.build.settings.remote_root
+
+    def inputs(self) -> list[Work]:
+        return [self._revision]
+
+    def run(self, threads: int) -> Published:
+        root = self.build.settings.remote_root
+        files = {file.path: file for file in self._revision.repo.files(root)}
+        file = files.get(self._revision.remote_path(manifest.NAME))
+        if file is None:
+            raise InputError(
+                f"{self.origin}: no such file.\nCheck repo_id, remote_root and revision."
+            )
+        content = hub.read(file)
+        try:
+            export = Export(json.loads(content), file)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{file}: invalid JSON ({error}).\nTell its owner.") from error
+        listed = {path: (each.size, each.sha256, each.blob_id) for path, each in files.items()}
+        return Published(export.manifest, hashlib.sha256(content).hexdigest(), listed)
+
+    @property
+    def origin(self) -> str:
+        return f"{self._revision.repo}/{self._revision.remote_path(manifest.NAME)}"
+
+    @property
+    def source(self) -> Json:
+        """Where the export is, as our manifest records it."""
+        repo, root = self._revision.repo, self.build.settings.remote_root
+        return {"repo_id": repo.repo_id, "remote_root": root, "commit": repo.commit}
+
+    @cached_property
+    def export(self) -> Export:
+        return Export(self.result.manifest, self.origin)
+
+    def find(self, name: str) -> hub.RemoteFile | None:
+        """The file that belongs at `name` in the data folder."""
+        path = self._revision.remote_path(name)
+        listed = self.result.files.get(path)
+        return hub.RemoteFile(self._revision.repo, path, *listed) if listed else None
+
+    def file(self, name: str) -> hub.RemoteFile:
+        if (file := self.find(name)) is None:
+            raise InputError(
+                f"{self.origin}: it lists {name}, which the repository lacks.\n"
+                f"Ask for fewer shards, or tell its owner.{self.newer()}"
+            )
+        return file
+
+    def tokenizer_files(self, dataset: ExportedDataset) -> dict[str, hub.RemoteFile]:
+        """parameter-golf lists a .vocab file even where it wrote none."""
+        optional = dataset.tokenizer.get("vocab_path")
+        names = [name for name in dataset.tokenizer_files if name != optional or self.find(name)]
+        return {name: self.file(name) for name in names}
+
+    def dataset(self, variant: str) -> ExportedDataset:
+        settings = self.build.settings
+        prefix = f"{settings.corpus}_"
+        if prefix + variant in self.export.names:
+            return self.export.dataset(prefix + variant)
+        published = [
+            name.removeprefix(prefix) if name.startswith(prefix) else f"{name} (another `corpus`)"
+            for name in self.export.names
+        ]
+        folder = self.build.root / "datasets" / (prefix + variant)
+        remedy = f"To build it here: tokenshard run {shlex.quote(str(folder))} --config "
+        remedy += shlex.join(["shards_from=docs", *self._changed("data_dir", "corpus")])
+        if settings.shards_from == "docs":
+            remedy = f"To train it here, remove tokenizers.{variant}.model from the config."
+        raise InputError(
+            f"{variant} is not published in {self._revision.repo}, which has: "
+            f"{', '.join(published) or 'nothing'}.\n{remedy}{self.newer()}"
+        )
+
+    def _changed(self, *keys: str) -> list[str]:
+        values = self.build.settings.model_dump(include=set(keys), exclude_defaults=True)
+        return [f"{key}={value}" for key, value in values.items()]
+
+    def newer(self) -> str:
+        """A line to add to a complaint, if the revision has moved on since it was fixed."""
+        settings, fixed = self.build.settings, self._revision.repo
+        try:
+            now = hub.resolve(settings.repo_id, settings.revision)
+        except InputError:
+            return ""
+        if now == fixed:
+            return ""
+        return (
+            f"\nThis data folder keeps to the commit that it first saw, and {settings.revision} "
+            f"has moved. To follow it, set revision to {now.commit} in the config."
+        )
+
+
+def content_id(file: hub.RemoteFile) -> str:
+    """Stays the same from one commit or repository to another, if the file does."""
+    return fingerprint(file.size, file.sha256 or file.blob_id or str(file))
+
+
+class FetchPublishedTokenizer(TokenizerStep):
+    """`model: published`: the tokenizer with which the published shards were made."""
+
+    rule = "fetch_published_tokenizer"
+
+    @property
+    def _remote(self) -> FetchManifest:
+        return self.build.get(FetchManifest, "export")
+
+    @cached_property
+    def _dataset(self) -> ExportedDataset:
+        return self._remote.dataset(self.name)
+
+    def identity(self) -> object:
+        variant, files = self.variant, self._remote.tokenizer_files(self._dataset).values()
+        content = [content_id(file) for file in files]
+        own = variant.settings.delimiter, variant.stem, variant.source_spec
+        return content, self._remote.source, own
+
+    def inputs(self) -> list[Work]:
+        return [self._remote]
+
+    def run(self, threads: int) -> Json:
+        private, files = self.build.private, self._remote.tokenizer_files(self._dataset)
+        with partial_folder(private) as fetched, partial_folder(private) as folder:
+            paths = [fetched / PurePosixPath(name).name for name in files]
+            for (name, file), path in zip(files.items(), paths, strict=True):
+                hub.download(file, path, self._dataset.hashes.get(name))
+            kept = tokenizers.export(paths[0], folder)
+            return self.keep(kept, {"published": self._remote.source})

@@ -1,0 +1,128 @@
+"""What a dataset and a blend have in common: each is a folder of shards with one tokenizer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+from tokenshard.engine.steps import Build
+from tokenshard.engine.storage import Json
+from tokenshard.engine.tasks import Work
+from tokenshard.files import fingerprint
+from tokenshard.formats import FORMATS, Vocabulary
+from tokenshard.layout import folders
+from tokenshard.layout.folders import ShardName, ShardPlan
+from tokenshard.layout.spool import Spool
+from tokenshard.manifest import NAME, writing
+from tokenshard.shards.encoding import require_delimiter
+from tokenshard.sources.cache import SourceCache
+from tokenshard.sources.files import Chunk, Excerpt, SourceFile
+from tokenshard.steps.models import TokenizerStep
+
+Weights = dict[str, dict[str, list[tuple[float, ShardName]]]]
+"""By phase, which is "" for a dataset, and then by split: the weight of each shard."""
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    """Which tokens each shard holds."""
+
+    shards: dict[ShardName, ShardPlan]
+    weights: Weights
+    summary: Json
+    """The counts that `describe` is given."""
+    files: list[SourceFile]
+    """Those from which the tokens come."""
+    former_keys: dict[ShardName, str] = field(default_factory=dict)
+    """The build keys that version 1 gave to the same shards, where they differ."""
+
+
+class Described(NamedTuple):
+    manifest: Json
+    """A manifest that lists this dataset or blend alone."""
+    sentence: str
+
+
+class ShardSet(ABC):
+    section: ClassVar[str]
+    """Both its parent folder and its list in the manifest."""
+    keeps_spool: ClassVar[bool]
+
+    def __init__(self, build: Build, name: str) -> None:
+        self.build, self.name, self.cache = build, name, build.get(SourceCache)
+        self.folder = build.root / self.section / name
+        self.format, self.shard_size = FORMATS[build.settings.format], build.settings.shard_size
+
+    @property
+    @abstractmethod
+    def tokenizer(self) -> TokenizerStep: ...
+
+    @property
+    @abstractmethod
+    def spool(self) -> Spool: ...
+
+    @abstractmethod
+    def inputs(self) -> Sequence[Work]:
+        """Return the work, beside the tokenizer's, after which the documents are known."""
+
+    @abstractmethod
+    def identity(self) -> object:
+        """Return all that determines its shards, beside the tokenizer, the format and the size."""
+
+    @abstractmethod
+    def provenance(self) -> object:
+        """Return all else that determines its entry in the manifest."""
+
+    @abstractmethod
+    def files(self) -> Iterable[SourceFile]:
+        """Return every file that it could read."""
+
+    @abstractmethod
+    def text_bytes(self) -> float:
+        """Estimate how much text it takes, from records alone."""
+
+    @abstractmethod
+    def expected_chunks(self) -> Iterable[Chunk]:
+        """Estimate which chunks it will take. A wrong estimate costs time, and changes no byte."""
+
+    @abstractmethod
+    def arrange(self, threads: int) -> Arrangement:
+        """Decide what each shard holds, encoding whatever the estimate missed."""
+
+    @abstractmethod
+    def validation(self) -> dict[str, list[Excerpt]]:
+        """Return each source's validation documents, in the order of the shards."""
+
+    @abstractmethod
+    def describe(self, summary: Json, contents: Json) -> Described:
+        """`contents` has the keys that end its entry: `validation_bytes` and `files`."""
+
+    def guard(self, advice: str = "") -> None:
+        """Raise, before any job, if building this would mean replacing someone else's file."""
+        foreign = writing.in_the_way(self.build, folders.trainer_files(self.folder), hashing=False)
+        if foreign := foreign + writing.in_the_way(self.build, [self.build.root / NAME]):
+            raise self.build.ledger.refusal(foreign, advice)
+        self.tokenizer.guard()
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        vocabulary, variant = self.tokenizer.vocabulary, self.tokenizer.name
+        remedy = f"Name one as tokenizers.{variant}.delimiter."
+        require_delimiter(self.format, vocabulary, variant, remedy)
+        return vocabulary
+
+    @cached_property
+    def places(self) -> str:
+        """Changes when the paths in its plans would, although no token does."""
+        local = [str(file.path.absolute()) for file in self.files() if file.listed.local]
+        return fingerprint(str(self.build.root), local)
+
+    def stem(self, name: ShardName) -> Path:
+        return self.folder / name.stem(self.format)
+
+    def plan_fields(self, name: ShardName, build_key: str, tokens: int) -> dict[str, Any]:
+        """Return the fields that every `ShardPlan` has."""
+        shared = {"format": self.format.name, "vocabulary": self.vocabulary, "spool": self.spool}
+        return {"stem": self.stem(name), "build_key": build_key, "tokens": tokens, **shared}

@@ -1,0 +1,305 @@
+"""The three steps of every dataset and blend: plan the encoding, lay out the shards, and finish.
+
+Each is named by its folder, as in `datasets/fineweb10B_sp1024` or `blends/mix`.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from tokenshard import console
+from tokenshard.audit import source_bytes
+from tokenshard.audit.byte_counts import ByteCounts, PieceTable
+from tokenshard.config import environment
+from tokenshard.engine.steps import Build, Step
+from tokenshard.engine.storage import Json, load
+from tokenshard.engine.tasks import Issued, Reservation, Task, Work, is_planned, plan_file
+from tokenshard.errors import changed_meanwhile
+from tokenshard.files import fingerprint
+from tokenshard.formats import DEFAULT_FORMAT, Vocabulary, read_shard
+from tokenshard.layout import folders, sequential
+from tokenshard.layout.folders import ShardName, ShardPlan
+from tokenshard.layout.spool import EncodeRange
+from tokenshard.layout.val_bytes import ByteCountShard
+from tokenshard.manifest import writing
+from tokenshard.parallel import ordered_map
+from tokenshard.shards.encoding import warn_of_dropped_bytes
+from tokenshard.sources.cache import INLINE_BYTES, RANGE_BYTES
+from tokenshard.sources.files import SLOW_SCAN, Excerpt, documents_of
+from tokenshard.steps.blend import Blend
+from tokenshard.steps.dataset import Dataset
+from tokenshard.steps.shard_set import Arrangement, ShardSet, Weights
+
+ResultT = TypeVar("ResultT")
+SHARD_SETS: dict[str, type[ShardSet]] = {kind.section: kind for kind in (Dataset, Blend)}
+_MOST_THREADS = 8
+_TEXT_BYTES_PER_SECOND = 500e6
+"""How fast a slow node gets through the indexes and scans of that much text."""
+
+
+class _ShardSetStep(Step[ResultT]):
+    def __init__(self, build: Build, section: str, name: str) -> None:
+        super().__init__(build, section, name)
+        self.shards, self._names = build.get(SHARD_SETS[section], name), (section, name)
+
+    def resources(self) -> Reservation:
+        """It may also scan a few files for itself."""
+        text_bytes = self.shards.text_bytes()
+        seconds = INLINE_BYTES / SLOW_SCAN + text_bytes / _TEXT_BYTES_PER_SECOND
+        return Reservation(seconds, 2 * 2**30 + int(text_bytes / 2000))
+
+    def _content(self) -> object:
+        shards = self.shards
+        made_with = shards.tokenizer.content, shards.vocabulary, shards.format.name
+        return made_with, shards.shard_size, shards.identity()
+
+    def _sources(self) -> list[Work]:
+        return [*self.shards.inputs(), self.shards.tokenizer.model]
+
+
+class PlanRanges(_ShardSetStep[Issued]):
+    """Requests the files that are expected to be needed, and lists the ranges to encode."""
+
+    rule = "plan"
+
+    def identity(self) -> object:
+        return self._content()
+
+    def inputs(self) -> list[Work]:
+        return self._sources()
+
+    def outputs_intact(self, result: Issued) -> bool:
+        """A run that finds the layout undone plans again, for what the spool lacks by then."""
+        return False
+
+    def run(self, threads: int) -> Issued:
+        shards, spool = self.shards, self.shards.spool
+        chunks = {chunk.name: chunk for chunk in shards.expected_chunks()}
+        ranges = shards.cache.in_ranges(
+            [chunk for chunk in chunks.values() if not spool.has(chunk)],
+            size=lambda chunk: chunk.span.text_bytes,
+            follows=lambda chunk: not chunk.seekable and chunk.span.start > 0,
+        )
+        chosen = environment.encoder_threads(shards.tokenizer.result["kind"])
+        plans = []
+        for each in ranges:
+            worth = sum(chunk.span.text_bytes for chunk in each) // RANGE_BYTES
+            plans.append(EncodeRange(spool, each, chosen or min(max(worth, 1), _MOST_THREADS)))
+        return self.issue(plans)
+
+    @cached_property
+    def tasks(self) -> list[Task]:
+        return self.result.tasks(self.build.ledger)
+
+
+class PlannedFiles(NamedTuple):
+    """The files that one task writes, by their names in the data folder."""
+
+    rule: str
+    names: list[str]
+    build_key: str
+
+
+@dataclass(frozen=True)
+class LaidOut:
+    planned: list[PlannedFiles]
+    companions: dict[str, str]
+    """The build key of each file that describes the shards to a trainer, by name."""
+    validation: list[ShardName]
+    weights: Weights
+    summary: Json
+    needed: list[Path]
+    """The files under `.build/` that the plans read, and that a shard's job cannot make again."""
+
+
+class Layout(_ShardSetStep[LaidOut]):
+    """Writes the plan of each shard, and leaves only current shards in the folder.
+
+    So a shard is done if it exists, and a folder never holds a mixture of two builds.
+    """
+
+    rule = "layout"
+
+    def identity(self) -> object:
+        return self._content(), self.build.settings.val_bytes and source_bytes.VERSION
+
+    def inputs(self) -> list[Work]:
+        plan = self.build.get(PlanRanges, *self._names)
+        return self._sources() if self.done else [plan, *plan.tasks]
+
+    @cached_property
+    def tasks(self) -> dict[Path, Task]:
+        """The task that writes each file."""
+        root, after = self.build.root, list[Work]([self.shards.tokenizer.model, self])
+        tasks = (
+            Task.of_files(self.build.ledger, rule, [root / name for name in names], after)
+            for rule, names, _ in self.result.planned
+        )
+        return {path: task for task in tasks for path in task.outputs}
+
+    def _plan_key(self, build_key: str) -> str:
+        return fingerprint(build_key, self.shards.places)
+
+    def outputs_intact(self, result: LaidOut) -> bool:
+        ledger, root = self.build.ledger, self.build.root
+        keys = {name: key for _, names, key in result.planned for name in names} | result.companions
+        present = {ledger.name(path): path for path in folders.trainer_files(self.shards.folder)}
+        if not all(ledger.untouched(path, keys.get(name, "")) for name, path in present.items()):
+            return False
+        missing = [each for each in result.planned if not present.keys() >= set(each.names)]
+        return all(
+            is_planned(ledger, root / names[0], self._plan_key(key))
+            and all(ledger.replaceable(present[name]) for name in names if name in present)
+            for _, names, key in missing
+        ) and (not missing or all(path.exists() for path in result.needed))
+
+    def run(self, threads: int) -> LaidOut:
+        ledger, arranged = self.build.ledger, self.shards.arrange(threads)
+        validation = [name for name in arranged.shards if name.split == "val"]
+        plans = [(plan, arranged.former_keys.get(n, "")) for n, plan in arranged.shards.items()]
+        if self.build.settings.val_bytes:
+            plans += self._byte_counts(arranged, validation)
+        companions = {
+            self.shards.folder / phase / name: fingerprint(
+                splits, [arranged.shards[n].build_key for each in splits.values() for _, n in each]
+            )
+            for phase, splits in arranged.weights.items()
+            for name in self.shards.format.companions
+        }
+        self._clear_folder(plans, companions, threads)
+        for plan, _ in plans:
+            plan_file(ledger, plan.paths[0], plan, self._plan_key(plan.build_key))
+        needed = {file.path for file in arranged.files if not file.listed.local}
+        needed |= {file.options.decoding for file in arranged.files if file.options.decoding}
+        return LaidOut(
+            [PlannedFiles(p.rule, list(map(ledger.name, p.paths)), p.build_key) for p, _ in plans],
+            {ledger.name(path): key for path, key in companions.items()},
+            validation,
+            arranged.weights,
+            arranged.summary,
+            sorted(needed),
+        )
+
+    def _byte_counts(
+        self, arranged: Arrangement, names: list[ShardName]
+    ) -> Iterator[tuple[ShardPlan, str]]:
+        shards, sizes = self.shards, [arranged.shards[name].tokens for name in names]
+        stream = sequential.slices_of(shards.spool, _validation(shards))
+        for name, size, slices in zip(names, sizes, sequential.divide(stream, sizes), strict=True):
+            plan = ByteCountShard(
+                shards.folder / name._replace(split="bytes").stem(DEFAULT_FORMAT),
+                fingerprint(arranged.shards[name].build_key, source_bytes.VERSION),
+                DEFAULT_FORMAT.name,
+                Vocabulary(source_bytes.MOST, 0, 0),
+                size,
+                shards.spool,
+                slices,
+                shards.format.delimiter_first,
+            )
+            yield plan, fingerprint(arranged.former_keys.get(name), source_bytes.VERSION)
+
+    def _clear_folder(
+        self, plans: Sequence[tuple[ShardPlan, str]], companions: Mapping[Path, str], threads: int
+    ) -> None:
+        """Adopt others' files that have the right bytes, refuse the rest, and remove stale ones."""
+        ledger, folder = self.build.ledger, self.shards.folder
+        keys = {path: (plan.build_key, former) for plan, former in plans for path in plan.paths}
+
+        def is_current(path: Path) -> bool:
+            return bool(ledger.confirm(path, *keys.get(path, [companions.get(path, "")])))
+
+        present = folders.trainer_files(folder)
+        verdicts = ordered_map(is_current, present, threads)
+        stale = {path for path, current in zip(present, verdicts, strict=True) if not current}
+        foreign = {path for path in present if not ledger.replaceable(path)}
+        if unwanted := (foreign & stale) - keys.keys():
+            raise ledger.refusal(sorted(unwanted))
+        # Snakemake deletes a job's outputs first, so no job may be needed for a foreign file.
+        compared = [
+            plan
+            for plan, _ in reversed(plans)
+            if foreign & set(plan.paths) and any(p in stale or not p.exists() for p in plan.paths)
+        ]
+        list(ordered_map(lambda plan: plan.run(ledger, 1), compared, threads))
+        stale -= {path for plan in compared for path in plan.paths}
+        for path in stale:
+            ledger.remove(path)
+        if stale:
+            writing.refresh(self.build)
+        for inner in sorted(folder.glob("*/**/"), reverse=True):
+            if not any(inner.iterdir()):
+                inner.rmdir()
+
+
+class Finish(_ShardSetStep[Json]):
+    """Enters a dataset or blend in the manifest. Its result is a manifest that lists it alone."""
+
+    rule = "finish"
+
+    @property
+    def layout(self) -> Layout:
+        return self.build.get(Layout, *self._names)
+
+    @property
+    def files(self) -> list[Path]:
+        """Every file of the folder."""
+        return [*self.layout.tasks, *(self.build.root / n for n in self.layout.result.companions)]
+
+    def identity(self) -> object:
+        return self.layout.key, self.shards.tokenizer.result, self.shards.provenance()
+
+    def inputs(self) -> list[Work]:
+        tasks = dict.fromkeys(self.layout.tasks.values())
+        return [self.layout, self.shards.tokenizer.model, *tasks]
+
+    def outputs_intact(self, result: Json) -> bool:
+        return (
+            all(work.done for work in [*self.shards.tokenizer.tasks, *self.inputs()])
+            and all(load(path, Json) == content for path, content in self._companions())
+            and writing.lists(self.build, result)
+        )
+
+    def _companions(self) -> Iterator[tuple[Path, Json]]:
+        shards = self.shards
+        for phase, splits in self.layout.result.weights.items() if shards.format.companions else ():
+            stems = {s: [(w, shards.stem(name)) for w, name in each] for s, each in splits.items()}
+            for name, content in shards.format.companion_files(stems).items():
+                yield shards.folder / phase / name, content
+
+    def run(self, threads: int) -> Json:
+        shards, laid_out, ledger = self.shards, self.layout.result, self.build.ledger
+        hashes = {}
+        for _, names, key in laid_out.planned:
+            for name in names:
+                if (record := ledger.confirm(self.build.root / name, key)) is None:
+                    raise changed_meanwhile()
+                hashes[name] = record.sha256
+        contents = {"validation_bytes": self._validation_bytes(), "files": hashes}
+        own, sentence = shards.describe(laid_out.summary, contents)
+        shards.folder.mkdir(parents=True, exist_ok=True)
+        for path, content in self._companions():
+            ledger.install_json(content, path, laid_out.companions[ledger.name(path)])
+        writing.add(self.build, own)
+        shards.spool.remove_predecessors()
+        if not shards.keeps_spool:
+            shards.spool.release_all()
+        warn_of_dropped_bytes(laid_out.summary.get("dropped_bytes", 0), shards.folder)
+        console.say(f"{shards.folder}: {sentence}.")
+        return own
+
+    def _validation_bytes(self) -> Json:
+        """Count the validation text in two ways, and warn if a score would be wrong."""
+        shards, table = self.shards, PieceTable(self.shards.spool.tokenizer.loaded)
+        stems = map(shards.stem, self.layout.result.validation)
+        tokens = (read_shard(shards.format.files(stem)[0]) for stem in stems)
+        batches = documents_of(_validation(shards)).batches()
+        counts = ByteCounts(sum(batch.text_bytes for batch in batches), table.count(tokens))
+        if warning := counts.warning(table.cause):
+            console.warn(f"{shards.folder}: {warning}")
+        return counts._asdict()
+
+
+def _validation(shards: ShardSet) -> list[Excerpt]:
+    return [excerpt for source in shards.validation().values() for excerpt in source]

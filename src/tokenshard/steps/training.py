@@ -1,0 +1,159 @@
+"""Training a variant's tokenizer on the build's documents."""
+
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+from tokenshard import console, training
+from tokenshard.config.tokenizer import TokenizerSettings
+from tokenshard.engine import locks
+from tokenshard.engine.steps import Build, Step
+from tokenshard.engine.storage import Json
+from tokenshard.engine.tasks import Reservation, Work
+from tokenshard.files import fingerprint, partial_folder
+from tokenshard.manifest import writing
+from tokenshard.steps.corpus import Corpus
+from tokenshard.steps.models import FetchTokenizer, KeepModel, TokenizerStep, is_named
+from tokenshard.steps.remote import FetchPublishedTokenizer
+from tokenshard.steps.samples import BlendSample, CorpusSample, Sample
+
+ResultT = TypeVar("ResultT")
+_SLOW_BYTES_PER_SECOND = 1e6
+
+
+def tokenizer_step(build: Build, variant: str) -> TokenizerStep:
+    """The step that provides a variant's tokenizer."""
+    model = build.variant(variant).settings.model
+    if model == "published" or (model is None and build.settings.shards_from == "published"):
+        return build.get(FetchPublishedTokenizer, variant)
+    return build.get(FetchTokenizer if model else TrainTokenizer, variant)
+
+
+class _Training(Step[ResultT]):
+    """What the two steps of training share."""
+
+    @property
+    def settings(self) -> TokenizerSettings:
+        return self.build.variant(self.name).settings
+
+    @property
+    def sample(self) -> Sample:
+        if self.settings.train_on:
+            return self.build.get(BlendSample, self.name)
+        return self.build.get(CorpusSample, self.name)
+
+    def _counts_keys(self) -> Iterator[str]:
+        counting = training.counting_settings(self.settings)
+        return (fingerprint(each, counting) for each in self.sample.descriptions())
+
+    @cached_property
+    def counts(self) -> Path:
+        """The word counts are named by what determines them, so that variants share them."""
+        return self.build.private / "counts" / next(self._counts_keys())
+
+    @property
+    def scratch(self) -> Path:
+        """It outlives a killed job, which resumes from it."""
+        parent = self.build.settings.scratch_dir or self.build.private / "scratch"
+        return (
+            parent
+            / f"tokenshard-{fingerprint(str(self.build.root.resolve()), self.name, self.key)}"
+        )
+
+    def resources(self) -> Reservation:
+        size = self.sample.text_bytes
+        return Reservation(
+            size / _SLOW_BYTES_PER_SECOND, training.memory_request(self.settings, size)
+        )
+
+
+@dataclass(frozen=True)
+class Counted:
+    """The counts are in a folder of their own."""
+
+
+class CountWords(_Training[Counted]):
+    rule = "count_words"
+
+    def identity(self) -> object:
+        return self.counts.name
+
+    def inputs(self) -> list[Work]:
+        return [self.sample.step]
+
+    def outputs_intact(self, result: Counted) -> bool:
+        return self.counts.exists()
+
+    def run(self, threads: int) -> Counted:
+        with locks.exclusive(self.build.ledger, self.counts.name):
+            if not self.counts.exists():
+                with partial_folder(self.counts.parent) as folder:
+                    documents, scratch = self.sample.documents, self.scratch
+                    training.count(
+                        self.settings, documents, folder, threads=threads, scratch=scratch
+                    )
+                    folder.rename(self.counts)
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        return Counted()
+
+
+class TrainTokenizer(_Training[Json], TokenizerStep):
+    rule = "train_tokenizer"
+
+    def identity(self) -> object:
+        return self._identity(self.counts.name)
+
+    def former_identities(self) -> Iterator[object]:
+        return map(self._identity, self._counts_keys())
+
+    def _identity(self, counts_key: str) -> object:
+        variant, settings = self.variant, training.training_settings(self.settings)
+        return counts_key, settings, self.settings.delimiter, variant.stem, variant.source_spec
+
+    @property
+    def _base(self) -> KeepModel | None:
+        """What `extend` names, unless that is a local file."""
+        named = is_named(self.settings.extend or "")
+        return self.build.get(KeepModel, "extend", self.name) if named else None
+
+    def inputs(self) -> list[Work]:
+        counting = self.build.get(CountWords, self.name)
+        counted_for_another = self.counts.exists() and not counting.done
+        text = self.sample.step if counted_for_another else counting
+        return [text, self._base] if self._base else [text]
+
+    def guard(self) -> None:
+        training.training_settings(self.settings)
+        super().guard()
+        if not self.settings.train_on:
+            self.build.get(Corpus).guard(self.present_files())
+        if foreign := writing.in_the_way(self.build, self.present_files()):
+            advice = f"To use a model as it is, set tokenizers.{self.name}.model to its path."
+            raise self.build.ledger.refusal(foreign, advice)
+
+    def run(self, threads: int) -> Json:
+        settings, documents, scratch = self.settings, self.sample.documents, self.scratch
+        if self._base:
+            settings = settings.model_copy(update={"extend": str(self._base.saved.model)})
+        with partial_folder(self.build.private) as folder:
+            trained = training.train(
+                settings, documents, self.counts, folder, threads=threads, scratch=scratch
+            )
+            used = settings.model_dump(
+                mode="json",
+                exclude_defaults=True,
+                exclude={"memory", "extend", "train_on", "source_spec"},
+            )
+            sample = next(self.sample.descriptions())
+            provenance = {"settings": used, "sample": sample, **trained.facts}
+            result = self.keep(trained.files, {"training": provenance})
+        shutil.rmtree(scratch, ignore_errors=True)
+        if self.variant.stem and self.build.settings.docs is None:
+            console.warn(
+                f"This {self.name} was trained here, and is not the published one. "
+                f"For the published ids, set tokenizers.{self.name}.model to `published`."
+            )
+        return result
