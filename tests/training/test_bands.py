@@ -198,6 +198,15 @@ def test_the_disk_holds_one_copy_and_a_kill_between_files_loses_nothing(
     assert len(set(held)) == 1
 
 
+def test_floors_found_by_trial_change_no_merge(monkeypatch):
+    text = word_counts(3)
+    expected = learn(text, Rules(), 330, 64 * MIB)
+    monkeypatch.setattr(spill, "BLOCK_TOKENS", 100)
+    monkeypatch.setattr(spill, "_SMALLEST_FILE", 100)
+    monkeypatch.setattr(bands, "_TRIAL_PART", 4)
+    assert learn(text, Rules(), 330, 120_000) == expected
+
+
 @given(
     sequences=st.lists(st.lists(st.integers(1, 3) | st.integers(1, 2**31), max_size=9), min_size=1),
     base=st.sampled_from([0, 2**20]),

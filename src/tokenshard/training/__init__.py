@@ -113,16 +113,19 @@ def train(
     *,
     threads: int,
     scratch: Path,
+    last_use: bool = False,
 ) -> Trained:
     """Write the model into the folder `out`, given the folder that `count` wrote.
 
     `scratch` must serve these documents and settings alone: a killed run resumes from it.
+    With `last_use`, the counts may be deleted as soon as they have served.
     """
     trainer = _trainer(settings)
     for folder in (out, scratch):
         folder.mkdir(parents=True, exist_ok=True)
     trained = _making_room(
-        lambda job: trainer.train(job, counts, out), Job(documents, threads, scratch)
+        lambda job: trainer.train(job, counts, out),
+        Job(documents, threads, scratch, last_use=last_use),
     )
     if settings.text_transform:
         trained.files.append(transforms.save(settings.text_transform, trained.files[0]))

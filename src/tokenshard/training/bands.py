@@ -46,6 +46,8 @@ BYTES_A_TOKEN = 32
 """About what a band takes for each token of its segments."""
 WIDEST, NARROWEST = 16.0, 1.05
 """Bounds on a band's width: the ratio of its ceiling to its floor."""
+_TRIAL_PART = 16
+"""A floor is tried on one file in so many. Distinct segments grow a little slower than text."""
 _MOST_STEPS_A_TOKEN = 20
 _AMPLE = 2**32
 """Room, as address space alone, for the tables of one block."""
@@ -69,11 +71,14 @@ def learn(stage: Stage, folder: Path, budget: Budget, threads: int) -> list[int]
     return _Learner(stage, folder, budget).run(threads)
 
 
-def next_width(footprint: int, free: int, text: Spill) -> float:
-    """For the band after one that took `footprint` and reached its floor."""
-    # Beyond a size in proportion to the text, a wider band costs more than a sweep saves.
-    aim = min(0.6 * free, max(2 * text.size, 64 * MIB))
-    return min(max(float((aim / footprint) ** 0.7), NARROWEST), WIDEST)
+def _aim(free: int, text: Spill) -> int:
+    """Beyond a size in proportion to the text, a wider band costs more than a sweep saves."""
+    return int(min(0.7 * free, max(4 * text.size, 64 * MIB)))
+
+
+def next_width(width: float, footprint: int, free: int, text: Spill) -> float:
+    """For the band after one of `width` that took `footprint` and reached its floor."""
+    return min(max(width * float((_aim(free, text) / footprint) ** 0.7), NARROWEST), WIDEST)
 
 
 def tie_refusal(budget: Budget, text: Spill) -> InputError:
@@ -189,7 +194,7 @@ class _Learner:
                 self._uncut_limit = 0.7 * sweeper.text.size
         floor = self._useful_floor(sweeper)
         if BYTES_A_TOKEN * sweeper.text.size > self._budget.free():
-            floor = max(floor, int(self._ceiling / self._width))
+            floor = self._fitting_floor(sweeper, floor)
         while True:
             try:
                 return self._run_band(sweeper, floor)
@@ -201,6 +206,27 @@ class _Learner:
                 coolest = int(counts.min(where=can_cool, initial=self._ceiling))
                 floor = max(math.isqrt(floor * self._ceiling), coolest + 1)
                 self._width = self._ceiling / floor
+
+    def _fitting_floor(self, sweeper: Sweeper, lowest: int) -> int:
+        """The lowest floor that is likely to fit: by trial on a part, if the text is large."""
+        if len(sweeper.text.files) < 2 * _TRIAL_PART:
+            return max(lowest, int(self._ceiling / self._width))
+        room = int(TABLE_SHARE * _aim(self._budget.free(), sweeper.text) / _TRIAL_PART**0.9)
+
+        def fits(floor: int) -> bool:
+            try:
+                sweeper.gather(sweeper.heat(floor), room, every=_TRIAL_PART)
+            except Full:
+                return False
+            return True
+
+        if fits(lowest):
+            return lowest
+        highest = self._ceiling
+        while highest > 1.3 * lowest + 1:
+            middle = max(math.isqrt(lowest * highest), lowest + 1)
+            lowest, highest = (lowest, middle) if fits(middle) else (middle, highest)
+        return min(highest, max(int(self._ceiling / NARROWEST), 1))
 
     def _useful_floor(self, sweeper: Sweeper) -> int:
         """A floor that is likely to give all the merges wanted, and not many more."""
@@ -231,7 +257,8 @@ class _Learner:
         steps = len(lexicon.steps)
         splits = self._merge(merger, floor, growth)
         if self._ceiling < floor:
-            self._width = next_width(table.footprint + merger.footprint, free, sweeper.text)
+            footprint = table.footprint + merger.footprint
+            self._width = next_width(self._width, footprint, free, sweeper.text)
         else:
             self._width = max(self._width**0.5, NARROWEST)
         if len(lexicon.steps) == steps:  # Only banned pairs, or collisions, were that common.

@@ -30,6 +30,8 @@ class Job:
     scratch: Path
     share: tuple[int, int] = (0, 1)
     """This job's number, and how many jobs share the counting."""
+    last_use: bool = False
+    """Whether nothing else needs the counts, so that they may be deleted to free the disk."""
 
 
 class CrowdedError(Exception):

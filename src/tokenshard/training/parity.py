@@ -207,7 +207,8 @@ class Learner:
         )
         steps = len(lexicon.steps)
         if self._merge(merger, floors, growth):
-            self._width = bands.next_width(table.footprint + merger.footprint, free, sweeper.text)
+            footprint = table.footprint + merger.footprint
+            self._width = bands.next_width(self._width, footprint, free, sweeper.text)
         else:
             self._width = max(self._width**0.5, bands.NARROWEST)
         self._lengths -= merger.saved

@@ -72,7 +72,7 @@ def _train(
         training.count(settings, documents, folder / "counting", threads=threads, scratch=scratch)
         (folder / "counting").rename(counts)
     return training.train(
-        settings, documents, counts, folder / "out", threads=threads, scratch=scratch
+        settings, documents, counts, folder / "out", threads=threads, scratch=scratch, last_use=True
     )
 
 

@@ -1,11 +1,12 @@
 """SuperBPE: merges within words, then, after a transition, across them."""
 
+import json
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tokenshard import console
+from tokenshard import console, files
 from tokenshard.config.tokenizer import TokenizerSettings
 from tokenshard.documents import Batch
 from tokenshard.errors import InputError
@@ -95,9 +96,19 @@ class SuperBpeTrainer(ByteLevelTrainer):
         return Trained(bpe.write(vocabulary, out), sizes | facts)
 
     def _learn(self, job: Job, counts: Path) -> _FirstStage:
-        size = len(self.alphabet) + self._transition
-        lexicon, facts = self.learn_words(job, counts, size, Rules())
-        return _FirstStage(Vocabulary.from_merges(lexicon.merges()), self.special_tokens, facts)
+        """Its result is saved, since a killed run may find the counts gone."""
+        self.require_memory(job)
+        if not (saved := job.scratch / "first-stage.json").exists():
+            size = len(self.alphabet) + self._transition
+            lexicon, facts = self.learn_words(job, counts, size, Rules())
+            merges = [(left.hex(), right.hex()) for left, right in lexicon.merges()]
+            files.write_bytes(saved, json.dumps([merges, facts]).encode())
+            del lexicon
+        for path in counts.glob("*.spill") if job.last_use else ():
+            path.unlink()
+        merges, facts = files.read_json(saved)
+        pairs = ((bytes.fromhex(left), bytes.fromhex(right)) for left, right in merges)
+        return _FirstStage(Vocabulary.from_merges(pairs), self.special_tokens, facts)
 
     def _inherit(self, job: Job) -> _FirstStage:
         self.require_memory(job)

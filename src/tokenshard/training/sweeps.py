@@ -110,12 +110,13 @@ class Sweeper:
         self._sweep(lambda path: _each_block(path, add), 8 * tokens, self._budget.free())
         return _total(counts)
 
-    def gather(self, heat: Heat, room: int) -> Table:
+    def gather(self, heat: Heat, room: int, every: int = 1) -> Table:
         """The distinct segments, with their weights. Raises Full if they outgrow `room`."""
         shared, full = SharedTable(room), threading.Event()
+        chosen = set(self.text.files[::every])
 
         def add(path: Path) -> None:
-            for tokens, weights in spill.read(path):
+            for tokens, weights in spill.read(path) if path in chosen else ():
                 if full.is_set():
                     return
                 starts, stops = heat.segments(tokens)

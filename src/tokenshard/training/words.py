@@ -28,15 +28,17 @@ def write_bytes(paths: list[Path], lexicon: Lexicon, writer: SpillWriter) -> int
     """
     numbers = np.zeros(257, np.uint32)
     numbers[[token[0] + 1 for token in lexicon.spellings[1:]]] = list(lexicon.vocabulary)
-    commonest = np.zeros(lexicon.size, np.uint64)
+    commonest, more, waiting = np.zeros(lexicon.size, np.uint64), [], 0
     for path in paths:
         for tokens, weights in Spill(path).blocks():
             block = Block(numbers[tokens], weights).pruned(2)
             writer.write(block)
             assert block.weights is not None
-            if len(more := block.weights[block.weights > commonest[0]]):
-                commonest = np.partition(np.append(commonest, more), len(more))[len(more) :]
-    return int(commonest[0])
+            more.append(block.weights[block.weights > commonest[0]])
+            if (waiting := waiting + len(more[-1])) > len(commonest):
+                commonest = np.sort(np.concatenate([commonest, *more]))[waiting:]
+                more, waiting = [], 0
+    return int(np.sort(np.concatenate([commonest, *more]))[waiting])
 
 
 class WordEncoder:
