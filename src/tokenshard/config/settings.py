@@ -16,6 +16,9 @@ CountOrAll = Annotated[
     int | Literal["all"], BeforeValidator(lambda n: n if n == "all" else parse_count(n)), WRITTEN
 ]
 
+_INHERITED: set[str] = set()
+"""The top-level keys that a blend takes over, unless it has them itself."""
+
 
 class Settings(Section):
     """The config of the workflow; docs/configuration.md explains each key."""
@@ -47,6 +50,15 @@ class Settings(Section):
 
     tokenizers: dict[Name, TokenizerSettings] = {}
     blends: dict[Name, BlendSettings] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _blends_inherit(cls, values: Any) -> Any:
+        if not (isinstance(values, dict) and isinstance(blends := values.get("blends"), dict)):
+            return values
+        top = {key: values[key] for key in _INHERITED if key in values}
+        merged = {name: top | own if isinstance(own, dict) else own for name, own in blends.items()}
+        return values | {"blends": merged}
 
     @field_validator("variants", mode="before")
     @classmethod

@@ -230,7 +230,7 @@ class Schedule:
         first = files[0].listed
         return {
             "name": entry.name,
-            **source._asdict(),
+            **source.described(),
             "path": Path(source.path).name if first.local else source.path,
             "commit": first.hub_file and first.hub_file.repo.commit,
             "files_listed": len(files),

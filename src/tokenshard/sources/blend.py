@@ -53,9 +53,10 @@ class BlendSources:
             remedy = suggest(name, blends) if blends else "Define it under `blends` in the config."
             raise InputError(f"Unknown blend {name!r}.\n{remedy}")
         self.name, self.settings, self.cache = name, blends[name], build.get(SourceCache)
+        paths = dict.fromkeys(phase.blend for phase in self.settings.phases)
+        files = {path: build.get(blend_file_at, path).inheriting(self.settings) for path in paths}
         self.phases = [
-            Phase(phase.name, build.get(blend_file_at, phase.blend), phase.tokens)
-            for phase in self.settings.phases
+            Phase(each.name, files[each.blend], each.tokens) for each in self.settings.phases
         ]
 
     @cached_property

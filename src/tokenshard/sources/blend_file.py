@@ -3,7 +3,7 @@
 import glob
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ WEIGHT_BITS = 80
 _LISTS = ("datasets", "train", "valid", "test")
 _TEXT_KEYS = ("name", "path", "subset", "split", "text_field")
 _ENTRY_KEYS = (*_TEXT_KEYS, "weight", "category")
+_FIXED_FIELDS = 4
 
 
 class Source(NamedTuple):
@@ -28,6 +29,20 @@ class Source(NamedTuple):
     subset: str | None = None
     split: str | None = None
     text_field: str = "text"
+    # Any further field is optional: an entry that does not set it inherits the config's key.
+
+    def options(self) -> dict[str, Any]:
+        """Return the optional fields that are set. The others stay out of keys and manifests."""
+        values = {key: getattr(self, key) for key in self._fields[_FIXED_FIELDS:]}
+        return {key: value for key, value in values.items() if value != self._field_defaults[key]}
+
+    def identity(self) -> list[object]:
+        """Return what stands for it in a key."""
+        return [*self[:_FIXED_FIELDS], *filter(None, [self.options()])]
+
+    def described(self) -> dict[str, Any]:
+        """Return what the manifest says of it."""
+        return dict(zip(self._fields, self[:_FIXED_FIELDS], strict=False)) | self.options()
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +59,14 @@ class Entry:
     revision: str = "main"
     token_shards: bool = False
     """Whether its files are token shards, which are decoded."""
+    keys: frozenset[str] = frozenset()
+    """Those that the blend file gives it, even as null."""
+
+    def inheriting(self, settings: object) -> "Entry":
+        """Take each optional field of its source that it does not set from these settings."""
+        names = (key for key in Source._fields[_FIXED_FIELDS:] if key not in self.keys)
+        inherited = {key: getattr(settings, key) for key in names if hasattr(settings, key)}
+        return replace(self, source=self.source._replace(**inherited))
 
     @classmethod
     def of_corpus(cls, source: Source, revision: str, token_shards: bool) -> "Entry":
@@ -61,6 +84,12 @@ class BlendFile:
     warnings: list[str]
     digest: str
     """Of its content, whatever its layout and encoding."""
+
+    def inheriting(self, settings: object) -> "BlendFile":
+        """Return the file as it is read under a blend's settings, or the top level's."""
+        lists = self.train, self.valid, self.test
+        train, valid, test = ([entry.inheriting(settings) for entry in each] for each in lists)
+        return replace(self, train=train, valid=valid, test=test)
 
     def warn(self) -> None:
         for warning in self.warnings:
@@ -178,7 +207,7 @@ def _entry(path: Path, where: str, value: Any) -> Entry:
     name = text.pop("name")
     source = Source(_location(text.pop("path"), path), **text)
     notes = {key: item for key, item in value.items() if key == "category" or key.startswith("_")}
-    return Entry(name, source, weight, notes, where)
+    return Entry(name, source, weight, notes, where, keys=frozenset(value))
 
 
 def _number(value: Any) -> Fraction | None:

@@ -80,7 +80,11 @@ class SourceCache:
         def named(source: Source) -> Path:
             unusual = (entry.revision, entry.token_shards) != ("main", False)
             extra = [entry.revision, entry.token_shards] if unusual else []
-            return self.folder / "listings" / f"{fingerprint(LISTING_VERSION, source, *extra)}.json"
+            return (
+                self.folder
+                / "listings"
+                / f"{fingerprint(LISTING_VERSION, source.identity(), *extra)}.json"
+            )
 
         former = named(entry.source)  # Version 1 pinned a source anew for each `text_field`.
         return former if former.exists() else named(entry.source._replace(text_field="text"))

@@ -78,7 +78,7 @@ class SampleSources:
     def __init__(self, build: Build, variant: str) -> None:
         self._build, self._variant, self._cache = build, variant, build.get(SourceCache)
         self.settings = build.variant(variant).settings
-        self.file = build.get(blend_file_at, str(self.settings.train_on))
+        self.file = build.get(blend_file_at, str(self.settings.train_on)).inheriting(build.settings)
         self._shares = self.file.training_shares()
         self._entries = {e.source: e for e in reversed(self.file.train) if e.weight}
         if self.settings.train_on_val:

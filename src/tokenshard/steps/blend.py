@@ -72,7 +72,7 @@ class Blend(ShardSet):
             self.settings.model_dump(),
             self.build.settings.on_bad_doc,
             [phase.file.digest for phase in self.sources.phases],
-            [(entry.source, self.cache.local_state(entry)) for entry in self.sources.entries],
+            [(e.source.identity(), self.cache.local_state(e)) for e in self.sources.entries],
             [listing.result.pins for listing in self.inputs()],
         )
 

@@ -50,7 +50,7 @@ class ListSources(Step[Listed]):
         return [self] if any(is_remote(entry.source.path) for entry in self._entries) else []
 
     def identity(self) -> object:
-        return [(entry.source, entry.revision, entry.token_shards) for entry in self._entries]
+        return [(e.source.identity(), e.revision, e.token_shards) for e in self._entries]
 
     def outputs_intact(self, result: Listed) -> bool:
         return result.pins == self._cache.pins(self._entries)

@@ -34,7 +34,8 @@ class Preview:
 
         is_file = Path(blend).is_file() or blend.lower().endswith(".json")
         if blend not in build.settings.blends and is_file:
-            self._phases = [Phase(Path(blend).stem, blend_file_at(build, blend), tokens)]
+            file = blend_file_at(build, blend).inheriting(build.settings)
+            self._phases = [Phase(Path(blend).stem, file, tokens)]
         elif tokens:
             raise InputError(f"--tokens is for a blend file.\nSet blends.{blend}'s in the config.")
         else:

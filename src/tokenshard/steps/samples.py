@@ -126,8 +126,8 @@ class DrawSample(Step[Drawn]):
             sources.file.digest,
             sources.settings.model_dump(include={"train_bytes", "train_docs"}),
             self.build.settings.on_bad_doc,
-            [(held.entry.source, held.docs) for held in sources.held_out],
-            [(entry.source, self._cache.local_state(entry)) for entry in sources.entries],
+            [(held.entry.source.identity(), held.docs) for held in sources.held_out],
+            [(e.source.identity(), self._cache.local_state(e)) for e in sources.entries],
             self._corpus and self._corpus.held_out,
         )
 
