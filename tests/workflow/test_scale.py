@@ -1,0 +1,146 @@
+"""The work that a build does grows with what has changed, and no faster than the job."""
+
+import gzip
+import hashlib
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support.blends import decoded, texts
+from support.documents import jsonl, write
+from support.steps import complete
+from support.workflow import Project
+
+from tokenshard.errors import InputError
+from tokenshard.files import combined_sha256
+from tokenshard.layout import folders
+from tokenshard.sources.files import Chunk, SourceFile
+
+DATASET = "datasets/fineweb10B_byte260"
+FILES = {f"{n:03d}.jsonl": jsonl(texts(f"f{n}-", 10)) for n in range(40)}
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Project(tmp_path)
+
+
+@pytest.fixture
+def opened(monkeypatch):
+    """The names of the files of documents that are scanned or read."""
+    names = set()
+
+    def watch(kind, method):
+        def watched(self, *arguments, real=getattr(kind, method)):
+            names.add(self.path.name)
+            return real(self, *arguments)
+
+        monkeypatch.setattr(kind, method, watched)
+
+    watch(SourceFile, "scan")
+    watch(Chunk, "part")
+    return names
+
+
+def write_files():
+    for name, content in FILES.items():
+        write(Path("in", name), content)
+
+
+@pytest.mark.parametrize("variant", ["byte260", "bpe270"])
+def test_one_more_file_opens_only_itself_and_those_of_the_last_shard(project, opened, variant):
+    write_files()
+    config = {"docs": "in", "num_val_docs": 5, "shard_size": 1500, "range_size": "2K"}
+    config["tokenizers"] = {"bpe270": {"train_docs": 30}}
+    assert complete(f"datasets/fineweb10B_{variant}", **config).count("scan") > 3
+    before, last = project.stamps(), max(project.data.glob("datasets/*/*_train_*")).name
+    opened.clear()
+    write(Path("in/040.jsonl"), jsonl(texts("new", 10)))
+    assert "train_tokenizer" not in complete(f"datasets/fineweb10B_{variant}", **config)
+    assert "040.jsonl" in opened
+    assert opened <= {f"{n:03d}.jsonl" for n in range(33, 41)}
+    changed = {Path(name).name for name in before if project.stamps()[name] != before[name]}
+    assert changed == {last, "manifest.json"}
+    complete(f"datasets/fineweb10B_{variant}", **config, data_dir="afresh")
+    assert project.contents() == Project(project.folder, data_dir="afresh").contents()
+
+
+def test_a_small_cap_fetches_only_the_files_that_it_needs(project, hub):
+    hub.commit("org/web", FILES)
+    write_files()
+    config = {"num_val_docs": 12, "max_train_tokens": 1000, "shard_size": 700}
+    config["tokenizers"] = {"bpe270": {"train_docs": 15}}
+    complete("datasets/fineweb10B_bpe270", docs="hf://org/web", **config)
+    assert 4 <= len(hub.downloads()) <= 7
+    manifest = project.manifest()
+    assert (manifest["num_docs"], manifest["docs_meta"]["docs_sha256"]) == (None, None)
+    complete("datasets/fineweb10B_bpe270", docs="in", data_dir="local", **config)
+    local = Project(project.folder, data_dir="local").manifest()
+    assert manifest["datasets"][0]["files"] == local["datasets"][0]["files"]
+
+    rules = complete(
+        "datasets/fineweb10B_bpe270", docs="hf://org/web", **config | {"max_train_tokens": None}
+    )
+    assert "train_tokenizer" not in rules
+    assert sorted(hub.downloads()) == list(FILES)
+    assert project.manifest()["docs_meta"]["docs_sha256"] == local["docs_meta"]["docs_sha256"]
+
+
+@pytest.mark.parametrize("stated", [False, True])
+def test_a_stated_hash_and_the_default_validation_need_every_file(project, hub, stated):
+    hub.commit("org/web", FILES)
+    sha256 = combined_sha256([hashlib.sha256(content).hexdigest() for content in FILES.values()])
+    config = {"docs_sha256": sha256, "num_val_docs": 4} if stated else {}
+    complete(DATASET, docs="hf://org/web", max_train_tokens=100, **config)
+    assert sorted(hub.downloads()) == list(FILES)
+    assert decoded(project.tokens("datasets/*/*_val_*")) == texts("f0-", 4)
+
+
+def test_an_archive_is_encoded_by_one_job_in_ordinary_chunks(project):
+    documents = texts("a", 3000)
+    write(Path("docs.jsonl.gz"), gzip.compress(jsonl(documents)))
+    rules = complete(DATASET, docs="docs.jsonl.gz", num_val_docs=0, range_size="4K")
+    assert rules.count("encode") == 1
+    assert len(list(project.data.rglob("*.offsets"))) > 20
+    assert decoded(project.tokens("datasets/*/*")) == documents
+
+
+def test_too_many_shards_are_refused_before_encoding_with_a_size_that_works(project, monkeypatch):
+    for module in (folders, sys.modules["tokenshard.steps.dataset"]):
+        monkeypatch.setattr(module, "MAX_SHARDS", 10)
+    write_files()
+    with pytest.raises(InputError, match=r"about 1\d\d shards") as refusal:
+        complete(DATASET, docs="in", shard_size=100)
+    assert not list(project.data.rglob("*.tokens"))
+    complete(DATASET, docs="in", shard_size=re.search(r"such as ([\d_]+)", str(refusal.value))[1])
+    assert 5 <= len(list(project.data.glob("datasets/*/*"))) <= 10
+
+
+def test_a_shards_job_reads_its_plan_alone_and_imports_little(project):
+    write_files()
+    complete(f"{DATASET}/fineweb_val_000000.bin", docs="in", shard_size=5000)
+    plan = f"data/.build/plans/{DATASET}/fineweb_train_000001.bin.json"
+    program = (
+        "import json, sys; opened = []\n"
+        "sys.addaudithook(lambda event, args: event == 'open' and opened.append(str(args[0])))\n"
+        f"from tokenshard.engine import job; job.main([{plan!r}, 'log', '1'])\n"
+        "print(json.dumps([opened, list(sys.modules)]))"
+    )
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True)
+    paths, modules = json.loads(done.stdout)
+    records = {path for path in paths if path.endswith(".json") and "/files/" not in path}
+    assert records == {plan}
+    assert not {"pydantic", "tokenshard.tokenizers", "pyarrow", "huggingface_hub"} & {*modules}
+    assert Path("data", DATASET, "fineweb_train_000001.bin").exists()
+
+
+def test_the_manual_draws_every_rule():
+    root = Path(__file__).parents[2]
+    rules = "".join(path.read_text() for path in root.glob("rules/*.smk"))
+    graph = (root / "docs/architecture.md").read_text().split("```")[1]
+    drawn = set(re.findall(r"\w+", graph)) - {"mermaid", "flowchart", "TD", "on", "request"}
+    assert drawn == set(re.findall(r"^(?:rule|checkpoint) (\w+):", rules, re.MULTILINE))
