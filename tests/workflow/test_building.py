@@ -58,7 +58,7 @@ def test_the_manifest_has_counts_hashes_and_the_sample(original, texts):
 def test_cores_ranges_and_folder_change_no_byte(project, original):
     project.data = project.folder / "other d\u00e4ta"
     outcome = project.run(
-        f"./other d\u00e4ta/{DATASET}/", cores=1, range_size="16K", data_dir=project.data
+        f"./other d\u00e4ta/{DATASET}/", cores=1, range_size="8K", data_dir=project.data
     )
     assert outcome.jobs.count("encode") > 3
     assert project.contents() == original.contents()

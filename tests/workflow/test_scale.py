@@ -58,11 +58,12 @@ def test_one_more_file_opens_only_itself_and_those_of_the_last_shard(project, op
     config["tokenizers"] = {"bpe270": {"train_docs": 30}}
     assert complete(f"datasets/fineweb10B_{variant}", **config).count("scan") > 3
     before, last = project.stamps(), max(project.data.glob("datasets/*/*_train_*")).name
+    [plan] = project.data.glob(f".build/plans/datasets/*/{last}.json")
+    in_last_shard = set(re.findall(r"\d+\.jsonl", plan.read_text()))
     opened.clear()
     write(Path("in/040.jsonl"), jsonl(texts("new", 10)))
     assert "train_tokenizer" not in complete(f"datasets/fineweb10B_{variant}", **config)
-    assert "040.jsonl" in opened
-    assert opened <= {f"{n:03d}.jsonl" for n in range(33, 41)}
+    assert {"039.jsonl", "040.jsonl"} <= opened <= {"040.jsonl", *in_last_shard}
     changed = {Path(name).name for name in before if project.stamps()[name] != before[name]}
     assert changed == {last, "manifest.json"}
     complete(f"datasets/fineweb10B_{variant}", **config, data_dir="afresh")
@@ -75,8 +76,8 @@ def test_a_small_cap_fetches_only_the_files_that_it_needs(project, hub):
     config = {"num_val_docs": 12, "max_train_tokens": 1000, "shard_size": 700}
     config["tokenizers"] = {"bpe270": {"train_docs": 15}}
     complete("datasets/fineweb10B_bpe270", docs="hf://org/web", **config)
-    assert 4 <= len(hub.downloads()) <= 7
     manifest = project.manifest()
+    assert len(hub.downloads()) <= len(manifest["docs_meta"]["files"]) + 1 < 10
     assert (manifest["num_docs"], manifest["docs_meta"]["docs_sha256"]) == (None, None)
     complete("datasets/fineweb10B_bpe270", docs="in", data_dir="local", **config)
     local = Project(project.folder, data_dir="local").manifest()

@@ -14,7 +14,15 @@ from tokenshard.errors import InputError, naming
 from tokenshard.files import fingerprint, locked, sha256_file
 from tokenshard.shards import source as token_shards
 from tokenshard.sources.blend_file import Entry, Source
-from tokenshard.sources.files import FetchFiles, ReadOptions, ScanFiles, ScannedFile, SourceFile
+from tokenshard.sources.files import (
+    Excerpt,
+    FetchFiles,
+    ReadOptions,
+    ScanFiles,
+    ScannedFile,
+    SourceFile,
+    documents_of,
+)
 
 T = TypeVar("T")
 LISTING_VERSION = 1
@@ -152,6 +160,17 @@ class SourceCache:
         if not self.is_ready(file):
             self.require([file])
         return self.scanned[file.key]
+
+    def text_bytes(self, excerpt: Excerpt) -> int:
+        """Return its exact size. Part of a chunk is read for that once, and then remembered."""
+        chunk, first, stop = excerpt
+        if stop - first == chunk.span.docs:
+            return chunk.span.text_bytes
+        path = self.folder / "sizes" / f"{chunk.name}-{first}-{stop}.json"
+        if (size := storage.load(path, int)) is None:
+            size = sum(batch.text_bytes for batch in documents_of([excerpt]).batches())
+            storage.save(path, size)
+        return size
 
     def in_order(
         self,

@@ -27,7 +27,7 @@ from tokenshard.manifest import writing
 from tokenshard.parallel import ordered_map
 from tokenshard.shards.encoding import warn_of_dropped_bytes
 from tokenshard.sources.cache import INLINE_BYTES, RANGE_BYTES
-from tokenshard.sources.files import SLOW_SCAN, Excerpt, documents_of
+from tokenshard.sources.files import SLOW_SCAN, Excerpt
 from tokenshard.steps.blend import Blend
 from tokenshard.steps.dataset import Dataset
 from tokenshard.steps.shard_set import Arrangement, ShardSet, Weights
@@ -294,8 +294,8 @@ class Finish(_ShardSetStep[Json]):
         shards, table = self.shards, PieceTable(self.shards.spool.tokenizer.loaded)
         stems = map(shards.stem, self.layout.result.validation)
         tokens = (read_shard(shards.format.files(stem)[0]) for stem in stems)
-        batches = documents_of(_validation(shards)).batches()
-        counts = ByteCounts(sum(batch.text_bytes for batch in batches), table.count(tokens))
+        text_bytes = sum(map(shards.cache.text_bytes, _validation(shards)))
+        counts = ByteCounts(text_bytes, table.count(tokens))
         if warning := counts.warning(table.cause):
             console.warn(f"{shards.folder}: {warning}")
         return counts._asdict()
