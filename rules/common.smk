@@ -85,12 +85,11 @@ def as_inputs(work, files):
     return [ancient(file) for file in [*files, str(NOW)]] if work.done else [*files, str(NOW)]
 
 
-def checked(needed, after):
-    """Any step may also request `fetch` and `scan`."""
-    unlisted = {work.rule for work in needed} - {*after, "fetch", "scan"}
+def check(needed, after):
+    """Keep the rules truthful. What a step requests as it runs is not listed in them."""
+    unlisted = {work.rule for work in needed} - {*after}
     if unlisted:
         raise ValueError(f"add {unlisted} to the rule's `after`")
-    return needed
 
 
 def inputs(kind, after=()):
@@ -102,7 +101,8 @@ def inputs(kind, after=()):
         if (work := WORK.get(first_output(kind, wildcards))) is None:
             return NO_PRODUCER
         with planning():
-            needed = checked(work.needs(), after)
+            needed = work.needs()
+            check(work.inputs() if isinstance(work, Step) else (), after)
             return as_inputs(work, files_of(e for e in needed if e.done or not work.done))
 
     return input_function
@@ -123,7 +123,7 @@ def file_inputs(kind, after):
         with planning():
             if (task := WORK.get(path) or targets.task_of(build, path)) is None:
                 return NO_PRODUCER
-            needed = checked(task.needs(), after)
+            check(needed := task.needs(), after)
             at_risk = state.forced or not state.executing or IS_MODULE
             if at_risk and task.done and not waited and not is_ours(task):
                 WAITED.discard(path)

@@ -35,7 +35,9 @@ def opened(monkeypatch):
     names = set()
 
     def watch(kind, method):
-        def watched(self, *arguments, real=getattr(kind, method)):
+        real = getattr(kind, method)
+
+        def watched(self, *arguments):
             names.add(self.path.name)
             return real(self, *arguments)
 
