@@ -140,7 +140,7 @@ def file_inputs(kind, after):
 
 def is_ours(task):
     """Say whether Snakemake may have a job for existing files, which it could then delete."""
-    asked_for = not workflow.dag_settings.targets.isdisjoint(map(str, task.outputs))
+    asked_for = {*workflow.dag_settings.targets} & {*map(str, task.outputs)}
     ours = task.plan.exists() and all(map(build.ledger.replaceable, task.outputs))
     return ours or (asked_for and state.executing and not ARGUMENTS)
 

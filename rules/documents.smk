@@ -91,6 +91,7 @@ rule scan:
     resources:
         mem_mb=megabytes(ScanFiles),
         runtime=minutes(ScanFiles),
+        turns=1,
     params:
         job=job(ScanFiles),
     shell:

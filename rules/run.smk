@@ -125,6 +125,11 @@ def holding_data_folder(execute):
             follow_renamed(workflow.group_settings.overwrite_groups)
             for key in ("forcerun", "until", "omit_from"):
                 setattr(dag, key, {RENAMED.get(name, name) for name in getattr(dag, key)})
+        if not kind.local_exec:
+            # A cluster runs the members of a group one after another. This tells Snakemake so,
+            # and it then reserves the cores of one member, and the time of them all.
+            workflow.resource_scopes["turns"] = "local"
+            workflow.register_resource("turns", 1)
         if state.changing:
             scheduler_plugin = watching(scheduler_plugin, outputs.see)
         try:

@@ -51,6 +51,7 @@ rule encode:
     resources:
         mem_mb=megabytes(EncodeRange),
         runtime=minutes(EncodeRange),
+        turns=1,
     params:
         job=job(EncodeRange),
     shell:
@@ -93,6 +94,7 @@ rule shard:
     resources:
         mem_mb=megabytes(SHARD[0]),
         runtime=minutes(SHARD[0]),
+        turns=1,
     params:
         job=job(SHARD[0]),
     shell:

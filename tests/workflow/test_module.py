@@ -49,7 +49,6 @@ except WorkflowError as error:
 @pytest.fixture
 def host(tmp_path, monkeypatch):
     folder = shutil.copytree(EXAMPLE, tmp_path / "examples/toy_model")
-    write(folder / "config/config.yaml", b"the_hosts_own: true\n")
     write_documents(folder, seed=1)
     monkeypatch.chdir(folder)
     return folder
@@ -66,6 +65,7 @@ def snakemake(host, *arguments):
 
 
 def test_a_hosts_rules_get_their_shards_built_and_never_read_stale_ones(host):
+    write(host / "config/config.yaml", b"the_hosts_own: true\n")
     with (host / "Snakefile").open("a") as file:
         file.write(LOCK_PROBE)
     results = ["results/bigram.json", "results/first_tokens.txt"]
