@@ -14,6 +14,11 @@ from tokenshard.tokenizers.core._simd cimport load64
 
 import numpy as np
 
+cdef struct Ends:  # Of a token.
+    uint32_t first, last  # The bytes of those characters.
+    uint8_t last_byte
+    uint8_t lacks_trail, lacks_lead  # Whether it holds only part of the first, or of the last.
+
 
 cdef inline bint continues(uint8_t byte) noexcept nogil:
     return byte & 0xC0 == 0x80
@@ -29,26 +34,41 @@ cdef inline uint32_t packed(const uint8_t* character, Py_ssize_t size) noexcept 
     return word
 
 
+cdef Ends ends_of(const uint8_t* token, Py_ssize_t length) noexcept nogil:
+    cdef Py_ssize_t last = length - 1, size = character_size(token[0])
+    while last and continues(token[last]):
+        last -= 1
+    return Ends(
+        packed(token, min(size, length)),
+        packed(token + last, length - last),
+        token[length - 1],
+        size > length,
+        continues(token[last]),
+    )
+
+
 @cython.final
 cdef class Cuts:
     def __init__(self, tokens, const uint32_t[:, ::1] rows):
-        cdef const uint8_t* left
-        cdef const uint8_t* right
-        cdef Py_ssize_t i, last, end, size, count = 0
+        cdef uint8_t[::1] memory = np.empty((len(tokens) + 1) * sizeof(Ends), np.uint8)
+        cdef Ends* ends = <Ends*>&memory[0]
+        cdef const Ends* left
+        cdef const Ends* right
+        cdef Py_ssize_t i = 0, count = 0
         cdef uint64_t[::1] wide = np.empty(rows.shape[0], np.uint64)
-        cdef bytes left_token, right_token
+        cdef bytes token
+        for token in tokens:
+            if token:
+                ends[i] = ends_of(token, len(token))
+            i += 1
         for i in range(rows.shape[0]):
-            left_token, right_token = tokens[rows[i, 0]], tokens[rows[i, 1]]
-            left, right, end = left_token, right_token, len(left_token)
-            last, size = end - 1, character_size(right[0])
-            while last and continues(left[last]):
-                last -= 1
-            if continues(right[0]):
+            left, right = ends + rows[i, 0], ends + rows[i, 1]
+            if continues(<uint8_t>right.first):
                 continue
-            if left[last] | right[0] < 0x80 or continues(left[last]) or size > len(right_token):
-                self.joined_bytes[left[end - 1]][right[0]] = True
+            if (left.last | right.first) & 0x80 == 0 or left.lacks_lead or right.lacks_trail:
+                self.joined_bytes[left.last_byte][<uint8_t>right.first] = True
             else:
-                wide[count] = <uint64_t>packed(left + last, end - last) << 32 | packed(right, size)
+                wide[count] = <uint64_t>left.last << 32 | right.first
                 count += 1
         ordered = np.sort(wide[:count])
         self.memory = new_filter(&self.joined_characters, np.count_nonzero(np.diff(ordered)) + 1)

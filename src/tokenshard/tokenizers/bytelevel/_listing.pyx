@@ -6,24 +6,29 @@ megabytes. The rest is only passed over, and left for the `json` module to read 
 
 cimport cython
 from cpython.bytes cimport PyBytes_FromStringAndSize
-from libc.stdint cimport uint8_t, uint32_t, uint64_t
+from libc.stdint cimport UINT64_MAX, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport free
 from libc.string cimport memchr, memcmp, memcpy, memmove
 
 from tokenshard.tokenizers.bytelevel._match cimport Decoded, decode
 from tokenshard.tokenizers.core._buffer cimport Buffer, append_ids, reserve
-from tokenshard.tokenizers.core._simd cimport load64
+from tokenshard.tokenizers.core._simd cimport load64, lowest_bit, prefetch, select
 
 import json
+import os
 
 import numpy as np
 
 from tokenshard.tokenizers.bytelevel import alphabet
 
 cdef enum:
-    SLACK = 8  # Readable bytes after a string in a buffer.
+    SLACK = 16  # Readable bytes after the file's text, and after a string in a buffer.
+    GROUP = 32  # Merges that are looked up together.
     QUOTE = 0x22
     BACKSLASH = 0x5C
+
+cdef extern from *:
+    const uint64_t EACH_BYTE "0x0101010101010101ULL"
 
 cdef struct Cursor:
     const uint8_t* at  # The text ends with a zero byte, which nothing passes.
@@ -34,16 +39,21 @@ cdef struct Entry:
     uint32_t hash
 
 
-def lift(bytes data, uint32_t max_ids):
-    """Return the JSON with 0 in place of the model's vocab and merges, and a Listing of those.
+def lift(file, uint32_t max_ids):
+    """Return the file's JSON with 0 for the model's vocab and merges, and a Listing of those.
 
     Raise ValueError unless they are there, in that order, and are well formed.
     """
-    cdef const uint8_t* start = data
+    cdef size_t size = file.seek(0, os.SEEK_END)
+    if size >> 31:
+        raise ValueError("it is larger than 2 GB")
+    padded = np.zeros(size + SLACK, np.uint8)
+    file.seek(0)
+    data = padded.data[:file.readinto(padded.data[:size])]
+    cdef const uint8_t[::1] view = padded
+    cdef const uint8_t* start = &view[0]
     cdef Cursor cursor = Cursor(start)
     cdef Listing listing = Listing()
-    if len(data) >> 31:
-        raise ValueError("it is larger than 2 GB")
     enter(&cursor, b"model")
     enter(&cursor, b"vocab")
     parts = [data[:cursor.at - start]]
@@ -65,7 +75,7 @@ cdef class Listing:
     cdef readonly object merges
     """A row for each: the left id, the right one, and that of the token they make."""
     cdef Buffer strings, entries, scratch
-    cdef uint32_t[::1] slots  # An entry's index plus one, or 0.
+    cdef uint32_t[::1] slots  # Indexes of entries. Entry 0 is no token, so 0 is vacant.
 
     def __dealloc__(self):
         free(self.strings.data)
@@ -73,79 +83,105 @@ cdef class Listing:
         free(self.scratch.data)
 
     def __len__(self):
-        return self.entries.size // sizeof(Entry)
+        return self.entries.size // sizeof(Entry) - 1
 
     def get(self, str written, default=-1):
         cdef bytes text = written.encode() + bytes(SLACK)
-        cdef uint32_t index = self.slot(text, len(text) - SLACK)[0]
-        return (<Entry*>self.entries.data)[index - 1].id if index else default
+        cdef size_t size = len(text) - SLACK
+        cdef uint32_t index = self.slot(text, size, hash_of(text, size))[0]
+        return (<Entry*>self.entries.data)[index].id if index else default
 
-    cdef uint32_t* slot(self, const uint8_t* text, size_t size) noexcept:
+    cdef inline uint32_t* slot(self, const uint8_t* text, size_t size, uint32_t hash) noexcept:
         """Return the string's slot, or the vacant one where it belongs."""
-        cdef uint32_t hash = hash_of(text, size), mask = self.slots.shape[0] - 1
-        cdef uint32_t at = hash & mask
+        cdef uint32_t mask = self.slots.shape[0] - 1, at = hash & mask
         cdef const Entry* entry
         while self.slots[at]:
-            entry = <Entry*>self.entries.data + self.slots[at] - 1
+            entry = <Entry*>self.entries.data + self.slots[at]
             if entry.hash == hash and entry.size == size:
-                if memcmp(self.strings.data + entry.start, text, size) == 0:
+                if same(self.strings.data + entry.start, text, size):
                     break
             at = (at + 1) & mask
         return &self.slots[at]
 
+    cdef int add(self, Entry entry) except -1:
+        memcpy(reserve(&self.entries, sizeof(Entry)), &entry, sizeof(Entry))
+        self.entries.size += sizeof(Entry)
+        return 0
+
     cdef int read_vocab(self, Cursor* cursor, uint32_t max_ids) except -1:
         cdef Entry entry
-        cdef uint32_t* slot
-        cdef size_t i, count
+        cdef size_t size
         cdef bint more = begin(cursor, c"{")
         reserve(&self.strings, SLACK)
+        self.add(Entry(0, 0, 0, 0))
         while more:
-            entry.start = self.strings.size
-            entry.size = read_string(cursor, &self.strings)
-            entry.hash = hash_of(self.strings.data + entry.start, entry.size)
+            size = read_string(cursor, &self.strings)
+            entry = entry_of(&self.strings, self.strings.size - size, self.strings.size)
             self.strings.data[self.strings.size] = 0  # So that each is checked alone, below.
             self.strings.size += 1
             expect(cursor, c":")
             entry.id = read_id(cursor, max_ids)
             self.size = max(self.size, entry.id + 1)
-            memcpy(reserve(&self.entries, sizeof(Entry)), &entry, sizeof(Entry))
-            self.entries.size += sizeof(Entry)
+            self.add(entry)
             more = go_on(cursor, c"}")
         self.strings.data[:self.strings.size].decode()
-        count = len(self)
-        self.slots = np.zeros(1 << int(2 * count).bit_length(), np.uint32)
-        for i in range(count):
-            entry = (<Entry*>self.entries.data)[i]
-            slot = self.slot(self.strings.data + entry.start, entry.size)
+        return self.fill_slots()
+
+    cdef int fill_slots(self) except -1:
+        cdef const Entry* entries = <Entry*>self.entries.data
+        cdef uint32_t* slot
+        cdef size_t i, count = len(self)
+        self.slots = np.zeros(1 << int(3 * count).bit_length(), np.uint32)
+        for i in range(1, count + 1):
+            prefetch(&self.slots[entries[min(i + GROUP, count)].hash & (self.slots.shape[0] - 1)])
+            slot = self.slot(self.strings.data + entries[i].start, entries[i].size, entries[i].hash)
             if slot[0]:
                 raise ValueError("a token is listed twice")
-            slot[0] = i + 1
+            slot[0] = i
         return 0
 
     cdef int read_merges(self, Cursor* cursor) except -1:
         cdef Buffer rows = Buffer(NULL, 0, 0)
-        cdef uint32_t row[3]
-        cdef size_t left
+        cdef Entry wanted[3 * GROUP]
+        cdef size_t count, start, middle
         cdef bint more = begin(cursor, c"[")
         try:
             reserve(&rows, 0)
             while more:
-                left = read_merge(cursor, &self.scratch)
-                row[0] = self.id_of(self.scratch.data, left)
-                row[1] = self.id_of(self.scratch.data + left, self.scratch.size - left)
-                row[2] = self.id_of(self.scratch.data, self.scratch.size)
-                append_ids(&rows, 4, row, 3)
-                more = go_on(cursor, c"]")
+                count = self.scratch.size = 0
+                while more and count < 3 * GROUP:
+                    start = self.scratch.size
+                    middle = start + read_merge(cursor, &self.scratch)
+                    wanted[count] = entry_of(&self.scratch, start, middle)
+                    wanted[count + 1] = entry_of(&self.scratch, middle, self.scratch.size)
+                    wanted[count + 2] = entry_of(&self.scratch, start, self.scratch.size)
+                    count += 3
+                    more = go_on(cursor, c"]")
+                self.append_ids(wanted, count, &rows)
             self.merges = np.frombuffer(rows.data[:rows.size], np.uint32).reshape(-1, 3)
         finally:
             free(rows.data)
         return 0
 
-    cdef inline int id_of(self, const uint8_t* text, size_t size) except -1:
-        cdef uint32_t index = self.slot(text, size)[0]
-        if not index:
-            raise ValueError(f"it lacks {text[:size].decode('utf-8', 'replace')!r}")
-        return (<Entry*>self.entries.data)[index - 1].id
+    cdef int append_ids(self, const Entry* wanted, size_t count, Buffer* out) except -1:
+        """Look up strings that are in `scratch`, in steps, so that the waits for memory overlap."""
+        cdef const Entry* entries = <Entry*>self.entries.data
+        cdef const uint8_t* text
+        cdef uint32_t index, mask = self.slots.shape[0] - 1
+        cdef size_t i
+        for i in range(count):
+            prefetch(&self.slots[wanted[i].hash & mask])
+        for i in range(count):
+            prefetch(entries + self.slots[wanted[i].hash & mask])
+        for i in range(count):
+            prefetch(self.strings.data + entries[self.slots[wanted[i].hash & mask]].start)
+        for i in range(count):
+            text = self.scratch.data + wanted[i].start
+            index = self.slot(text, wanted[i].size, wanted[i].hash)[0]
+            if not index:
+                raise ValueError(f"it lacks {text[:wanted[i].size].decode('utf-8', 'replace')!r}")
+            append_ids(out, 4, &entries[index].id, 1)
+        return 0
 
     def byte_level_tokens(self):
         """Return the bytes of each id, as `alphabet.unspell` gives them. A shared id gives None."""
@@ -164,7 +200,7 @@ cdef class Listing:
         cdef uint8_t* out
         cdef size_t i, size
         for i in range(<size_t>len(self)):
-            entry = <Entry*>self.entries.data + i
+            entry = <Entry*>self.entries.data + i + 1
             if seen[entry.id]:
                 return None
             self.scratch.size, seen[entry.id] = 0, True
@@ -202,20 +238,38 @@ cdef size_t with_spaces(const uint8_t* text, size_t size, uint8_t* out) noexcept
     return count
 
 
+cdef inline Entry entry_of(const Buffer* strings, size_t start, size_t stop) noexcept:
+    return Entry(start, stop - start, 0, hash_of(strings.data + start, stop - start))
+
+
+cdef inline bint same(const uint8_t* a, const uint8_t* b, size_t size) noexcept:
+    if size > 15:
+        return memcmp(a, b, size) == 0
+    return not (
+        (load64(a) ^ load64(b)) & first_bytes(size)
+        | (load64(a + 8) ^ load64(b + 8)) & first_bytes(size - min(size, <size_t>8))
+    )
+
+
+cdef inline uint64_t first_bytes(size_t count) noexcept:
+    """Return a mask of a word's first bytes, or of all eight."""
+    return select(count < 8, (1ULL << (8 * count & 63)) - 1, UINT64_MAX)
+
+
 cdef inline uint32_t hash_of(const uint8_t* text, size_t size) noexcept:
     cdef uint64_t hash = size
     while size >= 8:
         hash = (hash ^ hash >> 32 ^ load64(text)) * 0x9E3779B97F4A7C15ULL
         text, size = text + 8, size - 8
-    hash ^= hash >> 32 ^ load64(text) & ((1ULL << 8 * size) - 1)
+    hash ^= hash >> 32 ^ load64(text) & first_bytes(size)
     return (hash ^ hash >> 29) * 0x9E3779B97F4A7C15ULL >> 32
 
 
 cdef inline uint8_t peek(Cursor* cursor) noexcept:
     """Pass white space, and return the byte after it."""
     cdef const uint8_t* at = cursor.at
-    while at[0] == c" " or at[0] in b"\n\r\t":
-        at += 1
+    while at[0] in b" \n\r\t":
+        at += 1 + lowest_bit(load64(at + 1) ^ EACH_BYTE * 0x20 | 1ULL << 63) // 8
     cursor.at = at
     return at[0]
 
@@ -269,14 +323,23 @@ cdef inline int pass_string(Cursor* cursor) except -1:
     """Move from after a string's first quote to after its last. Return whether it has escapes."""
     cdef const uint8_t* at = cursor.at
     cdef bint has_escapes = False
-    while at[0] != QUOTE:
+    while True:
+        at += plain_bytes(load64(at))
+        if at[0] == QUOTE:
+            cursor.at = at + 1
+            return has_escapes
         if at[0] == BACKSLASH:
             at, has_escapes = at + 1, True
         if at[0] < 0x20:
             raise ValueError("a string does not end")
         at += 1
-    cursor.at = at + 1
-    return has_escapes
+
+
+cdef inline size_t plain_bytes(uint64_t word) noexcept:
+    """Count the bytes before a word's first quote, backslash or control character, up to seven."""
+    cdef uint64_t quotes = word ^ EACH_BYTE * QUOTE, backslashes = word ^ EACH_BYTE * BACKSLASH
+    cdef uint64_t borrows = quotes - EACH_BYTE | backslashes - EACH_BYTE | word - EACH_BYTE * 0x20
+    return lowest_bit(borrows & ~word & EACH_BYTE * 0x80 | 1ULL << 63) // 8
 
 
 cdef Py_ssize_t read_string(Cursor* cursor, Buffer* out) except -1:
@@ -288,30 +351,34 @@ cdef Py_ssize_t read_string(Cursor* cursor, Buffer* out) except -1:
     if has_escapes:
         unescaped = scan_string(text[:size + 1].decode(), 0)[0].encode()
         text, size = unescaped, len(unescaped)
-    memcpy(reserve(out, size + SLACK), text, size)
+    if has_escapes or size > SLACK:
+        memcpy(reserve(out, size + SLACK), text, size)
+    else:
+        memcpy(reserve(out, 2 * SLACK), text, SLACK)
     out.size += size
     return size
 
 
 cdef Py_ssize_t read_merge(Cursor* cursor, Buffer* out) except -1:
-    """Make `out` the two tokens of "a b" or ["a", "b"], joined. Return the size of the first."""
-    cdef const uint8_t* space
-    cdef size_t left
-    out.size = 0
+    """Append the two tokens of "a b" or ["a", "b"], and return the size of the first."""
+    cdef uint8_t* text
+    cdef uint8_t* space
+    cdef size_t size
     if peek(cursor) != QUOTE:
         expect(cursor, c"[")
-        left = read_string(cursor, out)
+        size = read_string(cursor, out)
         expect(cursor, c",")
         read_string(cursor, out)
         expect(cursor, c"]")
-        return left
-    read_string(cursor, out)
-    space = <const uint8_t*>memchr(out.data, c" ", out.size)
-    if space == NULL or memchr(space + 1, c" ", out.data + out.size - space - 1):
+        return size
+    size = read_string(cursor, out)
+    text = out.data + out.size - size
+    space = <uint8_t*>memchr(text, c" ", size)
+    if space == NULL or memchr(space + 1, c" ", text + size - space - 1):
         raise ValueError("a merge is not two tokens")
-    left, out.size = space - out.data, out.size - 1
-    memmove(out.data + left, space + 1, out.size - left)
-    return left
+    memmove(space, space + 1, text + size - space - 1)
+    out.size -= 1
+    return space - text
 
 
 cdef inline int read_id(Cursor* cursor, uint32_t max_ids) except -1:

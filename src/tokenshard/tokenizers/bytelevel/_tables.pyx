@@ -3,15 +3,20 @@
 A merge is a row of four: left id, right id, rank, and the id it makes.
 """
 
-from libc.stdint cimport uint8_t, uint32_t, uint64_t
+cimport cython
+from libc.stdint cimport int64_t, uint8_t, uint32_t
+from libc.string cimport memcmp, memcpy
 
 from tokenshard.tokenizers.bytelevel._match cimport Decoded, decode
 from tokenshard.tokenizers.bytelevel._spelling cimport spell_bytes, spell_characters
-from tokenshard.tokenizers.core._merges cimport Merges
+from tokenshard.tokenizers.core._merges cimport JOB_SYMBOLS, MAX_JOBS, Job, Merges
+from tokenshard.tokenizers.core._simd cimport prefetch
 
 from collections import namedtuple
 
 import numpy as np
+
+from tokenshard.tokenizers.bytelevel.vocabulary import Pairs
 
 NO_ID = 0xFFFFFFFF
 
@@ -58,61 +63,92 @@ def live_merges(tokens, listed, of_bytes=None, const uint32_t[::1] characters=No
     lengths = np.fromiter(map(len, tokens), np.int64, len(tokens))
     narrow = lengths.astype(np.min_scalar_type(lengths.max(initial=0)))  # These sort by radix.
     cdef Py_ssize_t[::1] order = np.argsort(narrow, kind="stable")[np.count_nonzero(lengths < 2):]
-    cdef Ranks ranks = None if listed is None else Ranks(listed)
-    found = np.empty((order.shape[0], 4), np.uint32)
-    cdef Merges table = Merges(len(tokens), order.shape[0])
-    cdef uint32_t[:, ::1] rows = found
+    cdef Finder finder = Finder(tokens, listed, order.shape[0])
     cdef uint32_t[::1] symbols = np.empty(lengths.max(initial=0) + 1, np.uint32)
     cdef const uint32_t[::1] of_byte = byte_ids(tokens) if of_bytes is None else of_bytes
-    cdef uint32_t id, rank, missing = NO_ID
-    cdef size_t count = 0, n
+    cdef size_t n, length = 0
     cdef Py_ssize_t i
-    cdef bytes token
+    # Side by side, the tokens can be read in any order without waiting for memory.
+    cdef const uint8_t[::1] text = b"".join(tokens)
+    cdef const int64_t[::1] starts = (np.cumsum(lengths) - lengths)[order], sizes = lengths[order]
+    cdef const uint8_t* token
     for i in range(order.shape[0]):
-        id = order[i]
-        token = tokens[id]
+        token = &text[starts[i]]
+        if <size_t>sizes[i] > length:
+            finder.finish()
+            length = sizes[i]
         if characters is not None:
-            n = spell_characters(&of_byte[0], &characters[0], token, len(token), &symbols[0])
+            n = spell_characters(&of_byte[0], &characters[0], token, length, &symbols[0])
         else:
-            n = spell_bytes(&of_byte[0], token, len(token), &symbols[0])
-            if n < <size_t>len(token):
-                continue
-        if table.merge(&symbols[0], n) != 2:
-            continue
-        rank = id if ranks is None else ranks.slot(symbols[0], symbols[1])[0]
-        if rank != missing:
-            table.add_pair(symbols[0], symbols[1], rank, id)
-            rows[count, 0], rows[count, 1] = symbols[0], symbols[1]
-            rows[count, 2], rows[count, 3] = rank, id
-            count += 1
-    return Live(found[:count], table)
+            n = spell_bytes(&of_byte[0], token, length, &symbols[0])
+        if n == length or (characters is not None and n > 1):
+            finder.add(order[i], &symbols[0], n)
+    finder.finish()
+    return Live(np.asarray(finder.rows)[:finder.count], finder.table)
 
 
-cdef class Ranks:
-    """A hash table from each listed pair to the last place where it is listed."""
+@cython.final
+cdef class Finder:
+    """Finds the pair that makes each token. Tokens of one length can be merged together."""
 
-    cdef const uint32_t[:, :] pairs
-    cdef uint32_t[::1] slots
-    cdef int shift
+    cdef Merges table
+    cdef uint32_t[:, ::1] rows
+    cdef size_t count, waiting
+    cdef Job jobs[MAX_JOBS]
+    cdef uint32_t ids[MAX_JOBS]
+    cdef bint is_listed
+    cdef const uint32_t[:, ::1] listed  # Left, right and result.
+    # The ranks that make each id, last first, as linked lists that end with -1.
+    cdef int[::1] last_rank, earlier_rank
 
-    def __init__(self, listed):
-        cdef int bits = (2 * len(listed) + 1).bit_length()
+    def __init__(self, tokens, listed, size_t capacity):
         cdef Py_ssize_t rank
-        self.pairs = np.asarray(getattr(listed, "rows", listed), np.uint32).reshape(-1, 2)
-        self.slots, self.shift = np.full(1 << bits, NO_ID, np.uint32), 64 - bits
-        for rank in range(self.pairs.shape[0]):
-            self.slot(self.pairs[rank, 0], self.pairs[rank, 1])[0] = rank
+        self.table, self.rows = Merges(len(tokens), capacity), np.empty((capacity, 4), np.uint32)
+        self.is_listed = listed is not None
+        if not self.is_listed:
+            return
+        self.listed = Pairs.of(listed, tokens).rows
+        self.last_rank = np.full(len(tokens), -1, np.intc)
+        self.earlier_rank = np.empty(len(listed), np.intc)
+        for rank in range(self.listed.shape[0]):
+            self.earlier_rank[rank] = self.last_rank[self.listed[rank, 2]]
+            self.last_rank[self.listed[rank, 2]] = rank
 
-    cdef uint32_t* slot(self, uint32_t left, uint32_t right) noexcept:
-        """Return the slot that holds the pair's rank, or else a vacant one, which holds NO_ID."""
-        cdef uint64_t hash = (<uint64_t>left << 32 | right) * 0x9E3779B97F4A7C15ULL
-        cdef uint32_t* slot = &self.slots[hash >> self.shift]
-        while slot[0] < self.pairs.shape[0]:
-            if self.pairs[slot[0], 0] == left and self.pairs[slot[0], 1] == right:
-                break
-            hash += 1ULL << self.shift
-            slot = &self.slots[hash >> self.shift]
-        return slot
+    cdef int add(self, uint32_t id, uint32_t* symbols, size_t n) except -1:
+        if n > JOB_SYMBOLS:
+            return self.note(id, symbols, self.table.merge(symbols, n))
+        self.ids[self.waiting], self.jobs[self.waiting].count = id, n
+        memcpy(&self.jobs[self.waiting].ids[1], symbols, 4 * n)
+        self.waiting += 1
+        return self.finish() if self.waiting == MAX_JOBS else 0
+
+    cdef int finish(self) except -1:
+        cdef size_t i
+        if self.is_listed:
+            for i in range(self.waiting):
+                prefetch(&self.last_rank[self.ids[i]])
+            for i in range(self.waiting):
+                if self.last_rank[self.ids[i]] >= 0:
+                    prefetch(&self.listed[self.last_rank[self.ids[i]], 0])
+        self.table.merge_together(self.jobs, self.waiting)
+        for i in range(self.waiting):
+            self.note(self.ids[i], &self.jobs[i].ids[1], self.jobs[i].count)
+        self.waiting = 0
+        return 0
+
+    cdef int note(self, uint32_t id, const uint32_t* parts, size_t n) except -1:
+        """`parts` are what the token's text merges into without it."""
+        cdef int rank = self.last_rank[id] if self.is_listed else id
+        if n != 2:
+            return 0
+        while self.is_listed and rank >= 0 and memcmp(&self.listed[rank, 0], parts, 8):
+            rank = self.earlier_rank[rank]
+        if rank >= 0:
+            self.table.add_pair(parts[0], parts[1], rank, id)
+            self.rows[self.count, 0], self.rows[self.count, 1] = parts[0], parts[1]
+            self.rows[self.count, 2], self.rows[self.count, 3] = rank, id
+            self.count += 1
+        return 0
 
 
 def table_of(const uint32_t[:, ::1] rows, size_t symbols):

@@ -57,7 +57,7 @@ def parse(document: Json) -> Vocabulary:
     )
     return replace(
         vocabulary,
-        merges=Pairs(merges[:, :2]),
+        merges=Pairs(merges),
         nfc=nfc,
         prefix_space=scheme != "never",
         metaspace=metaspace,
@@ -102,6 +102,6 @@ def _byte_ids(listing: Listing) -> dict[int, int]:
             raise UnsupportedError(f"it has no token for the byte {byte:#04x}")
     is_byte = np.zeros(listing.size, np.bool_)
     is_byte[list(ids.values())] = True
-    if is_byte[listing.merges].any():
+    if np.take(is_byte, listing.merges).any():
         raise UnsupportedError("its byte tokens take part in merges")
     return ids

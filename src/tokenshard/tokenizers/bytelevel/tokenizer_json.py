@@ -1,5 +1,6 @@
 """Reading and writing the tokenizers library's files: tokenizer.json, vocab.json and merges.txt."""
 
+import io
 import json
 from collections.abc import Iterator
 from dataclasses import replace
@@ -44,7 +45,8 @@ def read(path: Path) -> Vocabulary:
 def read_document(path: Path) -> Json:
     """Return the file's JSON. Where it can, a Listing stands for the model's vocab and merges."""
     try:
-        rest, listing = lift(path.read_bytes(), MAX_IDS)
+        with path.open("rb") as file:
+            rest, listing = lift(file, MAX_IDS)
         document: Json = json.loads(rest.decode())
         if document["model"]["vocab"] == document["model"]["merges"] == 0:  # No key is repeated.
             document["model"] |= {"vocab": listing, "merges": listing}
@@ -59,7 +61,7 @@ def listing_of(document: Json) -> Listing:
     if isinstance(model["vocab"], Listing):
         return model["vocab"]
     alone = {"model": {"vocab": model["vocab"], "merges": model["merges"]}}
-    return lift(json.dumps(alone, ensure_ascii=False).encode(), MAX_IDS)[1]
+    return lift(io.BytesIO(json.dumps(alone, ensure_ascii=False).encode()), MAX_IDS)[1]
 
 
 def parse(document: Json, path: Path) -> Vocabulary:
@@ -103,7 +105,7 @@ def vocabulary_of(document: Json, listing: Listing, tokens: list[bytes] | None) 
     size = max((token["id"] + 1 for token in added), default=0)
     return Vocabulary(
         tokens=tokens + [b""] * (size - len(tokens)),
-        merges=Pairs(listing.merges[:, :2]),
+        merges=Pairs(listing.merges),
         special_tokens={token["content"]: token["id"] for token in special},
         ignore_merges=bool(document["model"].get("ignore_merges")),
         added_tokens={
@@ -174,9 +176,9 @@ def _added_tokens(listed: list[Json], ids: Listing) -> list[Json]:
             raise ValueError(f"ids must be whole numbers below {MAX_IDS:,}")
         if token["id"] != expected or not token["content"]:
             raise UnsupportedError("its added tokens are not numbered in order")
-        options = [name for name in ("single_word", "lstrip", "rstrip") if token[name]]
-        if options and not token["special"]:
-            raise UnsupportedError(f"the added token {token['content']!r} sets {options[0]}")
+        for option in ("single_word", "lstrip", "rstrip"):
+            if token[option] and not token["special"]:
+                raise UnsupportedError(f"the added token {token['content']!r} sets {option}")
     return listed
 
 

@@ -24,6 +24,16 @@ class Pairs(Sequence[tuple[int, int]]):
 
     def __init__(self, rows: NDArray[np.uint32]) -> None:
         self.rows = rows
+        """Each holds the pair, and the id that it makes."""
+
+    @classmethod
+    def of(cls, pairs: Sequence[tuple[int, int]], tokens: Sequence[bytes]) -> "Pairs":
+        """Leave out the pairs that spell no token."""
+        if isinstance(pairs, Pairs):
+            return pairs
+        ids = {token: index for index, token in enumerate(tokens)}
+        rows = ((left, right, ids.get(tokens[left] + tokens[right])) for left, right in pairs)
+        return cls(np.array([row for row in rows if row[2] is not None], np.uint32).reshape(-1, 3))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -33,7 +43,7 @@ class Pairs(Sequence[tuple[int, int]]):
 
     def __getitem__(self, index: Any) -> Any:
         found = self.rows[index]
-        return Pairs(found) if isinstance(index, slice) else tuple(found.tolist())
+        return Pairs(found.copy()) if isinstance(index, slice) else tuple(found[:2].tolist())
 
 
 @dataclass(frozen=True)
