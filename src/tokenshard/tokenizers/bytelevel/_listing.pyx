@@ -157,14 +157,14 @@ cdef class Listing:
                     wanted[count + 2] = entry_of(&self.scratch, start, self.scratch.size)
                     count += 3
                     more = go_on(cursor, c"]")
-                self.append_ids(wanted, count, &rows)
+                self.look_up(wanted, count, &rows)
             self.merges = np.frombuffer(rows.data[:rows.size], np.uint32).reshape(-1, 3)
         finally:
             free(rows.data)
         return 0
 
-    cdef int append_ids(self, const Entry* wanted, size_t count, Buffer* out) except -1:
-        """Look up strings that are in `scratch`, in steps, so that the waits for memory overlap."""
+    cdef int look_up(self, const Entry* wanted, size_t count, Buffer* out) except -1:
+        """Append the ids of strings in `scratch`. In steps, the waits for memory overlap."""
         cdef const Entry* entries = <Entry*>self.entries.data
         cdef const uint8_t* text
         cdef uint32_t index, mask = self.slots.shape[0] - 1
