@@ -34,6 +34,8 @@ cdef struct Table:
     size_t mask
     int shift
 
+cdef Pair NO_PAIR = Pair(VACANT, NO_MERGE, 0)
+
 
 @cython.final
 cdef class Merges:
@@ -175,14 +177,20 @@ cdef inline size_t home(uint64_t symbols, int shift) noexcept nogil:
     return (symbols * 0x9E3779B97F4A7C15ULL) >> shift
 
 
+cdef inline const Pair* first_slot(Table table, uint32_t left, uint32_t right) noexcept nogil:
+    """Where to look for a pair. Those at an edge, which are many, do not wait for the table."""
+    cdef const Pair* slot = table.pairs + home(<uint64_t>left << 32 | right, table.shift)
+    return <const Pair*>select(max(left, right) == EDGE, <size_t>&NO_PAIR, <size_t>slot)
+
+
 cdef inline void fetch(Table table, uint32_t left, uint32_t right) noexcept nogil:
-    prefetch(table.pairs + home(<uint64_t>left << 32 | right, table.shift))
+    prefetch(first_slot(table, left, right))
 
 
 cdef inline uint32_t find(Table table, uint32_t left, uint32_t right, uint32_t* id) noexcept nogil:
     """The pair's priority, or NO_MERGE. Only a crowded slot, which is rare, costs a branch."""
     cdef uint64_t symbols = <uint64_t>left << 32 | right
-    cdef const Pair* pair = table.pairs + home(symbols, table.shift)
+    cdef const Pair* pair = first_slot(table, left, right)
     while unlikely(select(pair.symbols != symbols, pair.id & CROWDED, 0)):
         pair = table.pairs + ((pair - table.pairs + 1) & table.mask)
     id[0] = pair.id & ~CROWDED
