@@ -22,7 +22,7 @@ from tokenshard import read_shard
 from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
 from tokenshard.tokenizers import export, load_tokenizer
-from tokenshard.tokenizers.bytelevel import patterns, rank_file, ranked
+from tokenshard.tokenizers.bytelevel import _ranks, patterns, rank_file, ranked
 from tokenshard.tokenizers.bytelevel.vocabulary import Vocabulary
 
 TEXTS = awkward_texts(600)
@@ -173,3 +173,20 @@ def test_damaged_rank_files(own_ranks, line, cause):
     own_ranks.write_bytes(own_ranks.read_bytes() + line)
     with pytest.raises(InputError, match=cause):
         load_tokenizer(own_ranks)
+
+
+def test_the_quick_reader_agrees_with_the_general_one():
+    rng = random.Random(0)
+    tokens = list(dict.fromkeys(rng.randbytes(rng.randint(1, 9)) for _ in range(30)))
+    intact = rank_file.serialize({token: rank for rank, token in enumerate(tokens)})
+    assert _ranks.plain_lines(intact) == tokens
+    accepted = 0
+    for _ in range(3000):
+        at = rng.randrange(len(intact))
+        data = (
+            intact[:at] + bytes(rng.choices(b"A=0 \n\r\0/", k=rng.randrange(3))) + intact[at + 1 :]
+        )
+        if found := _ranks.plain_lines(data):
+            assert found == rank_file._any_lines(data, "ranks")
+            accepted += 1
+    assert 0 < accepted < 1000

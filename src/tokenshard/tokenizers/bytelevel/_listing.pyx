@@ -10,28 +10,30 @@ from libc.stdint cimport UINT64_MAX, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport free
 from libc.string cimport memchr, memcmp, memcpy, memmove
 
+from tokenshard.tokenizers.bytelevel._json cimport (
+    QUOTE,
+    SLACK,
+    Cursor,
+    begin,
+    enter,
+    expect,
+    find_member,
+    go_on,
+    open_json,
+    peek,
+    read_id,
+    read_string,
+)
 from tokenshard.tokenizers.bytelevel._match cimport Decoded, decode
 from tokenshard.tokenizers.core._buffer cimport Buffer, append_ids, reserve
-from tokenshard.tokenizers.core._simd cimport load64, lowest_bit, prefetch, select
-
-import json
-import os
+from tokenshard.tokenizers.core._simd cimport load64, prefetch, select
 
 import numpy as np
 
 from tokenshard.tokenizers.bytelevel import alphabet
 
 cdef enum:
-    SLACK = 16  # Readable bytes after the file's text, and after a string in a buffer.
     GROUP = 32  # Merges that are looked up together.
-    QUOTE = 0x22
-    BACKSLASH = 0x5C
-
-cdef extern from *:
-    const uint64_t EACH_BYTE "0x0101010101010101ULL"
-
-cdef struct Cursor:
-    const uint8_t* at  # The text ends with a zero byte, which nothing passes.
 
 cdef struct Entry:
     uint32_t start, size  # In `strings`.
@@ -44,15 +46,9 @@ def lift(file, uint32_t max_ids):
 
     Raise ValueError unless they are there, in that order, and are well formed.
     """
-    cdef size_t size = file.seek(0, os.SEEK_END)
-    if size >> 31:
-        raise ValueError("it is larger than 2 GB")
-    padded = np.zeros(size + SLACK, np.uint8)
-    file.seek(0)
-    data = padded.data[:file.readinto(padded.data[:size])]
-    cdef const uint8_t[::1] view = padded
-    cdef const uint8_t* start = &view[0]
-    cdef Cursor cursor = Cursor(start)
+    cdef Cursor cursor
+    data = open_json(file, &cursor)
+    cdef const uint8_t* start = cursor.at
     cdef Listing listing = Listing()
     enter(&cursor, b"model")
     enter(&cursor, b"vocab")
@@ -265,100 +261,6 @@ cdef inline uint32_t hash_of(const uint8_t* text, size_t size) noexcept:
     return (hash ^ hash >> 29) * 0x9E3779B97F4A7C15ULL >> 32
 
 
-cdef inline uint8_t peek(Cursor* cursor) noexcept:
-    """Pass white space, and return the byte after it."""
-    cdef const uint8_t* at = cursor.at
-    while at[0] in b" \n\r\t":
-        at += 1 + lowest_bit(load64(at + 1) ^ EACH_BYTE * 0x20 | 1ULL << 63) // 8
-    cursor.at = at
-    return at[0]
-
-
-cdef inline int expect(Cursor* cursor, uint8_t wanted) except -1:
-    if peek(cursor) != wanted:
-        raise ValueError("its vocab or its merges have the wrong shape")
-    cursor.at += 1
-    return 0
-
-
-cdef inline int begin(Cursor* cursor, uint8_t opening) except -1:
-    """Enter an object or an array, and return whether it has a first item."""
-    expect(cursor, opening)
-    if peek(cursor) != opening + 2:  # In ASCII, that is the bracket that closes it.
-        return True
-    cursor.at += 1
-    return False
-
-
-cdef inline int go_on(Cursor* cursor, uint8_t closing) except -1:
-    """After an item, return whether another follows."""
-    cdef bint more = peek(cursor) == c","
-    expect(cursor, c"," if more else closing)
-    return more
-
-
-cdef int enter(Cursor* cursor, bytes key) except -1:
-    expect(cursor, c"{")
-    return find_member(cursor, key)
-
-
-cdef int find_member(Cursor* cursor, bytes key) except -1:
-    """Move on through an object's members to the value of `key`."""
-    cdef const uint8_t* name
-    cdef size_t depth = 0
-    cdef uint8_t byte = peek(cursor)
-    while byte and (depth or byte not in b"]}"):
-        cursor.at += 1
-        if byte == QUOTE:
-            name = cursor.at
-            pass_string(cursor)
-            if depth == 0 and name[:cursor.at - name - 1] == key and peek(cursor) == c":":
-                return expect(cursor, c":")
-        depth += (byte in b"[{") - (byte in b"]}")
-        byte = peek(cursor)
-    raise ValueError(f"it lacks {key.decode()!r}")
-
-
-cdef inline int pass_string(Cursor* cursor) except -1:
-    """Move from after a string's first quote to after its last. Return whether it has escapes."""
-    cdef const uint8_t* at = cursor.at
-    cdef bint has_escapes = False
-    while True:
-        at += plain_bytes(load64(at))
-        if at[0] == QUOTE:
-            cursor.at = at + 1
-            return has_escapes
-        if at[0] == BACKSLASH:
-            at, has_escapes = at + 1, True
-        if at[0] < 0x20:
-            raise ValueError("a string does not end")
-        at += 1
-
-
-cdef inline size_t plain_bytes(uint64_t word) noexcept:
-    """Count the bytes before a word's first quote, backslash or control character, up to seven."""
-    cdef uint64_t quotes = word ^ EACH_BYTE * QUOTE, backslashes = word ^ EACH_BYTE * BACKSLASH
-    cdef uint64_t borrows = quotes - EACH_BYTE | backslashes - EACH_BYTE | word - EACH_BYTE * 0x20
-    return lowest_bit(borrows & ~word & EACH_BYTE * 0x80 | 1ULL << 63) // 8
-
-
-cdef Py_ssize_t read_string(Cursor* cursor, Buffer* out) except -1:
-    """Append a string's text, with SLACK after it, and return its size."""
-    expect(cursor, QUOTE)
-    cdef const uint8_t* text = cursor.at
-    cdef bint has_escapes = pass_string(cursor)
-    cdef size_t size = cursor.at - 1 - text
-    if has_escapes:
-        unescaped = scan_string(text[:size + 1].decode(), 0)[0].encode()
-        text, size = unescaped, len(unescaped)
-    if has_escapes or size > SLACK:
-        memcpy(reserve(out, size + SLACK), text, size)
-    else:
-        memcpy(reserve(out, 2 * SLACK), text, SLACK)
-    out.size += size
-    return size
-
-
 cdef Py_ssize_t read_merge(Cursor* cursor, Buffer* out) except -1:
     """Append the two tokens of "a b" or ["a", "b"], and return the size of the first."""
     cdef uint8_t* text
@@ -379,18 +281,3 @@ cdef Py_ssize_t read_merge(Cursor* cursor, Buffer* out) except -1:
     memmove(space, space + 1, text + size - space - 1)
     out.size -= 1
     return space - text
-
-
-cdef inline int read_id(Cursor* cursor, uint32_t max_ids) except -1:
-    cdef uint64_t id = 0
-    cdef bint valid = c"0" <= peek(cursor) <= c"9"
-    while valid and c"0" <= cursor.at[0] <= c"9":
-        id = 10 * id + cursor.at[0] - c"0"
-        cursor.at += 1
-        valid = id < max_ids and (id or not c"0" <= cursor.at[0] <= c"9")
-    if not valid or cursor.at[0] in b".eE":
-        raise ValueError(f"ids must be whole numbers below {max_ids:,}")
-    return id
-
-
-cdef object scan_string = json.decoder.scanstring

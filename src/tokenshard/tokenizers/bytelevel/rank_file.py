@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tokenshard import files
 from tokenshard.errors import InputError
-from tokenshard.tokenizers.bytelevel import alphabet
+from tokenshard.tokenizers.bytelevel import _ranks, alphabet
 from tokenshard.tokenizers.bytelevel.vocabulary import MAX_IDS, Vocabulary
 
 SIGNATURE = rb"[A-Za-z0-9+/]+=*[ \t]+\d+\r?\n"
@@ -16,6 +16,19 @@ _REMEDY = "Each line holds a token in base64 and its rank; if the file is damage
 
 def parse(data: bytes, origin: object) -> list[bytes]:
     """The tokens by id; empty where an id is unused."""
+    tokens = _ranks.plain_lines(data) or _any_lines(data, origin)
+    distinct = set(tokens) - {b""}
+    if len(distinct) < len(tokens) - tokens.count(b""):
+        raise InputError(f"{origin}: a token is listed twice.\n{_REMEDY}")
+    for byte in alphabet.UTF8_BYTES:
+        if bytes([byte]) not in distinct:
+            raise InputError(
+                f"{origin}: byte {byte:#04x} has no rank, which tiktoken needs.\n{_REMEDY}"
+            )
+    return tokens
+
+
+def _any_lines(data: bytes, origin: object) -> list[bytes]:
     tokens: list[bytes] = []
     for number, line in enumerate(data.removeprefix(codecs.BOM_UTF8).splitlines(), 1):
         if not line:
@@ -33,14 +46,6 @@ def parse(data: bytes, origin: object) -> list[bytes]:
             tokens[rank] = token
         else:
             raise InputError(f"{origin}:{number}: rank {rank} is taken or out of range.\n{_REMEDY}")
-    distinct = set(tokens) - {b""}
-    if len(distinct) < len(tokens) - tokens.count(b""):
-        raise InputError(f"{origin}: a token is listed twice.\n{_REMEDY}")
-    for byte in alphabet.UTF8_BYTES:
-        if bytes([byte]) not in distinct:
-            raise InputError(
-                f"{origin}: byte {byte:#04x} has no rank, which tiktoken needs.\n{_REMEDY}"
-            )
     return tokens
 
 

@@ -130,8 +130,9 @@ def _vocabulary(data: bytes, source: Path | str) -> Vocabulary:
 
 def _recognised(data: bytes, source: Path | str) -> Vocabulary:
     tokens = rank_file.parse(data, source)
-    lines = filter(None, data.removeprefix(codecs.BOM_UTF8).splitlines())  # However it was saved.
-    digest = hashlib.sha256(b"\n".join(lines) + b"\n").hexdigest()
+    if (digest := hashlib.sha256(data).hexdigest()) not in {each.sha256 for each in KNOWN.values()}:
+        lines = filter(None, data.removeprefix(codecs.BOM_UTF8).splitlines())  # However saved.
+        digest = hashlib.sha256(b"\n".join(lines) + b"\n").hexdigest()
     for known in KNOWN.values():
         if known.sha256 == digest:
             vocabulary = rank_file.vocabulary_of(tokens, known.pattern, known.special_tokens)

@@ -1,10 +1,11 @@
 """Mistral's tekken.json: ranks, a pattern and special tokens, read as mistral-common reads them."""
 
 import binascii
+import json
 from pathlib import Path
 
 from tokenshard import files
-from tokenshard.tokenizers.bytelevel import rank_file, tokenizer_json
+from tokenshard.tokenizers.bytelevel import _ranks, rank_file, tokenizer_json
 from tokenshard.tokenizers.bytelevel.ranked import Ranked
 from tokenshard.tokenizers.bytelevel.tokenizer_json import Json
 from tokenshard.tokenizers.bytelevel.vocabulary import MAX_IDS, Vocabulary
@@ -21,7 +22,7 @@ _UNLISTED_SPECIAL_TOKENS = (
 def load(source: Path | str, delimiter: str | None) -> Ranked:
     path = Path(source)
     try:
-        return Ranked(_vocabulary(files.read_json(path)), delimiter, path)
+        return Ranked(_vocabulary(*_read(path)), delimiter, path)
     except tokenizer_json.MALFORMED as error:
         raise tokenizer_json.damaged(path, error) from error
 
@@ -31,16 +32,34 @@ def export(source: Path | str, folder: Path) -> list[Path]:
     return [files.write_bytes(folder / Path(source).name, Path(source).read_bytes())]
 
 
-def _vocabulary(document: Json) -> Vocabulary:
+def _read(path: Path) -> tuple[Json, list[bytes] | None]:
+    """Return the file's JSON; and, if it is laid out as usual, its tokens in place of `vocab`."""
+    try:
+        with path.open("rb") as file:
+            rest, tokens = _ranks.lift_tekken(file, MAX_IDS)
+        if (document := json.loads(rest.decode()))["vocab"] == 0:  # The key is not repeated.
+            return document, tokens
+    except tokenizer_json.MALFORMED:
+        pass  # It is saved in another way, or has a fault to be named.
+    return files.read_json(path), None
+
+
+def _tokens(entries: list[Json]) -> list[bytes]:
+    """Return the tokens, or none if their ranks are not in order."""
+    if [entry["rank"] for entry in entries] != list(range(len(entries))):
+        return []
+    return [binascii.a2b_base64(entry["token_bytes"], strict_mode=True) for entry in entries]
+
+
+def _vocabulary(document: Json, listed: list[bytes] | None) -> Vocabulary:
     """The special tokens take the first ids, and as many ranks follow as there is room for."""
     config = document["config"]
     size, reserved = config["default_vocab_size"], config["default_num_special_tokens"]
     if not 0 <= reserved <= size - 256 < MAX_IDS - 256:
         raise ValueError(f"{size} ids cannot hold {reserved} special tokens and 256 bytes")
-    entries = document["vocab"][: size - reserved]
-    if [entry["rank"] for entry in entries] != list(range(size - reserved)):
+    tokens = (listed or _tokens(document["vocab"][: size - reserved]))[: size - reserved]
+    if len(tokens) < size - reserved:
         raise ValueError(f"it does not list {size - reserved:,} ranks in order")
-    tokens = [binascii.a2b_base64(entry["token_bytes"], strict_mode=True) for entry in entries]
     if tokens[:256] != [bytes([byte]) for byte in range(256)]:
         raise ValueError("its first 256 tokens are not the bytes")
     if len({b"", *tokens}) <= len(tokens):
