@@ -162,6 +162,14 @@ def test_a_pair_whose_pattern_may_differ_is_never_split_in_silence(tmp_path, cap
     assert ids_of(tokenizer) == ids_of(load_tokenizer(whole))
 
 
+def test_robertas_pair_has_its_start_and_end_token(tmp_path):
+    path = write_pair(tmp_path) / "vocab.json"
+    tokens = ["<s>", "<pad>", "</s>", *json.loads(path.read_bytes())]
+    path.write_text(json.dumps({text: index for index, text in enumerate(tokens)}))
+    tokenizer = load_tokenizer(tmp_path)
+    assert (tokenizer.bos_id, tokenizer.eos_id) == (0, 2)
+
+
 def test_merges_of_another_vocabulary_are_refused_by_line(tmp_path):
     with (write_pair(tmp_path) / "merges.txt").open("a") as merges:
         merges.write("zzzz q\n")

@@ -170,9 +170,14 @@ def load(location: Location, options: Options = _DEFAULTS) -> Tokenizer:
     return tokenizer
 
 
-@lru_cache(maxsize=2)
 def restore(origin: Origin) -> Tokenizer:
-    """Unpickle a tokenizer. A pool sends one with every task, so the last few are kept."""
+    """Unpickle a tokenizer. The cache is apart, since dill would pickle a new one with it."""
+    return _restored(origin)
+
+
+@lru_cache(maxsize=2)
+def _restored(origin: Origin) -> Tokenizer:
+    """A pool sends the tokenizer with every task, so the last few are kept."""
     with origin.unpacked() as source, console.muted(True):
         return load(source, origin.options)
 

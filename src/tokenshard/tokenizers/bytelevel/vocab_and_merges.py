@@ -88,11 +88,15 @@ def _document(path: Path, config: Json, pattern: str | None, nfc: bool) -> Json:
     byte_level["add_prefix_space"] = bool(config.get("add_prefix_space"))
     split = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated"}
     steps = [split | {"invert": False}, byte_level] if pattern else [byte_level]
+    roberta = {"type": "RobertaProcessing", "cls": ["<s>", 0], "sep": ["</s>", 2]}
+    roberta_flags = {"trim_offsets": True, "add_prefix_space": False}
+    is_roberta = (ids.get("<s>"), ids.get("</s>")) == (0, 2)  # It also holds an unused end token.
     return {
         "version": "1.0",
         "added_tokens": _added_tokens(path, config, ids, {left + right for left, right in merges}),
         "normalizer": {"type": "NFC"} if nfc else None,
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps},
+        "post_processor": roberta | roberta_flags if is_roberta else None,
         "decoder": byte_level,
         "model": {"type": "BPE", "vocab": ids, "merges": merges},
     }
