@@ -15,6 +15,7 @@ checkpoint write_report:
                 "val_bytes",
                 "download",
                 "tokenizer_file",
+                "save_tokenizer",
                 "fetch_published_documents",
             ],
         ),

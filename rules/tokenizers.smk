@@ -2,6 +2,7 @@
 
 from tokenshard.steps.models import FetchTokenizer, KeepModel
 from tokenshard.steps.samples import DrawSample
+from tokenshard.steps.saving import SaveTokenizer
 from tokenshard.steps.training import CountWords, TrainTokenizer
 
 TOKENIZER_FILE = DATA / "tokenizers" / "{file}"
@@ -101,6 +102,23 @@ checkpoint train_tokenizer:
         "{params.job:q} {log:q} {threads}"
 
 
+checkpoint save_tokenizer:
+    """Add the files with which transformers loads a trained tokenizer."""
+    input:
+        inputs(SaveTokenizer, after=["tokenizer_file"]),
+    output:
+        record(SaveTokenizer),
+    log:
+        log_of(SaveTokenizer),
+    localrule: True
+    conda:
+        ENVIRONMENT
+    params:
+        job=job(SaveTokenizer),
+    shell:
+        "{params.job:q} {log:q} {threads}"
+
+
 rule tokenizer_file:
     """Put one file of a tokenizer in place. The model comes after the others."""
     input:
@@ -110,6 +128,7 @@ rule tokenizer_file:
                 "train_tokenizer",
                 "fetch_tokenizer",
                 "fetch_published_tokenizer",
+                "save_tokenizer",
                 "claim_folder",
                 "tokenizer_file",
             ],

@@ -15,6 +15,7 @@ from tokenshard.report.step import report_target
 from tokenshard.steps.blend import Blend
 from tokenshard.steps.dataset import variant_of
 from tokenshard.steps.fetching import PUBLISHED_DOCS
+from tokenshard.steps.saving import SaveTokenizer
 from tokenshard.steps.shards import SHARD_SETS, Finish
 from tokenshard.steps.training import tokenizer_step
 
@@ -49,7 +50,10 @@ def find(build: Build, top: str, name: str = "", *within: str) -> Sequence[Work]
         return _tokenizer_target(build, name, *within)
     if top == "datasets" and published:
         return [downloading.dataset_target(build, variant_of(build, name), *within)]
-    return [_shard_set_target(build, top, name, *within)]
+    work = _shard_set_target(build, top, name, *within)
+    if isinstance(work, Finish):
+        return [work, *SaveTokenizer.of(build, work.shards.tokenizer.name)]
+    return [work]
 
 
 def task_of(build: Build, path: Path) -> Task | None:
@@ -115,8 +119,10 @@ def _tokenizer_target(build: Build, name: str, *within: str) -> Sequence[Task]:
         return downloading.tokenizer_target(build, wanted)
     step = tokenizer_step(build, owner_of_tokenizer_file(build.settings, name).name)
     step.guard()
-    if not any(task.outputs[0].is_relative_to(wanted) for task in step.tasks):
-        raise InputError(
-            f"{wanted}: this tokenizer has no such file.\nIt has {', '.join(step.result['files'])}."
-        )
-    return step.tasks
+    tasks = step.tasks
+    if not any(task.outputs[0] == wanted for task in tasks):
+        tasks = tasks + [each for save in SaveTokenizer.of(build, step.name) for each in save.tasks]
+    if not any(task.outputs[0].is_relative_to(wanted) for task in tasks):
+        names = ", ".join(build.ledger.name(task.outputs[0]) for task in tasks)
+        raise InputError(f"{wanted}: this tokenizer has no such file.\nIt has {names}.")
+    return tasks

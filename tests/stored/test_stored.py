@@ -1,6 +1,7 @@
 """What any release stored must still open, whole, and count as built."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -33,7 +34,11 @@ def test_a_stored_build_verifies_and_needs_no_rebuilding(archive, tmp_path, monk
     for targets, config in json.loads(Path("runs.json").read_text()):
         for target in targets:
             complete(target, **config)
-    assert state() == before
+    after = state()
+    gained = after[0].keys() - before[0].keys()
+    assert gained, "the folders for transformers"
+    assert all(re.fullmatch(r"tokenizers/\w+/tokenizer(_config)?\.\w+", name) for name in gained)
+    assert ({name: after[0][name] for name in before[0]}, after[1]) == before
     outcome = tokenshard(tmp_path, "verify", "data", "--docs", "a.jsonl")
     assert outcome.code == 0, outcome.output
     for section in ("datasets", "blends", "tokenizers"):

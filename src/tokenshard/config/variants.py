@@ -44,8 +44,6 @@ class Variant:
 def variant(settings: Settings, name: str) -> Variant:
     """What `name` implies, refined by its entry under `tokenizers`."""
     entry = settings.tokenizers.get(name, TokenizerSettings())
-    if entry.end_token is not None:
-        raise InputError(f"tokenizers.{name}: the workflow does not take `end_token`.\nRemove it.")
     if entry.text_transform:
         raise InputError(f"tokenizers.{name}: the workflow takes no `text_transform`.\nRemove it.")
     if entry.source_spec is not None:
@@ -75,7 +73,8 @@ def variant(settings: Settings, name: str) -> Variant:
             f"tokenizers.{name}: nothing says what this tokenizer is.\n"
             "Give it a `model`, or a `kind` and a `vocab_size` to train."
         )
-    unused = "train_on" if entry.train_on else entry.misplaced(("pattern", "special_tokens"))
+    for_rank_files = ("pattern", "special_tokens", "normalizer")
+    unused = "train_on" if entry.train_on else entry.misplaced(for_rank_files)
     if entry.model and unused:
         raise InputError(
             f"tokenizers.{name}: `{unused}` is for training, and a `model` is used as it is.\n"

@@ -1,8 +1,10 @@
 """Steps whose result is a tokenizer, and those among them that take a ready-made one."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from tokenshard import console, hub, tokenizers
 from tokenshard.config.variants import Variant
@@ -16,7 +18,7 @@ from tokenshard.formats import Vocabulary
 from tokenshard.layout.spool import Spool
 from tokenshard.manifest import writing
 from tokenshard.sources.files import SavedTokenizer
-from tokenshard.tokenizers import Tokenizer
+from tokenshard.tokenizers import Options, Tokenizer, folders, saving, transforms
 
 ENCODING_VERSION = 1
 """Raise it whenever a model could give other ids."""
@@ -31,7 +33,24 @@ def is_named(model: str) -> bool:
 
 def model_identity(model: str) -> str:
     """A local model is known by its content; any other is fetched once, and known by its name."""
-    return model if is_named(model) else sha256_file(tokenizers.locate(model))
+    return model if is_named(model) else tokenizers.content_hash(model)
+
+
+def refuse_another_choice(model: str, setting: str, was_built: Callable[[Path], bool]) -> None:
+    """Stop if the first release built with another of a folder's files than is read now."""
+    former = None if is_named(model) else folders.former_choice(Path(model).expanduser())
+    if former and was_built(former):
+        now = tokenizers.locate(model)
+        raise InputError(
+            f"{model}: this data folder was built with the {former.name} there, but a folder now "
+            f"stands for its {now.name}, as it does on the Hub, and the ids may differ.\n"
+            f"To keep the shards, set {setting} to {former}. To build them again with the other "
+            f"file, set it to {now}."
+        )
+
+
+def _has_record(step: Step[Any], identity: object) -> bool:
+    return step.record.with_name(f"{fingerprint(step.version, identity)}.0.json").exists()
 
 
 class TokenizerStep(Step[Json]):
@@ -75,11 +94,37 @@ class TokenizerStep(Step[Json]):
 
     @cached_property
     def saved(self) -> SavedTokenizer:
+        if self.result["bos_id"] < 0 <= self.result["eos_id"]:
+            # The first release let no end token stand in, and its spool has 0 in that place.
+            return SavedTokenizer(self.model.outputs[0], {"delimiter": "0"})
         return self._saved_at(self.model.outputs[0])
 
     def _saved_at(self, model: Path) -> SavedTokenizer:
-        delimiter = self.variant.settings.delimiter
-        return SavedTokenizer(model, {} if delimiter is None else {"delimiter": str(delimiter)})
+        chosen = self.variant.settings.model_dump(include={"delimiter", "end_token"})
+        return SavedTokenizer(model, {k: str(v) for k, v in chosen.items() if v is not None})
+
+    def later_settings(self, *keys: str) -> list[Json]:
+        """Return what these settings add to an identity, which is nothing while they are unset."""
+        chosen = self.variant.settings.model_dump(include=set(keys), exclude_none=True)
+        return [chosen] if chosen else []
+
+    @property
+    def folder(self) -> Path:
+        return self.build.root / "tokenizers" / self.name
+
+    @property
+    def declaring_model(self) -> Path:
+        """The file beside which the model's own tokenizer_config.json would lie."""
+        return self.saved.model
+
+    def files_for_transformers(self) -> list[Path]:
+        """Return those that `SaveTokenizer` writes, if they are there."""
+        names = [folders.CONFIG]
+        if self.variant.settings.kind == "sentencepiece":
+            names.append("tokenizer.json")
+        if self.variant.stem:
+            names += ["tokenizer.model", transforms.companion(Path("tokenizer.model")).name]
+        return [self.folder / name for name in names if (self.folder / name).is_file()]
 
     def spool(self, owner: str, reading: object) -> Spool:
         """Return the spool of `owner`'s documents, which their files and `reading` decide."""
@@ -124,13 +169,14 @@ class TokenizerStep(Step[Json]):
         variant, ledger, folder = self.variant, self.build.ledger, self.build.root / "tokenizers"
         tokenizer = self._saved_at(files[0]).loaded
         self._check(tokenizer)
+        saving.declare_chosen_tokens(tokenizer, files[0])
         paths = [folder / variant.file_name(file) for file in files]
         hashes = {ledger.name(p): sha256_file(f) for f, p in zip(files, paths, strict=True)}
         for path in paths:  # Refuse before any file has changed.
             if not ledger.replaceable(path) and sha256_file(path) != hashes[ledger.name(path)]:
                 raise ledger.refusal([path])
         self._spare_others(hashes)
-        for old in self.present_files():
+        for old in {*self.present_files(), *self.files_for_transformers()}:
             if old not in paths and ledger.replaceable(old):
                 ledger.remove(old)
         for file, path in zip(files, paths, strict=True):
@@ -179,23 +225,36 @@ class FetchTokenizer(TokenizerStep):
     rule = "fetch_tokenizer"
 
     def identity(self) -> object:
-        variant = self.variant
-        model = model_identity(str(variant.settings.model))
+        return self._identity(model_identity(str(self.variant.settings.model)))
+
+    def _identity(self, model: str) -> object:
+        variant, later = self.variant, self.later_settings("end_token", "normalizer")
         settings = variant.settings.model_dump(include={"delimiter", "pattern", "special_tokens"})
-        return model, settings, variant.stem, variant.source_spec
+        return model, settings, variant.stem, variant.source_spec, *later
+
+    @property
+    def declaring_model(self) -> Path:
+        """The first release kept no copy of the config, so a local one is read where it lies."""
+        model = str(self.variant.settings.model)
+        return self.saved.model if is_named(model) else tokenizers.locate(model)
+
+    def guard(self) -> None:
+        def was_built(former: Path) -> bool:
+            sha256 = sha256_file(former)
+            return _has_record(self, self._identity(sha256)) or any(
+                sha256_file(path) == sha256 for path in self.present_files()
+            )
+
+        if not self.done:
+            model, setting = str(self.variant.settings.model), f"tokenizers.{self.name}.model"
+            refuse_another_choice(model, setting, was_built)
+        super().guard()
 
     def run(self, threads: int) -> Json:
+        settings, own_folder = self.variant.settings, self.variant.stem is None
         with partial_folder(self.build.private) as folder:
-            return self.keep(self._export(folder), {})
-
-    def _export(self, folder: Path) -> list[Path]:
-        settings, model = self.variant.settings, str(self.variant.settings.model)
-        if settings.pattern is None:
-            return tokenizers.export(model, folder)
-        from tokenshard.tokenizers.bytelevel import ranked
-
-        source = model if model in ranked.KNOWN else tokenizers.locate(model)
-        return ranked.export(source, folder, settings.pattern, settings.special_tokens)
+            files = tokenizers.export(str(settings.model), folder, Options.of(settings), own_folder)
+            return self.keep(files, {})
 
 
 @dataclass(frozen=True)
@@ -222,9 +281,17 @@ class KeepModel(Step[Kept]):
     def identity(self) -> object:
         return model_identity(self._model)
 
+    def inputs(self) -> list[Work]:
+        """Nothing comes first. Asking is the last moment at which to stop before any job."""
+        if not self.done:
+            refuse_another_choice(
+                self._model, self.name, lambda former: _has_record(self, sha256_file(former))
+            )
+        return []
+
     def run(self, threads: int) -> Kept:
         folder = self.build.private / "models" / self.name / self.key
-        model = tokenizers.export(self._model, folder)[0]
+        model = tokenizers.export(self._model, folder, with_settings=True)[0]
         delimiter = tokenizers.load_tokenizer(model).bos_id
         return Kept(self.build.ledger.name(model), sha256_file(model), delimiter)
 

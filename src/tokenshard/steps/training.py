@@ -111,7 +111,8 @@ class TrainTokenizer(_Training[Json], TokenizerStep):
 
     def _identity(self, counts_key: str) -> object:
         variant, settings = self.variant, training.training_settings(self.settings)
-        return counts_key, settings, self.settings.delimiter, variant.stem, variant.source_spec
+        naming, later = (variant.stem, variant.source_spec), self.later_settings("end_token")
+        return counts_key, settings, self.settings.delimiter, *naming, *later
 
     @property
     def _base(self) -> KeepModel | None:
@@ -128,9 +129,10 @@ class TrainTokenizer(_Training[Json], TokenizerStep):
     def guard(self) -> None:
         training.training_settings(self.settings)
         super().guard()
+        present = sorted({*self.present_files()} - {*self.files_for_transformers()})
         if not self.settings.train_on:
-            self.build.get(Corpus).guard(self.present_files())
-        if foreign := writing.in_the_way(self.build, self.present_files()):
+            self.build.get(Corpus).guard(present)
+        if foreign := writing.in_the_way(self.build, present):
             advice = f"To use a model as it is, set tokenizers.{self.name}.model to its path."
             raise self.build.ledger.refusal(foreign, advice)
 

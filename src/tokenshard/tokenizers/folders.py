@@ -26,6 +26,13 @@ def model_in(folder: Path) -> Path | None:
     return next((folder / name for name in USUAL_NAMES if (folder / name).is_file()), None)
 
 
+def former_choice(folder: Path) -> Path | None:
+    """Return the file that the first release read in a folder, if that is not the one read now."""
+    present = (folder / name for name in ("tokenizer.model", "spiece.model"))
+    former, now = next(filter(Path.is_file, present), None), model_in(folder)
+    return former if now and model_for(now) != former else None
+
+
 def model_for(path: Path) -> Path:
     """Return the file to read when `path` is given, which is nearly always `path` itself.
 
@@ -96,10 +103,14 @@ def read_config(model: Path) -> dict[str, Any]:
     config: dict[str, Any] = {}
     for path in settings_beside(model):
         if path.suffix == ".json" and "added_tokens_decoder" not in config:
-            if not isinstance(more := files.read_json(path), dict):
-                raise InputError(f"{path}: this is not a JSON object.\nFetch it again.")
-            config |= more
+            config |= read_object(path)
     return config
+
+
+def read_object(path: Path) -> dict[str, Any]:
+    if not isinstance(content := files.read_json(path), dict):
+        raise InputError(f"{path}: this is not a JSON object.\nFetch it again.")
+    return content
 
 
 def token_name(entry: object) -> str | None:

@@ -70,12 +70,7 @@ def write_for_transformers(tokenizer: Tokenizer, model: Path) -> list[Path]:
     """
     converted, path = model.with_name("tokenizer.json"), model.with_name(folders.CONFIG)
     if model == converted and path.exists():
-        options = tokenizer.origin.options
-        asked = {"bos_token": options.delimiter, "eos_token": options.end_token}
-        chosen = {key: name for key, name in _config(tokenizer).items() if asked.get(key)}
-        for each in folders.settings_beside(model) if chosen else ():
-            if each.suffix == ".json":
-                files.write_json(each, files.read_json(each) | chosen)
+        declare_chosen_tokens(tokenizer, model)
         return [path]
     if model == converted:
         files.write_json(path, _config(tokenizer))
@@ -88,6 +83,16 @@ def write_for_transformers(tokenizer: Tokenizer, model: Path) -> list[Path]:
     mark = folders.conversion_mark(model, converted)
     files.write_json(path, _config(tokenizer) | {folders.CONVERSION: mark})
     return [converted, path]
+
+
+def declare_chosen_tokens(tokenizer: Tokenizer, model: Path) -> None:
+    """Make the config beside `model` name any start or end token that the user has chosen."""
+    options = tokenizer.origin.options
+    asked = {"bos_token": options.delimiter, "eos_token": options.end_token}
+    chosen = {key: name for key, name in _config(tokenizer).items() if asked.get(key)}
+    for path in folders.settings_beside(model) if chosen else ():
+        if path.suffix == ".json":
+            files.write_json(path, folders.read_object(path) | chosen)
 
 
 def _is_convertible(tokenizer: Tokenizer) -> bool:

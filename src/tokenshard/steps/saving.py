@@ -1,0 +1,93 @@
+"""The folder of a trained tokenizer that transformers loads."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from tokenshard import console
+from tokenshard.engine.copies import KeptCopy
+from tokenshard.engine.steps import Build, Step
+from tokenshard.engine.tasks import Task, Work
+from tokenshard.files import partial_folder, sha256_file
+from tokenshard.steps.training import TrainTokenizer, tokenizer_step
+from tokenshard.tokenizers import loading, saving, transforms
+
+
+@dataclass(frozen=True)
+class Saved:
+    files: dict[str, str]
+    """The hash of each file, by its name in the data folder."""
+
+
+class SaveTokenizer(Step[Saved]):
+    """Adds to tokenizers/<variant>/ whatever `AutoTokenizer` needs and training does not write.
+
+    No shard depends on these files, and the manifest does not list them. So a data folder gains
+    them without any other change, and a user may edit them.
+    """
+
+    rule = "save_tokenizer"
+
+    def __init__(self, build: Build, variant: str) -> None:
+        super().__init__(build, variant)
+        self._trained = tokenizer_step(build, variant)
+
+    @classmethod
+    def of(cls, build: Build, variant: str) -> "list[SaveTokenizer]":
+        """Return the variant's step, if it is trained here and transformers can load its kind."""
+        step = tokenizer_step(build, variant)
+        wanted = isinstance(step, TrainTokenizer) and step.variant.settings.kind != "boundless"
+        return [build.get(cls, variant)] if wanted else []
+
+    def identity(self) -> object:
+        return self._trained.content, self._trained.result["files"]
+
+    def inputs(self) -> list[Work]:
+        return [self._trained.model]
+
+    @property
+    def tasks(self) -> list[Task]:
+        """They let a file be asked for by its path. This step has done their work already."""
+        ledger = self.build.ledger
+        paths = (ledger.root / name for name in self.result.files)
+        return [Task.of_files(ledger, KeptCopy.rule, [path], [self]) for path in paths]
+
+    def outputs_intact(self, result: Saved) -> bool:
+        ledger = self.build.ledger
+        for name, sha256 in result.files.items():
+            record = ledger.current(ledger.root / name)
+            if not (ledger.root / name).exists() or (record and record.sha256 != sha256):
+                return False
+        return True
+
+    def run(self, threads: int) -> Saved:
+        ledger, folder, hashes = self.build.ledger, self._trained.folder, {}
+        with partial_folder(self.build.private) as staging:
+            for file in self._write(staging):
+                path = folder / file.name
+                copy = KeptCopy(ledger.name(path), sha256_file(file))
+                if copy.name in self._trained.result["files"]:
+                    continue
+                if not ledger.replaceable(path) and not ledger.adopt(
+                    path, copy.sha256, copy.sha256
+                ):
+                    console.warn(
+                        f"{path} is not as tokenshard wrote it, so it is kept. For transformers "
+                        f"to load {self.name} as it is now, delete that file and run again."
+                    )
+                else:
+                    copy.keep(ledger, file)
+                    copy.run(ledger, threads)
+                hashes[copy.name] = copy.sha256
+        return Saved(hashes)
+
+    def _write(self, staging: Path) -> list[Path]:
+        saved = self._trained.saved
+        tokenizer, name = saved.loaded, loading.identify(saved.model)[0].usual_name
+        written = [Path(shutil.copyfile(saved.model, staging / name))]
+        if tokenizer.transform:
+            written.append(transforms.save(tokenizer.transform.name, written[0]))
+        written += saving.write_for_transformers(tokenizer, written[0])
+        for caveat in saving.caveats(tokenizer, staging, self._trained.folder):
+            console.say(f"{self._trained.folder}: {caveat}")
+        return written

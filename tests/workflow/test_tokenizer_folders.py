@@ -1,0 +1,144 @@
+"""What the workflow leaves under tokenizers/, and which of a folder's files it reads."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from support import sentencepiece
+from support.bytelevel import write_tokenizer
+from support.model_files import assert_same_ids, auto_tokenizer, write_pair, write_tekken
+from support.steps import complete
+
+from tokenshard import load_tokenizer
+from tokenshard.errors import InputError
+from tokenshard.tokenizers import Options, folders, load, locate
+
+
+@pytest.fixture
+def build(project, monkeypatch):
+    monkeypatch.chdir(project.folder)
+
+    def build(variant, target="datasets/fineweb10B_{}", entry=None, **config):
+        tokenizers = {variant: entry} if entry else {}
+        config = project.config | {"variants": [variant], "tokenizers": tokenizers} | config
+        return complete(target.format(variant), **config)
+
+    return build
+
+
+@pytest.mark.parametrize(
+    ("variant", "entry"),
+    [
+        ("sp400", None),
+        ("superbpe400", {"special_tokens": ["<s>", "</s>", "<e>"], "end_token": "<e>"}),
+        ("mine", {"kind": "sentencepiece", "vocab_size": 400}),
+    ],
+)
+def test_transformers_loads_a_trained_tokenizer(variant, entry, build, project, texts):
+    build(variant, entry=entry)
+    [listed] = project.manifest()["tokenizers"]
+    model = project.data / (listed.get("model_path") or listed["path"])
+    folder = project.data / "tokenizers" / variant
+    theirs = auto_tokenizer(folder)
+    assert_same_ids(load_tokenizer(model), theirs, texts)
+    assert (theirs.bos_token_id, theirs.eos_token_id) == (listed["bos_id"], listed["eos_id"])
+    assert theirs.pad_token_id is not None
+    assert locate(folder).read_bytes() == model.read_bytes()
+
+
+def test_the_folder_comes_back_alone_and_a_users_edits_stay(build, project, capsys):
+    build("sp400")
+    folder, before = project.data / "tokenizers/sp400", project.contents()
+    shutil.rmtree(folder)
+    assert build("sp400", "tokenizers/{}/tokenizer_config.json") == ["save_tokenizer"]
+    assert project.contents() == before
+
+    (folder / folders.CONFIG).write_text('{"chat_template": "mine"}')
+    assert build("sp400") == []
+    build("sp400", "tokenizers/{}", {"train_docs": 50})
+    assert "tokenizer_config.json is not as tokenshard wrote it" in capsys.readouterr().err
+    assert (folder / folders.CONFIG).read_text() == '{"chat_template": "mine"}'
+    retrained = (project.data / "tokenizers/fineweb_400_bpe.model").read_bytes()
+    assert (folder / "tokenizer.model").read_bytes() == retrained
+    assert retrained != before["tokenizers/fineweb_400_bpe.model"]
+
+
+def test_a_ready_made_model_leaves_no_folder_of_the_one_trained_before(build, project):
+    build("sp400", "tokenizers/{}")
+    model = sentencepiece.save(sentencepiece.train(), project.folder)
+    build("sp400", "tokenizers/fineweb_400_bpe.model", {"model": str(model)})
+    assert not list(project.data.glob("tokenizers/sp400/*"))
+
+
+@pytest.mark.parametrize("form", ["pair", "tekken", "ranks"])
+def test_each_shipped_form_builds(form, build, project, texts):
+    (folder := Path("model")).mkdir()
+    entry = {"model": "model"}
+    if form == "ranks":
+        build("bpe400", "tokenizers/{}")
+        shutil.copy("data/tokenizers/bpe400/tokenizer.tiktoken", folder / "tiktoken.model")
+        entry |= {"pattern": "cl100k", "normalizer": "nfc"}
+    else:
+        write_pair(folder) if form == "pair" else write_tekken(folder / "tekken.json")
+    build("mine", entry=entry)
+    tokenizer = load(folder, Options(**{k: v for k, v in entry.items() if k != "model"}))
+    expected = [n for ids in tokenizer.encode_batch(texts[10:]) for n in [tokenizer.bos_id, *ids]]
+    assert project.tokens("datasets/*/*train*.bin") == expected
+    if form == "pair":  # The other file of the pair counts too.
+        merges = folder / "merges.txt"
+        merges.write_bytes(b"\n".join(merges.read_bytes().split(b"\n")[:20]))
+        assert "fetch_tokenizer" in build("mine", entry=entry)
+
+
+@pytest.fixture
+def two_files(project):
+    """A folder as the first release read it. The test then adds its tokenizer.json."""
+    (folder := project.folder / "model").mkdir()
+    sentencepiece.save(sentencepiece.train(), folder).rename(folder / "tokenizer.model")
+    return folder
+
+
+@pytest.mark.parametrize("with_records", [True, False])
+def test_shards_made_with_a_folders_other_file_stop_the_build(
+    with_records, two_files, build, project
+):
+    build("mine", entry={"model": "model"})
+    write_tokenizer(two_files / "tokenizer.json")
+    if not with_records:
+        shutil.rmtree(project.data / ".build")
+    before = project.stamps()
+    keep = "To keep the shards, set tokenizers.mine.model to model/tokenizer.model"
+    with pytest.raises(InputError, match=keep):
+        build("mine", entry={"model": "model"})
+    assert project.stamps() == before
+
+    build("mine", entry={"model": "model/tokenizer.model"})
+    assert all(project.stamps()[name] == before[name] for name in before if name.endswith(".bin"))
+    if not with_records:  # Files that were only adopted are never removed.
+        return
+    build("mine", entry={"model": "model/tokenizer.json"})
+    assert project.manifest()["tokenizers"][0]["kind"] == "bytelevel_bpe"
+    assert build("mine", entry={"model": "model"}) == []
+
+
+def test_documents_decoded_with_a_folders_other_file_stop_the_build(two_files, build):
+    build("mine", entry={"model": "model"}, data_dir="first")
+    config = {
+        "docs": str(Path("first/datasets/fineweb10B_mine").absolute()),
+        "docs_tokenizer": "model",
+    }
+    build("byte260", **config)
+    write_tokenizer(two_files / "tokenizer.json")
+    with pytest.raises(InputError, match=r"set docs_tokenizer to model/tokenizer\.model"):
+        build("byte260", **config)
+    assert build("byte260", **config | {"docs_tokenizer": "model/tokenizer.model"}) == []
+
+
+def test_a_models_config_is_kept_and_declares_the_chosen_end_token(build, project, hub):
+    model = write_tokenizer(project.folder / "tokenizer.json").read_bytes()
+    config = json.dumps({"eos_token": "<|endoftext|>", "chat_template": "theirs"}).encode()
+    hub.commit("org/model", {"tokenizer.json": model, folders.CONFIG: config}, "model")
+    build("mine", "tokenizers/{}", {"model": "hf://org/model", "end_token": "!"})
+    kept = json.loads((project.data / "tokenizers/mine" / folders.CONFIG).read_text())
+    assert kept == {"eos_token": "!", "chat_template": "theirs"}
