@@ -112,17 +112,17 @@ def _guarded(build: Build, section: str, name: str) -> None:
         build.get(SHARD_SETS[section], name).guard()
 
 
-def _tokenizer_target(build: Build, name: str, *within: str) -> Sequence[Task]:
+def _tokenizer_target(build: Build, name: str, *within: str) -> Sequence[Work]:
     """A built tokenizer's files come together, since the model may not load alone."""
     wanted = build.root.joinpath("tokenizers", name, *within)
     if build.settings.shards_from == "published":
         return downloading.tokenizer_target(build, wanted)
     step = tokenizer_step(build, owner_of_tokenizer_file(build.settings, name).name)
     step.guard()
-    tasks = step.tasks
+    tasks, saves = step.tasks, SaveTokenizer.of(build, step.name)
     if not any(task.outputs[0] == wanted for task in tasks):
-        tasks = tasks + [each for save in SaveTokenizer.of(build, step.name) for each in save.tasks]
+        tasks = tasks + [task for save in saves for task in save.tasks]
     if not any(task.outputs[0].is_relative_to(wanted) for task in tasks):
         names = ", ".join(build.ledger.name(task.outputs[0]) for task in tasks)
         raise InputError(f"{wanted}: this tokenizer has no such file.\nIt has {names}.")
-    return tasks
+    return [*tasks, *saves]

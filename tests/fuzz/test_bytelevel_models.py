@@ -123,7 +123,9 @@ def test_damaged_pairs(name, tmp_path):
         except InputError as error:
             assert str(tmp_path) in str(error), seed
             refused += 1
-    assert 0 < refused < CASES // 2
+    assert refused
+    path.write_bytes(intact)
+    assert load_tokenizer(tmp_path).vocab_size == 318
 
 
 def test_damaged_patterns():

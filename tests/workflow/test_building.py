@@ -69,7 +69,10 @@ def test_validation_and_text_beyond_the_sample_are_not_trained_on(project, texts
     project.config["tokenizers"] = {"sp400": {"train_bytes": limit}}
     project.run("data/tokenizers/fineweb_400_bpe.model")
     before = project.contents()
-    assert list(before) == ["tokenizers/fineweb_400_bpe.model", "tokenizers/fineweb_400_bpe.vocab"]
+    assert [name.removeprefix("tokenizers/") for name in before] == [
+        *("fineweb_400_bpe.model", "fineweb_400_bpe.vocab"),
+        *("sp400/tokenizer.json", "sp400/tokenizer.model", "sp400/tokenizer_config.json"),
+    ]
     other = ["zzzz qqqq " * 200]
     write(project.folder / "docs.jsonl", jsonl(other * 10 + texts[10:150] + other * 10))
     assert "train_tokenizer" in project.run("data/tokenizers/fineweb_400_bpe.vocab").jobs
