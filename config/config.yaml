@@ -15,7 +15,9 @@ variants: [sp1024] # Built when no target is named.
 # docs_sha256: null       # The hash to insist on. null: the sidecar's.
 # docs_tokenizer: null    # Says that docs are llm.c shards, made with this tokenizer.
 # text_field: text
-# on_bad_doc: error       # Or skip, which lists each skipped line.
+# text_separator: null    # Parts plain text into documents: "\n", "\n\n" or <|endoftext|>.
+# include: null           # Patterns for the files of docs, such as ["*.py"].
+# on_bad_doc: error       # Or skip, which leaves bad lines out and counts them.
 # num_val_docs: null      # Leading documents held out. null: the sidecar's; else 1%, at most 50,000.
 
 # --- The published export
@@ -68,6 +70,7 @@ variants: [sp1024] # Built when no target is named.
 #   mix:
 #     tokenizer: gpt2
 #     val_docs: 1000          # From each source.
+#     text_separator: null    # By default, the top level's.
 #     max_epochs: 4
 #     seed: 0
 #     phases:

@@ -86,7 +86,7 @@ def test_no_documents(save, content, capsys):
     path = save(content)
     found = survey(path, Reading())
     assert found.spans == list(Documents.whole([path]).texts()) == []
-    [message] = found.messages(path)
+    [message] = found.messages(path, found.docs)
     assert "holds no documents" in message and message in capsys.readouterr().err
 
 

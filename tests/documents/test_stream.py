@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from support.documents import jsonl, write
 
 from tokenshard.documents import Batch, Documents, Part, Reading, Survey, survey
+from tokenshard.engine import storage
 from tokenshard.errors import InputError
 
 FILES = [[f"{name}{i}" * (i % 5) for i in range(count)] for name, count in enumerate([30, 0, 17])]
@@ -58,7 +59,7 @@ def test_a_survey(paths):
     assert (found.docs, found.text_bytes) == (30, sum(map(len, FILES[0])))
     for span in found.spans[:-1]:
         assert 100 <= span.stop - span.start < 160 and content[span.stop - 1] == ord("\n")
-    assert Survey.from_json(json.loads(json.dumps(found.to_json()))) == found
+    assert storage.typed(json.loads(json.dumps(storage.plain(found))), Survey) == found
 
 
 def test_progress_adds_up_to_the_size(paths):

@@ -4,7 +4,7 @@ from collections import Counter
 
 from pydantic import Field, field_validator
 
-from tokenshard.config.fields import Count, Location, Name, PositiveCount, Section
+from tokenshard.config.fields import Count, Location, Name, PositiveCount, Section, Separator
 
 
 class PhaseSettings(Section):
@@ -20,6 +20,7 @@ class BlendSettings(Section):
     val_docs: Count = 1000
     max_epochs: float = Field(default=4.0, gt=0, allow_inf_nan=False)
     seed: int = 0
+    text_separator: Separator | None = None
     phases: list[PhaseSettings] = Field(min_length=1)
 
     @field_validator("phases")

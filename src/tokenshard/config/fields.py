@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
+from tokenshard.config.reading import checked_patterns, checked_separator
 from tokenshard.units import parse_count, parse_size
 
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,99}"
@@ -43,6 +44,12 @@ def _checked_json(value: dict[str, Any]) -> dict[str, Any]:
 
 Location = Annotated[str, AfterValidator(checked_location)]
 JsonObject = Annotated[dict[str, Any], AfterValidator(_checked_json)]
+Separator = Annotated[str, BeforeValidator(checked_separator)]
+Patterns = Annotated[
+    tuple[str, ...],
+    BeforeValidator(checked_patterns),
+    WithJsonSchema({"type": ["array", "string"], "items": {"type": "string"}}),
+]
 
 
 class Section(BaseModel):

@@ -14,7 +14,7 @@ from tokenshard.errors import InputError, suggest
 
 SectionT = TypeVar("SectionT", bound=Section)
 
-READING_KEYS = {"text_field", "on_bad_doc"}
+READING_KEYS = {"text_field", "text_separator", "include", "on_bad_doc"}
 ENCODING_KEYS = READING_KEYS | {
     "delimiter",
     "end_token",
@@ -38,7 +38,11 @@ class Overrides:
     @property
     def reading(self) -> dict[str, Any]:
         """The arguments of `documents.Reading`."""
-        return {"text_field": self.top.text_field, "skip_bad": self.top.on_bad_doc == "skip"}
+        top = self.top
+        given = {"text_separator": top.text_separator, "include": top.include}
+        return {"text_field": top.text_field, "skip_bad": top.on_bad_doc == "skip"} | {
+            key: value for key, value in given.items() if value
+        }
 
     @classmethod
     def parse(cls, assignments: Sequence[str], allowed: Collection[str], **flags: Any) -> Self:
@@ -76,6 +80,9 @@ def _parse(assignment: str) -> tuple[str, Any]:
     key, equals, text = assignment.partition("=")
     if not equals:
         raise InputError(f"--set {assignment}: this has no value.\nWrite --set KEY=VALUE.")
+    is_separator = key == "text_separator" and text != "null" and not text.startswith(("'", '"'))
+    if is_separator or (key == "include" and text.startswith("*")):
+        return key, text  # YAML would take a newline for null, and `*.py` for an alias.
     try:
         return key.strip(), parse_yaml(text, f"--set {key}")
     except InputError as error:

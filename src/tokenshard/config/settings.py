@@ -7,7 +7,17 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from tokenshard.config import environment
 from tokenshard.config.blend import BlendSettings
-from tokenshard.config.fields import WRITTEN, Count, Location, Name, Section, Size, checked_location
+from tokenshard.config.fields import (
+    WRITTEN,
+    Count,
+    Location,
+    Name,
+    Patterns,
+    Section,
+    Separator,
+    Size,
+    checked_location,
+)
 from tokenshard.config.tokenizer import TokenizerSettings
 from tokenshard.units import parse_count
 
@@ -16,7 +26,7 @@ CountOrAll = Annotated[
     int | Literal["all"], BeforeValidator(lambda n: n if n == "all" else parse_count(n)), WRITTEN
 ]
 
-_INHERITED: set[str] = set()
+_INHERITED = {"text_separator"}
 """The top-level keys that a blend takes over, unless it has them itself."""
 
 
@@ -36,6 +46,8 @@ class Settings(Section):
     docs_sha256: str | None = None
     docs_tokenizer: Location | None = None
     text_field: str = "text"
+    text_separator: Separator | None = None
+    include: Patterns | None = None
     on_bad_doc: Literal["error", "skip"] = "error"
     num_val_docs: Count | None = None
 

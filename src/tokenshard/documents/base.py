@@ -142,8 +142,3 @@ class Reading:
 
     A piece ends at a line's end, or between two characters of a line that is longer than a block.
     """
-
-    def identity(self) -> dict[str, Any]:
-        """Return what a key must hold beside `text_field` and `skip_bad`: nothing by default."""
-        settings = {"text_separator": self.text_separator, "include": list(self.include)}
-        return {name: value for name, value in settings.items() if value}

@@ -28,6 +28,11 @@ class DocumentFile:
     """A path on this machine, or a URL."""
     hub_file: hub.RemoteFile | None = None
 
+    @classmethod
+    def of_hub(cls, file: hub.RemoteFile) -> "DocumentFile":
+        version = file.sha256 or file.blob_id or file.repo.commit
+        return cls(file.path, file.size, version, str(file), file)
+
     @property
     def local(self) -> bool:
         return not is_remote(self.location)
@@ -65,10 +70,7 @@ def list_files(
             for name, state in states.items()
         ]
     if hub.is_hub_path(location):
-        return [
-            DocumentFile(f.path, f.size, f.sha256 or f.blob_id or f.repo.commit, str(f), f)
-            for f in cards.hub_files(choice, revision)
-        ]
+        return [DocumentFile.of_hub(file) for file in cards.hub_files(choice, revision)]
     if location.partition("://")[0] not in buckets.SCHEMES:
         raise InputError(
             f"{location}: documents cannot be read from such an address.\n"

@@ -6,16 +6,19 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TextIO
 
 from tokenshard.documents import _checksum
-from tokenshard.documents.base import BLOCK_BYTES, Block, Parsed, Reading, changed
-from tokenshard.documents.formats import detect
+from tokenshard.documents.base import BLOCK_BYTES, Block, Parsed, Reading, TooLargeError, changed
+from tokenshard.documents.formats import detect, is_one_document
 from tokenshard.parallel import ordered_map
+from tokenshard.units import format_size, plural
 
 READER_VERSION = 1
 """Raise it whenever a file could give other documents or other spans."""
 SPAN_BYTES = 256 * 2**20
+LISTED_LINES = 20
+"""How many of a file's skipped lines are remembered."""
 
 
 @dataclass(frozen=True)
@@ -46,22 +49,49 @@ class Findings:
     """What reading a file had to leave out or replace."""
 
     skipped: list[tuple[int, str]] = field(default_factory=list)
-    """Line numbers, with causes."""
+    """The first lines that were left out, each with its cause."""
     surrogates: int = 0
+    more_skipped: int = 0
+    warning: str | None = None
 
-    def add(self, parsed: Parsed, path: Path, line: int, reading: Reading) -> None:
+    @property
+    def skipped_count(self) -> int:
+        return len(self.skipped) + self.more_skipped
+
+    def add(
+        self, parsed: Parsed, path: Path, line: int, reading: Reading, listing: TextIO | None = None
+    ) -> None:
         """Take in a block that starts at `line`. Raises at a fault that may not be skipped."""
         for fault in parsed.faults:
             if not (reading.skip_bad and fault.skippable):
                 raise fault.error(f"{path}:{line + fault.line}: {fault.cause}.\n{fault.remedy}")
-            self.skipped.append((line + fault.line, fault.cause))
+            if len(self.skipped) < LISTED_LINES:
+                self.skipped.append((line + fault.line, fault.cause))
+            else:
+                self.more_skipped += 1
+            if listing:
+                listing.write(f"{path}:{line + fault.line}: {fault.cause}\n")
         self.surrogates += parsed.surrogates
+        self.warning = self.warning or parsed.warning
 
-    def messages(self, path: Path | str) -> Iterator[str]:
-        for line, cause in self.skipped:
-            yield f"{path}:{line}: skipped: {cause}."
+    def messages(self, path: Path | str, docs: int, listing: Path | None = None) -> Iterator[str]:
+        """Yield the warnings about a file that gave `docs` documents."""
+        if count := self.skipped_count:
+            (line, cause), total = self.skipped[0], count + docs
+            share = f"{count / total:.1%}" if 1000 * count >= total else "under 0.1%"
+            rest = f" All are listed in {listing}." if listing and count > 1 else ""
+            yield (
+                f"{path}:{line}: skipped: {cause}. "
+                f"This file loses {count:,} of {plural(total, 'document')} ({share}).{rest}"
+            )
+            if count > docs:
+                yield f"{path}: over half of it is bad. Check `text_field` and the file's format."
         if self.surrogates:
             yield f"{path}: lone surrogate escapes replaced with U+FFFD: {self.surrogates:,}."
+        if self.warning:
+            yield f"{path}: {self.warning}."
+        if not docs:
+            yield f"{path}: the file holds no documents."
 
 
 @dataclass(kw_only=True)
@@ -86,11 +116,6 @@ class Survey(Findings):
         for span in self.spans:
             total = _checksum.extend(total, span.checksum, span.docs)
         return total
-
-    def messages(self, path: Path | str) -> Iterator[str]:
-        yield from super().messages(path)
-        if not self.spans:
-            yield f"{path}: the file holds no documents."
 
 
 def file_state(path: Path) -> tuple[int, int, int]:
@@ -138,18 +163,48 @@ def survey(
     span_bytes: int = SPAN_BYTES,
     threads: int = 1,
     progress: Callable[[int], None] | None = None,
+    listing: TextIO | None = None,
 ) -> Survey:
-    """Read all of `path`. `progress` is told of bytes of the file as they are passed."""
+    """Read all of `path`. `progress` is told of the bytes passed, and `listing` of skipped lines.
+
+    A text file that is one document beyond the limit still gets its span, since training streams
+    it. Reading that span whole is what fails.
+    """
+    may_stream = not (reading.stream or reading.skip_bad) and is_one_document(path, reading)
+    is_plain = may_stream and detect(path, reading).seekable
+    if not (is_plain and path.stat().st_size > reading.longest):
+        try:
+            return _survey(path, reading, span_bytes, threads, progress, listing)
+        except TooLargeError:
+            if not may_stream:
+                raise
+    found = _survey(path, replace(reading, stream=True), span_bytes, threads, progress, None)
+    warning = (
+        f"at {format_size(found.text_bytes)}, this one document can be trained on but not encoded. "
+        'To encode it, part it with `text_separator`, such as "\\n" or "\\n\\n"'
+    )
+    whole = Span(0, None, 1, found.checksum, 1, found.text_bytes)
+    return replace(found, spans=[whole], warning=warning)
+
+
+def _survey(
+    path: Path,
+    reading: Reading,
+    span_bytes: int,
+    threads: int,
+    progress: Callable[[int], None] | None,
+    listing: TextIO | None,
+) -> Survey:
     before = file_state(path)
     size = path.stat().st_size
     block_bytes = min(BLOCK_BYTES, span_bytes // 4 + 1)
-    blocks = (reading.format or detect(path)).blocks(path, reading, 0, None, block_bytes)
+    blocks = detect(path, reading).blocks(path, reading, 0, None, block_bytes)
     found = Survey(sha256="", size=size, spans=[])
     span, line, filled = Span(0, None, 1, 0, 0, 0), 1, 0
     with path.open("rb", buffering=0) as file, ThreadPoolExecutor(1) as pool:
         hasher = _Hasher(file, pool)
         for parsed, checksum, file_bytes in ordered_map(_parse, blocks, threads):
-            found.add(parsed, path, line, reading)
+            found.add(parsed, path, line, reading, listing)
             hasher.advance(file_bytes)
             if progress:
                 progress(file_bytes)

@@ -23,7 +23,7 @@ from tokenshard.documents.base import (
     changed,
 )
 from tokenshard.documents.batch import Batch
-from tokenshard.documents.formats import detect
+from tokenshard.documents.formats import detect, is_one_document
 from tokenshard.documents.spans import Findings, Span, file_state
 from tokenshard.parallel import ordered_map
 
@@ -336,8 +336,9 @@ class _Pass:
         path, span, reading, keep = cursor.part
         if parsed.faults and file_state(path) != cursor.state:
             raise changed(path)
-        if span and not reading.skip_bad and any(fault.skippable for fault in parsed.faults):
-            raise changed(path)  # The survey met no such fault.
+        unexpected = span and not reading.skip_bad and any(f.skippable for f in parsed.faults)
+        if unexpected and not is_one_document(path, reading):
+            raise changed(path)  # The survey lets no fault pass but a text file's size.
         cursor.findings.add(parsed, path, cursor.line, reading)
         rows = Rows(parsed.batch, cursor.part, cursor.line + parsed.line_numbers(), parsed.fields)
         if keep is not None:
@@ -361,14 +362,9 @@ class _Pass:
                 raise changed(path)
         elif file_state(path) != cursor.state:
             raise changed(path)
-        else:
-            told = set(self._findings.get(path, Findings()).messages(path))
-            news = [message for message in cursor.findings.messages(path) if message not in told]
-            for message in news:
+        elif self._findings.get(path) != cursor.findings:  # Or else an earlier pass has warned.
+            for message in cursor.findings.messages(path, cursor.docs):
                 console.warn(message)
-            if not cursor.docs and path not in self._findings:
-                console.warn(f"{path}: the file holds no documents.")
-            if news or not cursor.docs:
                 self._findings[path] = cursor.findings
 
 

@@ -15,6 +15,7 @@ from tokenshard.documents.batch import Batch
 from tokenshard.documents.content import Content, Cutter, Sequential
 
 _PART_IT = 'Part the file into documents with `text_separator`, such as "\\n" or "\\n\\n".'
+_LONG_DOCUMENT = 2**16
 _USUAL_SEPARATOR = b"<|endoftext|>"
 
 
@@ -102,8 +103,12 @@ class _Separated(Cutter):
         size = len(data) - SPARE_BYTES
         text, offsets, numbers, lines, bad = _text.split(data, size, self.separator)
         parsed = Parsed(Batch(text, offsets), lines, end, size, [*map(_invalid, bad)], 0, numbers)
-        if is_first and not lines and b"\n" in self.separator and b"\r" in data:
+        if not is_first or _text.separator_ends(data, len(data), self.separator)[0]:
+            return parsed
+        if b"\n" in self.separator and b"\r" in data and not lines:
             return replace(parsed, warning="its lines end with CR alone, which parts nothing")
+        if size > _LONG_DOCUMENT:
+            return replace(parsed, warning="`text_separator` is not in it, so it is one document")
         return parsed
 
     def pass_over(self, content: Content, longest: int) -> Parsed:

@@ -94,7 +94,7 @@ class Mixture:
 
         def described(window: Window) -> list[object]:
             scanned = files[window.file]
-            return [scanned.scan.sha256, scanned.file.options.text_field, *window[1:]]
+            return [scanned.scan.sha256, scanned.file.options.interpretation, *window[1:]]
 
         runs = [[described(window) for window in run] for run in self.runs]
         carried = self.carried and described(self.carried)

@@ -62,6 +62,8 @@ class ListedTokenizer(Model):
 class _Settings(Model):
     format: Literal["llmc", "megatron"] = "llmc"
     text_field: Text = "text"
+    text_separator: Text | None = None
+    include: list[Text] = []
 
 
 class ShardCounts(Model):

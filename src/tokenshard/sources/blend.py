@@ -12,7 +12,7 @@ from tokenshard.errors import InputError, suggest
 from tokenshard.sources import order
 from tokenshard.sources.blend_file import BlendFile, Entry, Source, load_blend_file
 from tokenshard.sources.cache import SourceCache
-from tokenshard.sources.files import Excerpt
+from tokenshard.sources.files import Excerpt, require_one_separator
 from tokenshard.units import plural
 
 
@@ -70,6 +70,7 @@ class BlendSources:
 
     def check_distinct(self, warn: bool) -> None:
         """Each source starts at its own beginning, so two that share a file repeat its text."""
+        require_one_separator(file for entry in self.entries for file in self.cache.files(entry))
         seen: list[tuple[Entry, set[object]]] = []
         for source, entry in self.trained_on.items():
             paths = (file.path.resolve() for file in self.cache.files(entry))

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tokenshard import console
+from tokenshard.config.reading import checked_patterns, checked_separator
 from tokenshard.documents import is_remote
 from tokenshard.errors import InputError, suggest
 from tokenshard.files import fingerprint, read_json
@@ -18,7 +19,8 @@ WEIGHT_BITS = 80
 
 _LISTS = ("datasets", "train", "valid", "test")
 _TEXT_KEYS = ("name", "path", "subset", "split", "text_field")
-_ENTRY_KEYS = (*_TEXT_KEYS, "weight", "category")
+_READING_KEYS = {"text_separator": checked_separator, "include": checked_patterns}
+_ENTRY_KEYS = (*_TEXT_KEYS, *_READING_KEYS, "weight", "category")
 _FIXED_FIELDS = 4
 
 
@@ -30,6 +32,9 @@ class Source(NamedTuple):
     split: str | None = None
     text_field: str = "text"
     # Any further field is optional: an entry that does not set it inherits the config's key.
+    text_separator: str | None = None
+    include: tuple[str, ...] | None = None
+    """This one is not inherited: at the top level it concerns `docs` alone."""
 
     def options(self) -> dict[str, Any]:
         """Return the optional fields that are set. The others stay out of keys and manifests."""
@@ -64,7 +69,9 @@ class Entry:
 
     def inheriting(self, settings: object) -> "Entry":
         """Take each optional field of its source that it does not set from these settings."""
-        names = (key for key in Source._fields[_FIXED_FIELDS:] if key not in self.keys)
+        names = (
+            key for key in Source._fields[_FIXED_FIELDS:] if key not in {*self.keys, "include"}
+        )
         inherited = {key: getattr(settings, key) for key in names if hasattr(settings, key)}
         return replace(self, source=self.source._replace(**inherited))
 
@@ -189,7 +196,7 @@ def _entry(path: Path, where: str, value: Any) -> Entry:
         raise InputError(f'{where}: not an entry.\nWrite it as {{"name": ..., "path": ...}}.')
     if isinstance(value.get("name"), str):
         where += f" ({value['name']})"
-    text = {}
+    text: dict[str, Any] = {}
     for key in _TEXT_KEYS:
         item = value.get(key)
         if item is None and key not in ("name", "path"):
@@ -198,6 +205,11 @@ def _entry(path: Path, where: str, value: Any) -> Entry:
             problem = "is missing" if item is None else f"cannot be {item!r}"
             raise InputError(f"{where}: `{key}` {problem}.\nGive it as a string.")
         text[key] = str(item)
+    for key, check in _READING_KEYS.items():
+        try:
+            text[key] = None if value.get(key) is None else check(value[key]) or None
+        except ValueError as error:
+            raise InputError(f"{where}: `{key}` cannot be used: {error}.") from None
     weight = _number(value.get("weight", 1))
     if weight is None:
         raise InputError(

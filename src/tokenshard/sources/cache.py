@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from tokenshard import console
-from tokenshard.documents import DocumentFile, is_remote, list_files
+from tokenshard.documents import DocumentFile, is_recognised, is_remote, list_files
 from tokenshard.engine import storage
 from tokenshard.engine.steps import Build
 from tokenshard.engine.tasks import Plan, Request
@@ -50,17 +50,28 @@ class SourceCache:
             with naming(entry.where):
                 remote = is_remote(entry.source.path)
                 listed = self._remote(entry, pin) if remote else self._local(entry)
-            options = ReadOptions(entry.source.text_field, self.skip_bad)
-            self._listings[entry] = [
-                SourceFile(f, options, self.folder, entry.where) for f in listed
-            ]
+            self._listings[entry] = files = self.to_read(entry, listed)
+            unused = not any(file.options.text_separator for file in files)
+            if entry.source.text_separator and "text_separator" in entry.keys and unused:
+                with console.muted(self._build.in_job):
+                    console.warn(f"{entry.where}: `text_separator` parts nothing but plain text.")
         return self._listings[entry]
 
-    def _list(self, entry: Entry) -> list[DocumentFile]:
+    def to_read(
+        self, entry: Entry, listed: Iterable[DocumentFile], decoding: Path | None = None
+    ) -> list[SourceFile]:
         source = entry.source
-        if entry.token_shards:
-            return list_files(source.path, revision=entry.revision, recognise=token_shards.is_shard)
-        return list_files(source.path, source.subset, source.split, entry.revision)
+        options = ReadOptions(
+            source.text_field, self.skip_bad, decoding, source.text_separator, bool(source.include)
+        )
+        return [SourceFile(f, options.of_file(f.name), self.folder, entry.where) for f in listed]
+
+    def _list(self, entry: Entry) -> list[DocumentFile]:
+        source, include = entry.source, entry.source.include or ()
+        recognise = token_shards.is_shard if entry.token_shards else is_recognised
+        return list_files(
+            source.path, source.subset, source.split, entry.revision, recognise, include
+        )
 
     def _local(self, entry: Entry) -> list[DocumentFile]:
         with console.muted(self._build.in_job):  # The main process has named what is not read.
@@ -69,7 +80,7 @@ class SourceCache:
         return files
 
     def _remote(self, entry: Entry, pin: bool) -> list[DocumentFile]:
-        path = self._pin(entry)
+        path = self.pin_path(entry)
         if not path.exists():
             files = self._list(entry)
             if not pin:
@@ -84,26 +95,23 @@ class SourceCache:
             )
         return pinned
 
-    def _pin(self, entry: Entry) -> Path:
+    def pin_path(self, entry: Entry) -> Path:
         def named(source: Source) -> Path:
             unusual = (entry.revision, entry.token_shards) != ("main", False)
             extra = [entry.revision, entry.token_shards] if unusual else []
-            return (
-                self.folder
-                / "listings"
-                / f"{fingerprint(LISTING_VERSION, source.identity(), *extra)}.json"
-            )
+            listed = Source(*source[:4], include=source.include).identity()
+            return self.folder / "listings" / f"{fingerprint(LISTING_VERSION, listed, *extra)}.json"
 
         former = named(entry.source)  # Version 1 pinned a source anew for each `text_field`.
         return former if former.exists() else named(entry.source._replace(text_field="text"))
 
     def is_listed(self, entry: Entry) -> bool:
         """Say whether `files` needs no network."""
-        return not is_remote(entry.source.path) or self._pin(entry).exists()
+        return not is_remote(entry.source.path) or self.pin_path(entry).exists()
 
     def pins(self, entries: Iterable[Entry]) -> str:
         """Return a hash that changes if a remote source's listing is deleted or made anew."""
-        paths = map(self._pin, entries)
+        paths = map(self.pin_path, entries)
         return fingerprint([path.exists() and sha256_file(path) for path in paths])
 
     def local_state(self, entry: Entry) -> str | None:

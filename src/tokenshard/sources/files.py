@@ -1,19 +1,20 @@
 """One file of a source: fetching it, scanning it, and the chunks in which it is encoded."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from tokenshard import console, documents, hub
 from tokenshard.documents import READER_VERSION, DocumentFile, Documents, Part, Reading, Span
-from tokenshard.documents.formats import detect
+from tokenshard.documents.formats import detect, format_name
+from tokenshard.documents.spans import LISTED_LINES
 from tokenshard.engine import storage
 from tokenshard.engine.ledger import Ledger
 from tokenshard.engine.tasks import Plan, Reservation
 from tokenshard.errors import InputError, naming
-from tokenshard.files import fingerprint
+from tokenshard.files import fingerprint, partial
 from tokenshard.parallel import ordered_map
 from tokenshard.units import format_size, plural
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from tokenshard.tokenizers import Tokenizer
 
 _DOWNLOADS_AT_ONCE = 8
+_MOST_LISTED_LINES = 1000
 SLOW_SCAN = 20e6
 """The bytes that a slow node scans in a second."""
 
@@ -56,11 +58,27 @@ class ReadOptions:
     skip_bad: bool
     decoding: Path | None = None
     """A saved `Decoding`. It is kept apart from plans, since it names every file."""
+    text_separator: str | None = None
+    as_text: bool = False
+    """Whether `include` makes plain text of a file of no known format."""
+
+    def of_file(self, name: str) -> "ReadOptions":
+        """Drop what has no bearing on this file, so that changing it does not read it again."""
+        known = format_name(name)
+        if known is None and self.as_text:
+            return self
+        separator = self.text_separator if known == "text" else None
+        return replace(self, text_separator=separator, as_text=False)
 
     @cached_property
     def reading(self) -> Reading:
         if self.decoding is None:
-            return Reading(self.text_field, self.skip_bad)
+            return Reading(
+                self.text_field,
+                self.skip_bad,
+                text_separator=self.text_separator,
+                include=("*",) if self.as_text else (),
+            )
         from tokenshard.shards.source import TokenShards
 
         if (saved := storage.load(self.decoding, Decoding)) is None:
@@ -68,9 +86,16 @@ class ReadOptions:
         shards = TokenShards(saved.paths, lambda: saved.tokenizer.loaded)
         return Reading(self.text_field, self.skip_bad, shards)
 
+    @property
+    def interpretation(self) -> object:
+        """What decides which documents a file's bytes hold, where none is bad."""
+        is_usual = not (self.text_separator or self.as_text)
+        return self.text_field if is_usual else [self.text_separator, self.as_text]
+
     def identity(self) -> list[object]:
         """A setting is added only where it is set, so that earlier scans keep their keys."""
-        return [self.text_field, self.skip_bad, *([self.decoding.name] if self.decoding else [])]
+        decoding = [self.decoding.name] if self.decoding else []
+        return [self.interpretation, self.skip_bad, *decoding]
 
 
 @dataclass(frozen=True)
@@ -88,7 +113,7 @@ class Chunk:
     def name(self) -> str:
         span = self.span
         place = span.start, span.stop, span.checksum, span.first, span.docs
-        return fingerprint(self.file_sha256, self.options.text_field, place)
+        return fingerprint(self.file_sha256, self.options.interpretation, place)
 
     def part(self, first: int = 0, stop: int | None = None) -> Part:
         return Part(self.path, self.span.slice(first, stop), self.options.reading)
@@ -156,12 +181,22 @@ class SourceFile:
     def scan(self, span_bytes: int, threads: int, progress: console.Progress) -> None:
         """Hash and parse the whole file, and cut it into spans."""
         reading = self.options.reading
-        with naming(self.where):
-            found = documents.survey(self.path, reading, span_bytes, threads, progress.advance)
-            seekable = (reading.format or detect(self.path)).seekable
-        for message in found.messages(self.listed.location):
+        with naming(self.where), partial(self._skipped_path) as listing:
+            with listing.open("w", encoding="utf-8", errors="backslashreplace") as skipped:
+                found = documents.survey(
+                    self.path, reading, span_bytes, threads, progress.advance, skipped
+                )
+            if found.skipped:
+                listing.replace(self._skipped_path)
+            seekable = detect(self.path, reading).seekable
+        for message in found.messages(self.listed.location, found.docs, self._skipped_path):
             console.warn(message)
         storage.save(self._scan_path, _SavedScan(found, seekable))
+
+    @property
+    def _skipped_path(self) -> Path:
+        """The list of all the lines that `on_bad_doc: skip` left out."""
+        return self.cache / "surveys" / f"{self.key}.skipped.txt"
 
     @property
     def _scan_path(self) -> Path:
@@ -196,15 +231,32 @@ class ScannedFile:
             first, stop = first - chunk.span.docs, stop - chunk.span.docs
 
 
+def require_one_separator(files: Iterable[SourceFile]) -> None:
+    """Documents are held out by their number in a file, so all must part it alike."""
+    first: dict[Path, SourceFile] = {}
+    for file in files:
+        other = first.setdefault(file.path.absolute(), file)
+        if other.options.text_separator != file.options.text_separator:
+            raise InputError(
+                f"{file.listed.location}: {other.where or 'docs'} and {file.where or 'docs'} part "
+                "this file differently.\nGive both the same `text_separator`."
+            )
+
+
 def describe_files(named: Sequence[tuple[str, ScannedFile]]) -> storage.Json:
-    """Return what the manifest says of the files that were read."""
+    """Return what the manifest says of the files that were read, with a few skipped lines."""
     scans = [(name, scanned.scan) for name, scanned in named]
+    files, room = [], _MOST_LISTED_LINES
+    for name, scan in scans:
+        lines = scan.skipped[: min(room, LISTED_LINES)]
+        room -= len(lines)
+        count = {"docs_skipped": scan.skipped_count} if scan.skipped else {}
+        files.append(
+            {"name": name, "sha256": scan.sha256, "docs": scan.docs, "skipped": lines, **count}
+        )
     return {
-        "files": [
-            {"name": name, "sha256": scan.sha256, "docs": scan.docs, "skipped": scan.skipped}
-            for name, scan in scans
-        ],
-        "docs_skipped": sum(len(scan.skipped) for _, scan in scans),
+        "files": files,
+        "docs_skipped": sum(scan.skipped_count for _, scan in scans),
         "surrogates_replaced": sum(scan.surrogates for _, scan in scans),
     }
 

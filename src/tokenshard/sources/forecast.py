@@ -52,12 +52,11 @@ def estimate(
 ) -> Supply:
     """Sample the files that are at hand. A tokenizer not yet made is given as its size."""
     files = shuffled_files(files, seed, 0)
-    reading = files[0].options.reading
     tokens = docs = file_bytes = text_bytes = 0.0
     for file in islice((file for file in files if file.at_hand), _SAMPLE_FILES):
-        path, line = file.path, 1
+        path, reading, line = file.path, file.options.reading, 1
         with naming(file.where):
-            for block in detect(path).blocks(path, reading, 0, None, BLOCK_BYTES):
+            for block in detect(path, reading).blocks(path, reading, 0, None, BLOCK_BYTES):
                 parsed = block.parse()
                 batch = parsed.batch
                 if not (docs or len(batch)):  # A wrong `text_field` shows before any download.

@@ -171,7 +171,7 @@ class SampleSources:
             )
         files = [cache.scanned[run.file] for run in runs]
         content = [
-            (scanned.scan.sha256, scanned.file.options.text_field, *run[1:])
+            (scanned.scan.sha256, scanned.file.options.interpretation, *run[1:])
             for scanned, run in zip(files, runs, strict=True)
         ]
         return runs, {"documents": fingerprint(READER_VERSION, content), "sources": sources}

@@ -48,7 +48,7 @@ def check(path: Path, survey: Survey, sidecar: dict[str, Any], *, hash_too: bool
     if hash_too and wanted and str(wanted).strip().lower() != survey.sha256:
         raise wrong_hash(path, survey.sha256, wanted, sidecar_path(path))
     count = count_in(sidecar, "num_docs")
-    if count is not None and count not in (survey.docs, survey.docs + len(survey.skipped)):
+    if count is not None and count not in (survey.docs, survey.docs + survey.skipped_count):
         raise InputError(
             f"{path}: it holds {survey.docs:,} documents, but {sidecar_path(path)} "
             f"says {count:,}.\nFetch the documents again, or correct num_docs in the sidecar."

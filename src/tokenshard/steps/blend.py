@@ -69,7 +69,7 @@ class Blend(ShardSet):
     def identity(self) -> object:
         return (
             READER_VERSION,
-            self.settings.model_dump(),
+            self.settings.model_dump(exclude={"text_separator"}),  # The sources have that.
             self.build.settings.on_bad_doc,
             [phase.file.digest for phase in self.sources.phases],
             [(e.source.identity(), self.cache.local_state(e)) for e in self.sources.entries],

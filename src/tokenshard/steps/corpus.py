@@ -21,12 +21,11 @@ from tokenshard.sources.files import (
     SLOW_SCAN,
     Decoding,
     Excerpt,
-    ReadOptions,
     ScannedFile,
     SourceFile,
 )
 from tokenshard.steps.fetching import FetchPublishedDocuments, FormerDownloads
-from tokenshard.steps.listing import DOCUMENTS, ListSources, docs_entry
+from tokenshard.steps.listing import DOCUMENTS, FORMER, ListSources, docs_entry
 from tokenshard.steps.models import FetchTokenizer, KeepModel
 
 _MOST_DEFAULT_VAL_DOCS = 50_000
@@ -62,6 +61,11 @@ class Corpus:
     def _downloaded(self) -> FetchPublishedDocuments | FormerDownloads | None:
         """The step that has put the files in the data folder, if one does."""
         if self._settings.docs is None:
+            if self._settings.include:
+                raise InputError(
+                    "`include` chooses among the files of `docs`, which is not set.\n"
+                    "Set docs, or move `include` to an entry of a blend file."
+                )
             return self.build.get(FetchPublishedDocuments, DOCUMENTS)
         former = self.build.get(FormerDownloads, DOCUMENTS)
         return former if not self.is_local and former.is_usable else None
@@ -91,7 +95,9 @@ class Corpus:
 
     def inputs(self) -> list[Work]:
         """Return the work that must be done before any file can be read."""
-        found = self._downloaded, self._listing, self.decoder and self.decoder.model
+        is_former = isinstance(self._downloaded, FormerDownloads)
+        listing = self.build.get(ListSources, DOCUMENTS, FORMER) if is_former else self._listing
+        found = self._downloaded, listing, self.decoder and self.decoder.model
         return [work for work in found if work]
 
     @cached_property
@@ -110,8 +116,7 @@ class Corpus:
     @cached_property
     def files(self) -> list[SourceFile]:
         def read_with(decoding: Path | None) -> list[SourceFile]:
-            options = ReadOptions(self._settings.text_field, self.cache.skip_bad, decoding)
-            return [SourceFile(file, options, self.cache.folder) for file in self._listed]
+            return self.cache.to_read(self.build.get(docs_entry), self._listed, decoding)
 
         files = read_with(None)
         if not self.decoder:
@@ -166,7 +171,8 @@ class Corpus:
     def interpretation(self) -> object:
         """All that decides which documents given bytes hold."""
         decoder = self.decoder and self.decoder.reading_identity
-        return documents.READER_VERSION, self._settings.text_field, decoder
+        parting = filter(None, [self._settings.text_separator])
+        return documents.READER_VERSION, self._settings.text_field, decoder, *parting
 
     def content(self, files: Sequence[FileSummary]) -> str:
         """Return a hash that changes with these documents, and not with names or times.

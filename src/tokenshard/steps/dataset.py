@@ -203,7 +203,10 @@ class Dataset(ShardSet):
 
     def _listed_settings(self) -> Json:
         keys = {"format", "shard_size", "text_field", "train_shards", "max_train_tokens"}
-        return self._settings.model_dump(include=keys) | {"num_val_docs": self.corpus.val_docs}
+        keys |= {key for key in ("text_separator", "include") if getattr(self._settings, key)}
+        return self._settings.model_dump(mode="json", include=keys) | {
+            "num_val_docs": self.corpus.val_docs
+        }
 
     def describe(self, summary: Json, contents: Json) -> Described:
         head, tokenizer = self._describe_corpus(summary["files_read"]), self.tokenizer.result

@@ -4,7 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from tokenshard import hub
+from tokenshard.documents import DocumentFile, cached_path
+from tokenshard.engine import storage
 from tokenshard.engine.steps import Step
+from tokenshard.engine.storage import Json
 from tokenshard.engine.tasks import Work
 from tokenshard.errors import InputError
 from tokenshard.sources.downloads import Download
@@ -106,7 +109,8 @@ class FormerDownloads(Step[Fetched]):
 
     def identity(self) -> object:
         settings = self.build.settings
-        return settings.docs, settings.revision, settings.docs_tokenizer is None
+        include = filter(None, [settings.include])
+        return settings.docs, settings.revision, settings.docs_tokenizer is None, *include
 
     def run(self, threads: int) -> Fetched:
         raise TypeError("only version 1 ran this step")
@@ -117,3 +121,15 @@ class FormerDownloads(Step[Fetched]):
     @property
     def is_usable(self) -> bool:
         return self.done and self.outputs_intact(self.result)
+
+    def hub_files(self) -> list[DocumentFile]:
+        """Ask the Hub which files these were, even if they are gone. Without a record, none."""
+        records = self.record.parent.glob(f"{self.key}.*.json")
+        stored = storage.load(max(records, default=self.record), Json)
+        if not stored or not (fetched := storage.typed(stored["result"], Fetched)).commit:
+            return []
+        where = hub.parse(str(self.build.settings.docs))
+        repo = hub.Repo(where.repo_id, fetched.commit, where.repo_type)
+        then = {Path(name).parts[-2:] for name in fetched.documents}
+        files = map(DocumentFile.of_hub, repo.files())
+        return [file for file in files if cached_path(file, Path()).parts in then]

@@ -3,8 +3,9 @@
 import json
 from dataclasses import dataclass
 
-from tokenshard import hub
+from tokenshard import console, hub
 from tokenshard.documents import is_remote
+from tokenshard.engine import storage
 from tokenshard.engine.steps import Build, Step
 from tokenshard.engine.storage import Json
 from tokenshard.sources import sidecar
@@ -12,14 +13,21 @@ from tokenshard.sources.blend import BlendSources
 from tokenshard.sources.blend_file import Entry, Source
 from tokenshard.sources.cache import SourceCache
 from tokenshard.sources.sample import SampleSources
+from tokenshard.steps.fetching import FormerDownloads
+from tokenshard.steps.former_choice import require_same_choice
 
-DOCUMENTS = "documents"
+DOCUMENTS, FORMER = "documents", "former"
 
 
 def docs_entry(build: Build) -> Entry:
     """Return the setting `docs` as an entry of a blend file."""
     settings = build.settings
-    source = Source(str(settings.docs), text_field=settings.text_field)
+    source = Source(
+        str(settings.docs),
+        text_field=settings.text_field,
+        text_separator=settings.text_separator,
+        include=settings.include or None,
+    )
     return Entry.of_corpus(source, settings.revision, settings.docs_tokenizer is not None)
 
 
@@ -31,9 +39,13 @@ class Listed:
 
 
 class ListSources(Step[Listed]):
-    """It is named `documents`, `blends/<blend>` or `tokenizers/<variant>`."""
+    """It is named `documents`, `blends/<blend>` or `tokenizers/<variant>`.
+
+    As `documents/former` it only checks the files that version 1 fetched for the corpus.
+    """
 
     rule = "list_sources"
+    version = 2
 
     def __init__(self, build: Build, owner: str, *name: str) -> None:
         super().__init__(build, owner, *name)
@@ -56,6 +68,16 @@ class ListSources(Step[Listed]):
         return result.pins == self._cache.pins(self._entries)
 
     def run(self, threads: int) -> Listed:
+        for entry in self._entries:
+            try:
+                self._check_former_choice(entry)
+            except hub.UnreachableError:
+                console.warn(
+                    f"{entry.source.path}: the files that an earlier release chose could not be "
+                    "compared with the Hub's. See docs/upgrading.md."
+                )
+        if self.name == f"{DOCUMENTS}/{FORMER}":
+            return Listed(self._cache.pins(self._entries))
         listings = [self._cache.files(entry) for entry in self._entries]
         pins, remote = self._cache.pins(self._entries), listings[0][0].listed.hub_file
         if self.name != DOCUMENTS or not remote or len(listings[0]) > 1:
@@ -67,3 +89,16 @@ class ListSources(Step[Listed]):
         except (ValueError, RecursionError):
             content = None
         return Listed(pins, sidecar.validated(content, file))
+
+    def _check_former_choice(self, entry: Entry) -> None:
+        if not hub.is_hub_path(entry.source.path):
+            return
+        pin = self._cache.pin_path(entry)
+        if pin.exists():
+            if pin.read_bytes().startswith(b"["):  # Later listings have a checksum first.
+                require_same_choice(entry, [file.listed for file in self._cache.files(entry)], pin)
+        elif self.name.startswith(DOCUMENTS):
+            former = self.build.get(FormerDownloads, DOCUMENTS)
+            if files := former.hub_files():
+                require_same_choice(entry, files, former.record.parent)
+                storage.save(pin, files, durable=True)  # The choice outlasts the downloads.

@@ -51,7 +51,8 @@ def _documents(listing: Listing, location: str | None, findings: Findings) -> Do
     if meta and meta.docs_tokenizer_sha256:
         findings.add("hashes", "skipped", "They were token shards, not text.")
         return None
-    paths = [part.path for part in reader.open_documents(location).parts] if location else None
+    parts = reader.open_documents(location, texts.reading_for(listing)).parts if location else []
+    paths = [part.path for part in parts]
     with findings.catching("hashes"):
         if not (paths := paths or [*filter(None, [listing.documents()])]):
             findings.add("hashes", "skipped", "They are not in this folder. Give --docs.")

@@ -1,6 +1,7 @@
 """The text behind the shards: the documents themselves, or else the tokens decoded."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -21,8 +22,16 @@ _SPAN_BYTES = 4 * 2**20
 def reading_for(listing: Listing) -> Reading:
     """As the datasets read their documents."""
     datasets, meta = listing.manifest.datasets, listing.manifest.docs_meta
-    text_field = datasets[0].settings.text_field if datasets else "text"
-    return Reading(text_field, skip_bad=bool(meta and meta.docs_skipped))
+    reading = Reading(skip_bad=bool(meta and meta.docs_skipped))
+    if not datasets:
+        return reading
+    settings = datasets[0].settings
+    return replace(
+        reading,
+        text_field=settings.text_field,
+        text_separator=settings.text_separator or None,
+        include=tuple(settings.include),
+    )
 
 
 def checked_documents(listing: Listing, paths: list[Path]) -> Documents:

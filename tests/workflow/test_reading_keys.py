@@ -1,0 +1,185 @@
+"""`text_separator`, `include` and `on_bad_doc` in a build, and folders of the former Hub choice."""
+
+import json
+import re
+import shlex
+import shutil
+from contextlib import chdir
+from functools import partial
+from pathlib import Path
+
+import pytest
+from support.blends import BlendProject, decoded, texts
+from support.documents import jsonl, write
+from typer.testing import CliRunner
+
+from tokenshard import documents, read_shard
+from tokenshard.cli import app
+from tokenshard.documents import Reading
+from tokenshard.engine import storage
+from tokenshard.errors import InputError
+from tokenshard.sources.blend import BlendSources
+from tokenshard.steps.fetching import FormerDownloads
+
+DATASET = "datasets/fineweb10B_byte260"
+TALES = [tale.strip() for tale in texts("t", 60)]
+
+
+@pytest.fixture
+def project(tmp_path):
+    write(tmp_path / "tales.txt", "\n<|endoftext|>\n".join(TALES).encode() + b"\n")
+    return BlendProject(tmp_path, num_val_docs=0)
+
+
+def build(project, **config):
+    project.make(DATASET, blends={}, **config)
+    return decoded(project.tokens(f"{DATASET}/*_train_*.bin"))
+
+
+def command(project, *arguments):
+    with chdir(project.folder):
+        result = CliRunner().invoke(app, list(arguments), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+
+
+def test_a_separator_parts_the_corpus_over_jobs(project, capsys):
+    assert len(build(project, docs="tales.txt")) == 1
+    assert "holds <|endoftext|>" in capsys.readouterr().err
+    config = {"docs": "tales.txt", "text_separator": "<|endoftext|>", "range_size": 500}
+    assert project.make(DATASET, blends={}, **config).count("encode") > 2
+    assert build(project, **config) == TALES
+    command(project, "verify", "data", "--docs", "tales.txt")
+    assert build(project, docs="tales.txt", text_separator="\\n")[:2] == [TALES[0], "<|endoftext|>"]
+
+
+def test_include_reads_source_code(project):
+    for name in "a.py", "lib/b.py", "lib/c.rs", "notes.txt":
+        write(project.folder / "code" / name, f"# {name}".encode())
+    assert build(project, docs="code", include="*.py") == ["# a.py", "# lib/b.py"]
+    command(project, "verify", "data", "--docs", "code")
+    assert build(project, docs="code", include=["lib/"]) == ["# lib/b.py", "# lib/c.rs"]
+    with pytest.raises(InputError, match="`include` chooses among the files of `docs`"):
+        build(project, include=["*.py"])
+
+
+def test_the_nearest_key_wins_in_a_blend(project):
+    for name in "a.txt", "b.txt", "c/1.txt", "c/2.txt", "d/1.py", "d/2.md":
+        write(project.folder / name, f"{name} x;{name} y\n{name} z".encode())
+    entries = [
+        {"name": "a", "path": "a.txt"},
+        {"name": "b", "path": "b.txt", "text_separator": "\n"},
+        {"name": "c", "path": "c", "text_separator": None},
+        {"name": "d", "path": "d", "include": ["*.py"]},
+    ]
+    project.source("train", texts("train", 50))
+    project.phases(({"train": [{"name": "train", "path": "train"}], "valid": entries}, 100))
+
+    def validation(**config):
+        project.make(**config)
+        found = project.documents("val")
+        return {name: sum(text.startswith(name) for text in found) for name in "abcd"}, found
+
+    counts, found = validation(text_separator=";", include=["*.none"])
+    assert counts == {"a": 2, "b": 2, "c": 2, "d": 2} and "a.txt x" in found
+    project.blend["text_separator"] = "\n"
+    assert "a.txt z" in validation(text_separator=";")[1]
+    project.blend["text_separator"] = None
+    assert validation(text_separator=";")[0] == {"a": 1, "b": 2, "c": 2, "d": 1}
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"text_separator": ""}, "`text_separator` cannot be used"),
+        ({"include": [3]}, "`include` cannot be used"),
+        ({"text_separator": "\n"}, "part this file differently"),
+    ],
+)
+def test_entries_that_are_refused(project, keys, message):
+    entry = {"name": "t", "path": "tales.txt"}
+    project.phases(({"train": [entry | keys], "valid": [entry]}, 100))
+    with pytest.raises(InputError, match=message):
+        project.make()
+
+
+@pytest.mark.parametrize("separator", ["\n", "\\n", '"\\n"'])
+def test_the_commands_take_both_keys(project, separator):
+    write(project.folder / "code/a.py", b"one\ntwo\n")
+    keys = ["--set", f"text_separator={separator}", "--set", "include=*.py"]
+    command(project, "encode", "--tokenizer", "byte260", "code", "a.bin", *keys)
+    assert decoded(read_shard(project.folder / "a.bin").tolist()) == ["one", "two"]
+
+
+def test_a_huge_text_file_is_trained_on_but_not_encoded(project, monkeypatch, capsys):
+    write(project.folder / "huge.txt", "\n".join(texts("h", 6000)).encode())
+    config = {
+        "docs": "huge.txt",
+        "blends": {},
+        "tokenizers": {"b": {"kind": "bpe", "vocab_size": 300}},
+    }
+    project.make("tokenizers/b", data_dir="fits", **config)
+    monkeypatch.setattr("tokenshard.sources.files.Reading", partial(Reading, longest=2**16))
+    project.make("tokenizers/b", **config)
+    assert "can be trained on but not encoded" in capsys.readouterr().err
+    fits, huge = (
+        project.folder / f"{root}/tokenizers/b/tokenizer.json" for root in ("fits", "data")
+    )
+    assert fits.read_bytes() == huge.read_bytes()
+    with pytest.raises(InputError, match=r"huge\.txt:1: .* limit .*\n.*`text_separator`"):
+        project.make("datasets/fineweb10B_b", **config)
+
+
+def test_skipped_lines_are_summed_up_and_kept_out_of_the_manifest(project, capsys):
+    write(project.folder / "in/a.jsonl", jsonl(TALES) + b"oops\n" * 20)
+    write(project.folder / "in/b.jsonl", b"oops\n" * 3000 + jsonl(TALES))
+    assert build(project, docs="in", on_bad_doc="skip") == TALES * 2
+    said = capsys.readouterr().err
+    assert "20 of 80 documents (25.0%)" in said and "3,000 of 3,060 documents (98.0%)" in said
+    assert re.findall(r"(\S+): over half", said) == ["in/b.jsonl"] and len(said) < 2000
+    listing = project.folder / re.findall(r"listed in (\S+)\.", said)[1]
+    assert listing.read_text().splitlines()[-1].startswith("in/b.jsonl:3000: invalid JSON")
+    meta = project.manifest()["docs_meta"]
+    assert meta["docs_skipped"] == 3020
+    assert [(f["docs_skipped"], len(f["skipped"])) for f in meta["files"]] == [(20, 20), (3000, 20)]
+
+
+def former_listing(project, files):
+    """Leave a blend's listing as version 1 did. Returns what builds it."""
+    project.phases(({"datasets": [{"name": "h", "path": "hf://org/corpus"}]}, 2000))
+    project.blend["val_docs"] = 0
+    sources = BlendSources(project.new_build(), "mix")
+    write(sources.cache.pin_path(sources.entries[0]), json.dumps(storage.plain(files)).encode())
+    return lambda: project.make() and project.documents("p1/train")
+
+
+def former_downloads(project, files):
+    """Leave a corpus's downloads as version 1 did. Returns what builds it."""
+    paths = [documents.cached_path(file, Path("data/.build/downloads")) for file in files]
+    for file, path in zip(files, paths, strict=True):
+        documents.fetch(file, path)
+    names = [path.relative_to("data").as_posix() for path in paths]
+    step = FormerDownloads(project.new_build(docs="hf://org/corpus", blends={}), "documents")
+    result = {"documents": names, "commit": files[0].hub_file.repo.commit}
+    write(step.record, json.dumps({"result": result}).encode())
+    return partial(build, project, docs="hf://org/corpus")
+
+
+@pytest.mark.parametrize("leave", [former_listing, former_downloads])
+@pytest.mark.parametrize("remedy", ["touch", "rm -r", None])
+def test_another_former_choice_of_hub_files_stops_the_run(project, hub, monkeypatch, leave, remedy):
+    monkeypatch.chdir(project.folder)
+    extra = {"requirements.txt": b"numpy"} if remedy else {}
+    hub.commit("org/corpus", {"a.jsonl": jsonl(TALES[:30])} | extra)
+    make = leave(project, documents.list_files("hf://org/corpus/**", include=["*"]))
+    if remedy:
+        with pytest.raises(InputError, match=r"No longer read: requirements\.txt") as refusal:
+            make()
+        assert not list(project.data.rglob("*.bin"))
+        [path] = shlex.split(re.search(f": {remedy} (.*)", str(refusal.value))[1])
+        if remedy == "touch":
+            Path(path).touch()
+            shutil.rmtree(project.data / ".build/downloads", ignore_errors=True)
+        else:
+            shutil.rmtree(path) if Path(path).is_dir() else Path(path).unlink()
+    found = make()
+    assert TALES[0] in found and ("numpy" in found) == (remedy == "touch")
