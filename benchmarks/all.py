@@ -2,7 +2,7 @@
 
 CORPUS holds docs_selected.jsonl and sources/prose.jsonl. MODELS holds fineweb_1024_bpe.model,
 fineweb_8192_bpe.model, fineweb_8192_caseops.model, gpt2.tiktoken, o200k.tiktoken, and GPT-2's
-tokenizer.json as gpt2.json.
+tokenizer.json as gpt2.json. Its folder `families` holds one model file of each family.
 """
 
 import json
@@ -27,6 +27,7 @@ BENCHMARKS = {
     "o200k-prose": "encode.py {prose} --tokenizer {models}/o200k.tiktoken --threads 1",
     "sp8192-mixed": f"encode.py {{mixed}} {SP8192}",
     "gpt2-mixed": f"encode.py {{mixed}} {GPT2}",
+    "families": "families.py {mixed} {models}/families",
     "sp8192-hard": f"encode.py {{mixed}} {SP8192} {HARD} --check-bytes 2M",
     "gpt2-hard": f"encode.py {{mixed}} {GPT2} {HARD} --check-bytes 2M",
     "caseops": "caseops.py {prose} --tokenizer {models}/fineweb_8192_caseops.model"

@@ -50,7 +50,7 @@ def encode(
         raise InputError(f"{out}: this is not a regular file.\nName the shard to write.")
     model = load(tokenizer, options)
     if model.library_reason:
-        console.say(f"{tokenizer} is encoded by its own library: {model.library_reason}.")
+        console.say(f"{tokenizer} is encoded slowly, by a library: {model.library_reason}.")
     threads = threads or environment.encoder_threads(model.kind) or available_cores()
     tokens = encode_file(model, open_documents(docs, reading), out, threads)
     console.say(f"Wrote {tokens:,} tokens to {out}.")

@@ -211,7 +211,7 @@ class TokenizerStep(Step[Json]):
                 f"not {settings.vocab_size:,}."
             )
         if tokenizer.library_reason:
-            console.say(f"{self.name} is encoded by its own library: {tokenizer.library_reason}.")
+            console.say(f"{self.name} is encoded slowly, by a library: {tokenizer.library_reason}.")
 
 
 def _guarded_tokenizers(build: Build) -> set[TokenizerStep]:
