@@ -13,6 +13,7 @@ min_version("9.27")
 include: "rules/run.smk"
 include: "rules/common.smk"
 include: "rules/documents.smk"
+include: "rules/curation.smk"
 include: "rules/tokenizers.smk"
 include: "rules/shards.smk"
 include: "rules/published.smk"

@@ -20,6 +20,11 @@ variants: [sp1024] # Built when no target is named.
 # on_bad_doc: error       # Or skip, which leaves bad lines out and counts them.
 # num_val_docs: null      # Leading documents held out. null: the sidecar's; else 1%, at most 50,000.
 
+# --- Curation; see docs/curation.md
+# where: null             # A SQL condition on each document's fields, such as int_score >= 3.
+# dedup: none             # Or exact, or near. It works within the corpus, or within each source.
+# decontaminate: []       # Locations of benchmark items, {path, text_field} entries, or validation.
+
 # --- The published export
 # repo_id: willdepueoai/parameter-golf
 # remote_root: datasets
@@ -71,6 +76,9 @@ variants: [sp1024] # Built when no target is named.
 #     tokenizer: gpt2
 #     val_docs: 1000          # From each source.
 #     text_separator: null    # By default, the top level's.
+#     where: null             # So are these three.
+#     dedup: none
+#     decontaminate: []
 #     max_epochs: 4
 #     seed: 0
 #     phases:

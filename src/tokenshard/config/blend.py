@@ -4,6 +4,7 @@ from collections import Counter
 
 from pydantic import Field, field_validator
 
+from tokenshard.config.curation import CurationSettings
 from tokenshard.config.fields import Count, Location, Name, PositiveCount, Section, Separator
 
 
@@ -13,7 +14,7 @@ class PhaseSettings(Section):
     tokens: PositiveCount
 
 
-class BlendSettings(Section):
+class BlendSettings(CurationSettings):
     """An entry under `blends`."""
 
     tokenizer: Name

@@ -7,13 +7,13 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from tokenshard.config import environment
 from tokenshard.config.blend import BlendSettings
+from tokenshard.config.curation import CURATION_KEYS, CurationSettings
 from tokenshard.config.fields import (
     WRITTEN,
     Count,
     Location,
     Name,
     Patterns,
-    Section,
     Separator,
     Size,
     checked_location,
@@ -26,11 +26,11 @@ CountOrAll = Annotated[
     int | Literal["all"], BeforeValidator(lambda n: n if n == "all" else parse_count(n)), WRITTEN
 ]
 
-_INHERITED = {"text_separator"}
+_INHERITED = {"text_separator", *CURATION_KEYS}
 """The top-level keys that a blend takes over, unless it has them itself."""
 
 
-class Settings(Section):
+class Settings(CurationSettings):
     """The config of the workflow; docs/configuration.md explains each key."""
 
     data_dir: Path = Path("data")
@@ -102,6 +102,14 @@ class Settings(Section):
         if value and set(str(value)) & set("{}"):
             raise ValueError("Snakemake reads braces as wildcards; choose a path without them")
         return value and Path(checked_location(str(value))).expanduser()
+
+    @model_validator(mode="after")
+    def _published_shards_are_not_curated(self) -> Self:
+        if self.shards_from == "published" and (keys := sorted(self.curation())):
+            raise ValueError(
+                f"{keys[0]} cannot change ready shards; set shards_from=docs, or move it to a blend"
+            )
+        return self
 
     @model_validator(mode="after")
     def _one_cap(self) -> Self:

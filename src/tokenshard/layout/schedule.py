@@ -30,7 +30,7 @@ class SourceLane(Lane):
     ) -> None:
         super().__init__(encoded, self._epochs())
         self._blend, self._entry, self._too_many = blend, entry, too_many
-        self._files = blend.cache.files(entry)
+        self._files = blend.curated.files(entry)
         self._size = sum(file.listed.size for file in self._files)
         self._seen_docs = self._seen_size = 0
         self._epoch_tokens: int | None = None

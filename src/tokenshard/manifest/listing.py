@@ -102,6 +102,39 @@ class Stream(Model):
     sources: list[ListedSource] = []
 
 
+class _Dropped(Model):
+    docs: Count
+    tokens: Count
+
+
+class _CuratedSource(Model):
+    name: Text
+    where: str | None = None
+    dedup: Text = "none"
+    dropped: dict[Text, _Dropped]
+
+
+class _MatchedItem(Model):
+    file: Text
+    line: Count
+    docs: Count
+
+
+class _Items(Model):
+    count: Count
+    ignored: Count
+    most_matched: list[_MatchedItem]
+
+
+class Curation(Model):
+    """What was dropped, and the file that lists it."""
+
+    path: Text
+    sha256: Text
+    sources: list[_CuratedSource]
+    items: _Items | None = None
+
+
 class Entry(Model):
     """A dataset or a blend."""
 
@@ -113,6 +146,9 @@ class Entry(Model):
     eos_id: Id = -1
     settings: _Settings = Field(default_factory=_Settings)
     validation_bytes: _ValidationBytes | None = None
+    curation: Curation | None = None
+    published: object = None
+    """Where it was downloaded from."""
     files: dict[Text, Text] | None = None
     """parameter-golf's manifests have no hashes."""
 

@@ -67,6 +67,10 @@ class Facts:
     stages: list[Stage]
 
     @property
+    def curated(self) -> list[Entry]:
+        return [each.entry for each in self.entries if each.entry.curation]
+
+    @property
     def blends(self) -> list[ListedBlend]:
         return [each.entry for each in self.entries if isinstance(each.entry, ListedBlend)]
 

@@ -132,7 +132,7 @@ class Report(Step[Reported]):
 
         if self.build.settings.docs is not None:
             corpus = self.build.get(Corpus)
-            return documents_of(leading_excerpts(corpus.cache, corpus.files, docs))
+            return documents_of(leading_excerpts(corpus.cache, corpus.chosen, docs))
         return Documents.whole(filter(None, [listing.documents()]), reading_for(listing)).head(docs)
 
 

@@ -12,6 +12,7 @@ from tokenshard.errors import InputError, suggest
 from tokenshard.sources import order
 from tokenshard.sources.blend_file import BlendFile, Entry, Source, load_blend_file
 from tokenshard.sources.cache import SourceCache
+from tokenshard.sources.curated import CuratedSources, chosen_files
 from tokenshard.sources.files import Excerpt, require_one_separator
 from tokenshard.units import plural
 
@@ -43,7 +44,7 @@ class HeldOut(NamedTuple):
     docs: int | None
 
     def windows(self, cache: SourceCache) -> Iterator[order.Window]:
-        return order.leading_windows(cache, cache.files(self.entry), self.docs)
+        return order.leading_windows(cache, chosen_files(cache, self.entry), self.docs)
 
 
 class BlendSources:
@@ -74,7 +75,9 @@ class BlendSources:
         seen: list[tuple[Entry, set[object]]] = []
         for source, entry in self.trained_on.items():
             paths = (file.path.resolve() for file in self.cache.files(entry))
-            files: set[object] = {(path, source.text_field) for path in paths}
+            files: set[object] = {
+                (path, source.text_field, source.where, source.dedup) for path in paths
+            }
             for other, others in seen:
                 if files == others:
                     raise InputError(
@@ -113,8 +116,12 @@ class BlendSources:
         """Yield each source's name and validation documents, in the order of the shards."""
         for held in self.held_out:
             if held.split == "val":
-                files = self.cache.files(held.entry)
+                files = chosen_files(self.cache, held.entry)
                 yield held.entry.name, order.leading_excerpts(self.cache, files, held.docs)
+
+    @cached_property
+    def curated(self) -> CuratedSources:
+        return CuratedSources(self.cache, self.settings, self.settings.seed, self.held_out)
 
     @cached_property
     def held(self) -> order.Held:

@@ -8,7 +8,10 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pydantic import ValidationError
+
 from tokenshard import console
+from tokenshard.config.curation import CurationSettings
 from tokenshard.config.reading import checked_patterns, checked_separator
 from tokenshard.documents import is_remote
 from tokenshard.errors import InputError, suggest
@@ -20,7 +23,7 @@ WEIGHT_BITS = 80
 _LISTS = ("datasets", "train", "valid", "test")
 _TEXT_KEYS = ("name", "path", "subset", "split", "text_field")
 _READING_KEYS = {"text_separator": checked_separator, "include": checked_patterns}
-_ENTRY_KEYS = (*_TEXT_KEYS, *_READING_KEYS, "weight", "category")
+_ENTRY_KEYS = (*_TEXT_KEYS, *_READING_KEYS, "weight", "category", "where", "dedup")
 _FIXED_FIELDS = 4
 
 
@@ -35,6 +38,12 @@ class Source(NamedTuple):
     text_separator: str | None = None
     include: tuple[str, ...] | None = None
     """This one is not inherited: at the top level it concerns `docs` alone."""
+    where: str | None = None
+    dedup: str = "none"
+
+    @property
+    def uncurated(self) -> "Source":
+        return self._replace(where=None, dedup="none")
 
     def options(self) -> dict[str, Any]:
         """Return the optional fields that are set. The others stay out of keys and manifests."""
@@ -217,9 +226,25 @@ def _entry(path: Path, where: str, value: Any) -> Entry:
             "Give a finite number, zero or more."
         )
     name = text.pop("name")
-    source = Source(_location(text.pop("path"), path), **text)
+    source = Source(_location(text.pop("path"), path), **text)._replace(**_curation(where, value))
     notes = {key: item for key, item in value.items() if key == "category" or key.startswith("_")}
     return Entry(name, source, weight, notes, where, keys=frozenset(value))
+
+
+def _curation(where: str, entry: dict[str, Any]) -> dict[str, Any]:
+    if "decontaminate" in entry:
+        raise InputError(
+            f"{where}: `decontaminate` is for a whole blend.\nMove it to the blend in the config."
+        )
+    try:
+        given = {key: entry[key] for key in ("where", "dedup") if key in entry}
+        return CurationSettings.model_validate(given).curation()
+    except ValidationError as error:
+        key = str(error.errors()[0]["loc"][0])
+        remedy = "Give a SQL condition" if key == "where" else 'Give "exact" or "near"'
+        raise InputError(
+            f"{where}: `{key}` cannot be {entry[key]!r}.\n{remedy}, or null."
+        ) from error
 
 
 def _number(value: Any) -> Fraction | None:

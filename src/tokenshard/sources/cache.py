@@ -3,18 +3,19 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from tokenshard import console
 from tokenshard.documents import DocumentFile, is_recognised, is_remote, list_files
 from tokenshard.engine import storage
 from tokenshard.engine.steps import Build
 from tokenshard.engine.tasks import Plan, Request
-from tokenshard.errors import InputError, naming
+from tokenshard.errors import InputError, changed_meanwhile, naming
 from tokenshard.files import fingerprint, locked, sha256_file
 from tokenshard.shards import source as token_shards
 from tokenshard.sources.blend_file import Entry, Source
 from tokenshard.sources.files import (
+    SLOW_SCAN,
     Excerpt,
     FetchFiles,
     ReadOptions,
@@ -24,12 +25,17 @@ from tokenshard.sources.files import (
     documents_of,
 )
 
+if TYPE_CHECKING:
+    from tokenshard.sources.curator import Curator
+
 T = TypeVar("T")
 LISTING_VERSION = 1
 RANGE_BYTES = 512 * 2**20
 """The text that is worth a thread of a job."""
 INLINE_BYTES = 2**30
 """A step scans this much for itself, rather than wait for a job that would."""
+MOST_GROWTH = 8
+"""What curation keeps of some files is trusted for only so many times more of them."""
 _SPAN_BYTES = 16 * 2**20
 _FEWEST_RANGES, _MOST_RANGES, _SMALLEST_RANGE = 16, 1024, 64 * 2**20
 
@@ -43,6 +49,8 @@ class SourceCache:
         self._listings: dict[Entry, list[SourceFile]] = {}
         self.scanned: dict[str, ScannedFile] = {}
         """The files that `get` has returned, by key."""
+        self.curators: dict[str, Curator] = {}
+        self.scratch = build.settings.scratch_dir or build.private / "scratch"
 
     def files(self, entry: Entry, pin: bool = True) -> list[SourceFile]:
         """List a source. A remote one is listed once and for all, unless `pin` is false."""
@@ -126,11 +134,14 @@ class SourceCache:
         items: Sequence[T],
         size: Callable[[T], int],
         follows: Callable[[T], bool] | None = None,
+        smallest: int = 0,
     ) -> list[list[T]]:
         """Group items in runs that are each worth a job. One that `follows` starts no run."""
         total = sum(map(size, items))
         usual = min(max(total // _FEWEST_RANGES, _SMALLEST_RANGE), RANGE_BYTES)
-        limit = filled = self._build.settings.range_size or max(usual, total // _MOST_RANGES)
+        limit = filled = self._build.settings.range_size or max(
+            usual, smallest, total // _MOST_RANGES
+        )
         ranges: list[list[T]] = []
         for item in items:
             if not ranges or (
@@ -143,14 +154,19 @@ class SourceCache:
         return ranges
 
     def is_ready(self, file: SourceFile) -> bool:
-        """Say whether the file is on this machine, and scanned."""
-        if file.key not in self.scanned and file.at_hand and (scanned := file.scanned()):
-            self.scanned[file.key] = scanned
+        """Say whether the file is on this machine, scanned and, if it is curated, judged."""
+        if file.key not in self.scanned and file.at_hand:
+            scanned = self.curators[file.curator].load(file) if file.curator else file.scanned()
+            if scanned:
+                self.scanned[file.key] = scanned
         return file.key in self.scanned
 
     def require(self, files: Iterable[SourceFile]) -> None:
         """Make these files ready, or raise `Request` for the tasks that will."""
         missing = [file for file in {f.key: f for f in files}.values() if not self.is_ready(file)]
+        if any(file.curator for file in missing):
+            self._curate(missing)
+            return
         span_bytes = min(_SPAN_BYTES, self._build.settings.range_size or _SPAN_BYTES)
         unscanned = [file for file in missing if file.at_hand or not file.scanned()]
         ranges = self.in_ranges(unscanned, lambda file: file.listed.size)
@@ -163,6 +179,26 @@ class SourceCache:
         if inline:
             scans[0].run(self._build.ledger, self._build.threads)
             self.require(missing)
+
+    def _curate(self, files: Sequence[SourceFile]) -> None:
+        groups: dict[str, list[SourceFile]] = {}
+        for file in files:
+            groups.setdefault(file.curator, []).append(file)
+        plain = groups.pop("", [])
+        work = [(self.curators[name], group) for name, group in groups.items()]
+        self.require([*plain, *(f for curator, group in work for f in curator.originals(group))])
+        self.perform([plan for curator, group in work for plan in curator.plans(group)])
+        if not all(map(self.is_ready, files)):
+            raise changed_meanwhile()
+
+    def perform(self, plans: Sequence[Plan]) -> None:
+        """Run these plans in this job if they are quick, and else raise `Request` for them."""
+        seconds = sum(plan.resources().seconds for plan in plans)
+        limit = 2 * min(self._build.settings.range_size or INLINE_BYTES, INLINE_BYTES) / SLOW_SCAN
+        if plans and not (self._build.in_job and seconds <= limit):
+            raise Request(plans)
+        for plan in plans:
+            plan.run(self._build.ledger, self._build.threads)
 
     def get(self, file: SourceFile) -> ScannedFile:
         if not self.is_ready(file):
@@ -195,6 +231,8 @@ class SourceCache:
         for at, file in enumerate(files):
             if not self.is_ready(file):
                 short = (wanted - found) * size / found if 0 < found < wanted else size / 8
+                if file.curator:
+                    short = min(short, MOST_GROWTH * size)
                 self.require(covering(files[at:], wanted if wanted == math.inf else short))
             yield (scanned := self.get(file))
             size, found = size + file.listed.size, found + measure(scanned)

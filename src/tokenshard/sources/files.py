@@ -6,6 +6,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from tokenshard import console, documents, hub
 from tokenshard.documents import READER_VERSION, DocumentFile, Documents, Part, Reading, Span
 from tokenshard.documents.formats import detect, format_name
@@ -108,15 +111,18 @@ class Chunk:
     span: Span
     seekable: bool = True
     """False if reaching it means decompressing all that comes before it in the file."""
+    keep: bytes | None = None
+    """Packed bits that say which documents curation keeps. The span counts only those."""
 
     @cached_property
     def name(self) -> str:
         span = self.span
         place = span.start, span.stop, span.checksum, span.first, span.docs
-        return fingerprint(self.file_sha256, self.options.interpretation, place)
+        kept = [] if self.keep is None else [self.keep.hex()]
+        return fingerprint(self.file_sha256, self.options.interpretation, place, *kept)
 
     def part(self, first: int = 0, stop: int | None = None) -> Part:
-        return Part(self.path, self.span.slice(first, stop), self.options.reading)
+        return Part(self.path, self.span.slice(first, stop), self.options.reading, self.keep)
 
 
 class Excerpt(NamedTuple):
@@ -146,6 +152,8 @@ class SourceFile:
     cache: Path
     where: str = field(default="", compare=False)
     """The blend file and entry that name it, for messages."""
+    curator: str = field(default="", compare=False)
+    """The name of a `Curator`, if this stands for only what that one keeps of the file."""
 
     @cached_property
     def path(self) -> Path:
@@ -158,7 +166,8 @@ class SourceFile:
         listed = self.listed
         place = listed.location if listed.local else self.path.parent.name
         state = place, listed.name, listed.size, listed.version
-        return fingerprint(READER_VERSION, state, *self.options.identity())
+        curator = [self.curator] if self.curator else []
+        return fingerprint(READER_VERSION, state, *self.options.identity(), *curator)
 
     @property
     def at_hand(self) -> bool:
@@ -220,6 +229,19 @@ class ScannedFile:
         """Changes with the documents, and not with the file's name, time or spans."""
         return fingerprint(self.scan.sha256, self.scan.docs, self.scan.checksum)
 
+    @property
+    def original(self) -> "ScannedFile":
+        """The file with all its documents, before any curation."""
+        return self
+
+    def numbers(self, stop: int) -> NDArray[np.int64]:
+        """Return the numbers that its first `stop` documents have in the original."""
+        return np.arange(stop)
+
+    def held_docs(self, held: dict[str, int]) -> int:
+        """Return how many of its leading documents are held out, given an `order.Held`."""
+        return held.get(self.scan.sha256, 0)
+
     def excerpts(self, first: int = 0, stop: int | None = None) -> Iterator[Excerpt]:
         """Yield the parts of its chunks that hold documents `first` to `stop`."""
         stop = self.scan.docs if stop is None else stop
@@ -245,7 +267,7 @@ def require_one_separator(files: Iterable[SourceFile]) -> None:
 
 def describe_files(named: Sequence[tuple[str, ScannedFile]]) -> storage.Json:
     """Return what the manifest says of the files that were read, with a few skipped lines."""
-    scans = [(name, scanned.scan) for name, scanned in named]
+    scans = [(name, scanned.original.scan) for name, scanned in named]
     files, room = [], _MOST_LISTED_LINES
     for name, scan in scans:
         lines = scan.skipped[: min(room, LISTED_LINES)]

@@ -11,7 +11,8 @@ from tokenshard.documents.spans import Findings
 from tokenshard.errors import naming
 from tokenshard.sources.blend import Phase
 from tokenshard.sources.blend_file import Source
-from tokenshard.sources.cache import covering
+from tokenshard.sources.cache import MOST_GROWTH, SourceCache, covering
+from tokenshard.sources.curated import judged_share
 from tokenshard.sources.files import SourceFile
 from tokenshard.sources.order import shuffled_files
 from tokenshard.tokenizers import Tokenizer
@@ -32,14 +33,27 @@ class Supply:
     sampled: bool
     """Whether that was measured; else it is a rule of thumb."""
     held_tokens: float = 0
+    kept: float = 1
+    """The share of its text that curation is expected to keep."""
+    judged: int | None = None
+    """How many of its files show that share, if it is curated."""
 
     @property
     def tokens(self) -> float:
-        total = self.tokens_per_byte * sum(file.listed.size for file in self.files)
+        total = self.kept * self.tokens_per_byte * sum(file.listed.size for file in self.files)
         return max(total - self.held_tokens, 1)
 
     def files_for(self, tokens: float) -> Iterator[SourceFile]:
-        return covering(self.files if tokens > 0 else (), tokens / self.tokens_per_byte)
+        return covering(self.files if tokens > 0 else (), tokens / self.tokens_per_byte / self.kept)
+
+    def allow_for_curation(self, cache: SourceCache) -> None:
+        if self.files[0].curator:
+            self.judged, self.kept = judged_share(cache, self.files)
+
+    def files_in_reach(self, tokens: float) -> list[SourceFile]:
+        """Return `files_for`, but not many more than have been judged."""
+        most = None if self.judged is None else MOST_GROWTH * self.judged + 1
+        return list(islice(self.files_for(tokens), most))
 
 
 def usual_bytes_per_token(vocab_size: int) -> float:

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 
 from tokenshard.errors import InputError
 from tokenshard.files import fingerprint
-from tokenshard.sources.blend_file import Entry
 from tokenshard.sources.files import Excerpt, ScannedFile, SourceFile
 
 if TYPE_CHECKING:  # A shard's job needs only `Window`, and must start quickly.
+    from tokenshard.sources.blend_file import Entry
     from tokenshard.sources.cache import SourceCache
 
 WINDOW_DOCS = 4096
@@ -24,6 +24,8 @@ WINDOW_DOCS = 4096
 
 Held = dict[str, int]
 """How many leading documents are held out, by a file's SHA-256: so in all sources with it."""
+Hold = tuple[ScannedFile, int]
+"""A file, and how many of its leading documents are held out."""
 
 
 class Window(NamedTuple):
@@ -65,13 +67,11 @@ def training_windows(scanned: ScannedFile, held: Held, seed: int, epoch: int) ->
             min(first + WINDOW_DOCS, docs),
             shuffle=int(fingerprint(seed, epoch, scanned.file.listed.name, first), 16),
         )
-        for first in range(held.get(scanned.scan.sha256, 0), docs, WINDOW_DOCS)
+        for first in range(scanned.held_docs(held), docs, WINDOW_DOCS)
     ]
 
 
-def leading(
-    cache: "SourceCache", files: Sequence[SourceFile], docs: int | None
-) -> Iterator[tuple[ScannedFile, int]]:
+def leading(cache: "SourceCache", files: Sequence[SourceFile], docs: int | None) -> Iterator[Hold]:
     """Yield the files that hold the first `docs` documents, or all, and how many each gives."""
     left = math.inf if docs is None else docs
     scans = cache.in_order(files, left, lambda scanned: scanned.scan.docs)
@@ -102,7 +102,12 @@ def held_out(cache: "SourceCache", windows: Iterable[Window]) -> Held:
     return held
 
 
-def nothing_left(entry: Entry) -> InputError:
+def nothing_left(entry: "Entry") -> InputError:
+    if entry.source != entry.source.uncurated:
+        return InputError(
+            f"{entry.where}: no document is left to train on, after curation and validation.\n"
+            "Check `where`, or lower `val_docs`."
+        )
     return InputError(
         f"{entry.where}: no document is left to train on, once validation is held out.\n"
         "Lower `val_docs`, or give the source more documents."

@@ -23,7 +23,9 @@ from tokenshard.sources import order
 from tokenshard.sources.blend import BlendSources, HeldOut, blend_file_at
 from tokenshard.sources.blend_file import Entry, Source
 from tokenshard.sources.cache import SourceCache
-from tokenshard.sources.files import ScannedFile
+from tokenshard.sources.curated import CuratedSources
+from tokenshard.sources.files import ScannedFile, SourceFile
+from tokenshard.sources.items import item_entries
 from tokenshard.units import format_size
 
 MOST_REPEATS = 4
@@ -80,7 +82,7 @@ class SampleSources:
         self.settings = build.variant(variant).settings
         self.file = build.get(blend_file_at, str(self.settings.train_on)).inheriting(build.settings)
         self._shares = self.file.training_shares()
-        self._entries = {e.source: e for e in reversed(self.file.train) if e.weight}
+        self.trained_on = {e.source: e for e in reversed(self.file.train) if e.weight}
         if self.settings.train_on_val:
             raise InputError(
                 f"tokenizers.{variant}: `train_on` never takes validation text.\n"
@@ -98,7 +100,7 @@ class SampleSources:
     @cached_property
     def paths(self) -> set[Path]:
         """The local files that it may sample."""
-        return self._local_files(self._entries.values())
+        return self._local_files(self.trained_on.values())
 
     @cached_property
     def held_out(self) -> list[HeldOut]:
@@ -108,13 +110,14 @@ class SampleSources:
         """
         own = [*self.file.valid, *self.file.test]
         found = [HeldOut("val", entry, None) for entry in own if entry.weight]
+        sampled = {source.uncurated for source in self._shares}
         for name, settings in self._build.settings.blends.items():
             blend = self._build.get(BlendSources, name)
             found += [
                 held
                 for phase in blend.phases
                 for held in blend.held_by(phase)
-                if held.entry.source in self._shares
+                if held.entry.source.uncurated in sampled
                 or self._local_files([held.entry]) & self.paths
                 or (held.entry.weight and settings.tokenizer == self._variant)
             ]
@@ -123,17 +126,18 @@ class SampleSources:
     @property
     def entries(self) -> list[Entry]:
         """Every entry that is read."""
-        return [*self._entries.values(), *(held.entry for held in self.held_out)]
+        items = item_entries(self._build.settings.decontaminate)
+        return [*self.trained_on.values(), *(held.entry for held in self.held_out), *items]
 
-    def draw(self, also_held: order.Held) -> tuple[list[DocumentRun], Json]:
+    def draw(self, curated: CuratedSources) -> tuple[list[DocumentRun], Json]:
         """Choose the documents, and return them with their description for the manifest."""
         cache, settings = self._cache, self.settings
         first = [f for held in self.held_out for f in cache.files(held.entry)[: held.docs and 1]]
-        first += [order.shuffled_files(cache.files(e), 0, 0)[0] for e in self._entries.values()]
+        first += [order.shuffled_files(cache.files(e), 0, 0)[0] for e in self.trained_on.values()]
         cache.require(first)
-        held = order.held_out(cache, (w for each in self.held_out for w in each.windows(cache)))
-        for sha256, docs in also_held.items():
-            held[sha256] = max(held.get(sha256, 0), docs)
+        held: order.Held = {}
+        for scanned, docs in curated.holds:
+            held[scanned.scan.sha256] = max(held.get(scanned.scan.sha256, 0), docs)
         most_docs, most_bytes = settings.train_docs or _NO_LIMIT, settings.train_bytes or _NO_LIMIT
 
         def draw(source: Source, runs: Iterable[DocumentRun], total: Fraction | int) -> _Taken:
@@ -141,7 +145,8 @@ class SampleSources:
             return _take(cache, runs, int(share * most_docs), int(share * total))
 
         def read_once(source: Source) -> _Taken:
-            return draw(source, self._runs(source, held, most_docs, most_bytes), most_bytes)
+            files = curated.files(self.trained_on[source])
+            return draw(source, self._runs(source, files, held, most_docs, most_bytes), most_bytes)
 
         once = dict(zip(self._shares, gathered(read_once, self._shares), strict=True))
         self.file.warn()
@@ -150,7 +155,7 @@ class SampleSources:
         total = min(largest, Fraction(most_bytes))
         runs, sources = [], []
         for source, share in self._shares.items():
-            entry, drawn = self._entries[source], once[source]
+            entry, drawn = self.trained_on[source], once[source]
             if not drawn.docs:
                 raise order.nothing_left(entry)
             if drawn.exhausted:
@@ -177,13 +182,18 @@ class SampleSources:
         return runs, {"documents": fingerprint(READER_VERSION, content), "sources": sources}
 
     def _runs(
-        self, source: Source, held: order.Held, most_docs: int, most_bytes: int
+        self,
+        source: Source,
+        files: list[SourceFile],
+        held: order.Held,
+        most_docs: int,
+        most_bytes: int,
     ) -> Iterator[DocumentRun]:
         def share_of_limits(scanned: ScannedFile) -> float:
             return max(scanned.scan.docs / most_docs, scanned.scan.text_bytes / most_bytes)
 
-        files = order.shuffled_files(self._cache.files(self._entries[source]), 0, 0)
+        files = order.shuffled_files(files, 0, 0)
         for scanned in self._cache.in_order(files, float(self._shares[source]), share_of_limits):
-            first = held.get(scanned.scan.sha256, 0)
+            first = scanned.held_docs(held)
             if first < scanned.scan.docs:
                 yield DocumentRun(scanned.file.key, first, scanned.scan.docs)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import cached_property
 
+from tokenshard.config.curation import CURATION_KEYS
 from tokenshard.documents import READER_VERSION
 from tokenshard.engine.steps import Build
 from tokenshard.engine.storage import Json
@@ -16,8 +17,12 @@ from tokenshard.shards.encoding import warn_of_dropped_bytes
 from tokenshard.sources import order
 from tokenshard.sources.blend import BlendSources
 from tokenshard.sources.blend_file import Entry
+from tokenshard.sources.cache import MOST_GROWTH
+from tokenshard.sources.curated import chosen_files
 from tokenshard.sources.files import Chunk, Excerpt, SourceFile
 from tokenshard.sources.forecast import Forecast, demand, estimate
+from tokenshard.sources.items import Items
+from tokenshard.steps.dropped import CuratedSource
 from tokenshard.steps.listing import ListSources
 from tokenshard.steps.models import TokenizerStep
 from tokenshard.steps.shard_set import Arrangement, Described, ShardSet
@@ -59,7 +64,7 @@ class Blend(ShardSet):
         for file in {phase.file.path: phase.file for phase in phases}.values():
             file.warn()
         folders.require_few_enough(sum(-(-phase.tokens // size) for phase in phases), size)
-        for entry in self.sources.entries:
+        for entry in [*self.sources.entries, *self.sources.curated.item_entries]:
             self.cache.local_state(entry)
         super().guard(advice)
 
@@ -67,17 +72,19 @@ class Blend(ShardSet):
         return self.build.get(ListSources, self.section, self.name).if_needed
 
     def identity(self) -> object:
+        """The keys that sources inherit are part of those."""
         return (
             READER_VERSION,
-            self.settings.model_dump(exclude={"text_separator"}),  # The sources have that.
+            self.settings.model_dump(exclude={"text_separator", *CURATION_KEYS}),
             self.build.settings.on_bad_doc,
             [phase.file.digest for phase in self.sources.phases],
             [(e.source.identity(), self.cache.local_state(e)) for e in self.sources.entries],
             [listing.result.pins for listing in self.inputs()],
+            *self.sources.curated.identity(),
         )
 
     def provenance(self) -> object:
-        return None
+        return self.settings.curation() or None
 
     def files(self) -> list[SourceFile]:
         return [file for entry in self.sources.entries for file in self.cache.files(entry)]
@@ -89,9 +96,13 @@ class Blend(ShardSet):
         skimmed = {held.entry.source: held.docs or 0 for held in self.sources.held_out}
         seed, tokenizer = self.settings.seed, self.spool.tokenizer.loaded
         supplies = {
-            source: estimate(self.cache.files(entry), seed, skimmed.get(source, 0), tokenizer)
+            source: estimate(
+                self.sources.curated.files(entry), seed, skimmed.get(source, 0), tokenizer
+            )
             for source, entry in self.sources.trained_on.items()
         }
+        for supply in supplies.values():
+            supply.allow_for_curation(self.cache)
         return Forecast(self.sources.phases, supplies)
 
     def _too_many_epochs(self, entry: Entry, epoch_tokens: int | None) -> InputError:
@@ -114,6 +125,8 @@ class Blend(ShardSet):
             first.append(order.shuffled_files(cache.files(entry), seed, 0)[0])
         cache.require(first)
         windows = [window for held in sources.held_out for window in held.windows(cache)]
+        curated = map(sources.curated.files, sources.trained_on.values())
+        cache.require(order.shuffled_files(files, seed, 0)[0] for files in curated)
 
         forecast = self._forecast()
         size = sum(
@@ -121,16 +134,25 @@ class Blend(ShardSet):
         )
         for source, entry in sources.trained_on.items():
             too_many = forecast.epochs(source) > _CLEARLY_TOO_MANY * self.settings.max_epochs
-            if too_many and size > _LARGE_DOWNLOAD:
+            judged = forecast.supplies[source].judged
+            if too_many and size > _LARGE_DOWNLOAD and (judged is None or judged >= MOST_GROWTH):
                 raise self._too_many_epochs(entry, None)
         wanted = [
             (s, _MARGIN * demand(sources.phases, key)) for key, s in forecast.supplies.items()
         ]
-        cache.require(file for supply, tokens in wanted for file in supply.files_for(tokens))
+        files = [file for supply, tokens in wanted for file in supply.files_in_reach(tokens)]
+        unjudged = any(file.curator and not cache.is_ready(file) for file in files)
+        cache.require(files)
+        if unjudged:  # More is now known of what is kept.
+            yield from self.expected_chunks()
+            return
         sources.check_distinct(warn=True)
         for supply, tokens in wanted:
             for scanned in map(cache.get, supply.files_for(tokens)):
                 file_tokens = supply.tokens_per_byte * scanned.file.listed.size
+                file_tokens *= (scanned.scan.text_bytes + 1) / (
+                    scanned.original.scan.text_bytes + 1
+                )
                 for window in order.training_windows(scanned, sources.held, 0, 0):
                     windows += [window] if tokens > 0 else []
                     tokens -= file_tokens * window.end / scanned.scan.docs
@@ -146,6 +168,7 @@ class Blend(ShardSet):
         warn_of_dropped_bytes(sum(encoded.dropped_bytes.values()), self.folder)
         files = [scanned.file for scanned in schedule.files]
         arranged = Arrangement({}, schedule.weights, schedule.summary, files)
+        arranged.reach.update(self._reach(schedule))
         made_with = self.tokenizer.content, self.format.name
         for name, mixture in schedule.shards.items():
             key = fingerprint(made_with, mixture.content(encoded.files))
@@ -153,6 +176,31 @@ class Blend(ShardSet):
             fields = self.plan_fields(name, key, mixture.tokens)
             arranged.shards[name] = MixedShard(**fields, mixture=mixture, excerpts=excerpts)
         return arranged
+
+    def _reach(self, schedule: Schedule) -> dict[str, int]:
+        reach = {each.file.key: each.held_docs({}) for each in schedule.files if each.file.curator}
+        windows = (w for mixture in schedule.shards.values() for w in mixture.windows)
+        held = [(scanned.file.key, docs) for scanned, docs in self.sources.curated.holds]
+        for key, docs in [*held, *((window.file, window.stop) for window in windows)]:
+            if self.cache.scanned[key].file.curator:
+                reach[key] = max(reach.get(key, 0), docs)
+        return reach
+
+    @property
+    def items(self) -> Items | None:
+        return self.sources.curated.items
+
+    def curated_sources(self) -> list[CuratedSource]:
+        sources, found = self.sources, dict[str, CuratedSource]()
+        for entry in sources.entries:
+            trained_on, settings = entry.source in sources.trained_on, entry.source.options()
+            if sources.curated.drops(entry) if trained_on else entry.source.where:
+                files = chosen_files(self.cache, entry) if entry.source.where else []
+                files += sources.curated.files(entry) if trained_on else []
+                name = entry.name if entry.name not in found else f"{entry.name} ({len(found) + 1})"
+                keys = {key: value for key, value in settings.items() if key in CURATION_KEYS}
+                found[name] = CuratedSource(name, keys, files)
+        return list(found.values())
 
     def validation(self) -> dict[str, list[Excerpt]]:
         found: dict[str, list[Excerpt]] = {}
@@ -168,7 +216,8 @@ class Blend(ShardSet):
             **{f"tokenizer_{key}": tokenizer[key] for key in ("name", "kind", "sha256")},
             **{key: tokenizer[key] for key in ("vocab_size", "bos_id", "eos_id")},
             "settings": self.build.settings.model_dump(include={"format", "shard_size"})
-            | self.settings.model_dump(include={"val_docs", "max_epochs", "seed"}),
+            | self.settings.model_dump(include={"val_docs", "max_epochs", "seed"})
+            | self.settings.curation(),
             **summary,
             **contents,
         }

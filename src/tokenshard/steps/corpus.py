@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tokenshard import console, documents
 from tokenshard.config.tokenizer import TokenizerSettings
+from tokenshard.curation.marks import Criteria
 from tokenshard.engine import storage
 from tokenshard.engine.steps import Build, Step
 from tokenshard.engine.storage import Json
@@ -17,6 +18,7 @@ from tokenshard.files import combined_sha256, fingerprint
 from tokenshard.shards import source as token_shards
 from tokenshard.sources import order, sidecar
 from tokenshard.sources.cache import INLINE_BYTES, SourceCache
+from tokenshard.sources.curator import Curator, HeldDocuments
 from tokenshard.sources.files import (
     SLOW_SCAN,
     Decoding,
@@ -24,8 +26,9 @@ from tokenshard.sources.files import (
     ScannedFile,
     SourceFile,
 )
+from tokenshard.sources.items import Items
 from tokenshard.steps.fetching import FetchPublishedDocuments, FormerDownloads
-from tokenshard.steps.listing import DOCUMENTS, FORMER, ListSources, docs_entry
+from tokenshard.steps.listing import DOCUMENTS, FORMER, ITEMS, ListSources, docs_entry
 from tokenshard.steps.models import FetchTokenizer, KeepModel
 
 _MOST_DEFAULT_VAL_DOCS = 50_000
@@ -98,7 +101,11 @@ class Corpus:
         is_former = isinstance(self._downloaded, FormerDownloads)
         listing = self.build.get(ListSources, DOCUMENTS, FORMER) if is_former else self._listing
         found = self._downloaded, listing, self.decoder and self.decoder.model
-        return [work for work in found if work]
+        return [*filter(None, found), *self.item_listing]
+
+    @cached_property
+    def item_listing(self) -> list[ListSources]:
+        return self.build.get(ListSources, ITEMS).if_needed
 
     @cached_property
     def _listed(self) -> list[documents.DocumentFile]:
@@ -191,17 +198,49 @@ class Corpus:
     def val_docs(self) -> int:
         return self.checksum.result.val_docs
 
-    def leading(self, files: int) -> list[ScannedFile]:
-        self.cache.require(self.files[:files])
-        return list(map(self.cache.get, self.files[:files]))
+    @cached_property
+    def items(self) -> Items | None:
+        named = self._settings.decontaminate
+        return Items(self.cache, named, self.holds) if named else None
+
+    def curation(self) -> list[object]:
+        """Return what a key needs beside the files: nothing, unless they are curated."""
+        for listing in self.item_listing:
+            listing.result  # noqa: B018
+        keys = self._settings.curation()
+        return [keys, self.items and self.items.identity()] if keys else []
+
+    @cached_property
+    def chosen(self) -> list[SourceFile]:
+        """Its files, with only the documents that `where` chooses."""
+        criteria, files = Criteria(self._settings.where, self._settings.dedup), self.files
+        return Curator(self.cache, files, criteria).curated(files) if criteria.where else files
+
+    def holds(self) -> list[order.Hold]:
+        return list(order.leading(self.cache, self.chosen, self.val_docs))
+
+    @cached_property
+    def kept(self) -> list[SourceFile]:
+        """Its files, with only validation and then the documents that are trained on."""
+        criteria = Criteria(self._settings.where, self._settings.dedup)
+        if criteria.dedup == "none" and not self.items:
+            return self.chosen
+        held = HeldDocuments.of(self.holds(), by_content=False)
+        return Curator(self.cache, self.files, criteria, held, self.items).curated(self.files)
+
+    def leading(self, files: int, curated: bool = False) -> list[ScannedFile]:
+        wanted = (self.kept if curated else self.files)[:files]
+        self.cache.require(wanted)
+        return list(map(self.cache.get, wanted))
 
     def validation(self) -> list[Excerpt]:
-        return order.leading_excerpts(self.cache, self.files, self.val_docs)
+        return order.leading_excerpts(self.cache, self.kept, self.val_docs)
 
     @property
     def held_out(self) -> order.Held:
+        """The leading documents that are validation. Under `where`, see `holds` instead."""
         held: order.Held = {}
-        left = self.val_docs
+        left = 0 if self._settings.where else self.val_docs
         for file in self.checksum.result.files:
             if docs := min(file.docs, left):
                 held[file.sha256] = max(held.get(file.sha256, 0), docs)
@@ -230,7 +269,7 @@ class Checksum(Step[Checked]):
     """Checks the corpus against its stated hash and count, and decides what is held out.
 
     Of a lazy corpus it reads what validation needs. If its name goes on with a variant's, it also
-    reads what that tokenizer is trained on.
+    reads and curates what that tokenizer is trained on.
     """
 
     rule = "checksum"
@@ -248,10 +287,12 @@ class Checksum(Step[Checked]):
             [each for each in enumerate(corpus.sidecars) if each[1] is not None],
             self.build.settings.model_dump(include={"docs_sha256", "num_val_docs", "on_bad_doc"}),
             sample and sample.model_dump(include={"train_bytes", "train_docs", "train_on_val"}),
+            *(corpus.curation() if sample else filter(None, [self.build.settings.where])),
         )
 
     def inputs(self) -> list[Work]:
-        return [self._corpus.checksum] if self._sample else self._corpus.inputs()
+        corpus = self._corpus
+        return [corpus.checksum, *corpus.item_listing] if self._sample else corpus.inputs()
 
     def resources(self) -> Reservation:
         return Reservation(4 * INLINE_BYTES / SLOW_SCAN)
@@ -262,18 +303,23 @@ class Checksum(Step[Checked]):
         corpus, asked = self._corpus, self.build.settings.num_val_docs
         asked = corpus.published_val_docs if asked is None else asked
         wanted = 100 * _MOST_DEFAULT_VAL_DOCS if asked is None else max(asked, 1)
-        needed = order.leading(corpus.cache, corpus.files, wanted if corpus.is_lazy else None)
-        scans = [scanned for scanned, _ in needed]
-        self._check(scans)
-        total = sum(scanned.scan.docs for scanned in scans)
+        if not corpus.is_lazy:
+            self._check(corpus.leading(len(corpus.files)))
+        chosen = [scanned for scanned, _ in order.leading(corpus.cache, corpus.chosen, wanted)]
+        scans = corpus.leading(len(chosen if corpus.is_lazy else corpus.files))
+        if corpus.is_lazy:
+            self._check(scans)
+        total, where = sum(scanned.scan.docs for scanned in chosen), self.build.settings.where
+        if where and not total:
+            raise InputError(f"where: {where!r} chooses no document.\nCheck the condition.")
         if asked is None:
             asked = min(max(total // 100, 1), total - 1, _MOST_DEFAULT_VAL_DOCS)
         if asked > total:
             raise InputError(
                 f"{asked:,} validation documents are asked for, but there are only {total:,} "
-                "documents.\nSet a lower num_val_docs."
+                f"documents{' that `where` chooses' if where else ''}.\nSet a lower num_val_docs."
             )
-        held = order.leading_excerpts(corpus.cache, corpus.files, asked)
+        held = order.leading_excerpts(corpus.cache, corpus.chosen, asked)
         val_bytes = sum(excerpt.chunk.span.text_bytes for excerpt in held)
         return Checked(list(map(FileSummary.of, scans)), asked, val_bytes)
 
@@ -299,7 +345,7 @@ class Checksum(Step[Checked]):
 
         wanted = 1 if settings.train_docs or settings.train_bytes else math.inf
         files, docs, text_bytes = [], 0, 0
-        for scanned in self._corpus.cache.in_order(self._corpus.files, wanted, share):
+        for scanned in self._corpus.cache.in_order(self._corpus.kept, wanted, share):
             files.append(FileSummary.of(scanned))
             docs, text_bytes = docs + files[-1].docs, text_bytes + files[-1].text_bytes
             if sample_share(settings, checked, docs, text_bytes) >= 1:

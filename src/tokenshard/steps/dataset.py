@@ -18,7 +18,9 @@ from tokenshard.layout.folders import MAX_SHARDS, ShardName
 from tokenshard.layout.spool import Spool
 from tokenshard.sources import sidecar
 from tokenshard.sources.files import Chunk, Excerpt, SourceFile, describe_files
+from tokenshard.sources.items import Items, item_entries
 from tokenshard.steps.corpus import Corpus
+from tokenshard.steps.dropped import CuratedSource
 from tokenshard.steps.models import TokenizerStep
 from tokenshard.steps.shard_set import Arrangement, Described, ShardSet
 from tokenshard.steps.training import TrainTokenizer, tokenizer_step
@@ -79,16 +81,20 @@ class Dataset(ShardSet):
         if not advice and self._settings.docs is None:
             advice = "To keep published shards, add --config shards_from=published."
         folders.require_few_enough(-(-self.cap.required // self.shard_size), self.shard_size)
+        for entry in item_entries(self._settings.decontaminate):
+            self.cache.local_state(entry)
         self.corpus.guard(folders.trainer_files(self.folder))
         super().guard(advice)
 
     def inputs(self) -> list[Work]:
-        return [self.corpus.checksum]
+        return [self.corpus.checksum, *self.corpus.item_listing]
 
     def identity(self) -> object:
         corpus, checked = self.corpus, self.corpus.checksum.result
         files = corpus.checksum.key if corpus.is_lazy else [f.content for f in checked.files]
-        return files, corpus.interpretation, checked.val_docs, self.cap, self._settings.prefix
+        documents = files, corpus.interpretation, checked.val_docs
+        curated = [*corpus.curation(), corpus.checksum.key] if corpus.curation() else []
+        return *documents, self.cap, self._settings.prefix, *curated
 
     def provenance(self) -> object:
         corpus, settings = self.corpus, self._settings
@@ -111,18 +117,18 @@ class Dataset(ShardSet):
 
     def expected_chunks(self) -> Iterator[Chunk]:
         corpus, cap, wanted = self.corpus, self.cap.tokens, math.inf
-        if held := corpus.validation():
+        if (held := corpus.validation()) and not corpus.curation():
             self.spool.join_former_halves(held[-1].chunk, held[-1].stop)
         if cap is not None or self._corpus_bytes > MAX_SHARDS * self.shard_size:
             rate = self._tokens_per_byte()
             tokens = min(rate * self._corpus_bytes, math.inf if cap is None else cap)
-            if _CAUTION * tokens > MAX_SHARDS * self.shard_size:
+            if _CAUTION * tokens > MAX_SHARDS * self.shard_size and not corpus.curation():
                 shards = math.ceil(tokens / self.shard_size)
                 folders.require_few_enough(shards, self.shard_size, about=True)
             wanted = math.inf if cap is None else cap / (_CAUTION * rate)
         yield from (excerpt.chunk for excerpt in held)
         wanted += sum(_size(chunk) * stop / chunk.span.docs for chunk, _, stop in held)
-        scans = self.cache.in_order(corpus.files, wanted, lambda f: f.scan.text_bytes + f.scan.docs)
+        scans = self.cache.in_order(corpus.kept, wanted, lambda f: f.scan.text_bytes + f.scan.docs)
         while wanted > 0 and (scanned := next(scans, None)):
             for chunk in scanned.chunks:
                 if wanted > 0:
@@ -150,7 +156,7 @@ class Dataset(ShardSet):
         self._warn_of_leaks()
         val = sequential.Split(self.shard_size, whole)
         train = sequential.Split(self.shard_size, whole, cap.tokens)
-        scans = self.cache.in_order(corpus.files)
+        scans = self.cache.in_order(corpus.kept)
         taken, dropped = sequential.fill(val, train, scans, corpus.val_docs, self.spool, threads)
         folders.require_few_enough(val.shards + train.shards, self.shard_size)
         if train.tokens < cap.required:
@@ -169,8 +175,14 @@ class Dataset(ShardSet):
         }
         weights: dict[str, list[tuple[float, ShardName]]] = {"train": [], "valid": []}
         arranged = Arrangement({}, {"": weights}, summary, [scanned.file for scanned in taken])
+        left = val.docs + train.docs
+        for scanned in taken if corpus.curation() else ():
+            arranged.reach[scanned.file.key] = min(left, scanned.scan.docs)
+            left -= scanned.scan.docs
         made_with = self.tokenizer.content, self.format.name, corpus.interpretation
-        stream = fingerprint(self.tokenizer.content, corpus.content(checked), corpus.val_docs)
+        stream = fingerprint(
+            self.tokenizer.content, corpus.content(checked), corpus.val_docs, *corpus.curation()
+        )
         for split_name, split in splits.items():
             bounds = list(pairwise(split.bounds))
             runs = sequential.divide(split.slices, (stop - start for start, stop in bounds))
@@ -201,12 +213,20 @@ class Dataset(ShardSet):
     def validation(self) -> dict[str, list[Excerpt]]:
         return {self._settings.corpus: self.corpus.validation()}
 
+    @property
+    def items(self) -> Items | None:
+        return self.corpus.items
+
+    def curated_sources(self) -> list[CuratedSource]:
+        keys = self._settings.curation()
+        keys.pop("decontaminate", None)
+        return [CuratedSource(self._settings.corpus, keys, self.corpus.kept)]
+
     def _listed_settings(self) -> Json:
         keys = {"format", "shard_size", "text_field", "train_shards", "max_train_tokens"}
         keys |= {key for key in ("text_separator", "include") if getattr(self._settings, key)}
-        return self._settings.model_dump(mode="json", include=keys) | {
-            "num_val_docs": self.corpus.val_docs
-        }
+        listed = self._settings.model_dump(mode="json", include=keys)
+        return listed | {"num_val_docs": self.corpus.val_docs} | self._settings.curation()
 
     def describe(self, summary: Json, contents: Json) -> Described:
         head, tokenizer = self._describe_corpus(summary["files_read"]), self.tokenizer.result

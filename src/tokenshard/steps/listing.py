@@ -12,11 +12,12 @@ from tokenshard.sources import sidecar
 from tokenshard.sources.blend import BlendSources
 from tokenshard.sources.blend_file import Entry, Source
 from tokenshard.sources.cache import SourceCache
+from tokenshard.sources.items import item_entries
 from tokenshard.sources.sample import SampleSources
 from tokenshard.steps.fetching import FormerDownloads
 from tokenshard.steps.former_choice import require_same_choice
 
-DOCUMENTS, FORMER = "documents", "former"
+DOCUMENTS, FORMER, ITEMS = "documents", "former", "items"
 
 
 def docs_entry(build: Build) -> Entry:
@@ -39,7 +40,7 @@ class Listed:
 
 
 class ListSources(Step[Listed]):
-    """It is named `documents`, `blends/<blend>` or `tokenizers/<variant>`.
+    """It is named `documents`, `items`, `blends/<blend>` or `tokenizers/<variant>`.
 
     As `documents/former` it only checks the files that version 1 fetched for the corpus.
     """
@@ -52,8 +53,11 @@ class ListSources(Step[Listed]):
         self._cache = build.get(SourceCache)
         if owner == DOCUMENTS:
             self._entries = [build.get(docs_entry)]
+        elif owner == ITEMS:
+            self._entries = item_entries(build.settings.decontaminate)
         elif owner == "blends":
-            self._entries = build.get(BlendSources, *name).entries
+            blend = build.get(BlendSources, *name)
+            self._entries = [*blend.entries, *blend.curated.item_entries]
         else:
             self._entries = build.get(SampleSources, *name).entries
 
@@ -62,7 +66,7 @@ class ListSources(Step[Listed]):
         return [self] if any(is_remote(entry.source.path) for entry in self._entries) else []
 
     def identity(self) -> object:
-        return [(e.source.identity(), e.revision, e.token_shards) for e in self._entries]
+        return [(e.source.uncurated.identity(), e.revision, e.token_shards) for e in self._entries]
 
     def outputs_intact(self, result: Listed) -> bool:
         return result.pins == self._cache.pins(self._entries)

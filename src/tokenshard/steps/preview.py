@@ -1,21 +1,26 @@
 """What `tokenshard plan` prints. It downloads no documents, and writes nothing."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from tokenshard.engine.steps import Build, Pending
+from tokenshard.engine.tasks import Request
 from tokenshard.errors import InputError
 from tokenshard.hub import UnreachableError
+from tokenshard.sources import order
 from tokenshard.sources.blend import BlendSources, HeldOut, Phase, blend_file_at
 from tokenshard.sources.blend_file import Entry, Source
 from tokenshard.sources.cache import SourceCache
+from tokenshard.sources.curated import judged_share, sampled_share
 from tokenshard.sources.files import SourceFile
-from tokenshard.sources.forecast import Forecast, estimate
+from tokenshard.sources.forecast import Forecast, Supply, estimate
 from tokenshard.steps.blend import Blend
 from tokenshard.tokenizers import Tokenizer, load_tokenizer
-from tokenshard.units import format_size
+from tokenshard.units import format_size, plural
 
 _USUAL_VOCABULARY = 32_768
+_WITHIN_SOURCES = "`dedup` works within each source, and finds no copies across sources."
 
 
 class Preview:
@@ -24,6 +29,7 @@ class Preview:
     def __init__(self, build: Build, blend: str, tokens: int = 0) -> None:
         self.faults: list[str] = []
         """What would stop a build."""
+        self._notes: list[str] = []
         self._unreachable: dict[str, str] = {}
         self._cache = build.get(SourceCache)
         self._phases: Sequence[Phase]
@@ -83,6 +89,7 @@ class Preview:
             yield f"Still to download, with validation: {size}{unknown}."
         else:
             yield "Add --tokens for each source's tokens, epochs and download."
+        yield from self._notes
         if not all(supply.sampled for supply in forecast.supplies.values()):
             yield "~ marks a rule of thumb, where the tokenizer or the files are not here yet."
         for cause in self._unreachable.values():
@@ -92,6 +99,7 @@ class Preview:
         source: Source = entry.source
         try:
             supply = estimate(self._files(entry), self._seed, val_docs, self._tokenizer)
+            self._allow_for_curation(supply, entry)
         except InputError as error:
             self.faults.append(str(error))
             return
@@ -102,6 +110,29 @@ class Preview:
                 f"max_epochs is {self._max_epochs:g}.\n"
                 "Lower its weight, the tokens or val_docs, or raise max_epochs."
             )
+
+    def _allow_for_curation(self, supply: Supply, entry: Entry) -> None:
+        """Go by the files that a build has judged or, failing those, by `where` on a sample."""
+        blend, source = self._blend, entry.source
+        if not (blend.curated.drops(entry) if blend else source != source.uncurated):
+            return
+        judged, how = 0, ""
+        if blend and all(map(self._cache.is_listed, [*blend.entries, *blend.curated.item_entries])):
+            with suppress(Request):
+                files = order.shuffled_files(blend.curated.files(entry), self._seed, 0)
+                judged, supply.kept = judged_share(self._cache, files)
+        if judged:
+            how = f"curation keeps {supply.kept:.1%} of the text in {plural(judged, 'file')}"
+        elif source.where and (share := sampled_share(supply.files, source.where)):
+            supply.kept, how = share, f"`where` chooses {share:.1%} of a sample's text"
+        copies = source.dedup != "none" or (blend and blend.curated.items)
+        if not judged and (copies or not how):
+            supply.sampled = False
+            how = f"{how}; what else" if how else "what"
+            how += " curation drops is not known yet, so more may be needed"
+        self._notes.append(f"{entry.name}: {how}.")
+        if source.dedup != "none" and _WITHIN_SOURCES not in self._notes:
+            self._notes.insert(0, _WITHIN_SOURCES)
 
     def _files(self, entry: Entry) -> list[SourceFile]:
         """None if it cannot be listed. A service that does not answer is asked only once."""

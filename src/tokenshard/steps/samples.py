@@ -14,6 +14,7 @@ from tokenshard.engine.tasks import Reservation, Work
 from tokenshard.errors import InputError
 from tokenshard.sources import order
 from tokenshard.sources.cache import SourceCache
+from tokenshard.sources.curated import CuratedSources
 from tokenshard.sources.files import SLOW_SCAN, ScannedFile, documents_of
 from tokenshard.sources.sample import DocumentRun, SampleSources
 from tokenshard.steps.corpus import Checksum, Corpus, FileSummary, sample_share
@@ -48,7 +49,7 @@ class CorpusSample:
 
     @property
     def step(self) -> Checksum:
-        variant = [self._variant] if self._corpus.is_lazy else []
+        variant = [self._variant] if self._corpus.is_lazy or self._corpus.curation() else []
         return self._corpus.build.get(Checksum, DOCUMENTS, *variant)
 
     @cached_property
@@ -79,7 +80,7 @@ class CorpusSample:
 
     @cached_property
     def documents(self) -> Documents:
-        scans = self._corpus.leading(len(self._files))
+        scans = self._corpus.leading(len(self._files), curated=True)
         documents = documents_of(excerpt for scanned in scans for excerpt in scanned.excerpts())
         settings = self._settings
         return documents.after(self._first_doc).head(settings.train_docs, settings.train_bytes)
@@ -115,12 +116,20 @@ class DrawSample(Step[Drawn]):
                 return corpus
         return None
 
+    @cached_property
+    def curated(self) -> CuratedSources:
+        holds = self._corpus.holds if self._corpus else list
+        return CuratedSources(self._cache, self.build.settings, 0, self._sources.held_out, holds)
+
     def inputs(self) -> list[Work]:
         listing = self.build.get(ListSources, "tokenizers", self.name).if_needed
         return [*listing, *([self._corpus.checksum] if self._corpus else [])]
 
     def identity(self) -> object:
         sources = self._sources
+        if self.curated.items:  # Their listing is part of the key.
+            for listing in self.build.get(ListSources, "tokenizers", self.name).if_needed:
+                listing.result  # noqa: B018
         return (
             READER_VERSION,
             sources.file.digest,
@@ -129,6 +138,8 @@ class DrawSample(Step[Drawn]):
             [(held.entry.source.identity(), held.docs) for held in sources.held_out],
             [(e.source.identity(), self._cache.local_state(e)) for e in sources.entries],
             self._corpus and self._corpus.held_out,
+            *([self._corpus.checksum.key] if self._corpus and self.build.settings.where else []),
+            *self.curated.identity(),
         )
 
     def outputs_intact(self, result: Drawn) -> bool:
@@ -138,7 +149,7 @@ class DrawSample(Step[Drawn]):
         return Reservation((self._sources.settings.train_bytes or 2**36) / SLOW_SCAN)
 
     def run(self, threads: int) -> Drawn:
-        runs, description = self._sources.draw(self._corpus.held_out if self._corpus else {})
+        runs, description = self._sources.draw(self.curated)
         return Drawn(runs, description, self._cache.pins(self._sources.entries))
 
 
@@ -156,7 +167,8 @@ class BlendSample:
 
     @cached_property
     def _runs(self) -> list[tuple[ScannedFile, int, int]]:
-        files = {f.key: f for entry in self._sources.entries for f in self._cache.files(entry)}
+        entries = self._sources.trained_on.values()
+        files = {f.key: f for entry in entries for f in self.step.curated.files(entry)}
         runs = self.step.result.runs
         self._cache.require(files[run.file] for run in runs)
         return [(self._cache.get(files[key]), first, stop) for key, first, stop in runs]

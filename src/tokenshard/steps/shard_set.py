@@ -19,6 +19,8 @@ from tokenshard.manifest import NAME, writing
 from tokenshard.shards.encoding import require_delimiter
 from tokenshard.sources.cache import SourceCache
 from tokenshard.sources.files import Chunk, Excerpt, SourceFile
+from tokenshard.sources.items import Items
+from tokenshard.steps.dropped import CuratedSource
 from tokenshard.steps.models import TokenizerStep
 
 Weights = dict[str, dict[str, list[tuple[float, ShardName]]]]
@@ -37,6 +39,8 @@ class Arrangement:
     """Those from which the tokens come."""
     former_keys: dict[ShardName, str] = field(default_factory=dict)
     """The build keys that version 1 gave to the same shards, where they differ."""
+    reach: dict[str, int] = field(default_factory=dict)
+    """How many leading documents the shards take of each curated file, by its key."""
 
 
 class Described(NamedTuple):
@@ -94,6 +98,15 @@ class ShardSet(ABC):
     @abstractmethod
     def validation(self) -> dict[str, list[Excerpt]]:
         """Return each source's validation documents, in the order of the shards."""
+
+    @abstractmethod
+    def curated_sources(self) -> list[CuratedSource]:
+        """Return the sources from which documents may have been dropped."""
+
+    @property
+    @abstractmethod
+    def items(self) -> Items | None:
+        """What `decontaminate` names."""
 
     @abstractmethod
     def describe(self, summary: Json, contents: Json) -> Described:

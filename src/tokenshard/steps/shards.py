@@ -4,7 +4,7 @@ Each is named by its folder, as in `datasets/fineweb10B_sp1024` or `blends/mix`.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -13,11 +13,12 @@ from tokenshard import console
 from tokenshard.audit import source_bytes
 from tokenshard.audit.byte_counts import ByteCounts, PieceTable
 from tokenshard.config import environment
+from tokenshard.curation.dropped import NAME as DROPPED_NAME
 from tokenshard.engine.steps import Build, Step
 from tokenshard.engine.storage import Json, load
 from tokenshard.engine.tasks import Issued, Reservation, Task, Work, is_planned, plan_file
 from tokenshard.errors import changed_meanwhile
-from tokenshard.files import fingerprint
+from tokenshard.files import fingerprint, partial
 from tokenshard.formats import DEFAULT_FORMAT, Vocabulary, read_shard
 from tokenshard.layout import folders, sequential
 from tokenshard.layout.folders import ShardName, ShardPlan
@@ -30,6 +31,7 @@ from tokenshard.sources.cache import INLINE_BYTES, RANGE_BYTES
 from tokenshard.sources.files import SLOW_SCAN, Excerpt
 from tokenshard.steps.blend import Blend
 from tokenshard.steps.dataset import Dataset
+from tokenshard.steps.dropped import sentence_of, write_list
 from tokenshard.steps.shard_set import Arrangement, ShardSet, Weights
 
 ResultT = TypeVar("ResultT")
@@ -112,6 +114,7 @@ class LaidOut:
     summary: Json
     needed: list[Path]
     """The files under `.build/` that the plans read, and that a shard's job cannot make again."""
+    reach: dict[str, int] = field(default_factory=dict)
 
 
 class Layout(_ShardSetStep[LaidOut]):
@@ -180,6 +183,7 @@ class Layout(_ShardSetStep[LaidOut]):
             arranged.weights,
             arranged.summary,
             sorted(needed),
+            arranged.reach,
         )
 
     def _byte_counts(
@@ -258,6 +262,9 @@ class Finish(_ShardSetStep[Json]):
         return (
             all(work.done for work in [*self.shards.tokenizer.tasks, *self.inputs()])
             and all(load(path, Json) == content for path, content in self._companions())
+            and (
+                not self.layout.result.reach or self.build.ledger.untouched(self._dropped, self.key)
+            )
             and writing.lists(self.build, result)
         )
 
@@ -276,7 +283,8 @@ class Finish(_ShardSetStep[Json]):
                 if (record := ledger.confirm(self.build.root / name, key)) is None:
                     raise changed_meanwhile()
                 hashes[name] = record.sha256
-        contents = {"validation_bytes": self._validation_bytes(), "files": hashes}
+        contents = self._curation()
+        contents |= {"validation_bytes": self._validation_bytes(), "files": hashes}
         own, sentence = shards.describe(laid_out.summary, contents)
         shards.folder.mkdir(parents=True, exist_ok=True)
         for path, content in self._companions():
@@ -288,6 +296,24 @@ class Finish(_ShardSetStep[Json]):
         warn_of_dropped_bytes(laid_out.summary.get("dropped_bytes", 0), shards.folder)
         console.say(f"{shards.folder}: {sentence}.")
         return own
+
+    @property
+    def _dropped(self) -> Path:
+        return self.shards.folder / DROPPED_NAME
+
+    def _curation(self) -> Json:
+        """Write the list of dropped documents, and return what the manifest says of them."""
+        shards, ledger, path = self.shards, self.build.ledger, self._dropped
+        if not (reach := self.layout.result.reach):
+            if ledger.current(path):
+                ledger.remove(path)
+            return {}
+        with partial(path) as temporary:
+            sources = shards.curated_sources()
+            counts = write_list(temporary, shards.cache, shards.spool, sources, reach, shards.items)
+            record = ledger.install(temporary, path, self.key)
+        console.say(f"{path}: {sentence_of(counts)}.")
+        return {"curation": {"path": ledger.name(path), "sha256": record.sha256, **counts}}
 
     def _validation_bytes(self) -> Json:
         """Count the validation text in two ways, and warn if a score would be wrong."""

@@ -13,6 +13,7 @@ from tokenshard.layout import folders
 from tokenshard.manifest.listing import Entry, ListedDataset, Listing
 from tokenshard.tokenizers import Tokenizer
 from tokenshard.verification import texts
+from tokenshard.verification.dropped import check_dropped
 from tokenshard.verification.findings import Finding, Findings
 from tokenshard.verification.scanning import run_of
 from tokenshard.verification.shards import ShardChecks, Tally
@@ -32,6 +33,7 @@ def verify(root: Path, docs: str | None = None) -> list[Finding]:
             else:
                 held += 1
                 own = documents if isinstance(entry, ListedDataset) else None
+                own = check_dropped(listing, entry, own, findings)
                 _check_entry(listing, entry, own, findings)
         results += findings.all
     if not held:

@@ -1,0 +1,56 @@
+"""The keys that choose documents. They stand at the top level, and under each blend."""
+
+from typing import Any, Literal
+
+from pydantic import field_validator
+
+from tokenshard.config.fields import Location, Section
+
+VALIDATION = "validation"
+
+
+class ItemsSettings(Section):
+    """Benchmark items, one to a document."""
+
+    path: Location
+    text_field: str = "text"
+
+
+class CurationSettings(Section):
+    where: str | None = None
+    dedup: Literal["none", "exact", "near"] = "none"
+    decontaminate: list[Location | ItemsSettings] = []
+
+    @field_validator("where")
+    @classmethod
+    def _says_something(cls, value: str | None) -> str | None:
+        if value is not None and not (value.strip() and "".join(value.split()).isprintable()):
+            raise ValueError("it is blank, or has a control character; write a condition, or null")
+        return value and value.strip()
+
+    @field_validator("dedup", mode="before")
+    @classmethod
+    def _null_is_none(cls, value: Any) -> Any:
+        return "none" if value is None else value
+
+    @field_validator("decontaminate", mode="before")
+    @classmethod
+    def _locations(cls, value: Any) -> Any:
+        """One message for a wrong entry is clearer than one for each type that it could have."""
+        entries = [] if value is None else value if isinstance(value, list) else [value]
+        for entry in entries:
+            keys = entry if isinstance(entry, dict) else {"path": entry}
+            known = "path" in keys and keys.keys() <= ItemsSettings.model_fields.keys()
+            if not (known and all(isinstance(text, str) and text for text in keys.values())):
+                raise ValueError(
+                    f"{entry!r} is not a location; give a path, {{path: ..., text_field: ...}} "
+                    f"or {VALIDATION}"
+                )
+        return entries
+
+    def curation(self) -> dict[str, Any]:
+        """Return the keys that are on. The others stay out of build keys and manifests."""
+        return self.model_dump(include=CURATION_KEYS, exclude_defaults=True)
+
+
+CURATION_KEYS = set(CurationSettings.model_fields)

@@ -1,0 +1,289 @@
+"""The tasks of curation, and the files in which they leave what is kept."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenshard import console
+from tokenshard.curation import arrays
+from tokenshard.curation.condition import no_such_field
+from tokenshard.curation.contamination import SHORTEST_WORDS, ItemIndex
+from tokenshard.curation.marks import Criteria, Marks
+from tokenshard.curation.verdicts import Candidate, Matches, judge
+from tokenshard.documents import Span, field_names
+from tokenshard.engine import storage
+from tokenshard.engine.ledger import Ledger
+from tokenshard.engine.tasks import Plan, Reservation
+from tokenshard.errors import InputError, changed_meanwhile, naming
+from tokenshard.files import fingerprint, write_bytes
+from tokenshard.sources.files import Chunk, Excerpt, ScannedFile, SourceFile, documents_of
+from tokenshard.units import plural
+
+MATCHING_BYTES = 2**30
+_SLOW_BYTES_PER_SECOND = 20e6
+_SLOW_DOCS_PER_SECOND = 100e3
+_INDEX_BYTES_A_BYTE = 10
+"""At most: a run costs 20 bytes, and a word takes at least two."""
+
+
+def marks_of(folder: Path, chunk: Chunk, criteria: Criteria) -> Marks:
+    return Marks(folder / "marks" / chunk.name, chunk.part(), chunk.span.docs, criteria)
+
+
+def masked(chunk: Chunk, mask: NDArray[np.bool_], marks: Marks) -> Chunk:
+    """Return a chunk of only these documents."""
+    if mask.all():
+        return chunk
+    text_bytes = int(marks.lines_and_sizes()[1][mask].sum())
+    span = replace(chunk.span, docs=int(mask.sum()), text_bytes=text_bytes)
+    return replace(chunk, span=span, keep=np.packbits(mask).tobytes())
+
+
+class KeptSpan(NamedTuple):
+    span: Span
+    """Its counts are of the documents that are kept."""
+    keep: bytes | None
+    dropped: int
+
+
+@dataclass(frozen=True)
+class Kept:
+    """What curation keeps of one file."""
+
+    sha256: str
+    """Of the file, if all of it is kept, and else of that hash and the mask."""
+    spans: list[KeptSpan]
+    held: int
+    """So many leading documents of those kept are held out."""
+
+
+def verdict_folder(parent: Path, scanned: ScannedFile) -> Path:
+    return parent / fingerprint(scanned.file.key, [chunk.name for chunk in scanned.chunks])
+
+
+def load_kept(folder: Path) -> Kept | None:
+    return storage.load(folder / "kept.json", Kept)
+
+
+@dataclass(frozen=True)
+class CuratedFile(ScannedFile):
+    """A file as if it held only the documents that are kept. Its scan describes those."""
+
+    whole: ScannedFile
+    kept: Kept
+    folder: Path
+
+    @classmethod
+    def of(cls, file: SourceFile, whole: ScannedFile, kept: Kept, folder: Path) -> "CuratedFile":
+        spans = [each.span for each in kept.spans if each.span.docs]
+        scan = replace(whole.scan, sha256=kept.sha256, spans=spans)
+        return cls(file, scan, whole.seekable, whole, kept, folder)
+
+    @property
+    def original(self) -> ScannedFile:
+        return self.whole
+
+    @cached_property
+    def chunks(self) -> list[Chunk]:
+        pairs = zip(self.whole.chunks, self.kept.spans, strict=True)
+        return [
+            replace(chunk, span=span, keep=keep) for chunk, (span, keep, _) in pairs if span.docs
+        ]
+
+    @cached_property
+    def content(self) -> str:
+        if self.scan.sha256 == self.whole.scan.sha256:
+            return self.whole.content
+        return fingerprint(self.whole.content, self.scan.sha256)
+
+    def held_docs(self, held: dict[str, int]) -> int:
+        return self.kept.held
+
+    def numbers(self, stop: int) -> NDArray[np.int64]:
+        found, first = [np.zeros(0, np.int64)], 0
+        for chunk, (span, keep, _) in zip(self.whole.chunks, self.kept.spans, strict=True):
+            if stop <= 0:
+                break
+            bits = np.ones(span.docs) if keep is None else np.unpackbits(np.frombuffer(keep, "u1"))
+            found.append(first + np.flatnonzero(bits)[:stop])
+            first, stop = first + chunk.span.docs, stop - span.docs
+        return np.concatenate(found)
+
+    def dropped(self, docs: int) -> Iterator[tuple[Chunk, NDArray[np.void], int]]:
+        """Yield what is dropped before the last of `docs` kept ones, or ever, if those are all.
+
+        Each item is a whole chunk, its `DROPPED` rows, and how many of those come so early.
+        """
+        left = (
+            int(self.numbers(docs).max(initial=0))
+            if docs < self.scan.docs
+            else self.whole.scan.docs
+        )
+        for number, chunk in enumerate(self.whole.chunks):
+            if left > 0 and self.kept.spans[number].dropped:
+                if (found := arrays.load(self.folder / f"{number}.npz", "dropped")) is None:
+                    raise arrays.damaged(self.folder / "kept.json")
+                yield (
+                    chunk,
+                    found[0],
+                    int(np.searchsorted(found[0]["doc"], min(left, chunk.span.docs))),
+                )
+            left -= chunk.span.docs
+
+
+@dataclass(frozen=True)
+class IndexItems(Plan):
+    """Indexes the runs of words in the items of `decontaminate`."""
+
+    rule, stage = "index_items", 2
+
+    index: Path
+    excerpts: list[Excerpt]
+
+    @property
+    def text_bytes(self) -> int:
+        return documents_of(self.excerpts).text_bytes
+
+    def resources(self) -> Reservation:
+        return Reservation(self.text_bytes / 2e6, 2**30 + _INDEX_BYTES_A_BYTE * self.text_bytes)
+
+    def run(self, ledger: Ledger, threads: int) -> None:
+        index, ignored = ItemIndex.build(documents_of(self.excerpts).batches)
+        lines = np.concatenate([[], *(rows.lines for rows in documents_of(self.excerpts).rows())])
+        if ignored and ignored == len(lines):
+            raise InputError(
+                f"decontaminate: no item has {SHORTEST_WORDS} words, so nothing could be dropped.\n"
+                "Name the field that holds the questions: {path: ..., text_field: question}."
+            )
+        if ignored:
+            console.warn(
+                f"decontaminate: {ignored:,} of {plural(len(lines), 'item')} have fewer than "
+                f"{SHORTEST_WORDS} words, and are ignored."
+            )
+        arrays.save(
+            places_path(self.index), {"lines": lines.astype(np.int64), "ignored": np.array(ignored)}
+        )
+        index.save(self.index)
+
+
+def places_path(index: Path) -> Path:
+    return index.with_suffix(".places.npz")
+
+
+@dataclass(frozen=True)
+class ExamineRange(Plan):
+    """Reads chunks once, for all the marks that they lack."""
+
+    rule, stage = "examine", 3
+
+    folder: Path
+    criteria: Criteria
+    chunks: list[Chunk]
+    where: str
+    """The blend file and entry, for messages."""
+
+    @property
+    def text_bytes(self) -> int:
+        return sum(chunk.span.text_bytes for chunk in self.chunks)
+
+    def resources(self) -> Reservation:
+        index = self.criteria.items.stat().st_size if self.criteria.items else 0
+        threads = 2 if {"bands", "items"} & self.criteria.kinds.keys() else 1
+        return Reservation(self.text_bytes / _SLOW_BYTES_PER_SECOND, 2**31 + index, threads)
+
+    def run(self, ledger: Ledger, threads: int) -> None:
+        progress = console.Progress(f"Examining {self.chunks[0].path.name}", self.text_bytes)
+        with naming(self.where):
+            for chunk in self.chunks:
+                marks = marks_of(self.folder, chunk, self.criteria)
+                if kinds := marks.missing():
+                    marks.examine(kinds, threads, progress.advance)
+
+
+class JudgedFile(NamedTuple):
+    number: int
+    """Its place in the order of the source's files."""
+    file: SourceFile
+    held: bytes
+
+
+@dataclass(frozen=True)
+class JudgeFiles(Plan):
+    """Matches the files' marks, and saves what is kept of each that has no verdict yet."""
+
+    rule, stage = "judge", 4
+
+    folder: Path
+    verdicts: Path
+    scratch: Path
+    criteria: Criteria
+    held_files: list[JudgedFile]
+    """The source's own files from which documents are held out. Those count as the earliest."""
+    files: list[JudgedFile]
+    docs: int
+    fields_found: Path
+    """It exists once each of the condition's fields has been met in the source."""
+    others: list[SourceFile]
+    """More files of the source, in which a field is looked for before it is called absent."""
+
+    def resources(self) -> Reservation:
+        return Reservation(
+            self.docs / _SLOW_DOCS_PER_SECOND, 2**30 + MATCHING_BYTES + 2 * self.docs
+        )
+
+    def run(self, ledger: Ledger, threads: int) -> None:
+        criteria, scans = self.criteria, dict[int, ScannedFile]()
+
+        def candidate(judged: JudgedFile) -> Candidate:
+            if (scanned := judged.file.scanned()) is None:
+                raise changed_meanwhile()
+            scans[judged.number] = scanned
+            spans = [marks_of(self.folder, chunk, criteria) for chunk in scanned.chunks]
+            return Candidate(judged.number, spans, judged.held)
+
+        held, files = list(map(candidate, self.held_files)), list(map(candidate, self.files))
+        with naming(self.files[0].file.where):
+            if criteria.where and not self.fields_found.exists():
+                self._check_fields([marks for file in files for marks in file.spans])
+            matches = None
+            if criteria.dedup != "none":
+                near = criteria.dedup == "near"
+                matches = Matches(held, files, near, MATCHING_BYTES, self.scratch)
+            for file in files:
+                folder = verdict_folder(self.verdicts, scans[file.number])
+                if load_kept(folder) is None:
+                    _save(folder, scans[file.number], file, matches)
+
+    def _check_fields(self, spans: list[Marks]) -> None:
+        found: set[str] = set()
+        absent = set(self.criteria.condition.fields)
+        for marks in spans:
+            if absent - found:
+                found |= marks.fields()
+        for file in [*(each.file for each in self.files), *self.others] if spans else ():
+            if absent - found:
+                found |= set(field_names(file.path, file.options.reading))
+        if spans and absent - found:
+            raise no_such_field(str(self.criteria.where), min(absent - found), found)
+        if spans:
+            write_bytes(self.fields_found, b"")
+
+
+def _save(folder: Path, scanned: ScannedFile, file: Candidate, matches: Matches | None) -> None:
+    digest, spans, held = hashlib.sha256(scanned.scan.sha256.encode()), [], 0
+    for number, verdict in enumerate(judge(file, matches)):
+        chunk = masked(scanned.chunks[number], verdict.keep, file.spans[number])
+        spans.append(KeptSpan(chunk.span, chunk.keep, len(verdict.dropped)))
+        digest.update(verdict.keep.tobytes())
+        held += verdict.held
+        if len(verdict.dropped):
+            arrays.save(folder / f"{number}.npz", {"dropped": verdict.dropped})
+    whole = all(each.keep is None for each in spans)
+    sha256 = scanned.scan.sha256 if whole else digest.hexdigest()
+    storage.save(folder / "kept.json", Kept(sha256, spans, held))
