@@ -19,6 +19,7 @@ from tokenshard.documents import Reading
 from tokenshard.engine import storage
 from tokenshard.errors import InputError
 from tokenshard.sources.blend import BlendSources
+from tokenshard.steps.corpus import Corpus
 from tokenshard.steps.fetching import FormerDownloads
 
 DATASET = "datasets/fineweb10B_byte260"
@@ -161,6 +162,8 @@ def former_downloads(project, files):
     step = FormerDownloads(project.new_build(docs="hf://org/corpus", blends={}), "documents")
     result = {"documents": names, "commit": files[0].hub_file.repo.commit}
     write(step.record, json.dumps({"result": result}).encode())
+    corpus = Corpus(project.new_build(docs="hf://org/corpus", blends={}))
+    assert [work.rule for work in corpus.inputs()] == ["list_sources"]  # Its own rule is gone.
     return partial(build, project, docs="hf://org/corpus")
 
 

@@ -98,9 +98,10 @@ class Corpus:
 
     def inputs(self) -> list[Work]:
         """Return the work that must be done before any file can be read."""
-        is_former = isinstance(self._downloaded, FormerDownloads)
-        listing = self.build.get(ListSources, DOCUMENTS, FORMER) if is_former else self._listing
-        found = self._downloaded, listing, self.decoder and self.decoder.model
+        fetching: Work | None = self._downloaded
+        if isinstance(fetching, FormerDownloads):  # No rule makes these any more.
+            fetching = self.build.get(ListSources, DOCUMENTS, FORMER)
+        found = fetching, self._listing, self.decoder and self.decoder.model
         return [*filter(None, found), *self.item_listing]
 
     @cached_property
