@@ -1,11 +1,15 @@
 # The settings, and the run's hold on the data folder. This is the one file that reaches into
 # Snakemake: a module's `onstart` and `onsuccess` never run, so `workflow.execute` is wrapped.
 
+import dataclasses
 import os
 import sys
 from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 
+from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
+
+from tokenshard import console
 from tokenshard.config.loading import load_settings, module_settings
 from tokenshard.engine.run import Run
 from tokenshard.engine.steps import Build
@@ -94,6 +98,32 @@ def watching(plugin, select_jobs_seen):
     return SimpleNamespace(scheduler=scheduler)
 
 
+def noting_rejections(plugin, rejections):
+    """Return a cluster's executor plugin, changed so that a rejected submission is never lost.
+
+    Snakemake drops the message of a group. The SLURM plugin submits on a thread, and some of its
+    versions wait for ever if that thread raises an exception.
+    """
+
+    class Executor(plugin.executor):
+        def run_job(self, job):
+            try:
+                super().run_job(job)
+            except Exception as error:
+                self.report_job_error(SubmittedJobInfo(job), msg=f"{error}\n")
+
+        def report_job_submission(self, job_info, *others, **more):
+            rejections.pop(job_info.job, None)
+            super().report_job_submission(job_info, *others, **more)
+
+        def report_job_error(self, job_info, msg=None, **others):
+            if job_info.external_jobid is None and msg:
+                rejections[job_info.job] = msg.partition("    sbatch call:")[0].strip()
+            super().report_job_error(job_info, msg=msg, **others)
+
+    return dataclasses.replace(plugin, executor=Executor)
+
+
 class Outputs:
     """Snakemake deletes a job's outputs before it runs, and touches them afterwards."""
 
@@ -119,6 +149,7 @@ class Outputs:
 def holding_data_folder(execute):
     def held(*, executor_plugin, scheduler_plugin, **others):
         kind, dag, outputs = executor_plugin.common_settings, workflow.dag_settings, Outputs()
+        rejections = {}
         state.executing, state.changing = True, not (kind.dryrun_exec or kind.touch_exec)
         state.forced = bool(dag.forceall or dag.forcerun or dag.forcetargets)
         if not IS_MODULE:
@@ -130,6 +161,7 @@ def holding_data_folder(execute):
             # and it then reserves the cores of one member, and the time of them all.
             workflow.resource_scopes["turns"] = "local"
             workflow.register_resource("turns", 1)
+            executor_plugin = noting_rejections(executor_plugin, rejections)
         if state.changing:
             scheduler_plugin = watching(scheduler_plugin, outputs.see)
         try:
@@ -142,6 +174,11 @@ def holding_data_folder(execute):
                 with suppress(InputError, KeyError):  # The failures must be shown in any case.
                     warn_of_outdated(build)
             this_run.end()
+            for message in dict.fromkeys(rejections.values()):
+                console.error(
+                    f"The cluster rejected a job. {message}\n"
+                    "Check the account, the partition and the resources that it asks for."
+                )
             state.executing = state.changing = False
 
     return held

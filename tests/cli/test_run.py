@@ -1,6 +1,7 @@
 import os
 
 import pytest
+from support.documents import write
 from support.exports import tokenshard
 
 from tokenshard.cli.run import WORKFLOW, start_workflow
@@ -46,6 +47,18 @@ def test_the_remedy_for_a_number_as_text_works(tmp_path):
     arguments = ("run", "data/datasets/1.10_byte260", "-n", "--config", "docs=docs.jsonl")
     assert "'corpus=!!str TEXT'" in tokenshard(tmp_path, *arguments, "corpus=1.10").output
     assert tokenshard(tmp_path, *arguments, "corpus=!!str 1.10").code == 0
+
+
+def test_our_profile_is_found_in_any_folder_and_a_sites_cores_win(tmp_path):
+    write(tmp_path / "docs.jsonl", b'{"text": "a"}')
+    write(tmp_path / "default/config.yaml", b"no-such-flag: true")
+    write(tmp_path / "profiles/default/config.yaml", b"no-such-flag: true")
+    write(tmp_path / "site/config.yaml", b"cores: 3\nset-resources: {verify: {mem_mb: 77}}")
+    arguments = ("--profile", "site", "--until", "verify", "--config", "docs=docs.jsonl")
+    outcome = tokenshard(tmp_path, "run", *arguments)
+    assert (outcome.code, outcome.jobs) == (0, ["checksum"]), outcome.output
+    assert "Provided cores: 3" in outcome.output
+    assert "mem_mb=77," in outcome.output  # The rule's former name still counts.
 
 
 def test_a_dotted_key_is_spelled_out(passed_on):

@@ -1,10 +1,15 @@
 """The workflow on a real SLURM. It takes a few minutes, mostly of waiting."""
 
 import json
+import os
 import subprocess
+from contextlib import chdir
 
+import pytest
 from support import exports, slurm
+from support.documents import jsonl, write
 from support.hub import serving
+from support.steps import complete
 from support.training import prose
 from support.workflow import Project
 
@@ -15,12 +20,17 @@ SUBMIT = [
 
 
 def jobs_of(rule):
-    return [job for job in slurm.jobs() if rule in job["Comment"]]
+    return [job for job in slurm.jobs() if f"_{rule}" in job["Comment"].partition("_wildcards")[0]]
 
 
-def working_on(record_folder):
+def working_on(rule):
     """Whether a job has reached our own code. The process tree holds only this test's."""
-    return f"/steps/{record_folder}/" in slurm.output("pgrep", "--list-full", "--full", "job[.]py")
+    return f"/plans/{rule}/" in slurm.output("pgrep", "--list-full", "--full", "engine[.]job")
+
+
+def minutes(job):
+    hours, rest, _ = map(int, job["TimeLimit"].split(":"))
+    return 60 * hours + rest
 
 
 def test_a_cancelled_job_is_retried_and_the_bytes_are_a_local_builds(request, tmp_path_factory):
@@ -32,26 +42,58 @@ def test_a_cancelled_job_is_retried_and_the_bytes_are_a_local_builds(request, tm
     docs = "".join(json.dumps({"text": text}) + "\n" for text in prose(0))
     config = {"variants": ["sp400"], "num_val_docs": 5, "shard_size": len(docs) // 3}
     local = Project(folder("local"), **config)
-    cluster = Project(folder("cluster"), **config, range_size=len(docs) // 2)
+    cluster = Project(folder("cluster"), **config, range_size=len(docs) // 4)
     log = cluster.folder / "log"
 
     with serving(folder("hf_home")) as hub, slurm.cluster(folder("slurm")), log.open("w") as out:
         exports.put(hub, {"docs_selected.jsonl": docs})
-        local.run()
-        command = cluster.command(*SUBMIT, cores=8)
+        with chdir(local.folder):
+            complete("datasets/fineweb10B_sp400", **config)
+        command = cluster.command(*SUBMIT, "--group-components", "encode=2", "shard=8", cores=8)
         run = subprocess.Popen(command, cwd=cluster.folder, stdout=out, stderr=out)
         try:
             slurm.wait_for(lambda: run.poll() or working_on("encode"), "an encode job", 600)
             assert run.poll() is None, log.read_text()
+            slurm.wait_for(lambda: len(jobs_of("encode")) > 1, "a second encode job")
             subprocess.run(["scancel", jobs_of("encode")[0]["JobId"]], check=True)
             assert run.wait() == 0, log.read_text()
         finally:
             run.kill()  # Asked more gently, Snakemake waits for its jobs.
-        jobs, (cancelled, retried), (shards,) = slurm.jobs(), jobs_of("encode"), jobs_of("shard")
+        jobs, encoding, (shards,) = slurm.jobs(), jobs_of("encode"), jobs_of("shard")
 
     assert cluster.contents() == local.contents()
+    cancelled, beside, retried = encoding[0], encoding[1], encoding[-1]
     assert (cancelled["JobState"], retried["JobState"]) == ("CANCELLED", "COMPLETED")
-    assert retried["TimeLimit"] > cancelled["TimeLimit"]
+    assert minutes(retried) > minutes(cancelled)
     assert int(retried["MinMemoryNode"][:-1]) == 2 * int(cancelled["MinMemoryNode"][:-1])
-    assert int(shards["NumCPUs"]) == len(list(cluster.data.glob("datasets/*/*.bin"))) > 1
-    assert len(jobs) == 6  # With verify, count_words and train_tokenizer; and no download.
+    assert {cancelled["NodeList"], beside["NodeList"]} == {*slurm.NODES}
+    assert beside["StartTime"] <= cancelled["EndTime"] < beside["EndTime"]
+    # A group's members take turns, so it reserves one member's core and the time of them all.
+    count = len(list(cluster.data.glob("datasets/*/*.bin")))
+    assert (int(shards["NumCPUs"]), minutes(shards)) == (1, 5 * count) and count > 1
+    # The others are checksum, count_words, train_tokenizer, plan, layout and finish: no download.
+    assert len(jobs) == len(encoding) + 1 + 6
+
+
+@pytest.mark.parametrize(
+    ("account", "cause"), [("known", "QOSMaxSubmitJobPerUserLimit"), ("other", "account other")]
+)
+def test_a_rejected_submission_ends_the_run_with_its_message(tmp_path, account, cause):
+    """Stand-ins for SLURM's commands reject a group of shards, whose message Snakemake drops."""
+    programs = dict.fromkeys(("sacct", "squeue", "sinfo", "scancel", "scontrol", "sshare"), "")
+    programs["sacctmgr"] = "echo known"
+    programs["sbatch"] = "echo sbatch: error: QOSMaxSubmitJobPerUserLimit >&2; exit 1"
+    for name, line in programs.items():
+        write(tmp_path / "bin" / name, f"#!/bin/sh\n{line}\n".encode()).chmod(0o755)
+    project = Project(tmp_path, docs="docs.jsonl", variants=["byte260"])
+    write(tmp_path / "docs.jsonl", jsonl(prose(0, docs=5)))
+    with chdir(tmp_path):
+        complete("datasets/fineweb10B_byte260", **project.config)
+    for path in project.data.glob("datasets/*/*"):
+        path.unlink()
+    site = ("--default-resources", f"slurm_account={account}", "slurm_partition=any")
+    environment = os.environ | {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}"}
+    flags = [flag for flag in SUBMIT if flag != "--slurm-no-account"]
+    message = project.fail(*flags, "--retries=0", *site, env=environment)
+    assert message.startswith("The cluster rejected a job.")
+    assert cause in message

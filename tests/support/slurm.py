@@ -1,4 +1,4 @@
-"""A real SLURM cluster of one node, for the length of one test.
+"""A real SLURM cluster of two nodes, for the length of one test.
 
 The daemons listen on every address and want their settings in /etc/slurm, so the test runs again
 in namespaces of its own: a network with only loopback, private mounts, and a process tree that
@@ -18,6 +18,7 @@ import pytest
 PACKAGES = "slurmctld slurmd slurm-client munge iproute2 procps"
 _PROGRAMS = ("slurmctld", "slurmd", "sbatch", "munged", "ip", "pgrep", "unshare")
 _UNSHARE = ["unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
+NODES = ("one", "two")
 _INSIDE = "TOKENSHARD_TEST_ISOLATED"
 
 
@@ -77,15 +78,16 @@ def _settings(folder):
     return {
         "ClusterName": "tokenshard",
         "SlurmctldHost": f"{host}(127.0.0.1)",
-        "NodeName": f"{host} NodeAddr=127.0.0.1 CPUs=16 RealMemory=64000",
-        "PartitionName": "test Nodes=ALL Default=YES",
+        "NodeName": f"{','.join(NODES)} NodeHostname={host} NodeAddr=127.0.0.1 Port=[7001-7002] "
+        "CPUs=8 RealMemory=64000",
+        "PartitionName": "test Nodes=ALL Default=YES LLN=YES",  # A job goes to the emptier node.
         "SlurmdParameters": "config_overrides",  # Believe that size, whatever the machine's.
         "SlurmUser": "root",
         "AuthInfo": f"socket={folder}/munge",
         "StateSaveLocation": folder,
-        "SlurmdSpoolDir": folder,
+        "SlurmdSpoolDir": folder / "%n",
         "SlurmctldPidFile": folder / "slurmctld.pid",
-        "SlurmdPidFile": folder / "slurmd.pid",
+        "SlurmdPidFile": folder / "%n.pid",
         "ProctrackType": "proctrack/linuxproc",  # Containers seldom delegate cgroups.
         "TaskPlugin": "task/none",
         "MpiDefault": "none",
@@ -107,7 +109,7 @@ def cluster(folder):
     with ExitStack() as daemons:
 
         def start(*command):
-            log = daemons.enter_context((folder / f"{command[0]}.log").open("w"))
+            log = daemons.enter_context((folder / f"{command[0]}.log").open("a"))
             daemon = daemons.enter_context(subprocess.Popen(command, stdout=log, stderr=log))
             daemons.callback(daemon.kill)
 
@@ -115,6 +117,8 @@ def cluster(folder):
         start("munged", "--foreground", "--force", f"--socket={folder}/munge", *files)
         wait_for((folder / "munge").exists, "munged")
         start("slurmctld", "-D")
-        start("slurmd", "-D")
-        wait_for(lambda: output("sinfo", "--noheader", "--format=%t") == "idle\n", "the node")
+        for node in NODES:
+            (folder / node).mkdir()
+            start("slurmd", "-D", "-N", node)
+        wait_for(lambda: output("sinfo", "--noheader", "--format=%t") == "idle\n", "the nodes")
         yield

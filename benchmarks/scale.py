@@ -1,0 +1,173 @@
+"""The workflow's own overhead, at the sizes that users bring.
+
+trillion  25,000 files, 275,000 chunks and 10,000 shards, on made-up scans and indexes
+shards    the CPU time that one more tiny shard costs, Snakemake's included
+archive   the peak memory of any job, for one .gz of tiny documents
+hub       the README's command against a Hub on loopback, with the time split by stage
+"""
+
+import gzip
+import json
+import mmap
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from argparse import Namespace
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import chdir
+from functools import cache
+from pathlib import Path
+from unittest.mock import patch
+
+import measure
+import numpy as np
+from workflow import repeat_to, watch
+
+from tokenshard.documents import Span, Survey
+from tokenshard.engine import storage
+from tokenshard.layout.spool import Index, Spool
+from tokenshard.sources.cache import SourceCache
+from tokenshard.sources.files import ScannedFile, SourceFile
+from tokenshard.steps.dataset import Dataset
+from tokenshard.steps.shards import Layout
+from tokenshard.units import parse_size
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support import hub
+from support.steps import complete
+
+DATASET = "datasets/fineweb10B_byte260"
+SPANS, SPAN_BYTES, SPAN_DOCS, SPAN_TOKENS = 11, 16 * 2**20, 3600, 3_636_364
+START_ONLY = """
+import sys
+from tokenshard.engine import job
+from tokenshard.layout.sequential import SequentialShard
+SequentialShard.run = lambda *_: None
+job.main(sys.argv[1:])
+"""
+
+
+def run(python: str, *config: str) -> list[str]:
+    return [python, "-m", "tokenshard", "run", "--cores=2", "--config", "variants=byte260", *config]
+
+
+def cpu_seconds(command: list[str]) -> float:
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def made_up_scan(file: SourceFile) -> ScannedFile:
+    starts = range(0, SPANS * SPAN_BYTES, SPAN_BYTES)
+    spans = [Span(at, at + SPAN_BYTES, 1, at, SPAN_DOCS, SPAN_BYTES) for at in starts]
+    return ScannedFile(file, Survey(sha256=4 * file.key, size=SPANS * SPAN_BYTES, spans=spans), True)
+
+
+def trillion(flags: Namespace) -> Iterator[measure.Row]:
+    index = Index(0, np.zeros(7, np.int64), np.linspace(0, SPAN_TOKENS, SPAN_DOCS + 1, dtype=int))
+    for files in (3, 25_000):
+        folder = Path(f"in{files}")
+        folder.mkdir()
+        for number in range(files):
+            (folder / f"{number:05d}.jsonl").write_text('{"text": "a"}\n')
+        config = {"docs": str(folder), "data_dir": f"data{files}", "num_val_docs": 100}
+        with (
+            patch.object(SourceFile, "scanned", made_up_scan),
+            patch.object(Spool, "index", lambda *_: index),
+            patch.object(Dataset, "expected_chunks", lambda _: ()),
+        ):
+            started = time.perf_counter()
+            complete(lambda build: [build.get(Layout, *DATASET.split("/"))], **config)
+            planning = time.perf_counter() - started
+        plans = sorted(Path(config["data_dir"], ".build/plans", DATASET).glob("*_train_*"))
+        start = [sys.executable, "-c", START_ONLY, str(plans[0]), "log", "1"]
+        dry_run = [*run(sys.executable, *(f"{k}={v}" for k, v in config.items())), "--dry-run"]
+        seconds, megabytes, _ = watch(dry_run, Path())
+        yield {
+            "files": files,
+            "shards": len(plans),
+            "checksum and layout s": planning,
+            "a job's start, CPU s": min(cpu_seconds(start) for _ in range(5)),
+            "dry run s": seconds,
+            "dry run MB": megabytes,
+        }
+
+
+def shards(flags: Namespace) -> Iterator[measure.Row]:
+    Path("docs.jsonl").write_text((json.dumps({"text": "x" * 99}) + "\n") * 20_000)
+
+    def cost(python: str, count: int) -> float:
+        with tempfile.TemporaryDirectory(dir=".") as data:
+            config = "docs=docs.jsonl", "num_val_docs=0", f"shard_size={2_000_000 // count}"
+            return cpu_seconds(run(python, *config, f"data_dir={data}"))
+
+    cases = [("this", sys.executable, flags.shards)]
+    cases += [("baseline", flags.baseline, flags.shards[:1])] if flags.baseline else []
+    for name, python, counts in cases:
+        one = cost(python, 1)
+        for count in counts:
+            each = (cost(python, count) - one) / (count - 1)
+            yield {"version": name, "shards": count, "CPU s a shard": each}
+
+
+def archive(flags: Namespace) -> Iterator[measure.Row]:
+    million = gzip.compress(b"".join(b'{"text":"%d"}\n' % n for n in range(10**6)), 1)
+    for millions in (5, 50):
+        Path(f"{millions}.jsonl.gz").write_bytes(million * millions)
+        config = f"docs={millions}.jsonl.gz", f"data_dir=data{millions}"
+        seconds, megabytes, _ = watch(run(sys.executable, *config), Path())
+        yield {"million documents": millions, "seconds": seconds, "peak MB": megabytes}
+
+
+def from_hub(flags: Namespace) -> Iterator[measure.Row]:
+    repeat_to(flags.docs, flags.size, Path("published.jsonl"))
+    with Path("published.jsonl").open("rb") as file:
+        content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    digest, hash_anew = hub.sha256(content), hub.sha256
+    sidecar = json.dumps({"docs_sha256": digest, "docs_val": 50_000})
+    files = {"jsonl": content, "source_manifest.json": sidecar}
+    with (
+        patch.object(hub, "sha256", lambda data: digest if data is content else hash_anew(data)),
+        hub.serving(Path("hf_home").absolute()) as server,
+    ):
+        named = {f"datasets/docs_selected.{suffix}": each for suffix, each in files.items()}
+        server.commit("willdepueoai/parameter-golf", named)
+        command = [sys.executable, "-m", "tokenshard", "run", "--cores=16"]
+        seconds, _, disk = watch([*command, "data/datasets/fineweb10B_sp1024"], Path())
+    stages = defaultdict(list)
+    for path in sorted(Path("data/.build/steps").glob("*/**/*.json"), key=os.path.getmtime):
+        if path.is_file():
+            usage = storage.load(path, storage.Json)["usage"]
+            stages[path.parts[3]].append((path.stat().st_mtime, usage["seconds"], usage["memory"]))
+    for rule, jobs in stages.items():
+        span = jobs[-1][0] - min(end - took for end, took, _ in jobs)
+        peak = max(memory for *_, memory in jobs) / 1e6
+        yield {"stage": rule, "jobs": len(jobs), "first start to last end, s": span, "peak MB": peak}
+    output = sum(path.stat().st_size for path in Path("data/datasets").glob("*/*"))
+    ratio = (disk - len(content)) / output
+    yield {"stage": "all", "first start to last end, s": seconds, "peak disk / output": ratio}
+
+
+CASES = {"trillion": trillion, "shards": shards, "archive": archive, "hub": from_hub}
+
+
+def main() -> None:
+    parser = measure.parser(__doc__)
+    parser.add_argument("case", choices=CASES)
+    parser.add_argument("--shards", type=int, nargs="+", default=[200, 2000])
+    parser.add_argument("--baseline", help="the Python of another version, to measure beside this")
+    parser.add_argument("--docs", type=lambda text: Path(text).resolve(), help="prose, for `hub`")
+    parser.add_argument("--size", type=parse_size, default=10**10)
+    flags = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        rows = list(CASES[flags.case](flags))
+    measure.report(rows, flags.json)
+
+
+if __name__ == "__main__":
+    main()
