@@ -213,7 +213,9 @@ def test_megatron_gets_each_source_apart(project):
     project.make()
     *mixed, cut = project.documents("p1/train")
     project.make(format="megatron")
-    blend = json.loads((project.data / "blends/mix/p1/blend.json").read_text())
+    blend = json.loads((project.data / "blends/mix/p1/blend.weighted.json").read_text())
+    plain = json.loads((project.data / "blends/mix/p1/blend.json").read_text())
+    assert plain == blend | {"valid": blend["valid"][1::2]}
     assert blend["test"] is None
 
     def read(split):

@@ -78,7 +78,7 @@ def test_the_environment_sets_defaults_only(monkeypatch):
         ("tokenizers:\n  sp9:\n    train_byte: 1", "my.yaml:3: .*\nDid you mean 'train_bytes'"),
         ("shard_size: many", "my.yaml:1: shard_size: 'many' is not a count"),
         ("shard_size: 3B", "less than 2147483648"),
-        ("format: numpy", "'llmc' or 'megatron'"),
+        ("format: numpy", "'llmc', 'megatron', 'datatrove' or 'olmo'"),
         ("corpus: ../up", "cannot be part of a file's name"),
         ("tokenizers: {../up: {model: gpt2}}", "cannot be part of a file's name"),
         ("train_shards: 1\nmax_train_tokens: 1", "keep one"),

@@ -10,6 +10,7 @@ from support.exports import tokenshard
 from support.steps import complete
 from support.workflow import Project
 
+SHARD = r"(train|val|test)_.*\.bin$"
 COSTLY = ("count_words", "train_tokenizer", "encode", "encode_sources")
 
 
@@ -36,6 +37,9 @@ def test_a_stored_build_verifies_and_needs_no_rebuilding(archive, tmp_path, monk
             complete(target, **config)
     after = state()
     gained = after[0].keys() - before[0].keys()
+    described = {name for name in gained if name.endswith(".origins.parquet")}
+    assert len(described) == len([name for name in before[0] if re.search(SHARD, name)])
+    gained = {name for name in gained - described if not name.endswith("blend.weighted.json")}
     assert gained, "the folders for transformers"
     assert all(re.fullmatch(r"tokenizers/\w+/tokenizer(_config)?\.\w+", name) for name in gained)
     assert ({name: after[0][name] for name in before[0]}, after[1]) == before

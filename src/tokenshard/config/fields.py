@@ -2,11 +2,12 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
 from tokenshard.config.reading import checked_patterns, checked_separator
+from tokenshard.formats import FORMATS
 from tokenshard.units import parse_count, parse_size
 
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,99}"
@@ -17,6 +18,11 @@ PositiveCount = Annotated[int, Field(gt=0), BeforeValidator(parse_count), WRITTE
 Size = Annotated[int, Field(gt=0), BeforeValidator(parse_size), WRITTEN]
 Name = Annotated[str, Field(pattern=f"^{NAME_PATTERN}$")]
 """Becomes part of a file's name, so it cannot lead out of the data folder."""
+
+if TYPE_CHECKING:
+    FormatName = str
+else:
+    FormatName = Literal[tuple(FORMATS)]
 
 _LONGEST_PATH = 4096
 

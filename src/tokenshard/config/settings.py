@@ -11,6 +11,7 @@ from tokenshard.config.curation import CURATION_KEYS, CurationSettings
 from tokenshard.config.fields import (
     WRITTEN,
     Count,
+    FormatName,
     Location,
     Name,
     Patterns,
@@ -19,6 +20,7 @@ from tokenshard.config.fields import (
     checked_location,
 )
 from tokenshard.config.tokenizer import TokenizerSettings
+from tokenshard.formats import DEFAULT_FORMAT
 from tokenshard.units import parse_count
 
 ShardSize = Annotated[int, Field(gt=0, lt=2**31), BeforeValidator(parse_count), WRITTEN]
@@ -54,7 +56,7 @@ class Settings(CurationSettings):
     shard_size: ShardSize = 100_000_000
     train_shards: CountOrAll | None = None
     max_train_tokens: Count | None = None
-    format: Literal["llmc", "megatron"] = "llmc"
+    format: FormatName = DEFAULT_FORMAT.name
     val_bytes: bool = False
 
     range_size: Size | None = None

@@ -11,7 +11,8 @@ from tokenshard.errors import InputError
 _SIDECAR = re.compile(
     r"(readme|license|licence)(\.(md|txt|rst))?|(.*\.source_)?manifest\.json|_success"
     r"|dataset_(infos?|dict)\.json|_(common_)?metadata|sha256sums(\.txt)?|.*\.(sha256|md5|crc)"
-    r"|thumbs\.db|desktop\.ini|(.*_)?bytes_[0-9]{6}\.bin",  # The last is what `val_bytes` writes.
+    r"|thumbs\.db|desktop\.ini"
+    r"|(.*_)?bytes_[0-9]{6}\.bin|.*_[0-9]{6}\.origins\.parquet",  # These lie beside our shards.
     re.IGNORECASE,
 )
 _SPLIT_WORDS = {  # The words by which the Hub infers splits.

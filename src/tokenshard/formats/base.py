@@ -101,6 +101,14 @@ class Shard:
             raise self.no_origins()
         return origins_file.find(self.origins_path, self.tokens, offset)
 
+    def recorded_bounds(self) -> Bounds:
+        """Return the bounds from the index or else the origins, where the first may be negative."""
+        if (bounds := self.bounds()) is not None:
+            return bounds
+        if not self.origins_path.exists():
+            raise self.no_origins()
+        return np.append(origins_file.read_starts(self.origins_path, self.tokens), self.tokens)
+
     def no_origins(self) -> InputError:
         return InputError(
             f"{self.path}: no origins were recorded for this shard. parameter-golf's export, "
@@ -192,6 +200,13 @@ class ShardFormat(ABC):
         """Say whether `add_bos` and `add_eos` ask for what the format does anyway."""
         unset = vocabulary._replace(add_bos=None, add_eos=None)
         return self.delimiters(vocabulary) == self.delimiters(unset)
+
+    def stated(self, vocabulary: Vocabulary, names: Sequence[tuple[str, str]]) -> object:
+        """Return the names that a shard's files hold beside its tokens, or None if they hold none.
+
+        `names` has the source and the name of each file from which its documents come.
+        """
+        return names if self.states_origins else None
 
     @abstractmethod
     def write(

@@ -19,6 +19,9 @@ class Datatrove(ShardFormat):
     suffixes = (".ds", ".ds.index", ".ds.metadata")
     delimiter_first, whole_documents, folder_per_split = False, True, True
 
+    def stated(self, vocabulary: Vocabulary, names: Sequence[tuple[str, str]]) -> object:
+        return vocabulary.name
+
     def write(
         self,
         paths: Sequence[Path],

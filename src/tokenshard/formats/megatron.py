@@ -1,5 +1,6 @@
 """Megatron's indexed datasets: bare tokens in a .bin, and each document's place in an .idx."""
 
+import re
 import struct
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -24,7 +25,7 @@ _MAGIC, _VERSION = b"MMIDIDX\0\0", 1
 _DTYPES: dict[int, np.dtype[Any]] = {8: np.dtype("<u2"), 4: np.dtype("<i4")}
 _UINT16_BELOW = 65_500  # Megatron's own threshold.
 _MAX_PREFIXES = 32_766
-_BLEND_FILE = "blend.json"
+_WEIGHT = re.compile(r"[0-9.e+-]+")
 _REMEDY = "Delete both files, and build them again."
 
 
@@ -32,7 +33,7 @@ class Megatron(ShardFormat):
     name, title = "megatron", "Megatron"
     suffixes = (".bin", ".idx")
     delimiter_first, whole_documents, mixes_sources = False, True, False
-    companions = (_BLEND_FILE,)
+    companions = ("blend.json", "blend.weighted.json")
 
     def recognises(self, path: Path) -> bool:
         return super().recognises(path) and path.with_suffix(".idx").exists()
@@ -69,10 +70,14 @@ class Megatron(ShardFormat):
         return bounds
 
     def companion_files(self, weights: Weights) -> dict[str, Any]:
-        """Megatron reads prefixes from its own working directory, so they are absolute."""
+        """Megatron reads prefixes from its own working directory, so they are absolute.
+
+        Its --full-validation refuses weights on "valid", and without them it never repeats a
+        sample. So there is a file of each kind.
+        """
         if any(len(entries) > _MAX_PREFIXES for entries in weights.values()):
             raise InputError(f"Megatron blends at most {_MAX_PREFIXES:,} files.\nRaise shard_size.")
-        blend = {
+        weighted = {
             split: [
                 text
                 for weight, stem in weights.get(split, ())
@@ -81,7 +86,8 @@ class Megatron(ShardFormat):
             or None
             for split in ("train", "valid", "test")
         }
-        return {_BLEND_FILE: blend}
+        plain = weighted | {"valid": weighted["valid"] and weighted["valid"][1::2]}
+        return dict(zip(self.companions, [plain, weighted], strict=True))
 
     def companion_stems(self, path: Path) -> list[Path]:
         splits = read_json(path)
@@ -89,8 +95,8 @@ class Megatron(ShardFormat):
             raise InputError(
                 f"{path}: not a blend file of Megatron's.\nDelete it, and build again."
             )
-        lists = (each for each in splits.values() if isinstance(each, list))
-        return [Path(str(prefix)) for each in lists for prefix in each[1::2]]
+        texts = (str(text) for each in splits.values() if isinstance(each, list) for text in each)
+        return [Path(text) for text in texts if not _WEIGHT.fullmatch(text)]
 
 
 def _map_index(index: Path) -> tuple[np.dtype[Any], np.ndarray, np.ndarray]:

@@ -50,6 +50,20 @@ def is_origins_file(path: PurePath) -> bool:
     return path.parent.name == FOLDER and path.name.endswith(SUFFIX)
 
 
+def files_under(folder: Path) -> list[Path]:
+    """Return the origins files of a dataset, or of a blend and its phases."""
+    return sorted(path for at in ("", "*/") for path in folder.glob(f"{at}{FOLDER}/[!.]*{SUFFIX}"))
+
+
+def is_ours(path: Path) -> bool:
+    """Say whether this release wrote the file, by what the file itself says."""
+    try:
+        with _opened(path, None):
+            return True
+    except (InputError, OSError):
+        return False
+
+
 def write(path: Path, origins: Origins, tokens: int) -> None:
     """Write the origins of a shard that holds `tokens` tokens."""
     import pyarrow as pa
@@ -119,7 +133,7 @@ def _numbers(column: Any) -> NDArray[np.int64]:
 
 
 @contextmanager
-def _opened(path: Path, tokens: int) -> Iterator[tuple[Any, list[list[int]]]]:
+def _opened(path: Path, tokens: int | None) -> Iterator[tuple[Any, list[list[int]]]]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -130,7 +144,7 @@ def _opened(path: Path, tokens: int) -> Iterator[tuple[Any, list[list[int]]]]:
             stated = json.loads(file.metadata.metadata[_KEY])
             if stated["version"] > VERSION:
                 raise InputError(f"{path}: a newer tokenshard wrote this.\nUpgrade tokenshard.")
-            if stated["tokens"] != tokens:
+            if tokens not in (None, stated["tokens"]):
                 raise InputError(f"{path}: these are the origins of another shard.\n{remedy}")
             if [(each.name, str(each.type)) for each in file.schema_arrow] != [*_COLUMNS.items()]:
                 raise ValueError("these are other columns")

@@ -4,20 +4,27 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tokenshard.engine.ledger import Ledger
 from tokenshard.engine.tasks import Plan, Reservation
 from tokenshard.errors import InputError
 from tokenshard.files import partial
 from tokenshard.formats import FORMATS, Piece, ShardFormat, Vocabulary, is_trainer_file
+from tokenshard.formats.origins import Origins
 from tokenshard.layout.spool import Spool
+from tokenshard.sources.files import Chunk
 
 MAX_SHARDS = 20_000
 _LARGEST_SHARD = 2**31 - 1
 _TEXT_BYTES_PER_TOKEN = 5
+_CHUNKS_KEPT = 16
 
 
 def require_few_enough(shards: int, shard_size: int, about: bool = False) -> None:
@@ -49,6 +56,17 @@ class ShardName(NamedTuple):
         return Path(self.phase, format_.stem(self.split, self.number, self.prefix, self.source))
 
 
+class Placed(NamedTuple):
+    """Some documents of one chunk, and where they begin in a shard."""
+
+    name: tuple[str, str]
+    chunk: Chunk
+    documents: NDArray[np.int64]
+    """Their numbers within the chunk."""
+    starts: NDArray[np.int64]
+    """A start is negative if the document began in an earlier shard."""
+
+
 @dataclass(frozen=True)
 class ShardPlan(Plan):
     """The plan of one shard. Subclasses say which tokens it holds."""
@@ -61,9 +79,30 @@ class ShardPlan(Plan):
     vocabulary: Vocabulary
     tokens: int
     spool: Spool
+    names: list[tuple[str, str]] = field(default_factory=list, kw_only=True)
+    """The source and the name of a file, for each part of the plan."""
 
     @abstractmethod
     def pieces(self, threads: int) -> Iterator[Piece]: ...
+
+    def placements(self) -> Iterator[Placed]:
+        """Yield the shard's documents in any order, from the spool's indexes alone."""
+        raise NotImplementedError
+
+    @property
+    def distinct_names(self) -> list[tuple[str, str]]:
+        return list(dict.fromkeys(self.names))
+
+    def origins(self) -> Origins:
+        numbers = {name: number for number, name in enumerate(self.distinct_names)}
+        lines_of = lru_cache(_CHUNKS_KEPT)(self.spool.lines)
+        columns = [
+            (starts, np.full(len(starts), numbers[name], np.int32), lines_of(chunk)[documents])
+            for name, chunk, documents, starts in self.placements()
+        ]
+        starts, files, lines = map(np.concatenate, zip(*columns, strict=True))
+        order = np.argsort(starts, kind="stable")
+        return Origins(starts[order], list(numbers), files[order], lines[order])
 
     @property
     def paths(self) -> list[Path]:
@@ -76,6 +115,8 @@ class ShardPlan(Plan):
     def run(self, ledger: Ledger, threads: int) -> None:
         with ExitStack() as stack:
             temporaries = [stack.enter_context(partial(path)) for path in self.paths]
-            FORMATS[self.format].write(temporaries, self.pieces(threads), self.vocabulary)
+            format_ = FORMATS[self.format]
+            origins = self.origins() if format_.states_origins else None
+            format_.write(temporaries, self.pieces(threads), self.vocabulary, origins)
             for temporary, path in zip(temporaries, self.paths, strict=True):
                 ledger.install(temporary, path, self.build_key)

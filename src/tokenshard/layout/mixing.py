@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from tokenshard.formats import Piece
 from tokenshard.ids import id_dtype
 from tokenshard.layout._mix import Copier, Mixer
-from tokenshard.layout.folders import ShardPlan
+from tokenshard.layout.folders import Placed, ShardPlan
 from tokenshard.layout.spool import Spool
 from tokenshard.sources.files import Chunk, Excerpt, ScannedFile
 from tokenshard.sources.order import Window
@@ -23,6 +24,7 @@ _PIECE_TOKENS = 2**18
 """Few enough to stay in a core's cache until they are written."""
 _PIECE_DOCS = 2**16
 _MAPPED_BYTES = 320 * 2**20
+_NONE = np.zeros(0, np.int64)
 
 
 class Places(NamedTuple):
@@ -32,18 +34,22 @@ class Places(NamedTuple):
     chunk: NDArray[np.int64]
     start: NDArray[np.int64]
     length: NDArray[np.int64]
+    document: NDArray[np.int64]
+    """Each one's number within its chunk."""
 
 
 def places(spool: Spool, window: Window, excerpts: Iterable[Excerpt], threads: int = 1) -> Places:
-    chunks, starts, lengths = [], [], []
+    chunks, starts, lengths, numbers = [], [], [], []
     for chunk, first, stop in excerpts:
         offsets = spool.index(chunk, threads).offsets[first : stop + 1]
         chunks.append(chunk)
         starts.append(offsets[:-1])
         lengths.append(np.diff(offsets))
+        numbers.append(np.arange(first, stop))
     owners = [np.full(len(array), number) for number, array in enumerate(starts)]
     order = window.positions()
-    return Places(chunks, *(np.concatenate(part)[order] for part in (owners, starts, lengths)))
+    columns = owners, starts, lengths, numbers
+    return Places(chunks, *(np.concatenate(column)[order] for column in columns))
 
 
 @dataclass(frozen=True)
@@ -232,6 +238,36 @@ class MixedShard(ShardPlan):
     mixture: Mixture
     excerpts: list[list[Excerpt]]
     """For each of the mixture's `windows`."""
+
+    def placements(self) -> Iterator[Placed]:
+        """Run the mixer again, on the lengths alone."""
+        mixture, windows = self.mixture, self.mixture.windows
+        found = [places(self.spool, *pair) for pair in zip(windows, self.excerpts, strict=True)]
+        at, first = mixture.carried_tokens, int(mixture.carried is not None)
+        edges = list(accumulate(map(len, mixture.runs), initial=first))
+        lanes = [slice(*pair) for pair in pairwise(edges)]
+        lengths = [np.concatenate([_NONE, *(f.length for f in found[lane])]) for lane in lanes]
+        mixer, picked = Mixer(mixture.weights, mixture.taken), [_NONE]
+        for lane, own in enumerate(lengths):
+            if len(own):
+                mixer.supply(lane, own)
+        left = self.tokens - at
+        while left > 0:
+            picks, tokens, dry = mixer.take(left, _PIECE_DOCS)
+            if dry >= 0:
+                raise ValueError("the shard's windows hold too few tokens")
+            picked.append(picks.astype(np.int64))
+            left -= tokens
+        by_lane = np.argsort(np.concatenate(picked), kind="stable")
+        in_order = np.empty(len(by_lane), np.int64)
+        in_order[by_lane] = np.concatenate(lengths)
+        laid = (at + np.cumsum(in_order) - in_order)[by_lane]
+        starts = [at - each.length for each in found[:first]]
+        starts += np.split(laid, np.cumsum([len(f.length) for f in found[first:]], dtype=int))[:-1]
+        for name, each, own in zip(self.names, found, starts, strict=True):
+            for number, chunk in enumerate(each.chunks):
+                mine = each.chunk == number
+                yield Placed(name, chunk, each.document[mine], own[mine])
 
     def pieces(self, threads: int) -> Iterator[Piece]:
         mixture, left = self.mixture, self.tokens

@@ -68,6 +68,10 @@ class SourceLane(Lane):
             self._epoch_tokens = self._epoch_tokens or self.tokens
 
 
+def _label(entries: list[Entry]) -> str:
+    return " + ".join(entry.name for entry in entries)
+
+
 def _slugs(entries: list[Entry]) -> dict[Source, str]:
     """For each source, a name that is safe and distinct as part of a file's."""
     slugs: dict[Source, str] = {}
@@ -96,6 +100,8 @@ class Schedule:
         self._format, self._shard_size = format_, shard_size
         self._by_source = not format_.mixes_sources
         self._held_files: dict[tuple[str, Source], dict[ShardName, int]] = {}
+        self._labels: dict[tuple[str, str], dict[str, str]] = {}
+        """By phase and split, the name of each file's source."""
         self.shards: dict[ShardName, Mixture] = {}
         self.weights: dict[str, dict[str, list[tuple[float, ShardName]]]] = {}
         """For a trainer that mixes for itself: by phase and split, each shard's weight."""
@@ -113,6 +119,21 @@ class Schedule:
     def files(self) -> list[ScannedFile]:
         """The files that were opened."""
         return [self._encoded.files[key] for key in sorted(set().union(*self._used.values()))]
+
+    def names(self, shard: ShardName) -> list[tuple[str, str]]:
+        """Return the source and the file of each window of a shard, as the manifest names them."""
+        if (part := (shard.phase, shard.split)) not in self._labels:
+            blend = self._blend
+            labels = {
+                h.entry.source: h.entry.name for h in blend.held_out if h.split == shard.split
+            }
+            for phase in (phase for phase in blend.phases if phase.name == shard.phase):
+                labels = {source: _label(phase.entries(source)) for source in phase.shares}
+            self._labels[part] = {key: labels[s] for s in labels for key in self._used[s]}
+        return [
+            (self._labels[part][window.file], self._encoded.files[window.file].file.listed.name)
+            for window in self.shards[shard].windows
+        ]
 
     def _add(self, first: ShardName, mixtures: list[Mixture]) -> dict[ShardName, int]:
         """Number new shards, and return the tokens of each."""
@@ -178,7 +199,7 @@ class Schedule:
                 console.warn(f"{entries[0].where}: {phase.name} is too short to reach this source.")
             sources.append(
                 {
-                    "name": " + ".join(entry.name for entry in entries),
+                    "name": _label(entries),
                     "entries": [
                         {"name": e.name, "weight": float(e.weight), **e.notes} for e in entries
                     ],

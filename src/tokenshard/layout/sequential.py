@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tokenshard.formats import Piece
-from tokenshard.layout.folders import MAX_SHARDS, ShardPlan
+from tokenshard.layout.folders import MAX_SHARDS, Placed, ShardPlan
 from tokenshard.layout.spool import Spool
 from tokenshard.sources.files import Chunk, Excerpt, ScannedFile
 
@@ -127,6 +127,15 @@ class SequentialShard(ShardPlan):
     """It frees the chunks that it alone uses, so that the disk stays near the output's size."""
 
     slices: list[Slice]
+
+    def placements(self) -> Iterator[Placed]:
+        before = 0
+        for name, (chunk, start, stop, _, _) in zip(self.names, self.slices, strict=True):
+            offsets = self.spool.index(chunk).offsets
+            first, last = np.searchsorted(offsets, [start, stop])
+            documents = np.arange(first - (offsets[first] > start), last)
+            yield Placed(name, chunk, documents, offsets[documents] - start + before)
+            before += stop - start
 
     def pieces(self, threads: int) -> Iterator[Piece]:
         for chunk, start, stop, _, _ in self.slices:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tokenshard import console
 from tokenshard.documents import Documents
+from tokenshard.engine import storage
 from tokenshard.engine.ledger import Ledger
 from tokenshard.engine.tasks import Plan, Reservation
 from tokenshard.errors import InputError
@@ -23,6 +24,13 @@ from tokenshard.sources.files import Chunk, SavedTokenizer
 _BLOCK_BYTES = 2**20
 _CRC_BYTES = 4
 _UNKNOWN = -1
+
+
+class _Steps(NamedTuple):
+    """The documents that do not lie one line after the one before, and how many lines after."""
+
+    documents: list[int]
+    lines: list[int]
 
 
 class Index(NamedTuple):
@@ -85,6 +93,24 @@ class Spool:
         size = index.tokens * id_dtype(self.vocab_size).itemsize
         return index if -(-size // _BLOCK_BYTES) == blocks else None
 
+    def lines(self, chunk: Chunk) -> NDArray[np.int64]:
+        """Return each document's line. A chunk that version 1 encoded is read again for them."""
+        if (steps := storage.load(self._lines_path(chunk), _Steps)) is None:
+            steps = self._save_lines(chunk, [row.lines for row in Documents([chunk.part()]).rows()])
+        differences = np.ones(chunk.span.docs, np.int64)
+        differences[steps.documents] = steps.lines
+        return np.cumsum(differences)
+
+    def _save_lines(self, chunk: Chunk, lines: list[NDArray[np.int64]]) -> _Steps:
+        differences = np.diff(np.concatenate([[0], *lines]))
+        places = np.flatnonzero(differences != 1)
+        steps = _Steps(places.tolist(), differences[places].tolist())
+        storage.save(self._lines_path(chunk), steps)
+        return steps
+
+    def _lines_path(self, chunk: Chunk) -> Path:
+        return self.folder / f"{chunk.name}.lines"
+
     def read(self, chunk: Chunk, start: int, stop: int, threads: int = 1) -> Iterator[Piece]:
         """Yield tokens `start` to `stop`, each block checked against the index."""
         index, dtype = self.index(chunk, threads), id_dtype(self.vocab_size)
@@ -133,14 +159,18 @@ class Spool:
         from tokenshard.shards import encode_documents  # A shard's job seldom needs it.
 
         dropped_bytes, offsets = 0, [np.zeros(1, np.int64)]
-        documents = Documents([chunk.part()])
+        documents, lines = Documents([chunk.part()]), list[NDArray[np.int64]]()
+        batches = encode_documents(
+            self.tokenizer.loaded, documents, threads, progress, lines.append
+        )
         with atomic(self.tokens_path(chunk)) as temporary, temporary.open("w+b") as file:
-            for encoded in encode_documents(self.tokenizer.loaded, documents, threads, progress):
+            for encoded in batches:
                 file.write(encoded.ids.data)
                 dropped_bytes += encoded.dropped_bytes
                 offsets.append(encoded.offsets[1:] + offsets[-1][-1])
             file.seek(0)
             checksums = [zlib.crc32(block) for block in iter(lambda: file.read(_BLOCK_BYTES), b"")]
+        self._save_lines(chunk, lines)
         index = Index(dropped_bytes, np.array(checksums, np.int64), np.concatenate(offsets))
         saved = self._saved_index(chunk)
         if saved and not np.array_equal(saved.offsets, index.offsets):

@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from tokenshard.config.fields import FormatName
 from tokenshard.errors import InputError
 from tokenshard.files import inside, read_json
-from tokenshard.formats import FORMATS, ShardFormat
+from tokenshard.formats import DEFAULT_FORMAT, FORMATS, Delimiters, ShardFormat, Vocabulary
 from tokenshard.manifest import FORMAT, FORMAT_KEY, NAME
 from tokenshard.tokenizers import Tokenizer, load_tokenizer
 
@@ -60,7 +61,9 @@ class ListedTokenizer(Model):
 
 
 class _Settings(Model):
-    format: Literal["llmc", "megatron"] = "llmc"
+    format: FormatName = DEFAULT_FORMAT.name
+    add_bos: bool | None = None
+    add_eos: bool | None = None
     text_field: Text = "text"
     text_separator: Text | None = None
     include: list[Text] = []
@@ -151,14 +154,22 @@ class Entry(Model):
     """Where it was downloaded from."""
     files: dict[Text, Text] | None = None
     """parameter-golf's manifests have no hashes."""
+    origins: dict[Text, Text] = {}
 
     @property
     def format(self) -> ShardFormat:
         return FORMATS[self.settings.format]
 
     @property
+    def delimiters(self) -> Delimiters:
+        added = self.settings.add_bos, self.settings.add_eos
+        vocabulary = Vocabulary(self.vocab_size, self.bos_id, self.eos_id, "", *added)
+        return self.format.delimiters(vocabulary)
+
+    @property
     def delimiter(self) -> int:
-        return self.bos_id if self.format.delimiter_first else self.eos_id
+        """The id by which documents are told apart: their start token, if they have one."""
+        return self.eos_id if self.delimiters.start is None else self.bos_id
 
     @property
     def streams(self) -> list[Stream]:

@@ -3,6 +3,9 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from tokenshard import console
 from tokenshard.config import environment
 from tokenshard.documents import Batch, Documents
@@ -17,8 +20,9 @@ def encode_documents(
     documents: Documents,
     threads: int,
     progress: Callable[[int], None] | None = None,
+    on_lines: Callable[[NDArray[np.int64]], object] = len,
 ) -> Iterator[Encoded]:
-    """Every document's tokens, in order, a batch at a time."""
+    """Yield every document's tokens, in order, a batch at a time, and tell `on_lines` its line."""
     most = environment.encode_batch_size(tokenizer.kind)
 
     def encode(batch: Batch) -> list[Encoded]:
@@ -26,7 +30,9 @@ def encode_documents(
         starts = range(0, len(batch), step)
         return [tokenizer.encode_batch(batch.slice(start, start + step)) for start in starts]
 
-    for results in documents.map(encode, threads, progress):
+    batches = documents.map_rows(lambda rows: (rows.lines, encode(rows.batch)), threads, progress)
+    for lines, results in batches:
+        on_lines(lines)
         yield from results
 
 

@@ -53,7 +53,7 @@ class TokenShards(Format):
     def blocks(
         self, path: Path, reading: Reading, start: int, stop: int | None, block_bytes: int
     ) -> Iterator[Block]:
-        shard, at = _open(path), self.paths.index(path)
+        shard, at = _open(path), [each.absolute() for each in self.paths].index(path.absolute())
         if self.tokenizer().bos_id < 0:
             raise InputError(
                 f"{path}: docs_tokenizer names no delimiter at which to split the documents.\n"

@@ -63,6 +63,13 @@ class Blend(ShardSet):
         phases, size = self.sources.phases, self.shard_size
         for file in {phase.file.path: phase.file for phase in phases}.values():
             file.warn()
+        for name in {"val", "test"} & {
+            phase.name for phase in phases if self.format.folder_per_split
+        }:
+            raise InputError(
+                f"blends.{self.name}: in the format {self.format.name}, the folder {name} is for "
+                "held-out shards, so no phase can have that name.\nRename the phase."
+            )
         folders.require_few_enough(sum(-(-phase.tokens // size) for phase in phases), size)
         for entry in [*self.sources.entries, *self.sources.curated.item_entries]:
             self.cache.local_state(entry)
@@ -173,7 +180,7 @@ class Blend(ShardSet):
         for name, mixture in schedule.shards.items():
             key = fingerprint(made_with, mixture.content(encoded.files))
             excerpts = list(map(encoded.excerpts, mixture.windows))
-            fields = self.plan_fields(name, key, mixture.tokens)
+            fields = self.plan_fields(name, key, mixture.tokens, schedule.names(name))
             arranged.shards[name] = MixedShard(**fields, mixture=mixture, excerpts=excerpts)
         return arranged
 

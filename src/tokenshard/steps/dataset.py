@@ -183,13 +183,15 @@ class Dataset(ShardSet):
         stream = fingerprint(
             self.tokenizer.content, corpus.content(checked), corpus.val_docs, *corpus.curation()
         )
+        listed = {chunk.path: each.file.listed.name for each in taken for chunk in each.chunks[:1]}
         for split_name, split in splits.items():
             bounds = list(pairwise(split.bounds))
             runs = sequential.divide(split.slices, (stop - start for start, stop in bounds))
             for number, ((start, stop), slices) in enumerate(zip(bounds, runs, strict=True)):
                 name = ShardName(split_name, number, self._settings.prefix)
                 key = fingerprint(made_with, sequential.content(slices))
-                fields = self.plan_fields(name, key, stop - start)
+                names = [(self._settings.corpus, listed[each.chunk.path]) for each in slices]
+                fields = self.plan_fields(name, key, stop - start, names)
                 arranged.shards[name] = sequential.SequentialShard(**fields, slices=slices)
                 place = self.format.name, split_name, (start, stop)
                 arranged.former_keys[name] = fingerprint(stream, *place)

@@ -24,6 +24,7 @@ ENCODING_VERSION = 1
 """Raise it whenever a model could give other ids."""
 _SLOW_KERNEL, _SLOW_LIBRARY = 10e6, 1e6
 """The bytes of text that one thread of a slow node encodes in a second."""
+_ON_THE_HUB = {"gpt2": "hf://openai-community/gpt2"}
 
 
 def is_named(model: str) -> bool:
@@ -65,7 +66,16 @@ class TokenizerStep(Step[Json]):
 
     @property
     def vocabulary(self) -> Vocabulary:
-        return Vocabulary(self.result["vocab_size"], self.result["bos_id"], self.result["eos_id"])
+        ids = (self.result[key] for key in ("vocab_size", "bos_id", "eos_id"))
+        return Vocabulary(*ids)._replace(name=self._name_for_trainers)
+
+    @property
+    def _name_for_trainers(self) -> str:
+        """Its Hub id if it has one, and else its folder within the data folder."""
+        model = str(self.variant.settings.model)
+        if hub.is_hub_path(model := _ON_THE_HUB.get(model, model)):
+            return hub.parse(model).repo_id
+        return writing.model_name(self.result).rpartition("/")[0]
 
     @cached_property
     def content(self) -> str:

@@ -110,7 +110,7 @@ class ShardSet(ABC):
 
     @abstractmethod
     def describe(self, summary: Json, contents: Json) -> Described:
-        """`contents` has the keys that end its entry: `validation_bytes` and `files`."""
+        """`contents` has the keys that end its entry: `validation_bytes`, `files` and others."""
 
     def guard(self, advice: str = "") -> None:
         """Raise, before any job, if building this would mean replacing someone else's file."""
@@ -135,7 +135,17 @@ class ShardSet(ABC):
     def stem(self, name: ShardName) -> Path:
         return self.folder / name.stem(self.format)
 
-    def plan_fields(self, name: ShardName, build_key: str, tokens: int) -> dict[str, Any]:
+    def plan_fields(
+        self, name: ShardName, build_key: str, tokens: int, names: list[tuple[str, str]]
+    ) -> dict[str, Any]:
         """Return the fields that every `ShardPlan` has."""
+        if stated := self.format.stated(self.vocabulary, list(dict.fromkeys(names))):
+            build_key = fingerprint(build_key, stated)
         shared = {"format": self.format.name, "vocabulary": self.vocabulary, "spool": self.spool}
-        return {"stem": self.stem(name), "build_key": build_key, "tokens": tokens, **shared}
+        return {
+            "stem": self.stem(name),
+            "build_key": build_key,
+            "tokens": tokens,
+            "names": names,
+            **shared,
+        }

@@ -3,6 +3,7 @@
 Each is named by its folder, as in `datasets/fineweb10B_sp1024` or `blends/mix`.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -29,9 +30,11 @@ from tokenshard.parallel import ordered_map
 from tokenshard.shards.encoding import warn_of_dropped_bytes
 from tokenshard.sources.cache import INLINE_BYTES, RANGE_BYTES
 from tokenshard.sources.files import SLOW_SCAN, Excerpt
+from tokenshard.steps import origins
 from tokenshard.steps.blend import Blend
 from tokenshard.steps.dataset import Dataset
 from tokenshard.steps.dropped import sentence_of, write_list
+from tokenshard.steps.origins import PlannedOrigins
 from tokenshard.steps.shard_set import Arrangement, ShardSet, Weights
 
 ResultT = TypeVar("ResultT")
@@ -109,6 +112,9 @@ class LaidOut:
     planned: list[PlannedFiles]
     companions: dict[str, str]
     """The build key of each file that describes the shards to a trainer, by name."""
+    origins: list[PlannedOrigins]
+    warnings: list[str]
+    """What the format's trainer will trip on."""
     validation: list[ShardName]
     weights: Weights
     summary: Json
@@ -126,7 +132,8 @@ class Layout(_ShardSetStep[LaidOut]):
     rule = "layout"
 
     def identity(self) -> object:
-        return self._content(), self.build.settings.val_bytes and source_bytes.VERSION
+        names = fingerprint([file.listed.name for file in self.shards.files()])
+        return self._content(), self.build.settings.val_bytes and source_bytes.VERSION, names
 
     def inputs(self) -> list[Work]:
         plan = self.build.get(PlanRanges, *self._names)
@@ -151,10 +158,20 @@ class Layout(_ShardSetStep[LaidOut]):
         present = {ledger.name(path): path for path in folders.trainer_files(self.shards.folder)}
         if not all(ledger.untouched(path, keys.get(name, "")) for name, path in present.items()):
             return False
-        missing = [each for each in result.planned if not present.keys() >= set(each.names)]
+        undescribed = {
+            shard for name, shard, key in result.origins if not ledger.untouched(root / name, key)
+        }
+        missing = [
+            each
+            for each in result.planned
+            if not present.keys() >= set(each.names) or each.names[0] in undescribed
+        ]
         return all(
             is_planned(ledger, root / names[0], self._plan_key(key))
-            and all(ledger.replaceable(present[name]) for name in names if name in present)
+            and (
+                present.keys() >= set(names)
+                or all(ledger.replaceable(present[name]) for name in names if name in present)
+            )
             for _, names, key in missing
         ) and (not missing or all(path.exists() for path in result.needed))
 
@@ -171,7 +188,8 @@ class Layout(_ShardSetStep[LaidOut]):
             for phase, splits in arranged.weights.items()
             for name in self.shards.format.companions
         }
-        self._clear_folder(plans, companions, threads)
+        described = [PlannedOrigins.of(ledger, plan) for plan in arranged.shards.values()]
+        self._clear_folder(plans, companions, described, threads)
         for plan, _ in plans:
             plan_file(ledger, plan.paths[0], plan, self._plan_key(plan.build_key))
         needed = {file.path for file in arranged.files if not file.listed.local}
@@ -179,12 +197,20 @@ class Layout(_ShardSetStep[LaidOut]):
         return LaidOut(
             [PlannedFiles(p.rule, list(map(ledger.name, p.paths)), p.build_key) for p, _ in plans],
             {ledger.name(path): key for path, key in companions.items()},
+            described,
+            self._warnings(arranged),
             validation,
             arranged.weights,
             arranged.summary,
             sorted(needed),
             arranged.reach,
         )
+
+    def _warnings(self, arranged: Arrangement) -> list[str]:
+        sizes = defaultdict[ShardName, dict[Path, int]](dict)
+        for name, plan in arranged.shards.items():
+            sizes[name._replace(number=0)][plan.paths[0]] = plan.tokens
+        return [text for each in sizes.values() for text in self.shards.format.warnings(each)]
 
     def _byte_counts(
         self, arranged: Arrangement, names: list[ShardName]
@@ -205,7 +231,11 @@ class Layout(_ShardSetStep[LaidOut]):
             yield plan, fingerprint(arranged.former_keys.get(name), source_bytes.VERSION)
 
     def _clear_folder(
-        self, plans: Sequence[tuple[ShardPlan, str]], companions: Mapping[Path, str], threads: int
+        self,
+        plans: Sequence[tuple[ShardPlan, str]],
+        companions: Mapping[Path, str],
+        described: Sequence[PlannedOrigins],
+        threads: int,
     ) -> None:
         """Adopt others' files that have the right bytes, refuse the rest, and remove stale ones."""
         ledger, folder = self.build.ledger, self.shards.folder
@@ -228,6 +258,7 @@ class Layout(_ShardSetStep[LaidOut]):
         ]
         list(ordered_map(lambda plan: plan.run(ledger, 1), compared, threads))
         stale -= {path for plan in compared for path in plan.paths}
+        origins.remove_stale(ledger, folder, described)
         for path in stale:
             ledger.remove(path)
         if stale:
@@ -265,6 +296,10 @@ class Finish(_ShardSetStep[Json]):
             and (
                 not self.layout.result.reach or self.build.ledger.untouched(self._dropped, self.key)
             )
+            and all(
+                self.build.ledger.untouched(self.build.root / name, key)
+                for name, _, key in self.layout.result.origins
+            )
             and writing.lists(self.build, result)
         )
 
@@ -285,6 +320,15 @@ class Finish(_ShardSetStep[Json]):
                 hashes[name] = record.sha256
         contents = self._curation()
         contents |= {"validation_bytes": self._validation_bytes(), "files": hashes}
+        contents["origins"] = origins.write_missing(ledger, laid_out.origins, threads)
+        if shards.format.companions:  # A download makes the companions again from these.
+            contents["weights"] = {
+                phase: {
+                    split: [[weight, ledger.name(shards.stem(name))] for weight, name in each]
+                    for split, each in splits.items()
+                }
+                for phase, splits in laid_out.weights.items()
+            }
         own, sentence = shards.describe(laid_out.summary, contents)
         shards.folder.mkdir(parents=True, exist_ok=True)
         for path, content in self._companions():
@@ -294,6 +338,8 @@ class Finish(_ShardSetStep[Json]):
         if not shards.keeps_spool:
             shards.spool.release_all()
         warn_of_dropped_bytes(laid_out.summary.get("dropped_bytes", 0), shards.folder)
+        for warning in laid_out.warnings:
+            console.warn(warning)
         console.say(f"{shards.folder}: {sentence}.")
         return own
 

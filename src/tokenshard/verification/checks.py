@@ -74,7 +74,8 @@ def _check_entry(
         tokenizer = _checked_tokenizer(listing, entry)
         findings.add("tokenizer", "ok", f"{entry.tokenizer_name}, {tokenizer.vocab_size:,} ids.")
     shards = ShardChecks(listing, entry, findings)
-    shards.text_holds_delimiters = bool(tokenizer and tokenizer.token_bytes()[entry.delimiter])
+    if tokenizer and tokenizer.token_bytes()[entry.delimiter]:
+        shards.uncountable = "The delimiter also occurs in text."
     shards.run()
     if entry.format.companions:
         with findings.catching("prefixes"):
@@ -83,12 +84,12 @@ def _check_entry(
         return
     if not isinstance(entry, ListedDataset):
         findings.add("sample", "skipped", "A blend's sources are not read.")
-    elif documents is None or shards.text_holds_delimiters:
-        cause = "The delimiter also occurs in text." if documents else "It needs the documents."
+    elif documents is None or shards.uncountable:
+        cause = shards.uncountable if documents else "It needs the documents."
         findings.add("sample", "skipped", cause)
     else:
         with findings.catching("sample", "warning"):  # The library may not be installed.
-            _check_sample(shards.tallies, tokenizer, documents, findings)
+            _check_sample(entry, shards.tallies, tokenizer, documents, findings)
     if (validation := shards.tallies[0]).sound and validation.tokens:
         with findings.catching("bytes"):
             _audit(entry, validation, tokenizer, documents, findings)
@@ -114,15 +115,21 @@ def _check_prefixes(listing: Listing, entry: Entry, findings: Findings) -> None:
     """A format's companion files hold absolute paths, and so have no hash."""
     own, format_ = {listing.path(name).resolve() for name in entry.files or ()}, entry.format
     for stream in entry.training:
-        for path in map(listing.path(stream.glob).with_name, format_.companions):
+        first, *others = map(listing.path(stream.glob).with_name, format_.companions)
+        for path in [first, *filter(Path.exists, others)]:  # Earlier releases wrote only the first.
             if any(format_.files(stem)[0] not in own for stem in format_.companion_stems(path)):
                 message = f"{path} names shards elsewhere. If the folder has moved, build again."
                 findings.add("prefixes", "warning", message)
+                break
     findings.passed("prefixes", f"{format_.companions[0]} names these shards.")
 
 
 def _check_sample(
-    tallies: list[Tally], tokenizer: Tokenizer, documents: Documents, findings: Findings
+    entry: Entry,
+    tallies: list[Tally],
+    tokenizer: Tokenizer,
+    documents: Documents,
+    findings: Findings,
 ) -> None:
     validation, training = tallies
     held_out = validation.docs if validation.stream.docs is None else validation.stream.docs
@@ -135,11 +142,20 @@ def _check_sample(
     chosen = texts.pick(documents, sample)
     may_be_cut = held_out + training.docs - 1 if training.docs else None
     references = dict(zip(chosen, tokenizer.reference_encode([*chosen.values()]), strict=True))
+    start, end = entry.delimiters
+    ending = [] if start is None or end is None else [end]  # A run leaves out only one delimiter.
+
+    def expected(number: int, tokens: int) -> list[int]:
+        if number != may_be_cut:
+            return references[number] + ending
+        if entry.format.whole_documents:
+            return references[number][: tokens - len(ending)] + ending
+        return (references[number] + ending)[:tokens]
+
     wrong = [
         number
         for number, (run, _) in sample.items()
-        if number not in references
-        or run != run_of(references[number][: run.tokens if number == may_be_cut else None])
+        if number not in references or run != run_of(expected(number, run.tokens))
     ]
     if wrong:
         findings.add(

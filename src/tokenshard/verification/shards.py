@@ -1,7 +1,7 @@
 """The checks on the files of one dataset or blend."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -46,8 +46,10 @@ class ShardChecks:
         self._hashes = {listing.path(name): sha for name, sha in (entry.files or {}).items()}
         self._scanned: set[Path] = set()
         self._matching = 0
-        self.text_holds_delimiters = False
-        """Whether the delimiter is an ordinary token, so that it cannot count documents."""
+        self.uncountable = ""
+        """Why delimiters cannot tell the documents apart, if they cannot."""
+        if entry.delimiters.start == entry.delimiters.end:
+            self.uncountable = "No one token marks where a document begins or ends."
         self.tallies = [self._locate(stream) for stream in entry.streams]
 
     def run(self) -> None:
@@ -62,6 +64,7 @@ class ShardChecks:
                 if number >= len(entry.held_out):
                     overlap.add(runs, tally.stream.name, first)
         self._check_other_files()
+        self._check_origins()
 
         shards, tokens = len(self._scanned), sum(tally.tokens for tally in self.tallies)
         docs = sum(tally.delimiters for tally in self.tallies)
@@ -71,9 +74,10 @@ class ShardChecks:
             findings.add("hashes", "skipped", "This manifest has none.")
         findings.passed("hashes", f"{self._matching:,} files match.")
         findings.passed("ids", f"All are below {entry.vocab_size:,}.")
-        findings.passed("counts", f"{tokens:,} tokens, and {docs:,} documents by their delimiters.")
-        if self.text_holds_delimiters:
-            findings.add("overlap", "skipped", "The delimiter also occurs in text.")
+        counted = "" if self.uncountable else f", and {docs:,} documents by their delimiters"
+        findings.passed("counts", f"{tokens:,} tokens{counted}.")
+        if self.uncountable:
+            findings.add("overlap", "skipped", self.uncountable)
         else:
             overlap.conclude(findings)
 
@@ -146,8 +150,10 @@ class ShardChecks:
                 worst = found.lowest or found.highest
                 self._fault("ids", path, f"id {worst} is outside the {entry.vocab_size:,} allowed")
                 tally.sound = False
-            if found.bounds is not None and not self.text_holds_delimiters:
+            if found.bounds is not None and not self.uncountable:
                 between = np.append(np.diff(found.bounds), 1) - 1
+                if entry.delimiters.start is not None:
+                    between = np.roll(between, 1)
                 if not np.array_equal(between, found.runs.tokens):
                     self._fault("counts", path, "its end tokens are not where its index has them")
             yield found
@@ -160,7 +166,7 @@ class ShardChecks:
 
     def _documents(self, tally: Tally, progress: console.Progress) -> Iterator[tuple[int, Runs]]:
         """A stream's documents, a shard's worth at a time, each lot after the first's number."""
-        still_open, leads = Run(), self._entry.format.delimiter_first
+        still_open, leads = Run(), self._entry.delimiters.start is not None
         for found in self._scans(tally, progress):
             runs, still_open = found.runs.after(still_open)
             if leads and not tally.delimiters and len(runs):  # What comes before any document.
@@ -171,6 +177,9 @@ class ShardChecks:
             tally.delimiters += len(found.runs) - 1
             yield self._note(tally, runs, found.shard.path)
         if leads and tally.delimiters:
+            yield self._note(tally, Runs.of(still_open), tally.paths[-1])
+        elif not leads and still_open.tokens:  # A cap has cut the last document.
+            tally.delimiters += 1
             yield self._note(tally, Runs.of(still_open), tally.paths[-1])
         self._check_counts(tally)
 
@@ -185,12 +194,25 @@ class ShardChecks:
     def _check_counts(self, tally: Tally) -> None:
         stream = tally.stream
         counts = [("tokens", tally.tokens, stream.tokens)]
-        if not self.text_holds_delimiters:
+        if not self.uncountable:
             counts.append(("documents, by their delimiters", tally.delimiters, stream.docs))
         for unit, found, listed in counts:
             if listed is not None and (found > listed or (tally.whole and found < listed)):
                 message = f"{stream.name} has {found:,} {unit}; the manifest says {listed:,}."
                 self._findings.add("counts", "damaged", message)
+
+    def _check_origins(self) -> None:
+        """A trainer does without them, so their absence is only a warning."""
+        listed = {self._listing.path(name): sha for name, sha in self._entry.origins.items()}
+        if missing := sorted(path for path in listed if not path.is_file()):
+            self._name_files("warning", "Origins are missing", missing, "Build or download again.")
+        self._hashes |= listed
+        self._check_hashes_of(listed)
+
+    def _check_hashes_of(self, paths: Iterable[Path]) -> None:
+        for path in filter(Path.is_file, paths):
+            with self._findings.catching("hashes"):
+                self._check_hash(path, sha256_file(path))
 
     def _check_other_files(self) -> None:
         """Indexes, and the counts of `val_bytes`."""
@@ -200,6 +222,4 @@ class ShardChecks:
         others = sorted(self._hashes.keys() - shards)
         if missing := [path for path in others if not path.is_file()]:
             self._name_files("damaged", "Missing", missing, "Build or download again.")
-        for path in filter(Path.is_file, others):
-            with self._findings.catching("hashes"):
-                self._check_hash(path, sha256_file(path))
+        self._check_hashes_of(others)

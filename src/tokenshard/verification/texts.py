@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import islice, pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +19,7 @@ from tokenshard.tokenizers import Encoded, Tokenizer
 from tokenshard.verification.scanning import BLOCK_TOKENS
 
 _SPAN_BYTES = 4 * 2**20
+_GROUP_DOCS = 256
 
 
 def reading_for(listing: Listing) -> Reading:
@@ -74,7 +77,12 @@ def token_blocks(entry: Entry, paths: Iterable[Path]) -> Iterator[Tokens]:
 
 def encoded_documents(entry: Entry, paths: Iterable[Path]) -> Iterator[Encoded]:
     """The whole documents of consecutive shards, each with its delimiter first."""
-    delimiter, leads = entry.delimiter, entry.format.delimiter_first
+    delimiter, leads = entry.delimiter, entry.delimiters.start is not None
+    if entry.delimiters.count(None) != 1:
+        documents = _recorded_documents(entry, paths)
+        while group := list(islice(documents, _GROUP_DOCS)):
+            yield Encoded.join(group, max(delimiter, 0), entry.vocab_size)
+        return
     held: list[Tokens] = [] if leads else [np.array([delimiter], np.uint32)]
     for block in token_blocks(entry, paths):
         if len(marks := np.flatnonzero(block == delimiter)):
@@ -83,6 +91,27 @@ def encoded_documents(entry: Entry, paths: Iterable[Path]) -> Iterator[Encoded]:
         held.append(block)
     if held and leads:
         yield from _whole(held, delimiter)
+
+
+def _recorded_documents(entry: Entry, paths: Iterable[Path]) -> Iterator[Any]:
+    """Yield each document without delimiters, by the shards' indexes or else their origins."""
+    start, end = entry.delimiters
+    parts: list[Tokens] = []
+
+    def joined() -> Tokens:
+        ids = np.concatenate(parts)[start is not None :]
+        return ids[:-1] if len(ids) and ids[-1] == end else ids
+
+    for path in paths:
+        shard = entry.format.open(path, entry.vocab_size)
+        ids = shard.ids()
+        for low, high in pairwise(shard.recorded_bounds().tolist()):
+            if low >= 0 and parts:
+                yield joined()
+                parts.clear()
+            parts.append(ids[max(low, 0) : high])
+    if parts:
+        yield joined()
 
 
 def _whole(blocks: list[Tokens], delimiter: int) -> Iterator[Encoded]:
