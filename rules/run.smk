@@ -101,8 +101,8 @@ def watching(plugin, select_jobs_seen):
 def noting_rejections(plugin, rejections):
     """Return a cluster's executor plugin, changed so that a rejected submission is never lost.
 
-    Snakemake drops the message of a group. The SLURM plugin submits on a thread, and some of its
-    versions wait for ever if that thread raises an exception.
+    Snakemake drops the message of a group. The SLURM plugin submits on a thread, and waits for ever
+    if that thread raises an exception, as the plugin's own handler does for a group.
     """
 
     class Executor(plugin.executor):
@@ -110,7 +110,8 @@ def noting_rejections(plugin, rejections):
             try:
                 super().run_job(job)
             except Exception as error:
-                self.report_job_error(SubmittedJobInfo(job), msg=f"{error}\n")
+                cause = isinstance(error, AttributeError) and error.__context__
+                self.report_job_error(SubmittedJobInfo(job), msg=f"{cause or error}\n")
 
         def report_job_submission(self, job_info, *others, **more):
             rejections.pop(job_info.job, None)

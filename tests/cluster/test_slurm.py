@@ -89,9 +89,9 @@ def test_a_rejected_submission_ends_the_run_with_its_message(tmp_path, account, 
     write(tmp_path / "docs.jsonl", jsonl(prose(0, docs=5)))
     with chdir(tmp_path):
         complete("datasets/fineweb10B_byte260", **project.config)
-    for path in project.data.glob("datasets/*/*"):
+    for path in project.data.glob("datasets/*/*.bin"):
         path.unlink()
-    site = ("--default-resources", f"slurm_account={account}", "slurm_partition=any")
+    site = ("--default-resources", f"slurm_account={account}", "slurm_partition=batch")
     environment = os.environ | {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}"}
     flags = [flag for flag in SUBMIT if flag != "--slurm-no-account"]
     message = project.fail(*flags, "--retries=0", *site, env=environment)
