@@ -37,7 +37,10 @@ BENCHMARKS = {
     "training": "train.py {prose} --cases peers sentencepiece heldout --repeats 1",
     "scaling": "train.py {mixed} --cases large scaling --synthetic 4G --repeats 1",
     "workflow": "workflow.py {mixed} {models}/fineweb_8192_bpe.model",
-    "dry-run": "dry_run.py",
+    "trillion": "scale.py trillion",
+    "shards": "scale.py shards",
+    "archive": "scale.py archive",
+    "hub": "scale.py hub --docs {prose}",
     "blend": f"blend.py {{prose}} {SP1024}",
 }
 CHARTED = {

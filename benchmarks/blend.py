@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
 
@@ -50,27 +51,22 @@ def workflow(*flags: str) -> float:
 
 
 def mix(with_ledger: bool) -> None:
-    """Lay out and write every shard, as the workflow's jobs do; with or without their SHA-256."""
-    from tokenshard.blends.mixing import pieces
-    from tokenshard.blends.schedule import Schedule
-    from tokenshard.blends.steps import MixBlend
-    from tokenshard.pipeline import folders
-    from tokenshard.pipeline.steps import Build
-
+    """Lay out and write every shard; with or without hashing it and forcing it to disk."""
     from tokenshard.config.loading import load_settings
+    from tokenshard.engine.steps import Build
+    from tokenshard.steps.blend import Blend
 
-    build = Build(load_settings([Path("blend.yaml")]))
-    step, out = build.get(MixBlend, "mix"), build.root / "mixed"
-    blend, vocabulary = step.blend, step.blend.tokenizer.vocabulary
+    build = Build(load_settings([Path("blend.yaml")]), in_job=True)
+    blend, out = build.get(Blend, "mix"), build.root / "mixed"
     shutil.rmtree(out, ignore_errors=True)
     out.mkdir()
     with measure.timed():
-        for number, cut in enumerate(Schedule(blend, step.too_many_epochs).cuts.values()):
-            tokens = pieces(cut, blend.shelf)
+        for number, plan in enumerate(blend.arrange(1).shards.values()):
+            plan = replace(plan, stem=out / str(number))
             if with_ledger:
-                folders.write_shard(build, out / str(number), "", tokens, vocabulary)
+                plan.run(build.ledger, 1)
             else:
-                blend.format.write([out / f"{number}.bin"], tokens, vocabulary)
+                blend.format.write(plan.paths, plan.pieces(1), plan.vocabulary)
 
 
 def copy() -> int:
@@ -105,7 +101,7 @@ def main() -> None:
             configure(model, tokens)
             mixes = {
                 "mix": measure.run(mix, False, repeats=flags.repeats),
-                "mix and SHA-256": measure.run(mix, True, repeats=flags.repeats),
+                "mix, hash and sync": measure.run(mix, True, repeats=flags.repeats),
             }
             copied = measure.run(copy, repeats=flags.repeats)
             rows += [

@@ -19,7 +19,6 @@ from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import chdir
-from functools import cache
 from pathlib import Path
 from unittest.mock import patch
 
@@ -30,7 +29,6 @@ from workflow import repeat_to, watch
 from tokenshard.documents import Span, Survey
 from tokenshard.engine import storage
 from tokenshard.layout.spool import Index, Spool
-from tokenshard.sources.cache import SourceCache
 from tokenshard.sources.files import ScannedFile, SourceFile
 from tokenshard.steps.dataset import Dataset
 from tokenshard.steps.shards import Layout
@@ -65,7 +63,8 @@ def cpu_seconds(command: list[str]) -> float:
 def made_up_scan(file: SourceFile) -> ScannedFile:
     starts = range(0, SPANS * SPAN_BYTES, SPAN_BYTES)
     spans = [Span(at, at + SPAN_BYTES, 1, at, SPAN_DOCS, SPAN_BYTES) for at in starts]
-    return ScannedFile(file, Survey(sha256=4 * file.key, size=SPANS * SPAN_BYTES, spans=spans), True)
+    scan = Survey(sha256=4 * file.key, size=SPANS * SPAN_BYTES, spans=spans)
+    return ScannedFile(file, scan, seekable=True)
 
 
 def trillion(flags: Namespace) -> Iterator[measure.Row]:
@@ -147,10 +146,10 @@ def from_hub(flags: Namespace) -> Iterator[measure.Row]:
     for rule, jobs in stages.items():
         span = jobs[-1][0] - min(end - took for end, took, _ in jobs)
         peak = max(memory for *_, memory in jobs) / 1e6
-        yield {"stage": rule, "jobs": len(jobs), "first start to last end, s": span, "peak MB": peak}
-    output = sum(path.stat().st_size for path in Path("data/datasets").glob("*/*"))
+        yield {"stage": rule, "jobs": len(jobs), "seconds": span, "peak MB": peak}
+    output = sum(path.stat().st_size for path in Path("data/datasets").glob("*/*.bin"))
     ratio = (disk - len(content)) / output
-    yield {"stage": "all", "first start to last end, s": seconds, "peak disk / output": ratio}
+    yield {"stage": "all", "seconds": seconds, "peak disk / output": ratio}
 
 
 CASES = {"trillion": trillion, "shards": shards, "archive": archive, "hub": from_hub}

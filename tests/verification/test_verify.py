@@ -107,7 +107,11 @@ def test_damage_is_found_without_hashes(unhashed, kind):
 
 
 def test_any_changed_file_is_named(data):
-    for path in [*data.glob("datasets/*/**/*.*"), *data.glob("tokenizers/*/*"), *data.glob("*.jsonl")]:
+    for path in [
+        *data.glob("datasets/*/**/*.*"),
+        *data.glob("tokenizers/*/*"),
+        *data.glob("*.jsonl"),
+    ]:
         original = path.read_bytes()
         path.write_bytes(original[:500] + bytes([original[500] ^ 1]) + original[501:])
         assert any(path.name in each.message for each in having("damaged", data).values())

@@ -14,6 +14,7 @@ from support.documents import jsonl, write
 from support.steps import complete
 from support.workflow import Project
 
+from tokenshard.documents import content
 from tokenshard.errors import InputError
 from tokenshard.files import combined_sha256
 from tokenshard.layout import folders
@@ -49,8 +50,8 @@ def opened(monkeypatch):
 
 
 def write_files():
-    for name, content in FILES.items():
-        write(Path("in", name), content)
+    for name, data in FILES.items():
+        write(Path("in", name), data)
 
 
 @pytest.mark.parametrize("variant", ["byte260", "bpe270"])
@@ -67,7 +68,7 @@ def test_one_more_file_opens_only_itself_and_those_of_the_last_shard(project, op
     assert "train_tokenizer" not in complete(f"datasets/fineweb10B_{variant}", **config)
     assert {"039.jsonl", "040.jsonl"} <= opened <= {"040.jsonl", *in_last_shard}
     changed = {Path(name).name for name in before if project.stamps()[name] != before[name]}
-    assert changed == {last, "manifest.json"}
+    assert changed == {last, last.replace(".bin", ".origins.parquet"), "manifest.json"}
     complete(f"datasets/fineweb10B_{variant}", **config, data_dir="afresh")
     assert project.contents() == Project(project.folder, data_dir="afresh").contents()
 
@@ -96,20 +97,29 @@ def test_a_small_cap_fetches_only_the_files_that_it_needs(project, hub):
 @pytest.mark.parametrize("stated", [False, True])
 def test_a_stated_hash_and_the_default_validation_need_every_file(project, hub, stated):
     hub.commit("org/web", FILES)
-    sha256 = combined_sha256([hashlib.sha256(content).hexdigest() for content in FILES.values()])
+    sha256 = combined_sha256([hashlib.sha256(data).hexdigest() for data in FILES.values()])
     config = {"docs_sha256": sha256, "num_val_docs": 4} if stated else {}
     complete(DATASET, docs="hf://org/web", max_train_tokens=100, **config)
     assert sorted(hub.downloads()) == list(FILES)
     assert decoded(project.tokens("datasets/*/*_val_*")) == texts("f0-", 4)
 
 
-def test_an_archive_is_encoded_by_one_job_in_ordinary_chunks(project):
-    documents = texts("a", 3000)
+def test_an_archive_is_encoded_by_one_job_and_decompressed_twice(project, monkeypatch):
+    documents, sizes, unpacked = texts("a", 30_000), [], content.unpacked
+
+    def counted(*arguments):
+        for piece in unpacked(*arguments):
+            sizes.append(len(piece))
+            yield piece
+
+    monkeypatch.setattr(content, "unpacked", counted)
+    monkeypatch.setattr(content, "_PIECE", 1024)
     write(Path("docs.jsonl.gz"), gzip.compress(jsonl(documents)))
-    rules = complete(DATASET, docs="docs.jsonl.gz", num_val_docs=0, range_size="4K")
+    rules = complete(DATASET, docs="docs.jsonl.gz", num_val_docs=5, range_size="32K")
     assert rules.count("encode") == 1
     assert len(list(project.data.rglob("*.offsets"))) > 20
-    assert decoded(project.tokens("datasets/*/*")) == documents
+    assert decoded(project.tokens("datasets/*/*_train_*.bin")) == documents[5:]
+    assert 2 <= sum(sizes) / len(jsonl(documents)) < 2.2  # Validation's chunk is read once more.
 
 
 def test_too_many_shards_are_refused_before_encoding_with_a_size_that_works(project, monkeypatch):
@@ -120,7 +130,7 @@ def test_too_many_shards_are_refused_before_encoding_with_a_size_that_works(proj
         complete(DATASET, docs="in", shard_size=100)
     assert not list(project.data.rglob("*.tokens"))
     complete(DATASET, docs="in", shard_size=re.search(r"such as ([\d_]+)", str(refusal.value))[1])
-    assert 5 <= len(list(project.data.glob("datasets/*/*"))) <= 10
+    assert 5 <= len(list(project.data.glob("datasets/*/*.bin"))) <= 10
 
 
 def test_a_shards_job_reads_its_plan_alone_and_imports_little(project):
