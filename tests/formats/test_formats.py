@@ -124,6 +124,14 @@ def test_other_delimiters_are_written_as_given(tmp_path, name, add_bos, add_eos,
     assert open_shard(paths[0]).bounds().tolist() == [0, 3, 6]
 
 
+def test_a_document_cut_to_one_token_keeps_its_start_and_an_empty_one_is_not_indexed(tmp_path):
+    paths, piece = FORMATS["megatron"].files(tmp_path / "shard"), np.uint16([1, 5, 2, 1])
+    vocabulary = Vocabulary(100, 1, 2, add_bos=True)
+    FORMATS["megatron"].write(paths, [Piece(piece, np.array([0, 0, 3, 4]))], vocabulary)
+    assert read_shard(paths[0]).tolist() == [1, 5, 2, 1]
+    assert open_shard(paths[0]).bounds().tolist() == [0, 3, 4]
+
+
 @pytest.mark.parametrize("name", FORMATS)
 def test_a_glob_takes_the_tokens_of_its_split_alone(tmp_path, name):
     format_, stems = FORMATS[name], {}

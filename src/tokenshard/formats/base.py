@@ -184,10 +184,6 @@ class ShardFormat(ABC):
         """Say whether this file, wherever it lies, belongs to a shard of this format."""
         return self.stem_of(path) is not None
 
-    def delimiter(self, vocabulary: Vocabulary) -> int:
-        """Return the id that parts documents by default, which is -1 if the tokenizer has none."""
-        return vocabulary.bos_id if self.delimiter_first else vocabulary.eos_id
-
     def delimiters(self, vocabulary: Vocabulary) -> Delimiters:
         """Return what is written around each document. An id is -1 if the tokenizer has none."""
         add_bos = self.delimiter_first if vocabulary.add_bos is None else vocabulary.add_bos
@@ -259,8 +255,11 @@ class ShardFormat(ABC):
     def _write_documents(
         self, path: Path, pieces: Iterable[Piece], vocabulary: Vocabulary, dtype: np.dtype[Any]
     ) -> Bounds:
-        """Write whole documents as bare tokens. One that a cap has cut still gets its end token."""
-        shifted, end = self.is_default(vocabulary), self.delimiters(vocabulary).end
+        """Write whole documents as bare tokens, and leave those that have none out of the bounds.
+
+        One that a cap has cut still gets its end token, unless only its start token fits.
+        """
+        shifted, (start, end) = self.is_default(vocabulary), self.delimiters(vocabulary)
         tokens, starts = 0, []
         with path.open("wb") as file:
             for piece in pieces:
@@ -270,10 +269,12 @@ class ShardFormat(ABC):
                 file.write(ids[int(shifted and not tokens) :].data)
                 starts.append(piece.starts + tokens)
                 tokens += len(ids)
-            if end is not None:
+            bounds = np.concatenate([*starts, [tokens]]).astype("<i8")
+            bounds = bounds[np.diff(bounds, prepend=-1) > 0]
+            if end is not None and (start is None or bounds[-2] < tokens - 1):
                 file.seek((tokens - 1) * dtype.itemsize)
                 file.write(np.array([end], dtype).data)
-        return np.concatenate([*starts, [tokens]]).astype("<i8")
+        return bounds
 
 
 def occurrences(ids: Tokens, token: object) -> int:

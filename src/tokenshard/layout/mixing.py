@@ -211,7 +211,7 @@ class _Reader:
         found = places(self._spool, window, excerpts)
         maps, extent = [], 0
         for number, chunk in enumerate(found.chunks):
-            if not (mine := found.chunk == number).any():
+            if not (mine := (found.chunk == number) & (found.length > 0)).any():
                 maps.append(mmap.mmap(-1, 1))  # It only holds the chunk's place.
                 continue
             low, high = found.start[mine].min(), (found.start + found.length)[mine].max()
@@ -221,16 +221,17 @@ class _Reader:
             with self._spool.open(chunk) as file:
                 maps.append(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
         self._too_large[lane] = maps if extent > self._allowance else []
-        self._copier.supply(lane, maps, found.chunk, found.start, found.length)
+        starts = np.where(found.length, found.start, 0)
+        self._copier.supply(lane, maps, found.chunk, starts, found.length)
         return found.length
 
     def read(self, picks: NDArray[np.int32], tokens: int) -> Piece:
-        ids = np.empty(tokens, self._dtype)
+        ids = np.empty(max(tokens, 1), self._dtype)  # The picks may all be empty documents.
         starts = self._copier.copy(picks, ids.view(np.uint8))
         for maps in self._too_large.values():
             for mapped in maps:
                 mapped.madvise(mmap.MADV_DONTNEED)
-        return Piece(ids, starts)
+        return Piece(ids[:tokens], starts)
 
 
 @dataclass(frozen=True)
@@ -283,7 +284,7 @@ class MixedShard(ShardPlan):
         runs = [iter(run) for run in mixture.runs]
         while left > 0:
             picks, tokens, dry = mixer.take(min(left, _PIECE_TOKENS), _PIECE_DOCS)
-            if tokens:
+            if len(picks):
                 ids, starts = reader.read(picks, tokens)
                 yield Piece(ids[:left], starts)
                 left -= tokens

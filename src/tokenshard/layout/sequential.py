@@ -31,7 +31,7 @@ def slices_of(spool: Spool, excerpts: Iterable[Excerpt]) -> Iterator[Slice]:
 
 def divide(slices: Iterable[Slice], sizes: Iterable[int]) -> Iterator[list[Slice]]:
     """Cut a stream of slices into runs of these many tokens."""
-    stream, rest = iter(slices), None
+    stream, rest = (each for each in slices if each.start < each.stop), None
     for size in sizes:
         run = []
         while size:
@@ -85,8 +85,8 @@ class Split:
             moved = offsets[np.searchsorted(offsets, starts)] if self.whole_documents else starts
             self.starts += moved.tolist()
         self.slices.append(whole._replace(start=start, stop=start + end - self.tokens))
-        self.docs += int(np.searchsorted(offsets, end))
         self.tokens = end
+        self.docs += int(np.searchsorted(offsets, end)) if self.full else len(offsets) - 1
 
     @property
     def bounds(self) -> list[int]:

@@ -17,7 +17,7 @@ from tokenshard.engine.ledger import Ledger
 from tokenshard.engine.tasks import Plan, Reservation
 from tokenshard.errors import InputError
 from tokenshard.files import atomic, write_bytes
-from tokenshard.formats import Piece
+from tokenshard.formats import Delimiters, Piece
 from tokenshard.ids import id_dtype
 from tokenshard.sources.files import Chunk, SavedTokenizer
 
@@ -40,7 +40,7 @@ class Index(NamedTuple):
     checksums: NDArray[np.int64]
     """The CRC-32 of each block of its tokens, so that a shard reads only its own."""
     offsets: NDArray[np.int64]
-    """The position of each document's delimiter, and then the token count."""
+    """The position of each document's first token, and then the token count."""
 
     @property
     def tokens(self) -> int:
@@ -56,6 +56,11 @@ class Spool:
     tokenizer: SavedTokenizer
     bytes_per_second: float
     """How fast a thread of a slow node encodes."""
+    delimiters: Delimiters | None = None
+    """What stands around each document. None leaves one place before it, for the format to fill.
+
+    With neither token an empty document has no tokens, and so may a whole chunk.
+    """
 
     def tokens_path(self, chunk: Chunk) -> Path:
         return self.folder / f"{chunk.name}.tokens"
@@ -115,7 +120,7 @@ class Spool:
         """Yield tokens `start` to `stop`, each block checked against the index."""
         index, dtype = self.index(chunk, threads), id_dtype(self.vocab_size)
         block_tokens = _BLOCK_BYTES // dtype.itemsize
-        if index.checksums[0] == _UNKNOWN:
+        if _UNKNOWN in index.checksums:
             index = self._encode(chunk, threads, None)
         for first in range(start // block_tokens * block_tokens, stop, block_tokens):
             data = self._block(chunk, index, first // block_tokens, threads)
@@ -161,7 +166,7 @@ class Spool:
         dropped_bytes, offsets = 0, [np.zeros(1, np.int64)]
         documents, lines = Documents([chunk.part()]), list[NDArray[np.int64]]()
         batches = encode_documents(
-            self.tokenizer.loaded, documents, threads, progress, lines.append
+            self.tokenizer.loaded, documents, threads, progress, lines.append, self.delimiters
         )
         with atomic(self.tokens_path(chunk)) as temporary, temporary.open("w+b") as file:
             for encoded in batches:
@@ -175,7 +180,7 @@ class Spool:
         saved = self._saved_index(chunk)
         if saved and not np.array_equal(saved.offsets, index.offsets):
             raise self._differs(chunk)
-        return saved if saved and saved.checksums[0] != _UNKNOWN else self._save(chunk, index)
+        return saved if saved and _UNKNOWN not in saved.checksums else self._save(chunk, index)
 
     def _save(self, chunk: Chunk, index: Index) -> Index:
         numbers = np.concatenate([[index.dropped_bytes, len(index.checksums)], *index[1:]])

@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tokenshard import console
 from tokenshard.errors import InputError
 from tokenshard.formats import Delimiters
 from tokenshard.tokenizers import Encoded, Tokenizer, folders
@@ -47,7 +49,24 @@ def require(delimiters: Delimiters, who: str, remedy: str) -> None:
         raise InputError(f"{who} has no token to put between documents.\n{remedy}")
 
 
-def describe(tokenizer: Tokenizer, delimiters: Delimiters) -> str:
+def announce(
+    tokenizer: Tokenizer, delimiters: Delimiters, model: Path | str, prefix: str = ""
+) -> None:
+    """Say which tokens were written, and warn if a trainer may look for others.
+
+    `model` is the tokenizer's own file or its built-in name, and `prefix` leads to its settings.
+    """
+    console.say(_describe(tokenizer, delimiters))
+    config = {}
+    try:
+        config = folders.read_config(model) if isinstance(model, Path) else {}
+    except InputError as error:
+        console.warn(f"{str(error).splitlines()[0]} So the tokens that it declares are not known.")
+    for warning in _warnings(tokenizer, delimiters, config, prefix):
+        console.warn(warning)
+
+
+def _describe(tokenizer: Tokenizer, delimiters: Delimiters) -> str:
     """Return a sentence that names the tokens which are written."""
     parts = [
         f"{verb} with {_named(tokenizer, token)}"
@@ -57,13 +76,10 @@ def describe(tokenizer: Tokenizer, delimiters: Delimiters) -> str:
     return f"Each document {' and '.join(parts)}." if parts else "No token parts the documents."
 
 
-def warnings(
+def _warnings(
     tokenizer: Tokenizer, delimiters: Delimiters, config: Mapping[str, Any], prefix: str
 ) -> Iterator[str]:
-    """Yield the reasons why a trainer may find no boundaries between these documents.
-
-    `config` is the model's tokenizer_config.json. `prefix` leads to the tokenizer's settings.
-    """
+    """Yield the reasons why a trainer may find no boundaries between these documents."""
     chosen = tokenizer.origin.options
     if delimiters == (None, None):
         yield (

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from tokenshard import console
 from tokenshard.config import environment
 from tokenshard.documents import Batch, Documents
-from tokenshard.errors import InputError
 from tokenshard.files import atomic
-from tokenshard.formats import DEFAULT_FORMAT, Piece, ShardFormat, Vocabulary
+from tokenshard.formats import DEFAULT_FORMAT, Delimiters, Piece, ShardFormat, Vocabulary
+from tokenshard.shards import boundaries
 from tokenshard.tokenizers import Encoded, Tokenizer
 
 
@@ -21,14 +21,19 @@ def encode_documents(
     threads: int,
     progress: Callable[[int], None] | None = None,
     on_lines: Callable[[NDArray[np.int64]], object] = len,
+    delimiters: Delimiters | None = None,
 ) -> Iterator[Encoded]:
-    """Yield every document's tokens, in order, a batch at a time, and tell `on_lines` its line."""
+    """Yield every document's tokens, in order, a batch at a time, and tell `on_lines` its line.
+
+    Without `delimiters`, the tokenizer's start token comes before each document.
+    """
     most = environment.encode_batch_size(tokenizer.kind)
 
     def encode(batch: Batch) -> list[Encoded]:
         step = most or len(batch)
         starts = range(0, len(batch), step)
-        return [tokenizer.encode_batch(batch.slice(start, start + step)) for start in starts]
+        parts = [tokenizer.encode_batch(batch.slice(start, start + step)) for start in starts]
+        return parts if delimiters is None else [boundaries.frame(p, delimiters) for p in parts]
 
     batches = documents.map_rows(lambda rows: (rows.lines, encode(rows.batch)), threads, progress)
     for lines, results in batches:
@@ -36,16 +41,26 @@ def encode_documents(
         yield from results
 
 
-def encode_file(tokenizer: Tokenizer, documents: Documents, out: Path, threads: int) -> int:
+def encode_file(
+    tokenizer: Tokenizer,
+    documents: Documents,
+    out: Path,
+    threads: int,
+    delimiters: Delimiters | None = None,
+) -> int:
     """Write all of `documents` as one shard, and return its token count."""
     vocabulary = Vocabulary(tokenizer.vocab_size, tokenizer.bos_id, tokenizer.eos_id)
-    require_delimiter(DEFAULT_FORMAT, vocabulary, "The tokenizer", "Name one with --delimiter.")
+    usual = DEFAULT_FORMAT.delimiters(vocabulary)
+    boundaries.require(delimiters or usual, "The tokenizer", "Name one with --delimiter.")
+    delimiters = None if delimiters == usual else delimiters
     progress = console.Progress("Encoding", documents.size)
     dropped = 0
 
     def pieces() -> Iterator[Piece]:
         nonlocal dropped
-        for encoded in encode_documents(tokenizer, documents, threads, progress.advance):
+        for encoded in encode_documents(
+            tokenizer, documents, threads, progress.advance, delimiters=delimiters
+        ):
             dropped += encoded.dropped_bytes
             yield Piece(encoded.ids, encoded.offsets[:-1])
 
@@ -56,8 +71,7 @@ def encode_file(tokenizer: Tokenizer, documents: Documents, out: Path, threads: 
 
 
 def require_delimiter(format_: ShardFormat, vocabulary: Vocabulary, who: str, remedy: str) -> None:
-    if format_.delimiter(vocabulary) < 0:
-        raise InputError(f"{who} has no token to put between documents.\n{remedy}")
+    boundaries.require(format_.delimiters(vocabulary), who, remedy)
 
 
 def warn_of_dropped_bytes(count: int, where: object) -> None:
