@@ -1,8 +1,15 @@
-"""Curation on one thread: signatures beside the peers', decontamination, and matching."""
+"""Curation on one thread: signatures beside the peers', decontamination, and matching.
+
+With --builds it compares whole builds that curate with one that does not.
+"""
 
 import json
+import os
+import shutil
+import subprocess
+import sys
 import tempfile
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 
 import measure
@@ -99,13 +106,54 @@ def match(docs: int) -> int:
     return len(copies.among(0, docs)[0])
 
 
+def write_scored(source: str, size: int, out: Path) -> None:
+    """Repeat the documents, numbered to differ, and scored 1 to 5. Each tenth is a copy."""
+    texts = [json.dumps(text, ensure_ascii=False)[1:] for text in leading_texts(source, size)]
+    with out.open("w", encoding="utf-8") as file:
+        for number in count():
+            original = number - (number % 10 == 9)
+            text = f'"{original} {texts[original % len(texts)]}'
+            size -= file.write(f'{{"text": {text}, "int_score": {number % 5 + 1}}}\n')
+            if size <= 0:
+                return
+
+
+def builds(docs: str, model: Path, size: int, repeats: int) -> list[measure.Row]:
+    """The CPU time of every process of a whole build, Snakemake's included."""
+    cases = ["dedup=none", "dedup=exact", "where=int_score >= 2"]
+    seconds = dict.fromkeys(cases, float("inf"))
+    run = [sys.executable, "-m", "tokenshard", "run", "--cores=2", "--config", "docs=docs.jsonl"]
+    run += ["variants=given", f"tokenizers={{given: {{model: '{model}'}}}}"]
+    with tempfile.TemporaryDirectory() as work:
+        write_scored(docs, size, Path(work, "docs.jsonl"))
+        for case in cases * repeats:
+            before = os.times()
+            subprocess.run([*run, case], cwd=work, check=True, capture_output=True)
+            seconds[case] = min(seconds[case], sum(os.times()[2:4]) - sum(before[2:4]))
+            shutil.rmtree(Path(work, "data"))
+    return [
+        {
+            "build": case.replace("=", ": ", 1),
+            "GB": size / 1e9,
+            "CPU s": used,
+            "x plain": used / seconds[cases[0]],
+        }
+        for case, used in seconds.items()
+    ]
+
+
 def main() -> None:
     parser = measure.parser(__doc__)
     parser.add_argument("docs", help="a JSONL file")
-    parser.add_argument("items", help="a JSONL file of other text, to cut benchmark items from")
+    work = parser.add_mutually_exclusive_group(required=True)
+    work.add_argument("--items", help="a JSONL file of other text, to cut benchmark items from")
+    work.add_argument("--builds", type=Path, metavar="MODEL", help="time whole builds instead")
     parser.add_argument("--megabytes", type=int, default=200, help="of text, at most")
     flags = parser.parse_args()
     size = flags.megabytes * 10**6
+    if flags.builds:
+        measure.report(builds(flags.docs, flags.builds.resolve(), size, flags.repeats), flags.json)
+        return
 
     def speed(function, *arguments, python=None) -> float:
         result = measure.run(function, *arguments, python=python, cores=1, repeats=flags.repeats)
