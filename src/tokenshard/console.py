@@ -1,6 +1,7 @@
 """Messages and progress, on standard error and in the running job's log.
 
-Progress is printed as whole lines, since many jobs share one terminal.
+A command prints each message at once. In the workflow a `Listener` takes them instead, so that the
+main process can show those of all its jobs together.
 """
 
 import re
@@ -12,10 +13,13 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
 from pathlib import Path
-from typing import TextIO
+from typing import Literal, TextIO
 
-from tokenshard.units import format_count, format_size
+from tokenshard.units import format_amount
 
+Kind = Literal["note", "warning", "result", "error"]
+
+_PREFIXES = {"warning": "Warning: ", "error": "Error: "}
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _logs: list[TextIO] = []
 _muted = ContextVar("muted", default=False)
@@ -26,9 +30,48 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
+def worded(kind: Kind, message: str) -> str:
+    """Return a message as the user reads it."""
+    return printable(_PREFIXES.get(kind, "") + message)
+
+
+class Listener:
+    """Receives every message and all progress. This one prints them at once."""
+
+    def hear(self, kind: Kind, message: str) -> None:
+        sys.stderr.write(worded(kind, message) + "\n")
+
+    def follow(self, progress: "Progress") -> bool:
+        """Take note that work has advanced. Return False to have it printed as lines."""
+        return False
+
+
+_listeners = [Listener()]
+
+
+@contextmanager
+def heard_by(listener: Listener) -> Iterator[None]:
+    """Give the messages of all threads to `listener`."""
+    _listeners.append(listener)
+    try:
+        yield
+    finally:
+        _listeners.remove(listener)
+
+
+def tell(kind: Kind, message: str) -> None:
+    _listeners[-1].hear(kind, message)
+    log(worded(kind, message))
+
+
 def say(message: str) -> None:
-    sys.stderr.write(printable(message) + "\n")
-    log(message)
+    """Tell the user something now."""
+    tell("note", message)
+
+
+def conclude(message: str) -> None:
+    """Say what was built. The workflow shows it when the run ends, after the warnings."""
+    tell("result", message)
 
 
 def log(message: str) -> None:
@@ -38,8 +81,9 @@ def log(message: str) -> None:
 
 
 def warn(message: str) -> None:
+    """Warn the user. The workflow shows each distinct warning once, when the run ends."""
     if not _muted.get():
-        say(f"Warning: {message}")
+        tell("warning", message)
 
 
 @contextmanager
@@ -53,7 +97,7 @@ def muted(really: bool) -> Iterator[None]:
 
 
 def error(message: str) -> None:
-    say(f"Error: {message}")
+    tell("error", message)
 
 
 @contextmanager
@@ -74,24 +118,25 @@ class Progress:
     INTERVAL = 5.0
 
     def __init__(self, label: str, total: int, unit: str = "bytes", done: int = 0) -> None:
-        self._label, self._total, self._unit = label, total, unit
-        self._done = self._resumed = done
+        self.label, self.total, self.unit = label, total, unit
+        self.done = self.resumed = done
         self._started = self._reported = time.monotonic()
         self._lock = threading.Lock()
 
     def advance(self, amount: int) -> None:
         with self._lock:
-            self._done += amount
-            now = time.monotonic()
-            if now - self._reported < self.INTERVAL or self._done <= self._resumed:
-                return
-            self._reported = now
-            rate = (self._done - self._resumed) / (now - self._started)
-            left = timedelta(seconds=round(max(self._total - self._done, 0) / rate))
-            done, total, speed = (self._show(n) for n in (self._done, self._total, rate))
-            say(f"{self._label}: {done} of {total}, {speed}/s, {left} left")
+            self.done += amount
+            followed, now = _listeners[-1].follow(self), time.monotonic()
+            if now - self._reported >= self.INTERVAL and self.done > self.resumed:
+                self._reported = now
+                (log if followed else say)(self._line(now - self._started))
 
-    def _show(self, amount: float) -> str:
-        if self._unit == "bytes":
-            return format_size(amount)
-        return f"{format_count(amount)} {self._unit}"
+    def _line(self, seconds: float) -> str:
+        gained, to_go = self.done - self.resumed, max(self.total - self.done, 0)
+        done, total = (format_amount(n, self.unit) for n in (self.done, self.total))
+        line = f"{self.label}: {done} of {total}"
+        if 100 * gained < to_go and seconds < 60:  # So little work measures only the start-up.
+            return line
+        rate = gained / seconds
+        left = timedelta(seconds=round(to_go / rate))
+        return f"{line}, {format_amount(rate, self.unit)}/s, {left} left"

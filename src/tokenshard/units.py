@@ -53,3 +53,7 @@ def format_count(count: float) -> str:
 
 def format_size(size: float) -> str:
     return _scaled(size, 1024, [" B", " KiB", " MiB", " GiB", " TiB"])
+
+
+def format_amount(amount: float, unit: str) -> str:
+    return format_size(amount) if unit == "bytes" else f"{format_count(amount)} {unit}"

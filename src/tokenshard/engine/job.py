@@ -16,10 +16,10 @@ from pkgutil import resolve_name
 from tokenshard import console
 from tokenshard.engine import locks, storage
 from tokenshard.engine.ledger import Ledger
+from tokenshard.engine.messages import Outbox
 from tokenshard.engine.storage import PRIVATE, Json
 from tokenshard.engine.tasks import Plan, SavedPlan
 from tokenshard.errors import InputError, changed_meanwhile, describe
-from tokenshard.files import atomic, fingerprint
 
 
 def run_task(path: Path, threads: int) -> None:
@@ -69,20 +69,19 @@ def _record(ledger: Ledger, record: Path, work: Callable[[], Json]) -> None:
 
 
 @contextmanager
-def _failures_kept_in(folder: Path) -> Iterator[None]:
+def _failures_told() -> Iterator[None]:
     """Leave the cause for the main process to print last, on its own terminal."""
     try:
         yield
     except KeyboardInterrupt:
         sys.exit(130)
     except (InputError, OSError, MemoryError) as error:
-        message = describe(error)
-        try:
-            with atomic(folder / f"{fingerprint(message)}.txt") as temporary:
-                temporary.write_text(message, encoding="utf-8", errors="backslashreplace")
-            console.log(f"Error: {message}")
-        except OSError:  # A full disk.
-            print(console.printable(f"Error: {message}"), file=sys.stderr)
+        console.error(describe(error))
+        sys.exit(1)
+    except Exception:
+        import traceback
+
+        console.error(f"tokenshard has a bug; please report it.\n{traceback.format_exc().rstrip()}")
         sys.exit(1)
 
 
@@ -97,11 +96,13 @@ def main(arguments: list[str]) -> None:
     subject, *step, log, threads = arguments
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # They are unused, and slow to start on many cores.
     path = Path(subject)
-    with console.logging_to(Path(log)), _failures_kept_in(_private(path) / "failures"):
+    outbox = Outbox(_private(path), log)
+    with console.logging_to(Path(log)), console.heard_by(outbox), _failures_told():
         if step:
             run_step(path, int(threads), *step)
         else:
             run_task(path, int(threads))
+        outbox.report()
 
 
 if __name__ == "__main__":

@@ -4,8 +4,8 @@ import json
 import shutil
 from contextlib import ExitStack, suppress
 
-from tokenshard import console
 from tokenshard.engine import locks, storage
+from tokenshard.engine.messages import Inbox
 from tokenshard.engine.steps import Build
 from tokenshard.errors import InputError
 from tokenshard.files import PARTIAL_SUFFIX, fingerprint, write_json
@@ -20,6 +20,7 @@ class Run:
         self._config = build.settings.model_dump(mode="json")
         self.settings_key = fingerprint(self._config)
         """Jobs find the settings by this hash."""
+        self.inbox = Inbox(build.private)
         self.reading = self.writing = False
         with suppress(FileNotFoundError, ValueError, KeyError):
             if json.loads((build.private / "run.json").read_bytes())["format"] > FOLDER_FORMAT:
@@ -42,16 +43,15 @@ class Run:
         self._lock.close()
         self._lock.enter_context(locks.claim_data_folder(build.root))
         self.writing = True
-        shutil.rmtree(build.private / "failures", ignore_errors=True)
+        self.inbox.reset()
         for leftover in build.root.rglob(f".*{PARTIAL_SUFFIX}"):
             shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink(missing_ok=True)
         write_json(build.private / "run.json", {"format": FOLDER_FORMAT})
         storage.save(build.private / "settings" / f"{self.settings_key}.json", self._config)
 
     def end(self) -> None:
-        """Print each job's failure once, wherever the job ran, and let the folder go."""
+        """Pass on the jobs' messages, wherever the jobs ran, and let the folder go."""
         with self._lock:
-            failures = sorted(self._build.private.glob("failures/*.txt")) if self.writing else []
-            for path in failures:
-                console.error(path.read_text(encoding="utf-8"))
+            if self.writing:
+                self.inbox.deliver("note", "warning", "result", "error")
         self.reading = self.writing = False

@@ -1,0 +1,119 @@
+"""How a job's messages and progress reach the main process, from any node.
+
+Each message is a file in `.build/messages/<kind>/`. It is named by its text, so a message that many
+jobs give is kept once.
+"""
+
+import json
+import shutil
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from tokenshard import console
+from tokenshard.files import fingerprint, write_bytes
+
+
+class Report(NamedTuple):
+    """How far one job has come."""
+
+    label: str
+    done: int
+    total: int
+    unit: str
+    resumed: int = 0
+    """The part of `done` that an earlier run did."""
+
+
+class _Box:
+    def __init__(self, private: Path) -> None:
+        self._folder = private / "messages"
+        self._watched = self._folder / "watched"
+        """It exists while the main process shows the jobs' notes and progress for them."""
+
+    def _report_path(self, log: str) -> Path:
+        return self._folder / "progress" / f"{fingerprint(log)}.json"
+
+
+class Outbox(_Box, console.Listener):
+    """A job's end. The job is known by the path of its log."""
+
+    def __init__(self, private: Path, log: str) -> None:
+        super().__init__(private)
+        self._path, self._is_watched = self._report_path(log), self._watched.exists()
+        self._progress: console.Progress | None = None
+        self._started = self._due = time.monotonic()
+        self._lock = threading.Lock()
+
+    def hear(self, kind: console.Kind, message: str) -> None:
+        if kind != "note" or self._is_watched:
+            with suppress(OSError):  # On a full disk, the message is printed instead.
+                path = self._folder / kind / f"{fingerprint(message)}.txt"
+                write_bytes(path, message.encode(errors="backslashreplace"))
+                return
+        super().hear(kind, message)
+
+    def follow(self, progress: console.Progress) -> bool:
+        if not self._is_watched:
+            return False
+        with self._lock:
+            if not _is_part_of(progress, self._progress):
+                self._progress = progress
+                if (now := time.monotonic()) >= self._due:
+                    # A long job reports less often, to spare a shared file system.
+                    self._due = now + min(max((now - self._started) / 20, 0.25), 10)
+                    self.report()
+        return True
+
+    def report(self) -> None:
+        """Write down how far the job has come."""
+        if (each := self._progress) is not None:
+            report = Report(each.label, each.done, each.total, each.unit, each.resumed)
+            with suppress(OSError):
+                write_bytes(self._path, json.dumps(report).encode())
+
+
+def _is_part_of(inner: console.Progress, outer: console.Progress | None) -> bool:
+    """Say whether `inner` is a piece of larger work, as one file is of a fetch."""
+    if outer is None or outer.unit != inner.unit:
+        return False
+    return outer.done < outer.total and inner.total < outer.total
+
+
+class Inbox(_Box):
+    """The main process's end. Use it only while the run holds the data folder."""
+
+    def reset(self) -> None:
+        """Discard what a killed run left, but for its warnings, which nobody has seen yet."""
+        self._watched.unlink(missing_ok=True)
+        for kind in ("note", "result", "error", "progress"):
+            shutil.rmtree(self._folder / kind, ignore_errors=True)
+
+    def watch(self) -> None:
+        """Have the jobs that start from now on leave their notes and progress here too."""
+        with suppress(OSError):
+            write_bytes(self._watched, b"")
+
+    def deliver(self, *kinds: console.Kind) -> None:
+        """Pass the waiting messages of these kinds to the console, oldest first."""
+        for kind in kinds:
+            found = []
+            for path in (self._folder / kind).glob("*.txt"):
+                with suppress(OSError):
+                    found.append((path.stat().st_mtime_ns, path.read_text("utf-8", "replace")))
+                    path.unlink()
+            for _, message in sorted(found):
+                console.tell(kind, message)
+
+    def report(self, log: str, last: bool = False) -> Report | None:
+        """Return the latest report of the job with this log. Its `last` one is also removed."""
+        path = self._report_path(log)
+        try:
+            report = Report(*json.loads(path.read_bytes()))
+            if last:
+                path.unlink()
+        except (OSError, ValueError, TypeError):
+            return None
+        return report
