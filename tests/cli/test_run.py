@@ -1,9 +1,12 @@
 import os
+import sys
 
 import pytest
 from support.documents import write
 from support.exports import tokenshard
+from support.workflow import execute
 
+from tokenshard import SNAKEFILE
 from tokenshard.cli.run import WORKFLOW, start_workflow
 from tokenshard.errors import InputError
 
@@ -25,7 +28,7 @@ def passed_on(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("joint", [" ", "="])
 def test_a_bundled_profile_is_found_and_the_rest_is_left_alone(passed_on, joint):
-    line = "--config=a=1 target -n --profile" + joint + "{}profiles/slurm --config b= c=2"
+    line = "--config=aa=1 target -n --profile" + joint + "{}profiles/slurm --config bb= cc=2"
     assert passed_on(line.format("")) == line.format(f"{WORKFLOW}/")
 
 
@@ -64,3 +67,29 @@ def test_our_profile_is_found_in_any_folder_and_a_sites_cores_win(tmp_path):
 def test_a_dotted_key_is_spelled_out(passed_on):
     with pytest.raises(InputError, match=r"'tokenizers=\{sp1024: \{model: published\}\}'"):
         start_workflow(["--config", "tokenizers.sp1024.model=published"])
+
+
+@pytest.mark.parametrize(
+    ("line", "content", "cause"),
+    [
+        ("--configfile my.yaml", b"# corpus: a\n", "sets nothing"),
+        ("--configfile=my.yaml", "corpus: a".encode("utf-16"), "cannot read UTF-16"),
+        ("--config =1", b"", "no config key"),
+        ("-C docs=" + "[" * 2000, b"", "nested over 32 deep"),
+    ],
+    ids=["empty", "utf-16", "no key", "deep"],
+)
+def test_a_config_that_snakemake_cannot_read_is_explained(
+    passed_on, tmp_path, line, content, cause
+):
+    (tmp_path / "my.yaml").write_bytes(content)
+    with pytest.raises(InputError, match=cause):
+        passed_on(line)
+
+
+def test_plain_snakemake_has_its_config_checked_before_it_reads_it(tmp_path):
+    (tmp_path / "my.yaml").write_text("corpus: a\ntokenizers: &a {b: *a}")
+    command = [sys.executable, "-m", "snakemake", "-s", SNAKEFILE, "--configfile", "my.yaml"]
+    outcome = execute(command, tmp_path)
+    assert outcome.code == 1
+    assert "Error: my.yaml:2: values are nested" in outcome.output

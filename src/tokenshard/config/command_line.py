@@ -10,8 +10,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tokenshard.config.loading import read_config
-from tokenshard.config.parsing import LimitError, parse_yaml
+from tokenshard.config.parsing import LimitError, parse_yaml, read_config
 from tokenshard.errors import InputError, plain_errors, shortened
 from tokenshard.files import read_text
 
@@ -19,13 +18,18 @@ _TARGET_FIRST = "Name any target before this flag, which takes all that follows 
 
 
 def exit_if_bad(arguments: Sequence[str]) -> None:
-    """End the process with a plain message, if Snakemake could not read this config."""
+    """End the process with a plain message where `check_arguments` would raise."""
     with plain_errors():
-        for flag, value in _flag_values(arguments):
-            if flag in ("--config", "-C"):
-                _check_assignment(f"{flag} {shortened(value, 100)}", value)
-            elif flag in ("--configfile", "--configfiles"):
-                _check_file(flag, Path(value))
+        check_arguments(arguments)
+
+
+def check_arguments(arguments: Sequence[str]) -> None:
+    """Raise if Snakemake could not read the config that these arguments give."""
+    for flag, value in _flag_values(arguments):
+        if flag in ("--config", "-C"):
+            _check_assignment(f"{flag} {shortened(value, 100)}", value)
+        elif flag in ("--configfile", "--configfiles"):
+            _check_file(flag, Path(value))
 
 
 def _flag_values(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:

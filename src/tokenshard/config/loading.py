@@ -10,13 +10,13 @@ from pydantic_core import ErrorDetails
 
 from tokenshard.config.blend import BlendSettings, PhaseSettings
 from tokenshard.config.fields import Section
-from tokenshard.config.parsing import MAX_CHARACTERS, check_limits, parse_yaml
+from tokenshard.config.parsing import check_limits, read_config
 from tokenshard.config.settings import Settings
 from tokenshard.config.tokenizer import TokenizerSettings
 from tokenshard.config.variants import variant
 from tokenshard.errors import InputError, shortened, suggest
 from tokenshard.files import read_text
-from tokenshard.units import format_size, plural
+from tokenshard.units import plural
 
 DEFAULT_FILE = Path("config/config.yaml")
 """Read first, if the working directory has one."""
@@ -26,18 +26,6 @@ _MOST_FAULTS = 5
 KeyPath = tuple[str | int, ...]
 Trees = dict[Path, yaml.Node | None]
 """Each config file as YAML nodes, which know their lines."""
-
-
-def read_config(path: Path) -> dict[str, Any]:
-    if (size := path.stat().st_size) > MAX_CHARACTERS:
-        raise InputError(
-            f"{path}: this file has {format_size(size)}, and a config may have "
-            f"{format_size(MAX_CHARACTERS)}.\nCheck that it is the config, or shorten it."
-        )
-    config = parse_yaml(read_text(path), path)
-    if not isinstance(config, dict | None):
-        raise InputError(f"{path}: this is not a config.\nWrite one `key: value` a line.")
-    return config or {}
 
 
 def load_settings(files: Sequence[Path] = (), values: Mapping[str, Any] | None = None) -> Settings:

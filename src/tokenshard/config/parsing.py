@@ -2,11 +2,14 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import yaml
 
 from tokenshard.errors import InputError, shortened
+from tokenshard.files import read_text
+from tokenshard.units import format_size
 
 MAX_DEPTH = 32
 MAX_VALUES = 200_000
@@ -23,6 +26,18 @@ _TOO_MANY_DIGITS = f"a number has over {MAX_DIGITS} digits.\nIf it is text, put 
 
 class LimitError(InputError):
     """A config is larger or deeper than we read."""
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    if (size := path.stat().st_size) > MAX_CHARACTERS:
+        raise InputError(
+            f"{path}: this file has {format_size(size)}, and a config may have "
+            f"{format_size(MAX_CHARACTERS)}.\nCheck that it is the config, or shorten it."
+        )
+    config = parse_yaml(read_text(path), path)
+    if not isinstance(config, dict | None):
+        raise InputError(f"{path}: this is not a config.\nWrite one `key: value` a line.")
+    return config or {}
 
 
 def parse_yaml(text: str, origin: object) -> Any:
