@@ -34,6 +34,7 @@ variants: [sp1024] # Built when no target is named.
 # --- Shards
 # shard_size: 100_000_000
 # train_shards: null      # A count, or all. null: up to 80 of the published corpus; all of any other.
+# max_train_shards: null     # Like train_shards, but fewer are no error.
 # max_train_tokens: null  # Instead of train_shards.
 # format: llmc            # Or megatron.
 # val_bytes: false        # Also write each validation token's source bytes.

@@ -15,6 +15,8 @@ DATASET = rf"datasets/{re.escape(settings.corpus)}_[^/]+"
 BLEND = rf"blends/(?:{'|'.join(map(re.escape, settings.blends))})"
 BUILT_FOLDER = f"{BLEND}|{DATASET}" if settings.shards_from == "docs" else BLEND
 BYTES_STEM = rf"(?:{re.escape(settings.prefix)}_)?bytes_(?!(?:train|val|test)_[0-9]+\.)[^/]*[0-9]"
+if settings.format == DEFAULT_FORMAT.name:  # The byte sidecars of a CaseOps dataset.
+    BYTES_STEM = rf"(?:{BYTES_STEM}|{re.escape(settings.prefix)}_val_bytes_[0-9]+)"
 
 
 checkpoint plan:

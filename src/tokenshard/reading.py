@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from tokenshard.errors import InputError, suggest
-from tokenshard.formats import FORMATS, Shard, format_of
+from tokenshard.formats import FORMATS, Shard, format_of, holds_byte_counts
 from tokenshard.formats.base import SPLITS
 from tokenshard.formats.sequence import TokenSequence
 from tokenshard.manifest import NAME
@@ -110,6 +110,7 @@ def _unlisted_shards(folder: Path, split: str) -> list[Shard]:
     """Open what a trainer's glob would take, in a folder that was copied without its manifest."""
     globs = {each.glob(split, prefix) for each in FORMATS.values() for prefix in ("", "[!.]*")}
     paths = sorted({path for glob in globs for path in folder.glob(glob)})
+    paths = [path for path in paths if not holds_byte_counts(path)]
     if not paths:
         raise InputError(
             f"{folder}: no {NAME} lists this folder, and it has no {split} shards.\n"

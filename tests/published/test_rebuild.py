@@ -1,33 +1,16 @@
 import json
-from pathlib import Path
 
 import pytest
 from support.exports import put, tokenshard
 from support.hub import sha256
+from support.rebuilding import only_keys_of, prepared
 from support.steps import complete
 from support.training import prose
 
 from tokenshard.errors import InputError
-from tokenshard.published.rebuilding import TokenizerConfig, prepare
+from tokenshard.published.rebuilding import TokenizerConfig
 
 DOCS = "".join(json.dumps({"text": text}) + "\n" for text in prose(0))
-
-
-def only_keys_of(expected, found):
-    """`found`, without the keys that we add."""
-    if isinstance(expected, dict):
-        return {key: only_keys_of(expected[key], found[key]) for key in expected}
-    if isinstance(expected, list):
-        return [only_keys_of(*pair) for pair in zip(expected, found, strict=True)]
-    return found
-
-
-def prepared(specs, *, skip_byte=False, train_docs=None, reuse=(), **config):
-    Path("specs.json").write_text(json.dumps(specs))
-    tokenizers = TokenizerConfig(Path("specs.json"))
-    tokenizers.amend(skip_byte=skip_byte, train_docs=train_docs, reuse=reuse)
-    config = {"max_train_tokens": None, "num_val_docs": None} | config
-    return json.loads(prepare(config, tokenizers).read_text())
 
 
 def test_the_originals_export_is_reproduced(hub, project, fixtures):
@@ -113,6 +96,9 @@ def test_with_no_config_it_is_the_originals_own(project):
         ([{"vocab_size": 400, "name": n, "dataset_suffix": n} for n in "ab"], {}, "model_prefix"),
         ([{"vocab_size": 400, "model_prefix": "../../x"}], {}, "does not stay inside"),
         ([{"kind": "byte", "dataset_suffix": "../x"}], {}, "dataset_suffix"),
+        ([{"vocab_size": 400, "text_transfrom": "x"}], {}, "'text_transfrom' is not implemented"),
+        ([{"vocab_size": 400, "text_transform": "lossless_caps_v7"}], {}, "'lossless_caps_v7'"),
+        ([{"kind": "byte", "text_transform": "lossless_caps_v2"}], {}, "no text_transform"),
         ([{"vocab_size": 400}], {"reuse": ["a.model"]}, "VOCAB=MODEL"),
         ([{"vocab_size": 400}], {"reuse": ["400=absent.model"]}, "no such tokenizer"),
     ],

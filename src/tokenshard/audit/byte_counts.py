@@ -1,11 +1,13 @@
 """The divisor of a bits-per-byte score: as the text has it, and as trainers count it."""
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenshard.formats import read_shard
 from tokenshard.tokenizers import Tokenizer
 
 TOLERANCE = 0.001
@@ -83,3 +85,20 @@ class ByteCounts(NamedTuple):
             f"does, gives {self.pieces:,}: {cause}. Bits per byte will come out "
             f"{abs(self.score_error):.2%} too {direction}; `val_bytes: true` writes true counts."
         )
+
+
+class SidecarCounts(ByteCounts):
+    """Of a dataset that has byte sidecars. Its trainers sum those, so `pieces` is their sum."""
+
+    def warning(self, cause: str, text: str = "validation text") -> str | None:
+        if not self.moves_a_score:
+            return None
+        return (
+            f"the {text} has {self.text:,} bytes, but the byte sidecars sum to {self.pieces:,}, so "
+            f"bits per byte will be off by {self.score_error:+.2%}. Like parameter-golf's, they "
+            "leave out white space at a document's ends; `val_bytes: true` writes true counts."
+        )
+
+
+def sidecar_sum(paths: Iterable[Path]) -> int:
+    return sum(int(read_shard(path).sum(dtype=np.int64)) for path in paths)

@@ -32,7 +32,7 @@ def download(
 
     config: dict[str, object] = {"shards_from": "published"}
     if (count := train_shards if shards is None else shards) is not None:
-        config |= {"train_shards": count, "max_train_tokens": None}
+        config |= {"train_shards": count, "max_train_tokens": None, "max_train_shards": None}
     settings = load_settings(values=config | {"variants": [variant]})
     root = settings.data_dir
     if skip_manifest and not (root / "manifest.json").is_file():

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 import typer
 
 from tokenshard import console
+from tokenshard.config.transforms import listed_transform
 from tokenshard.errors import InputError
 from tokenshard.files import inside, read_json
 
@@ -29,6 +30,7 @@ class _Listed(NamedTuple):
     model: Path | None = None
     bos_id: int | None = None
     vocab_size: int | None = None
+    text_transform: str | None = None
 
 
 def inspect(
@@ -43,13 +45,17 @@ def inspect(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
 ) -> None:
     """Show a shard's counts and a decoded sample, or the source and text of one document."""
-    from tokenshard.formats import format_of
-    from tokenshard.tokenizers import load_tokenizer
+    from tokenshard.formats import format_of, holds_byte_counts
+    from tokenshard.tokenizers import Options, load
 
+    if holds_byte_counts(shard):
+        _show_byte_counts(shard, offset, as_json)
+        return
     listed = _listed(shard)
     opened = format_of(shard).open(shard, listed.vocab_size)
     source, delimiter = tokenizer or listed.model, None if tokenizer else listed.bos_id
-    model = load_tokenizer(source) if source else None
+    options = Options(text_transform=listed.text_transform)
+    model = load(source, options) if source else None
     if model and delimiter is None:
         delimiter = model.bos_id
     if offset is None:
@@ -58,6 +64,30 @@ def inspect(
     else:
         facts = _document(opened, offset, _JSON_REACH if as_json else _REACH, model, delimiter)
         rows = _document_rows(facts)
+    _show(facts, rows, as_json)
+
+
+def _show_byte_counts(path: Path, offset: int | None, as_json: bool) -> None:
+    from tokenshard.formats import read_shard
+
+    counts = read_shard(path)
+    if offset is not None:
+        raise InputError(
+            f"{path}: it holds the bytes of text of each validation token, and no documents.\n"
+            "Give --offset with the validation shard of the same number."
+        )
+    size, first = int(counts.sum(dtype="i8")), counts[:16].tolist()
+    facts = {"format": "llmc", "tokens": len(counts), "text_bytes": size, "first_counts": first}
+    rows = {
+        "format": "llm.c, holding the bytes of text of each validation token",
+        "tokens": f"{len(counts):,}",
+        "text bytes": f"{size:,}",
+        "first": " ".join(map(str, first)),
+    }
+    _show(facts, rows, as_json)
+
+
+def _show(facts: dict[str, Any], rows: dict[str, str], as_json: bool) -> None:
     if as_json:
         print(json.dumps(facts, indent=2))
     else:
@@ -166,7 +196,9 @@ def _listed(shard: Path) -> _Listed:
                     listed = named[entry["tokenizer_name"]]
                     model = inside(root, listed.get("model_path") or listed["path"], path)
                     size = int(entry.get("vocab_size", 0))
-                    return _Listed(model if model.is_file() else None, listed.get("bos_id"), size)
+                    transform = listed_transform(str(listed.get("text_transform") or ""))
+                    present = model if model.is_file() else None
+                    return _Listed(present, listed.get("bos_id"), size, transform)
         except (KeyError, TypeError, ValueError):
             continue  # Some other program's manifest.
     return _Listed()

@@ -24,6 +24,9 @@ def rebuild(
     max_train_tokens: Annotated[
         str | None, typer.Option(metavar="COUNT", help="Stop after this many training tokens.")
     ] = None,
+    max_train_shards: Annotated[
+        int | None, typer.Option(min=1, help="Stop after this many training shards.")
+    ] = None,
     num_val_docs: Annotated[
         int | None,
         typer.Option(
@@ -56,6 +59,7 @@ def rebuild(
         "repo_id": repo_id,
         "remote_root": remote_root,
         "max_train_tokens": max_train_tokens,
+        "max_train_shards": max_train_shards,
         "num_val_docs": num_val_docs,
         "shard_size": chunk_tokens,
     }

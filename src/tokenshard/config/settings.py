@@ -15,6 +15,7 @@ from tokenshard.config.fields import (
     Location,
     Name,
     Patterns,
+    PositiveCount,
     Separator,
     Size,
     checked_location,
@@ -55,6 +56,7 @@ class Settings(CurationSettings):
 
     shard_size: ShardSize = 100_000_000
     train_shards: CountOrAll | None = None
+    max_train_shards: PositiveCount | None = None
     max_train_tokens: Count | None = None
     format: FormatName = DEFAULT_FORMAT.name
     val_bytes: bool = False
@@ -115,6 +117,7 @@ class Settings(CurationSettings):
 
     @model_validator(mode="after")
     def _one_cap(self) -> Self:
-        if self.train_shards is not None and self.max_train_tokens is not None:
-            raise ValueError("train_shards and max_train_tokens are both set; keep one")
+        keys = ("train_shards", "max_train_shards", "max_train_tokens")
+        if (caps := [key for key in keys if getattr(self, key) is not None])[1:]:
+            raise ValueError(f"{caps[0]} and {caps[1]} are both set; keep one")
         return self

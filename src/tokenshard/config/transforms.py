@@ -7,6 +7,8 @@ TRANSFORMS = {
 
 IDENTITY = "identity"
 """What parameter-golf calls the absence of a transform."""
+COMPANION_SUFFIX = ".transform"
+"""Added to the name of a model's file, it gives the file that names the model's transform."""
 
 
 def transform_name(written: object) -> str | None:
@@ -17,6 +19,14 @@ def transform_name(written: object) -> str | None:
     if isinstance(written, str) and written in names:
         return names[written]
     raise ValueError(f"the transform {written!r} is not implemented; use {' or '.join(names)}")
+
+
+def listed_transform(written: str | None) -> str | None:
+    """Like `transform_name`, but keep a name that we do not implement, as a manifest may have."""
+    try:
+        return transform_name(written)
+    except ValueError:
+        return written
 
 
 def manifest_name(name: str) -> str:

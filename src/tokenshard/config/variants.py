@@ -7,11 +7,13 @@ from typing import Any
 
 from tokenshard.config.settings import Settings
 from tokenshard.config.tokenizer import TokenizerSettings
+from tokenshard.config.transforms import COMPANION_SUFFIX, TRANSFORMS, manifest_name, transform_name
 from tokenshard.errors import InputError
 from tokenshard.files import inside
 
 _TRAINED = {"sp": "sentencepiece", "bpe": "bpe", "superbpe": "superbpe", "boundless": "boundless"}
 _READY = ("byte260", "gpt2", "cl100k", "o200k")
+_WITH_TRANSFORM = rf"(sp)([1-9][0-9]*)_({'|'.join(TRANSFORMS)})"
 
 
 @dataclass(frozen=True)
@@ -30,11 +32,18 @@ class Variant:
         """Its entry in a tokenizer config of parameter-golf's."""
         if self.settings.source_spec is not None:
             return self.settings.source_spec
-        spec = {"name": self.tokenizer_name, "dataset_suffix": self.name}
-        return spec | self.settings.model_dump(include={"kind", "vocab_size"}, exclude_none=True)
+        spec: dict[str, Any] = {"name": self.tokenizer_name, "dataset_suffix": self.name}
+        spec |= self.settings.model_dump(include={"kind", "vocab_size"}, exclude_none=True)
+        if transform := self.settings.text_transform:
+            spec |= {"model_prefix": self.stem} if self.settings.kind == "sentencepiece" else {}
+            spec["text_transform"] = manifest_name(transform)
+            spec["reserve_text_transform_controls"] = True
+        return {key: value for key, value in spec.items() if value is not None}
 
     def file_name(self, made: Path) -> str:
         """Under tokenizers/, of a file that its trainer or exporter has made."""
+        if made.suffix == COMPANION_SUFFIX:
+            return self.file_name(made.with_suffix("")) + COMPANION_SUFFIX
         if self.stem is None:
             return f"{self.name}/{made.name}"
         chosen = self.source_spec.get("filename") if self.settings.kind == "byte" else None
@@ -44,22 +53,24 @@ class Variant:
 def variant(settings: Settings, name: str) -> Variant:
     """What `name` implies, refined by its entry under `tokenizers`."""
     entry = settings.tokenizers.get(name, TokenizerSettings())
-    if entry.text_transform:
-        raise InputError(f"tokenizers.{name}: the workflow takes no `text_transform`.\nRemove it.")
     if entry.source_spec is not None:
         return _named_by_spec(name, entry, entry.source_spec)
     implied: dict[str, Any] = {}
-    if sized := re.fullmatch(rf"({'|'.join(_TRAINED)})([1-9][0-9]*)", name):
+    # An entry with a model or a kind defines a variant of the user's own, whatever its name.
+    marked = None if entry.model or entry.kind else re.fullmatch(_WITH_TRANSFORM, name)
+    if sized := marked or re.fullmatch(rf"({'|'.join(_TRAINED)})([1-9][0-9]*)", name):
         implied = {"kind": _TRAINED[sized[1]], "vocab_size": int(sized[2])}
+        implied |= {"text_transform": marked[3]} if marked else {}
     elif name in _READY:
         implied = {"model": name} | ({"kind": "byte"} if name == "byte260" else {})
     elif name not in settings.tokenizers:
-        known = [*settings.tokenizers, *(f"{family}<N>" for family in _TRAINED), *_READY]
+        known = [*settings.tokenizers, *(f"{family}<N>" for family in _TRAINED)]
+        known += [*(f"sp<N>_{transform}" for transform in TRANSFORMS), *_READY]
         raise InputError(
             f"Unknown variant {name!r}.\n"
             f"Choose from {', '.join(known)}; or define it under `tokenizers` in the config."
         )
-    for key in ("kind", "vocab_size"):
+    for key in ("kind", "vocab_size", "text_transform"):
         if key in implied and getattr(entry, key) not in (None, implied[key]):
             raise InputError(
                 f"tokenizers.{name}: {key} is {getattr(entry, key)}, but the name says "
@@ -89,11 +100,20 @@ def variant(settings: Settings, name: str) -> Variant:
     if name == "byte260":
         return Variant(name, entry, "pure_byte_260", f"{settings.prefix}_pure_byte_260")
     if sized and sized[1] == "sp":
-        return Variant(name, entry, f"sp_bpe_{sized[2]}", f"{settings.prefix}_{sized[2]}_bpe")
+        size, tail = sized[2], name[sized.end(2) :]
+        return Variant(name, entry, f"sp_bpe_{size}{tail}", f"{settings.prefix}_{size}_bpe{tail}")
     return Variant(name, entry, name, None)
 
 
 def _named_by_spec(name: str, entry: TokenizerSettings, spec: dict[str, Any]) -> Variant:
+    if "text_transform" in spec:
+        try:
+            transform = transform_name(spec["text_transform"])
+            if entry.text_transform not in (None, transform):
+                raise ValueError(f"its text_transform is not {entry.text_transform}; keep one")
+        except ValueError as error:
+            raise InputError(f"tokenizers.{name}.source_spec: {error}.") from None
+        entry = entry.model_copy(update={"text_transform": transform})
     if entry.kind == "byte":
         entry = entry.model_copy(update={"model": "byte260"})
         title, file = "pure_byte_260", spec.get("filename", "fineweb_pure_byte_260.json")
@@ -112,8 +132,9 @@ def _named_by_spec(name: str, entry: TokenizerSettings, spec: dict[str, Any]) ->
 def owner_of_tokenizer_file(settings: Settings, name: str) -> Variant:
     """The variant whose file or folder, directly under tokenizers/, is called `name`."""
     prefix = re.escape(settings.prefix)
-    if sized := re.fullmatch(rf"{prefix}_([0-9]+)_bpe\.(model|vocab)", name):
-        name = f"sp{sized[1]}"
-    elif name == f"{settings.prefix}_pure_byte_260.json":
+    file = name.removesuffix(COMPANION_SUFFIX)
+    if sized := re.fullmatch(rf"{prefix}_([0-9]+)_bpe(_\w+|)\.(model|vocab)", file):
+        name = f"sp{sized[1]}{sized[2]}"
+    elif file == f"{settings.prefix}_pure_byte_260.json":
         name = "byte260"
     return variant(settings, name)

@@ -1,6 +1,7 @@
 """The layouts in which trainers read tokens. This package needs only NumPy, so it imports fast."""
 
 import os
+import re
 from pathlib import Path, PurePath
 
 from tokenshard.formats.base import Delimiters, Piece, Shard, ShardFormat, Tokens, Vocabulary
@@ -26,6 +27,7 @@ __all__ = [
     "Tokens",
     "Vocabulary",
     "format_of",
+    "holds_byte_counts",
     "is_trainer_file",
     "open_shard",
     "read_shard",
@@ -40,6 +42,13 @@ def format_of(path: Path) -> ShardFormat:
 def is_trainer_file(path: PurePath) -> bool:
     """Say whether a trainer of any format could take this file for part of its data."""
     return any(each.owns(path) for each in FORMATS.values())
+
+
+def holds_byte_counts(path: Path) -> bool:
+    """Say whether this is a file of `val_bytes` or a byte sidecar, which only look like shards."""
+    # An indexed file of that name is a blend's source called `bytes`.
+    named = re.fullmatch(r"(.*_)?bytes_[0-9]{6}\.bin", path.name)
+    return bool(named) and not path.with_suffix(".idx").exists()
 
 
 def open_shard(path: Path) -> Shard:

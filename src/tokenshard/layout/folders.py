@@ -22,6 +22,8 @@ from tokenshard.layout.spool import Spool
 from tokenshard.sources.files import Chunk
 
 MAX_SHARDS = 20_000
+TRUE_COUNTS, SIDECARS = "bytes", "val_bytes"
+"""What stands for the split in the name of a file of `val_bytes`, and of a byte sidecar."""
 _LARGEST_SHARD = 2**31 - 1
 _TEXT_BYTES_PER_TOKEN = 5
 _CHUNKS_KEPT = 16

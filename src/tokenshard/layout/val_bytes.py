@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tokenshard.audit.source_bytes import SourceBytes
+from tokenshard.audit.surface_bytes import SurfaceBytes
 from tokenshard.documents import Documents
 from tokenshard.engine.tasks import Reservation
 from tokenshard.formats import Piece
@@ -23,13 +24,15 @@ class ByteCountShard(ShardPlan):
 
     slices: list[Slice]
     delimiter_first: bool
+    by_surface: bool = False
+    """Whether to count as parameter-golf's byte sidecars do."""
 
     def resources(self) -> Reservation:
         return Reservation(self.tokens / _SLOW_TOKENS_PER_SECOND)
 
     def pieces(self, threads: int) -> Iterator[Piece]:
         tokenizer = self.spool.tokenizer.loaded
-        measure = SourceBytes(tokenizer)
+        measure = SurfaceBytes(tokenizer) if self.by_surface else SourceBytes(tokenizer)
         for chunk, start, stop, _, _ in self.slices:
             offsets = self.spool.index(chunk).offsets
             first = int(np.searchsorted(offsets, start, "right")) - 1

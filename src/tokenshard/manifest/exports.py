@@ -25,6 +25,7 @@ class _Dataset(Model):
     path: str | None = None
     val_glob: str = "fineweb_val_*.bin"
     train_glob: str = "fineweb_train_*.bin"
+    val_bytes_glob: str | None = None
     settings: _Settings = Field(default_factory=_Settings)
     files: dict[str, str] = {}
 
@@ -43,6 +44,9 @@ class ExportedDataset:
     folder: str
     shards: dict[str, list[str]]
     """By split."""
+    sidecars: list[str]
+    """The byte counts of each validation shard, in a dataset that has them."""
+    transform: str | None
     tokenizer_files: list[str]
     """The model first."""
     hashes: dict[str, str]
@@ -80,11 +84,14 @@ class Export:
             "val": self._shards(folder, dataset.val_glob, dataset.stats.files_val),
             "train": self._shards(folder, dataset.train_glob, dataset.stats.files_train),
         }
+        glob = dataset.val_bytes_glob
         return ExportedDataset(
             entry=self.manifest["datasets"][at],
             tokenizer=self.manifest["tokenizers"][number],
             folder=folder,
             shards=shards,
+            sidecars=self._shards(folder, glob, dataset.stats.files_val) if glob else [],
+            transform=tokenizer.transform,
             tokenizer_files=list(dict.fromkeys(tokenizer_files)),
             hashes=dataset.files | tokenizer.files,
         )

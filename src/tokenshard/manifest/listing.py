@@ -2,19 +2,20 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from tokenshard.config.fields import FormatName
+from tokenshard.config.transforms import IDENTITY, listed_transform
 from tokenshard.errors import InputError
 from tokenshard.files import inside, read_json
 from tokenshard.formats import DEFAULT_FORMAT, FORMATS, Delimiters, ShardFormat, Vocabulary
 from tokenshard.manifest import FORMAT, FORMAT_KEY, NAME
-from tokenshard.tokenizers import Tokenizer, load_tokenizer
+from tokenshard.tokenizers import Options, Tokenizer, load
 
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 Id = Annotated[int, Field(ge=-1, lt=2**32)]
@@ -53,11 +54,18 @@ class ListedTokenizer(Model):
     model_path: Text | None = None
     path: Text | None = None
     vocab_path: Text | None = None
+    text_transform: Text | None = None
+    source_spec: Any = None
     files: dict[Text, Text] = {}
 
     @property
     def model(self) -> str:
         return self.model_path or self.path or ""
+
+    @property
+    def transform(self) -> str | None:
+        """Our name for its text transform, or the manifest's for one that we do not implement."""
+        return listed_transform(self.text_transform)
 
 
 class _Settings(Model):
@@ -99,6 +107,8 @@ class Stream(Model):
 
     name: Text = ""
     glob: Text
+    sidecar_glob: Text | None = None
+    """The byte sidecars, which `glob` matches too, although they hold no tokens."""
     shards: ShardCount
     docs: Count | None = None
     tokens: Count | None = None
@@ -188,19 +198,22 @@ class Entry(Model):
 class ListedDataset(Entry):
     val_glob: Text
     train_glob: Text
+    val_bytes_glob: Text | None = None
     stats: _Stats
 
     @property
     def held_out(self) -> list[Stream]:
-        return [self._stream("val", self.val_glob)]
+        return [self._stream("val", self.val_glob, self.val_bytes_glob)]
 
     @property
     def training(self) -> list[Stream]:
         return [self._stream("train", self.train_glob)]
 
-    def _stream(self, split: str, glob: str) -> Stream:
+    def _stream(self, split: str, glob: str, sidecars: str | None = None) -> Stream:
         files, docs, tokens = (getattr(self.stats, f"{unit}_{split}") for unit in _UNITS)
-        return Stream(name=split, glob=glob, shards=files, docs=docs, tokens=tokens)
+        return Stream(
+            name=split, glob=glob, sidecar_glob=sidecars, shards=files, docs=docs, tokens=tokens
+        )
 
 
 class ListedBlend(Entry):
@@ -225,6 +238,7 @@ class _DocumentsMeta(Model):
 
 class Manifest(Versioned):
     num_docs: Count | None = None
+    shard_size: Count | None = None
     docs_jsonl: Text | None = None
     docs_meta: _DocumentsMeta | None = None
     tokenizers: list[ListedTokenizer]
@@ -269,26 +283,47 @@ class Listing:
         )
 
     def load(self, entry: Entry) -> Tokenizer:
-        """With the entry's delimiter, which the config may have chosen."""
-        path = self.path(self.tokenizer(entry).model)
-        tokenizer = load_tokenizer(path)
+        """Load the tokenizer with the delimiter and the text transform that the manifest gives."""
+        listed = self.tokenizer(entry)
+        path, options = (
+            self.path(listed.model),
+            Options(text_transform=listed.transform or IDENTITY),
+        )
+        tokenizer = load(path, options)
         if tokenizer.bos_id != entry.bos_id and 0 <= entry.bos_id < tokenizer.vocab_size:
-            return load_tokenizer(path, str(entry.bos_id))
+            return load(path, replace(options, delimiter=str(entry.bos_id)))
         return tokenizer
 
     def shards(self, entry: Entry, stream: Stream) -> list[Path]:
         """Those promised, in order, whether or not they are there."""
         glob = self.path(stream.glob)
         if entry.files is not None:
-            paths = _matching(map(self.path, entry.files), glob)
+            paths = self._matching(map(self.path, entry.files), stream)
             # A Megatron blend keeps each source apart, and lists them in turn.
             return paths if stream.sources else sorted(paths)
         return [glob.with_name(name) for name in numbered(glob.name, stream.shards)]
 
     def found(self, stream: Stream) -> list[Path]:
         """What a trainer's glob takes."""
-        glob = self.path(stream.glob)
-        return sorted(_matching(glob.parent.glob("[!.]*"), glob))
+        return sorted(self._matching(self.path(stream.glob).parent.glob("[!.]*"), stream))
+
+    def sidecars(self, entry: Entry) -> list[Path]:
+        """Return the byte sidecar of each validation shard, if the entry promises them."""
+        stream = entry.streams[0]
+        if not stream.sidecar_glob:
+            return []
+        glob = self.path(stream.sidecar_glob)
+        return [glob.with_name(name) for name in numbered(glob.name, stream.shards)]
+
+    def _matching(self, paths: Iterable[Path], stream: Stream) -> list[Path]:
+        glob, unless = self.path(stream.glob), Path(stream.sidecar_glob or "").name
+        return [
+            path
+            for path in paths
+            if path.parent == glob.parent
+            and fnmatchcase(path.name, glob.name)
+            and not fnmatchcase(path.name, unless)
+        ]
 
     def documents(self) -> Path | None:
         """The documents, if they are in the data folder."""
@@ -299,7 +334,3 @@ class Listing:
 def numbered(glob: str, count: int) -> list[str]:
     """The names of the first shards that `glob` takes."""
     return [glob.replace("*", f"{number:06d}", 1) for number in range(count)]
-
-
-def _matching(paths: Iterable[Path], glob: Path) -> list[Path]:
-    return [p for p in paths if p.parent == glob.parent and fnmatchcase(p.name, glob.name)]

@@ -10,6 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from tokenshard import console
+from tokenshard.config.transforms import TRANSFORMS, manifest_name
 from tokenshard.config.variants import Variant
 from tokenshard.engine import locks, storage
 from tokenshard.engine.steps import Build
@@ -17,7 +18,7 @@ from tokenshard.engine.storage import Json
 from tokenshard.errors import InputError
 from tokenshard.files import inside, read_json, sha256_file
 from tokenshard.manifest import FORMAT, FORMAT_KEY, NAME
-from tokenshard.tokenizers import Tokenizer
+from tokenshard.tokenizers import Tokenizer, transforms
 
 _SECTIONS = ("datasets", "blends")
 _LIBRARIES = ("tokenshard", "sentencepiece", "tiktoken")
@@ -41,6 +42,13 @@ def tokenizer_entry(variant: Variant, tokenizer: Tokenizer, files: dict[str, str
         entry["path"] = model
     if tokenizer.kind == "byte":
         entry |= {"pad_id": 0, "unk_id": 3}
+    if tokenizer.transform:
+        name, stated = tokenizer.transform.name, variant.source_spec.get("text_transform")
+        entry["text_transform"] = stated if stated in TRANSFORMS[name] else manifest_name(name)
+        if "model_path" in entry:
+            has_markers = transforms.missing(tokenizer.plain) == name
+            asked = variant.settings.source_spec and variant.settings.reserves_markers
+            entry["reserve_text_transform_controls"] = has_markers if asked is None else bool(asked)
     encoder = f"library: {tokenizer.library_reason}" if tokenizer.library_reason else "kernel"
     return entry | {"sha256": files[model], "files": files, "encoder": encoder}
 
@@ -92,11 +100,18 @@ def made_with(build: Build, hashes: dict[str, str]) -> dict[str, str]:
 
     Each is given with its tokenizer's name.
     """
+
+    def changes(tokenizer: Json) -> bool:
+        files, model = tokenizer["files"], model_name(tokenizer)
+        companion = str(transforms.companion(Path(model)))
+        if model in hashes and (companion in hashes) != (companion in files):
+            return True
+        return any(hashes.get(name, old) != old for name, old in files.items())
+
     return {
         _subject(own)["path"]: own["tokenizers"][0]["name"]
         for own in _own_manifests(build)
-        if any(hashes.get(name, old) != old for name, old in own["tokenizers"][0]["files"].items())
-        and _is_current(build, own)
+        if changes(own["tokenizers"][0]) and _is_current(build, own)
     }
 
 

@@ -44,6 +44,19 @@ def write_card(repo_id: str, root: str, manifest: Json, datasets: list[ExportedD
         "zeros), then the tokens, as uint16 under the magic 20240520 and as uint32 under 20240801. "
         "A delimiter (`bos_id`) comes before each document, and documents run across shards.",
     ]
+    for dataset in datasets:
+        if dataset.transform:
+            lines += [
+                "",
+                f"The text of {_text(dataset.entry['name'])} went through the transform "
+                f"{_text(dataset.tokenizer['text_transform'])} before it was encoded.",
+            ]
+    if any(dataset.sidecars for dataset in datasets):
+        lines += [
+            "",
+            "Files named `*_val_bytes_*.bin` hold no tokens, but the bytes of original text that "
+            "each validation token stands for. Divide by their sum for bits per byte.",
+        ]
     return "\n".join(lines) + "\n"
 
 
@@ -67,6 +80,9 @@ def _commands(repo_id: str, root: str, datasets: list[ExportedDataset]) -> list[
             lines.append(
                 f"# or, in parameter-golf: python3 data/cached_challenge_fineweb.py {flags}"
             )
+        elif dataset.sidecars and name.startswith("fineweb10B_"):
+            variant = shlex.quote(name.removeprefix("fineweb10B_"))
+            lines.append(f"tokenshard download --variant {variant} --train-shards {shards}")
         else:
             config = ["shards_from=published", "train_shards=all", f"corpus={name.split('_')[0]}"]
             lines.append(

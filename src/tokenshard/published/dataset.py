@@ -13,6 +13,7 @@ from tokenshard.layout import folders
 from tokenshard.sources.downloads import Download
 from tokenshard.steps.dataset import DEFAULT_PUBLISHED_SHARDS
 from tokenshard.steps.remote import FetchManifest, content_id
+from tokenshard.tokenizers import transforms
 
 
 class PublishedDataset:
@@ -29,6 +30,12 @@ class PublishedDataset:
         self.folder = build.root / self.listed.folder
         self.tokenizer_files = list(self.remote.tokenizer_files(self.listed))
         self.shards = {*self.listed.shards["val"], *self.listed.shards["train"]}
+        self.shards.update(self.listed.sidecars)
+        self.companion = transforms.companion(Path(self.tokenizer_files[0])).as_posix()
+        self.own_files: dict[str, bytes] = {}
+        """What we write ourselves: parameter-golf names a transform in the manifest alone."""
+        if self.listed.transform and self.companion not in self.tokenizer_files:
+            self.own_files[self.companion] = transforms.content(self.listed.transform)
         self._warn_of_unused_settings()
 
     def _warn_of_unused_settings(self) -> None:
@@ -52,12 +59,12 @@ class PublishedDataset:
         if settings.max_train_tokens is not None:
             count = self._shards_holding(settings.max_train_tokens)
         elif settings.train_shards is None:
-            count = min(DEFAULT_PUBLISHED_SHARDS, len(train))
+            count = min(settings.max_train_shards or DEFAULT_PUBLISHED_SHARDS, len(train))
         else:
             count = len(train) if settings.train_shards == "all" else settings.train_shards
         if count > len(train):
             raise self._too_few(f"{len(train):,} training shards, not {count:,}")
-        return [*self.tokenizer_files, *val, *train[:count]]
+        return [*self.tokenizer_files, *val, *self.listed.sidecars, *train[:count]]
 
     def _shards_holding(self, tokens: int) -> int:
         """A published shard is never cut."""
@@ -78,7 +85,8 @@ class PublishedDataset:
 
     def present(self) -> list[Path]:
         """Every file that a trainer would use now, wherever it came from."""
-        tokenizer = [self.build.root / name for name in self.tokenizer_files]
+        names = dict.fromkeys([*self.tokenizer_files, self.companion])
+        tokenizer = [self.build.root / name for name in names]
         return [*filter(Path.exists, tokenizer), *folders.trainer_files(self.folder)]
 
     def file(self, name: str) -> hub.RemoteFile | None:
@@ -90,6 +98,8 @@ class PublishedDataset:
         """Whether the ledger says that this is the export's file. Reads none of it."""
         ledger, path, file = self.build.ledger, self.build.root / name, self.file(name)
         record = ledger.written(path)
+        if name in self.own_files:
+            return ledger.untouched(path) and path.read_bytes() == self.own_files[name]
         if file is None or record is None or not ledger.untouched(path):
             return False
         hub_agrees = record.sha256 == file.sha256 or record.build_key == content_id(file)
@@ -103,6 +113,11 @@ class PublishedDataset:
             Download(
                 file, name, content_id(file), self.listed.hashes.get(name), name in self.shards
             )
-            for name in [*self.tokenizer_files, *shards["val"], *shards["train"]]
+            for name in [
+                *self.tokenizer_files,
+                *shards["val"],
+                *self.listed.sidecars,
+                *shards["train"],
+            ]
             if (file := self.file(name))
         ]

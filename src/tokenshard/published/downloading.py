@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import TypeVar
 
 from tokenshard import console, hub, manifest
+from tokenshard.config.transforms import TRANSFORMS
 from tokenshard.engine.steps import Build, Step
 from tokenshard.engine.storage import Json
 from tokenshard.engine.tasks import Task, Work, is_planned, plan_file
 from tokenshard.errors import InputError
-from tokenshard.files import fingerprint, sha256_file
+from tokenshard.files import fingerprint, partial, sha256_file
 from tokenshard.formats import read_shard
 from tokenshard.formats.base import occurrences
 from tokenshard.manifest import writing
@@ -67,7 +68,8 @@ class ClaimFolder(_DatasetStep[Claimed]):
             path.exists() or is_planned(self.build.ledger, path, _plan_key(plan))
             for path, plan in plans.items()
         )
-        return not self._unknown() and not self._manifest_is_foreign() and all(planned)
+        written = all((self.build.root / name).exists() for name in self.dataset.own_files)
+        return written and not self._unknown() and not self._manifest_is_foreign() and all(planned)
 
     def run(self, threads: int) -> Claimed:
         ledger, unknown = self.build.ledger, self._unknown()
@@ -84,6 +86,15 @@ class ClaimFolder(_DatasetStep[Claimed]):
         if others:
             console.say(f"Removed {len(others):,} files built here, for the published ones.")
             writing.refresh(self.build)
+        for name, content in self.dataset.own_files.items():
+            with partial(self.build.root / name) as temporary:
+                temporary.write_bytes(content)
+                ledger.install(temporary, self.build.root / name, fingerprint(name))
+        if (transform := self.dataset.listed.transform) and transform not in TRANSFORMS:
+            console.warn(
+                f"{self.name} uses the text transform {transform!r}, which is not implemented. "
+                "Its shards can be trained on, but tokenshard cannot load its tokenizer."
+            )
         for plan in self.dataset.downloads:
             plan_file(ledger, self.build.root / plan.name, plan, _plan_key(plan))
         return Claimed()
@@ -99,6 +110,8 @@ class ClaimFolder(_DatasetStep[Claimed]):
     def _adopt(self, path: Path) -> bool:
         name = self.build.ledger.name(path)
         file = self.dataset.file(name)
+        if name in self.dataset.own_files:  # `run` then installs it, and so notes it in the ledger.
+            return path.is_file() and path.read_bytes() == self.dataset.own_files[name]
         if file is None or not path.is_file() or not (found := hub.sha256_if_same(file, path)):
             return False
         hub.require_hash(file, found, self.dataset.listed.hashes.get(name))
@@ -119,7 +132,7 @@ class FinishDownload(_DatasetStep[Json]):
 
     @property
     def files(self) -> list[Path]:
-        return [self.build.root / name for name in self.dataset.wanted]
+        return [self.build.root / name for name in [*self.dataset.own_files, *self.dataset.wanted]]
 
     @property
     def _claim(self) -> ClaimFolder:
@@ -142,7 +155,7 @@ class FinishDownload(_DatasetStep[Json]):
 
     def run(self, threads: int) -> Json:
         dataset, published = self.dataset, self.dataset.remote.export.manifest
-        hashes = self._hashes(dataset.tokenizer_files)
+        hashes = self._hashes([*dataset.tokenizer_files, *dataset.own_files])
         tokenizer: Json = {"source_spec": {"name": dataset.listed.tokenizer["name"]}}
         tokenizer |= dataset.listed.tokenizer | {"sha256": next(iter(hashes.values()))}
         entry = self._dataset_entry(tokenizer["sha256"])
@@ -187,7 +200,7 @@ class FinishDownload(_DatasetStep[Json]):
             "stats": stats,
             "published": remote.source | {"stats": listed.entry["stats"]},
             "tokenizer_sha256": tokenizer_sha256,
-            "files": self._hashes([n for n in held if n not in self.dataset.tokenizer_files]),
+            "files": self._hashes([name for name in held if name.startswith(f"{listed.folder}/")]),
         }
 
     def _stats(self, split: str, held: set[str]) -> dict[str, int]:

@@ -126,7 +126,7 @@ def _checked_hashes(data_dir: Path, datasets: list[ExportedDataset]) -> dict[str
     """Of every file to upload, by its name in the data folder."""
     promised: dict[str, str | None] = {}
     for dataset in datasets:
-        shards = [*dataset.shards["val"], *dataset.shards["train"]]
+        shards = [*dataset.shards["val"], *dataset.sidecars, *dataset.shards["train"]]
         for name in [*dataset.tokenizer_files, *shards, *dataset.hashes]:
             if (data_dir / name).is_file():
                 promised[name] = dataset.hashes.get(name)

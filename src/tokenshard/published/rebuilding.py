@@ -10,11 +10,12 @@ from tokenshard import console, hub
 from tokenshard.config.fields import NAME_PATTERN
 from tokenshard.config.loading import check_settings
 from tokenshard.config.settings import Settings
+from tokenshard.config.transforms import transform_name
 from tokenshard.config.variants import variant
 from tokenshard.engine import locks
 from tokenshard.engine.steps import Build, Pending
 from tokenshard.engine.storage import Json
-from tokenshard.errors import InputError
+from tokenshard.errors import InputError, suggest
 from tokenshard.files import read_json, write_json
 from tokenshard.sources import sidecar
 from tokenshard.steps.dataset import Dataset
@@ -32,6 +33,11 @@ _KINDS = {
     "sentencepiece": "sentencepiece",
     "sentencepiece_bpe": "sentencepiece",
 }
+_KEYS = (
+    *("name", "kind", "builder", "dataset_suffix", "vocab_size", "model_prefix", "filename"),
+    *("tokenizer_train_docs", "reuse_model_path", "trainer_overrides"),
+    *("text_transform", "reserve_text_transform_controls"),
+)
 _BUILDERS = {"build_pure_byte_tokenizer": "byte", "build_sentencepiece_tokenizer": "sentencepiece"}
 
 
@@ -69,6 +75,7 @@ class TokenizerConfig:
         entries: dict[str, Json] = {}
         for spec in self.specs:
             is_byte = self._kind(spec) == "byte"
+            self._refuse_unknown(spec, is_byte)
             default = "byte260" if is_byte else f"sp{self._vocab_size(spec)}"
             name = str(spec.get("dataset_suffix", default))
             if not re.fullmatch(NAME_PATTERN, name):
@@ -86,6 +93,19 @@ class TokenizerConfig:
         ):
             if repeated := [name for name in names if names.count(name) > 1]:
                 raise self._fault(f"two tokenizers are called {repeated[0]}", f"Give each a {key}")
+
+    def _refuse_unknown(self, spec: Json, is_byte: bool) -> None:
+        """Other exporters have other keys, and ignoring one would give other shards."""
+        for key in spec:
+            if key not in _KEYS and not key.startswith("_"):
+                remedy = f"{suggest(key, _KEYS)} To keep it as a note, start its name with _"
+                raise self._fault(f"the key {key!r} is not implemented", remedy)
+        try:
+            transform = transform_name(spec.get("text_transform"))
+        except ValueError as error:
+            raise InputError(f"{self._path}: text_transform: {error}.") from None
+        if transform and is_byte:
+            raise self._fault("the byte tokenizer takes no text_transform", "Remove it")
 
     def _entry(self, spec: Json) -> Json:
         overrides = spec.get("trainer_overrides") or {}
@@ -151,7 +171,7 @@ def prepare(config: Json, tokenizers: TokenizerConfig) -> Path:
     """Complete `config` with the original's defaults, and return the file that then holds it."""
     entries = tokenizers.entries()
     config = config | {"variants": list(entries), "tokenizers": entries}
-    if config["max_train_tokens"] is None:
+    if config["max_train_tokens"] is None and config.get("max_train_shards") is None:
         config["train_shards"] = "all"
     build = Build(check_settings(config))
     tokenizers.check_distinct(build.settings)

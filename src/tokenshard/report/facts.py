@@ -2,15 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenshard.audit.byte_counts import PieceTable
+from tokenshard.audit.byte_counts import PieceTable, SidecarCounts, sidecar_sum
 from tokenshard.audit.round_trip import Audit, audit
+from tokenshard.audit.source_bytes import SourceBytes
 from tokenshard.documents import Batch, Documents
 from tokenshard.engine import storage
 from tokenshard.manifest.listing import Entry, ListedBlend, Listing, Stream
@@ -117,6 +119,9 @@ def _entry_facts(
         found = Audit(found.docs, found.tokens, counts, 0, [], warning)
     else:
         found = audit(tokenizer, (batch for each in text.values() for batch in each.batches()))
+    if sidecars := [path for path in listing.sidecars(entry) if path.is_file()]:
+        counts = SidecarCounts(found.counts.text, sidecar_sum(sidecars))
+        found = replace(found, counts=counts, warning=counts.warning(""))
     shards = [path for stream in entry.training for path in _present(listing, entry, stream)]
     lengths, seen = [np.zeros(0, np.int64)], 0
     for encoded in texts.encoded_documents(entry, shards):
@@ -179,8 +184,17 @@ def _tokenizer_facts(
     return TokenizerFacts(
         measured=measured,
         longest=[t for t in sorted(spelled, key=len, reverse=True)[:_LONGEST] if len(t) > 1],
-        splits={s: [spelled[id] for id in tokenizer.encode(text)] for s, text in excerpts.items()},
+        splits={source: _split(tokenizer, spelled, text) for source, text in excerpts.items()},
     )
+
+
+def _split(tokenizer: Tokenizer, spelled: list[bytes], text: str) -> list[bytes]:
+    """Return each token's text. Under a transform, that is its share of the original."""
+    if not tokenizer.transform:
+        return [spelled[id] for id in tokenizer.encode(text)]
+    batch = Batch.from_texts([text])
+    ends = np.cumsum(SourceBytes(tokenizer).of(batch, tokenizer.encode_batch(batch))).tolist()
+    return [text.encode()[start:stop] for start, stop in pairwise(ends)]
 
 
 def _stages(records: Path) -> list[Stage]:

@@ -13,6 +13,7 @@ from tokenshard.engine.storage import Json
 from tokenshard.engine.tasks import Work
 from tokenshard.errors import InputError
 from tokenshard.files import combined_sha256, fingerprint
+from tokenshard.formats import DEFAULT_FORMAT
 from tokenshard.layout import folders, sequential
 from tokenshard.layout.folders import MAX_SHARDS, ShardName
 from tokenshard.layout.spool import Spool
@@ -73,9 +74,17 @@ class Dataset(ShardSet):
             return Cap(settings.max_train_tokens, settings.max_train_tokens)
         if isinstance(shards, int):
             return Cap(shards * size, (shards - 1) * size + 1)
+        if settings.max_train_shards is not None:
+            return Cap(settings.max_train_shards * size)
         if shards is None and settings.docs is None:
             return Cap(DEFAULT_PUBLISHED_SHARDS * size)
         return Cap(None)
+
+    @property
+    def has_sidecars(self) -> bool:
+        """Only CaseOps trainers know to skip these files when they look for validation shards."""
+        by_pieces = self.tokenizer.result["kind"].startswith("sentencepiece")
+        return bool(self.tokenizer.transform and by_pieces and self.format is DEFAULT_FORMAT)
 
     def guard(self, advice: str = "") -> None:
         if not advice and self._settings.docs is None:
@@ -226,13 +235,15 @@ class Dataset(ShardSet):
 
     def _listed_settings(self) -> Json:
         keys = {"format", "shard_size", "text_field", "train_shards", "max_train_tokens"}
-        keys |= {key for key in ("text_separator", "include") if getattr(self._settings, key)}
+        optional = ("text_separator", "include", "max_train_shards")
+        keys |= {key for key in optional if getattr(self._settings, key)}
         listed = self._settings.model_dump(mode="json", include=keys)
         return listed | {"num_val_docs": self.corpus.val_docs} | self._settings.curation()
 
     def describe(self, summary: Json, contents: Json) -> Described:
         head, tokenizer = self._describe_corpus(summary["files_read"]), self.tokenizer.result
         path, prefix = self.build.ledger.name(self.folder), self._settings.prefix
+        sidecars = self.format.glob(folders.SIDECARS, prefix)
         shared = ("vocab_size", "bos_id", "eos_id", "recommended_bigram_vocab_size")
         entry = {
             "name": self.name,
@@ -242,6 +253,7 @@ class Dataset(ShardSet):
             "train_glob": f"{path}/{self.format.glob('train', prefix)}",
             "val_glob": f"{path}/{self.format.glob('val', prefix)}",
             **{key: tokenizer[key] for key in shared},
+            **({"val_bytes_glob": f"{path}/{sidecars}"} if self.has_sidecars else {}),
             "stats": {
                 f"{unit}_{split}": count
                 for unit in ("docs", "files", "tokens")

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenshard import console, hub, tokenizers
+from tokenshard.config.transforms import IDENTITY, transform_name
 from tokenshard.config.variants import Variant
 from tokenshard.engine.copies import KeptCopy
 from tokenshard.engine.steps import Build, Step
@@ -80,12 +81,18 @@ class TokenizerStep(Step[Json]):
     @cached_property
     def content(self) -> str:
         """Changes with the ids that it gives, and not with how it was obtained."""
-        return fingerprint(ENCODING_VERSION, self.result["sha256"], self.vocabulary[:3])
+        model = self.result["sha256"], self.vocabulary[:3], *filter(None, [self.transform])
+        return fingerprint(ENCODING_VERSION, *model)
+
+    @property
+    def transform(self) -> str | None:
+        """The name of its text transform, whether the config or the model's own files gave it."""
+        return transform_name(self.result.get("text_transform"))
 
     @property
     def reading_identity(self) -> list[object]:
         """All that decides which documents it finds in token shards."""
-        return [self.result["sha256"], self.result["bos_id"]]
+        return [self.result["sha256"], self.result["bos_id"], *filter(None, [self.transform])]
 
     @cached_property
     def tasks(self) -> list[Task]:
@@ -104,10 +111,12 @@ class TokenizerStep(Step[Json]):
 
     @cached_property
     def saved(self) -> SavedTokenizer:
+        model = self.model.outputs[0]
+        options = self._saved_at(model).options
         if self.result["bos_id"] < 0 <= self.result["eos_id"]:
             # The first release let no end token stand in, and its spool has 0 in that place.
-            return SavedTokenizer(self.model.outputs[0], {"delimiter": "0"})
-        return self._saved_at(self.model.outputs[0])
+            options = {"delimiter": "0"}
+        return SavedTokenizer(model, options | {"text_transform": self.transform or IDENTITY})
 
     def _saved_at(self, model: Path) -> SavedTokenizer:
         chosen = self.variant.settings.model_dump(include={"delimiter", "end_token"})
@@ -147,7 +156,7 @@ class TokenizerStep(Step[Json]):
         if stem is None:
             return sorted(path for path in (folder / self.name).glob("[!.]*") if path.is_file())
         paths = [folder / f"{stem}{suffix}" for suffix in (".model", ".vocab", ".json")]
-        return [path for path in paths if path.exists()]
+        return [path for path in [*paths, *map(transforms.companion, paths)] if path.exists()]
 
     def guard(self) -> None:
         """Raise, before any job, if this step would replace a file that it must not."""
@@ -172,12 +181,15 @@ class TokenizerStep(Step[Json]):
     def outputs_intact(self, result: Json) -> bool:
         """Files are judged by content, since they are small and training again may take hours."""
         copies = (KeptCopy(*file) for file in result["files"].items())
-        return all(copy.is_available(self.build.ledger) for copy in copies)
+        companion = transforms.companion(Path(writing.model_name(result)))
+        stray = str(companion) not in result["files"] and (self.build.root / companion).exists()
+        return not stray and all(copy.is_available(self.build.ledger) for copy in copies)
 
     def keep(self, files: list[Path], provenance: Json) -> Json:
         """Keep finished files, model first, remove those that they outdate, and describe them."""
         variant, ledger, folder = self.variant, self.build.ledger, self.build.root / "tokenizers"
-        tokenizer = self._saved_at(files[0]).loaded
+        named = {"text_transform": transforms.saved(files[0]) or IDENTITY}
+        tokenizer = SavedTokenizer(files[0], self._saved_at(files[0]).options | named).loaded
         self._check(tokenizer)
         saving.declare_chosen_tokens(tokenizer, files[0])
         paths = [folder / variant.file_name(file) for file in files]
@@ -185,8 +197,12 @@ class TokenizerStep(Step[Json]):
         for path in paths:  # Refuse before any file has changed.
             if not ledger.replaceable(path) and sha256_file(path) != hashes[ledger.name(path)]:
                 raise ledger.refusal([path])
+        companion = transforms.companion(paths[0])
+        if companion not in paths and not ledger.replaceable(companion):
+            advice = f"To keep it, set tokenizers.{self.name}.text_transform."
+            raise ledger.refusal([companion], advice)
         self._spare_others(hashes)
-        for old in {*self.present_files(), *self.files_for_transformers()}:
+        for old in {*self.present_files(), companion, *self.files_for_transformers()}:
             if old not in paths and ledger.replaceable(old):
                 ledger.remove(old)
         for file, path in zip(files, paths, strict=True):
@@ -220,6 +236,11 @@ class TokenizerStep(Step[Json]):
                 f"{self.name}: {settings.model} has {tokenizer.vocab_size:,} tokens, "
                 f"not {settings.vocab_size:,}."
             )
+        if name := transforms.missing(tokenizer):
+            console.warn(
+                f"{self.name} {transforms.unused(name)} "
+                f"Set tokenizers.{self.name}.text_transform to {name}."
+            )
         if tokenizer.library_reason:
             console.say(f"{self.name} is encoded slowly, by a library: {tokenizer.library_reason}.")
 
@@ -238,7 +259,8 @@ class FetchTokenizer(TokenizerStep):
         return self._identity(model_identity(str(self.variant.settings.model)))
 
     def _identity(self, model: str) -> object:
-        variant, later = self.variant, self.later_settings("end_token", "normalizer")
+        variant = self.variant
+        later = self.later_settings("end_token", "normalizer", "text_transform")
         settings = variant.settings.model_dump(include={"delimiter", "pattern", "special_tokens"})
         return model, settings, variant.stem, variant.source_spec, *later
 
@@ -273,6 +295,7 @@ class Kept:
     """Its name in the data folder."""
     sha256: str
     bos_id: int
+    transform: str | None = None
 
 
 class KeepModel(Step[Kept]):
@@ -303,10 +326,13 @@ class KeepModel(Step[Kept]):
         folder = self.build.private / "models" / self.name / self.key
         model = tokenizers.export(self._model, folder, with_settings=True)[0]
         delimiter = tokenizers.load_tokenizer(model).bos_id
-        return Kept(self.build.ledger.name(model), sha256_file(model), delimiter)
+        name = self.build.ledger.name(model)
+        return Kept(name, sha256_file(model), delimiter, transforms.saved(model))
 
     def outputs_intact(self, result: Kept) -> bool:
         path = self.build.root / result.model
+        if result.transform and not transforms.companion(path).exists():
+            return False
         return path.exists() and sha256_file(path) == result.sha256
 
     @property
@@ -315,8 +341,9 @@ class KeepModel(Step[Kept]):
 
     @property
     def reading_identity(self) -> list[object]:
-        return [self.result.sha256, self.result.bos_id]
+        return [self.result.sha256, self.result.bos_id, *filter(None, [self.result.transform])]
 
     @cached_property
     def saved(self) -> SavedTokenizer:
-        return SavedTokenizer(self.build.root / self.result.model)
+        options = {"text_transform": self.result.transform or IDENTITY}
+        return SavedTokenizer(self.build.root / self.result.model, options)

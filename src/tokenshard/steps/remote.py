@@ -16,6 +16,7 @@ from tokenshard.files import fingerprint, partial_folder
 from tokenshard.manifest.exports import Export, ExportedDataset
 from tokenshard.steps.fetching import ResolveRevision
 from tokenshard.steps.models import TokenizerStep
+from tokenshard.tokenizers import transforms
 
 
 @dataclass(frozen=True)
@@ -148,20 +149,27 @@ class FetchPublishedTokenizer(TokenizerStep):
     def _dataset(self) -> ExportedDataset:
         return self._remote.dataset(self.name)
 
+    @property
+    def _wanted_transform(self) -> str | None:
+        return self.variant.settings.text_transform or self._dataset.transform
+
     def identity(self) -> object:
         variant, files = self.variant, self._remote.tokenizer_files(self._dataset).values()
         content = [content_id(file) for file in files]
         own = variant.settings.delimiter, variant.stem, variant.source_spec
-        return content, self._remote.source, own
+        return content, self._remote.source, own, *filter(None, [self._wanted_transform])
 
     def inputs(self) -> list[Work]:
         return [self._remote]
 
     def run(self, threads: int) -> Json:
+        if self._wanted_transform:
+            transforms.find(self._wanted_transform)  # The export may name one that we lack.
         private, files = self.build.private, self._remote.tokenizer_files(self._dataset)
         with partial_folder(private) as fetched, partial_folder(private) as folder:
             paths = [fetched / PurePosixPath(name).name for name in files]
             for (name, file), path in zip(files.items(), paths, strict=True):
                 hub.download(file, path, self._dataset.hashes.get(name))
-            kept = tokenizers.export(paths[0], folder)
+            options = tokenizers.Options(text_transform=self._wanted_transform)
+            kept = tokenizers.export(paths[0], folder, options)
             return self.keep(kept, {"published": self._remote.source})

@@ -112,6 +112,11 @@ class ShardSet(ABC):
     def describe(self, summary: Json, contents: Json) -> Described:
         """`contents` has the keys that end its entry: `validation_bytes`, `files` and others."""
 
+    @property
+    def has_sidecars(self) -> bool:
+        """Whether each validation shard has parameter-golf's file of byte counts beside it."""
+        return False
+
     def guard(self, advice: str = "") -> None:
         """Raise, before any job, if building this would mean replacing someone else's file."""
         foreign = writing.in_the_way(self.build, folders.trainer_files(self.folder), hashing=False)

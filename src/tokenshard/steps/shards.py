@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from tokenshard import console
-from tokenshard.audit import source_bytes
-from tokenshard.audit.byte_counts import ByteCounts, PieceTable
+from tokenshard.audit import source_bytes, surface_bytes
+from tokenshard.audit.byte_counts import ByteCounts, PieceTable, SidecarCounts, sidecar_sum
 from tokenshard.config import environment
 from tokenshard.curation.dropped import NAME as DROPPED_NAME
 from tokenshard.engine.steps import Build, Step
@@ -133,7 +133,9 @@ class Layout(_ShardSetStep[LaidOut]):
 
     def identity(self) -> object:
         names = fingerprint([file.listed.name for file in self.shards.files()])
-        return self._content(), self.build.settings.val_bytes and source_bytes.VERSION, names
+        true_counts = self.build.settings.val_bytes and source_bytes.VERSION
+        sidecars = [surface_bytes.VERSION] if self.shards.has_sidecars else []
+        return self._content(), true_counts, names, *sidecars
 
     def inputs(self) -> list[Work]:
         plan = self.build.get(PlanRanges, *self._names)
@@ -180,7 +182,9 @@ class Layout(_ShardSetStep[LaidOut]):
         validation = [name for name in arranged.shards if name.split == "val"]
         plans = [(plan, arranged.former_keys.get(n, "")) for n, plan in arranged.shards.items()]
         if self.build.settings.val_bytes:
-            plans += self._byte_counts(arranged, validation)
+            plans += self._byte_counts(arranged, validation, by_surface=False)
+        if self.shards.has_sidecars:
+            plans += self._byte_counts(arranged, validation, by_surface=True)
         companions = {
             self.shards.folder / phase / name: fingerprint(
                 splits, [arranged.shards[n].build_key for each in splits.values() for _, n in each]
@@ -213,22 +217,25 @@ class Layout(_ShardSetStep[LaidOut]):
         return [text for each in sizes.values() for text in self.shards.format.warnings(each)]
 
     def _byte_counts(
-        self, arranged: Arrangement, names: list[ShardName]
+        self, arranged: Arrangement, names: list[ShardName], by_surface: bool
     ) -> Iterator[tuple[ShardPlan, str]]:
+        split = folders.SIDECARS if by_surface else folders.TRUE_COUNTS
+        version = [split, surface_bytes.VERSION] if by_surface else source_bytes.VERSION
         shards, sizes = self.shards, [arranged.shards[name].tokens for name in names]
         stream = sequential.slices_of(shards.spool, _validation(shards))
         for name, size, slices in zip(names, sizes, sequential.divide(stream, sizes), strict=True):
             plan = ByteCountShard(
-                shards.folder / name._replace(split="bytes").stem(DEFAULT_FORMAT),
-                fingerprint(arranged.shards[name].build_key, source_bytes.VERSION),
+                shards.folder / name._replace(split=split).stem(DEFAULT_FORMAT),
+                fingerprint(arranged.shards[name].build_key, version),
                 DEFAULT_FORMAT.name,
                 Vocabulary(source_bytes.MOST, 0, 0),
                 size,
                 shards.spool,
                 slices,
                 shards.format.delimiter_first,
+                by_surface,
             )
-            yield plan, fingerprint(arranged.former_keys.get(name), source_bytes.VERSION)
+            yield plan, fingerprint(arranged.former_keys.get(name), version)
 
     def _clear_folder(
         self,
@@ -287,11 +294,11 @@ class Finish(_ShardSetStep[Json]):
 
     def inputs(self) -> list[Work]:
         tasks = dict.fromkeys(self.layout.tasks.values())
-        return [self.layout, self.shards.tokenizer.model, *tasks]
+        return [self.layout, *self.shards.tokenizer.tasks, *tasks]
 
     def outputs_intact(self, result: Json) -> bool:
         return (
-            all(work.done for work in [*self.shards.tokenizer.tasks, *self.inputs()])
+            all(work.done for work in self.inputs())
             and all(load(path, Json) == content for path, content in self._companions())
             and (
                 not self.layout.result.reach or self.build.ledger.untouched(self._dropped, self.key)
@@ -368,6 +375,12 @@ class Finish(_ShardSetStep[Json]):
         tokens = (read_shard(shards.format.files(stem)[0]) for stem in stems)
         text_bytes = sum(map(shards.cache.text_bytes, _validation(shards)))
         counts = ByteCounts(text_bytes, table.count(tokens))
+        if shards.has_sidecars:
+            names = (
+                name._replace(split=folders.SIDECARS) for name in self.layout.result.validation
+            )
+            sidecars = (DEFAULT_FORMAT.files(shards.stem(name))[0] for name in names)
+            counts = SidecarCounts(text_bytes, sidecar_sum(sidecars))
         if warning := counts.warning(table.cause):
             console.warn(f"{shards.folder}: {warning}")
         return counts._asdict()

@@ -4,19 +4,21 @@ from dataclasses import asdict
 from pathlib import Path
 
 from tokenshard import documents as reader
-from tokenshard.audit.byte_counts import ByteCounts, PieceTable
+from tokenshard.audit.byte_counts import ByteCounts, PieceTable, SidecarCounts, sidecar_sum
 from tokenshard.audit.round_trip import audit
+from tokenshard.config.transforms import IDENTITY, TRANSFORMS
 from tokenshard.documents import Documents
 from tokenshard.errors import InputError
 from tokenshard.files import sha256_file
 from tokenshard.layout import folders
 from tokenshard.manifest.listing import Entry, ListedDataset, Listing
-from tokenshard.tokenizers import Tokenizer
+from tokenshard.tokenizers import Tokenizer, transforms
 from tokenshard.verification import texts
 from tokenshard.verification.dropped import check_dropped
 from tokenshard.verification.findings import Finding, Findings
 from tokenshard.verification.scanning import run_of
 from tokenshard.verification.shards import ShardChecks, Tally
+from tokenshard.verification.sidecars import check_sidecars
 
 
 def verify(root: Path, docs: str | None = None) -> list[Finding]:
@@ -70,8 +72,13 @@ def _check_entry(
     listing: Listing, entry: Entry, documents: Documents | None, findings: Findings
 ) -> None:
     tokenizer = None
-    with findings.catching("tokenizer"):
+    unknown = any(
+        each.name == entry.tokenizer_name and each.transform not in (None, *TRANSFORMS)
+        for each in listing.manifest.tokenizers
+    )
+    with findings.catching("tokenizer", "warning" if unknown else "damaged"):
         tokenizer = _checked_tokenizer(listing, entry)
+        _check_transform(listing, entry, tokenizer, findings)
         findings.add("tokenizer", "ok", f"{entry.tokenizer_name}, {tokenizer.vocab_size:,} ids.")
     shards = ShardChecks(listing, entry, findings)
     if tokenizer and tokenizer.token_bytes()[entry.delimiter]:
@@ -80,6 +87,16 @@ def _check_entry(
     if entry.format.companions:
         with findings.catching("prefixes"):
             _check_prefixes(listing, entry, findings)
+    validation, sidecars = shards.tallies[0], listing.sidecars(entry)
+    if sidecars and not (validation.sound and all(map(Path.is_file, sidecars))):
+        sidecars = []  # That has been reported.
+    if sidecars:
+        with findings.catching("sidecars"):
+            held_out = documents and documents.head(validation.stream.docs or validation.docs)
+            verdict = check_sidecars(
+                sidecars, validation.paths, entry.delimiter, tokenizer, held_out
+            )
+            findings.add("sidecars", "ok", verdict)
     if tokenizer is None:
         return
     if not isinstance(entry, ListedDataset):
@@ -90,9 +107,9 @@ def _check_entry(
     else:
         with findings.catching("sample", "warning"):  # The library may not be installed.
             _check_sample(entry, shards.tallies, tokenizer, documents, findings)
-    if (validation := shards.tallies[0]).sound and validation.tokens:
+    if validation.sound and validation.tokens:
         with findings.catching("bytes"):
-            _audit(entry, validation, tokenizer, documents, findings)
+            _audit(entry, validation, sidecars, tokenizer, documents, findings)
 
 
 def _checked_tokenizer(listing: Listing, entry: Entry) -> Tokenizer:
@@ -109,6 +126,27 @@ def _checked_tokenizer(listing: Listing, entry: Entry) -> Tokenizer:
             f"{entry.vocab_size:,}, with the delimiter {entry.delimiter}.\n{remedy}"
         )
     return tokenizer
+
+
+def _check_transform(
+    listing: Listing, entry: Entry, tokenizer: Tokenizer, findings: Findings
+) -> None:
+    """Compare the manifest's transform with what the model's files and its spec say."""
+    listed = listing.tokenizer(entry)
+    model, spec = listing.path(listed.model), listed.source_spec
+    asked = spec.get("text_transform") if isinstance(spec, dict) else None
+    if not listed.transform and asked not in (None, "", IDENTITY):
+        raise InputError(
+            f"{entry.path}: its source_spec asks for the transform {asked!r}, but the shards were "
+            "made without it.\nBuild it again."
+        )
+    if (saved := transforms.saved(model)) not in (None, listed.transform):
+        raise InputError(
+            f"{transforms.companion(model)}: it names {saved}, but the shards were made without "
+            "that transform.\nDelete it, or set text_transform and build again."
+        )
+    if name := transforms.missing(tokenizer):
+        findings.add("tokenizer", "warning", f"{listed.model} {transforms.unused(name)}")
 
 
 def _check_prefixes(listing: Listing, entry: Entry, findings: Findings) -> None:
@@ -173,6 +211,7 @@ def _check_sample(
 def _audit(
     entry: Entry,
     validation: Tally,
+    sidecars: list[Path],
     tokenizer: Tokenizer,
     documents: Documents | None,
     findings: Findings,
@@ -193,6 +232,12 @@ def _audit(
             intact_docs=found.intact_docs,
             losses=[asdict(loss) for loss in found.losses],
         )
+    elif sidecars and not entry.validation_bytes:
+        # Decoded text has lost what the normalizer changed, so it cannot judge the sidecars.
+        size = sidecar_sum(sidecars)
+        message = f"The sidecars give {size:,} bytes. The true size needs the documents."
+        findings.add("bytes", "skipped", message, pieces=size)
+        return
     else:
         if entry.validation_bytes:
             text_bytes = entry.validation_bytes.text
@@ -201,6 +246,10 @@ def _audit(
             text, text_bytes = f"decoded {text}", sum(batch.text_bytes for batch in batches)
         blocks = texts.token_blocks(entry, validation.paths)
         counts = ByteCounts(text_bytes, table.count(blocks))
-    warning = counts.warning(table.cause, text)
-    message = warning or f"the {text} has {counts.text:,} bytes; the pieces give {counts.pieces:,}."
+    if sidecars:
+        counts = SidecarCounts(counts.text, sidecar_sum(sidecars))
+    warning, counted = counts.warning(table.cause, text), "sidecars" if sidecars else "pieces"
+    message = warning or (
+        f"the {text} has {counts.text:,} bytes; the {counted} give {counts.pieces:,}."
+    )
     findings.add("bytes", "warning" if warning else "ok", f"T{message[1:]}", **counts._asdict())

@@ -109,6 +109,7 @@ class ShardChecks:
         taken = {path for stream in entry.streams for path in listing.found(stream)}
         taken |= {p for p in folders.trainer_files(listing.path(entry.path)) if p.suffix != ".json"}
         promised = {path for tally in self.tallies for path in listing.shards(entry, tally.stream)}
+        promised.update(listing.sidecars(entry))
         if strays := sorted(taken - promised - self._hashes.keys()):
             remedy = "The manifest lists no such file, and a trainer may read it. Move it away."
             self._name_files("damaged", "Stray", strays, remedy)
@@ -196,6 +197,10 @@ class ShardChecks:
         counts = [("tokens", tally.tokens, stream.tokens)]
         if not self.uncountable:
             counts.append(("documents, by their delimiters", tally.delimiters, stream.docs))
+        # Under --max-train-shards, the CaseOps exporter counts all of the document that it cuts.
+        full = len(tally.paths) * (self._listing.manifest.shard_size or 0)
+        if self._entry.files is None and stream.name == "train" and tally.tokens == full:
+            counts[0] = ("tokens", tally.tokens, stream.tokens and min(stream.tokens, full))
         for unit, found, listed in counts:
             if listed is not None and (found > listed or (tally.whole and found < listed)):
                 message = f"{stream.name} has {found:,} {unit}; the manifest says {listed:,}."
@@ -215,11 +220,11 @@ class ShardChecks:
                 self._check_hash(path, sha256_file(path))
 
     def _check_other_files(self) -> None:
-        """Indexes, and the counts of `val_bytes`."""
+        """Check indexes, byte sidecars and the counts of `val_bytes`."""
         shards = {
             path for t in self.tallies for path in self._listing.shards(self._entry, t.stream)
         }
-        others = sorted(self._hashes.keys() - shards)
+        others = sorted({*self._hashes, *self._listing.sidecars(self._entry)} - shards)
         if missing := [path for path in others if not path.is_file()]:
             self._name_files("damaged", "Missing", missing, "Build or download again.")
         self._check_hashes_of(others)
