@@ -48,9 +48,21 @@ def test_shares_are_exact_and_by_source(load, encoding):
 
 
 def test_unknown_keys_are_warned_of(load):
-    first, second = load({"datasets": [A | {"wieght": 2, "_note": ""}], "tset": []}).warnings
-    assert "'tset'" in first and "Did you mean 'test'?" in first
-    assert "datasets[0] (a): the key 'wieght'" in second and "Did you mean 'weight'?" in second
+    entry = A | {"weight": 1, "weights": 2, "subject": "law", "_spilt": "kept"}
+    recipe = load({"datasets": [entry], "version": 3})
+    first, second, third = recipe.warnings
+    assert "'version'" in first and "'_version'" in first and "'subject'" in third
+    assert "datasets[0] (a): the key 'weights'" in second and "Did you mean 'weight'?" in second
+    assert recipe.train[0].notes == {"_spilt": "kept"}
+
+
+@pytest.mark.parametrize(
+    ("key", "meant"),
+    [("wieght", "weight"), ("Weight", "weight"), ("text-field", "text_field"), ("spilt", "split")],
+)
+def test_a_near_miss_of_a_key_that_is_lacking_is_refused(load, key, meant):
+    with pytest.raises(InputError, match=rf"\(a\): the key '{key}'.* '{meant}'\?\n.*'_{key}'"):
+        load({"datasets": [A | {key: 2}]})
 
 
 def test_a_path_may_start_beside_the_file(load, tmp_path):
@@ -72,6 +84,8 @@ def test_a_path_may_start_beside_the_file(load, tmp_path):
         ({"datasets": [A, {"name": "b", "path": "b", "weight": 1e-30}]}, r"\(b\): .* digits"),
         ({"datasets": [{"name": "a"}]}, r"\(a\): `path` is missing"),
         ({"datasets": [A | {"subset": ["x"]}]}, "`subset` cannot be"),
+        ({"datasets": [{"name": "a", "pth": "a"}]}, "Did you mean 'path'"),
+        ({"train": [A], "tset": [A]}, "Did you mean 'test'"),
         ({"datasets": ["a"]}, "not an entry"),
         ({"datasets": A}, "not a list"),
         ({"datasets": []}, "names no source"),

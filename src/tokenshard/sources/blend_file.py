@@ -1,5 +1,6 @@
 """Blend files, as NVIDIA's Nemotron recipes write them."""
 
+import difflib
 import glob
 import math
 import re
@@ -25,6 +26,8 @@ _TEXT_KEYS = ("name", "path", "subset", "split", "text_field")
 _READING_KEYS = {"text_separator": checked_separator, "include": checked_patterns}
 _ENTRY_KEYS = (*_TEXT_KEYS, *_READING_KEYS, "weight", "category", "where", "dedup")
 _FIXED_FIELDS = 4
+_NEAR_MISS = 0.8
+"""The likeness from which an unknown key is taken for a slip: `subject` is not one of `subset`."""
 
 
 class Source(NamedTuple):
@@ -172,11 +175,26 @@ def load_blend_file(path: Path) -> BlendFile:
 
 
 def _unknown_keys(mapping: dict[str, Any], known: tuple[str, ...], where: str) -> list[str]:
+    """Return a warning for each, but refuse a near miss of a key that `mapping` lacks."""
+    unknown = [key for key in mapping if key not in known and not key.startswith("_")]
+    lacking = [key for key in known if key not in mapping]
+    for key in unknown:
+        if meant := _near_miss(key, lacking):
+            raise InputError(
+                f"{where}: the key {key!r} is unknown. Did you mean {meant!r}?\n"
+                f"Correct it or, to keep it as a note, write {'_' + key!r}."
+            )
     return [
-        f"{where}: the key {key!r} is unknown, and has no effect. {suggest(key, known)}"
-        for key in mapping
-        if key not in known and not key.startswith("_")
+        f"{where}: the key {key!r} is unknown, and has no effect. {suggest(key, known)} "
+        f"To keep it as a note, write {'_' + key!r}."
+        for key in unknown
     ]
+
+
+def _near_miss(key: str, known: list[str]) -> str | None:
+    word = key.strip().lower()
+    reordered = [each for each in known if sorted(each) == sorted(word)]
+    return next(iter(reordered or difflib.get_close_matches(word, known, 1, _NEAR_MISS)), None)
 
 
 def _entries(path: Path, key: str, values: Any, warnings: list[str]) -> list[Entry]:
@@ -184,8 +202,7 @@ def _entries(path: Path, key: str, values: Any, warnings: list[str]) -> list[Ent
         raise InputError(f"{path}: `{key}` is not a list.\nPut its entries in square brackets.")
     entries: dict[str, Entry] = {}
     for index, value in enumerate(values or []):
-        entry = _entry(path, f"{path}: {key}[{index}]", value)
-        warnings += _unknown_keys(value, _ENTRY_KEYS, entry.where)
+        entry = _entry(path, f"{path}: {key}[{index}]", value, warnings)
         if entry.name in entries:
             raise InputError(f"{entry.where}: the name is repeated.\nGive each entry its own.")
         entries[entry.name] = entry
@@ -200,11 +217,12 @@ def _entries(path: Path, key: str, values: Any, warnings: list[str]) -> list[Ent
     return result
 
 
-def _entry(path: Path, where: str, value: Any) -> Entry:
+def _entry(path: Path, where: str, value: Any, warnings: list[str]) -> Entry:
     if not isinstance(value, dict):
         raise InputError(f'{where}: not an entry.\nWrite it as {{"name": ..., "path": ...}}.')
     if isinstance(value.get("name"), str):
         where += f" ({value['name']})"
+    warnings += _unknown_keys(value, _ENTRY_KEYS, where)
     text: dict[str, Any] = {}
     for key in _TEXT_KEYS:
         item = value.get(key)
