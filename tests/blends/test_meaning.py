@@ -135,7 +135,7 @@ def test_too_many_epochs_show_the_plan(project):
     project.blend["max_epochs"] = 2
     project.phases(({"c": 1}, epoch), ({"c": 1}, epoch + 1))
     with pytest.raises(
-        InputError, match=r"(?s)p1.json: datasets\[0\] \(c\): .*max_epochs is 2.*p2: "
+        InputError, match=r"(?s)p2.json: datasets\[0\] \(c\): .*phase p2\..*max_epochs is 2.*p2: "
     ):
         project.make()
     assert not list(project.data.glob("blends/**/*.bin"))

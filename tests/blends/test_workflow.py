@@ -111,7 +111,8 @@ def test_the_plan_estimates_epochs(project):
     epoch = sum(len(text) + 1 for text in texts("c", 13)[3:])
     assert float(row(done.stdout, "c")[4]) == pytest.approx(500 / epoch, rel=0.15)
     assert "code (25.0%): Not \\x1bpublic." in done.stdout
-    assert done.returncode == 1 and "(c): about" in done.stderr and "max_epochs" in done.stderr
+    assert done.returncode == 1 and "max_epochs" in done.stderr
+    assert "(c): this source runs out in the phase p2" in done.stderr
 
 
 def test_the_plan_names_a_missing_field(project, monkeypatch):

@@ -18,8 +18,8 @@ from tokenshard.sources.blend_file import Entry, Source, shares, whole_weights
 from tokenshard.sources.files import ScannedFile, describe_files
 from tokenshard.sources.order import Window
 
-TooManyEpochs = Callable[[Entry, int | None], InputError]
-"""Makes the error, given a source and the tokens in one of its epochs, if they are known."""
+TooManyEpochs = Callable[[Entry, Phase, int | None], InputError]
+"""Makes the error, given a source, the phase, and the tokens in an epoch if they are known."""
 
 
 class SourceLane(Lane):
@@ -36,6 +36,8 @@ class SourceLane(Lane):
         self._epoch_tokens: int | None = None
         self.used: set[str] = set()
         """The files that were opened, by key."""
+        self.phase = blend.phases[0]
+        """The one that is being mixed."""
 
     @property
     def epochs(self) -> float:
@@ -46,12 +48,12 @@ class SourceLane(Lane):
 
     def refill(self) -> None:
         if self.epochs >= self._blend.settings.max_epochs:
-            raise self._too_many(self._entry, self._epoch_tokens)
+            raise self._too_many(self._entry, self.phase, self._epoch_tokens)
         super().refill()
 
     def check_epochs(self) -> None:
         if self.epochs > self._blend.settings.max_epochs:
-            raise self._too_many(self._entry, self._epoch_tokens)
+            raise self._too_many(self._entry, self.phase, self._epoch_tokens)
 
     def _epochs(self) -> Iterator[Window]:
         blend, seed = self._blend, self._blend.settings.seed
@@ -183,6 +185,8 @@ class Schedule:
     def _mix(self, phase: Phase) -> Json:
         planned, first_shard = phase.shares, len(self.shards)
         lanes = [self._lanes[source] for source in planned]
+        for lane in lanes:
+            lane.phase = phase
         size = phase.tokens if self._by_source else self._shard_size
         weights = whole_weights([*planned.values()])
         mixed = mix(lanes, weights, phase.tokens, size, self._format.whole_documents)

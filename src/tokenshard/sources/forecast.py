@@ -112,6 +112,19 @@ class Forecast:
         """By the end of so many phases."""
         return demand(self.phases[:phases], source) / self.supplies[source].tokens
 
+    def first_beyond(self, source: Source, epochs: float) -> Phase:
+        """Return the phase in which a source passes so many epochs, as it does by the last."""
+        numbered = enumerate(self.phases, start=1)
+        return next(phase for count, phase in numbered if self.epochs(source, count) > epochs)
+
+    def too_many_epochs(self, source: Source, most: float, phase: Phase) -> str:
+        """Return the cause and the remedy, for a source that passes `most` epochs in `phase`."""
+        return (
+            f"{phase.entries(source)[0].where}: this source runs out in the phase {phase.name}. "
+            f"In all, about {self.epochs(source):,.3g} epochs are needed, and max_epochs is "
+            f"{most:g}.\nLower its weight, the tokens or val_docs, or raise max_epochs."
+        )
+
     def downloads(self, source: Source, phases: int | None = None) -> set[SourceFile]:
         """The files not yet fetched that so many phases need."""
         tokens = demand(self.phases[:phases], source)

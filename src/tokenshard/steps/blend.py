@@ -15,7 +15,7 @@ from tokenshard.layout.schedule import Schedule
 from tokenshard.layout.spool import Spool
 from tokenshard.shards.encoding import warn_of_dropped_bytes
 from tokenshard.sources import order
-from tokenshard.sources.blend import BlendSources
+from tokenshard.sources.blend import BlendSources, Phase
 from tokenshard.sources.blend_file import Entry
 from tokenshard.sources.cache import MOST_GROWTH
 from tokenshard.sources.curated import chosen_files
@@ -112,17 +112,14 @@ class Blend(ShardSet):
             supply.allow_for_curation(self.cache)
         return Forecast(self.sources.phases, supplies)
 
-    def _too_many_epochs(self, entry: Entry, epoch_tokens: int | None) -> InputError:
+    def _too_many_epochs(self, entry: Entry, phase: Phase, epoch_tokens: int | None) -> InputError:
         forecast = self._forecast()
         supply = forecast.supplies[entry.source]
         if epoch_tokens:
             supply.held_tokens += supply.tokens - epoch_tokens
-        return InputError(
-            f"{entry.where}: blends.{self.name} needs about "
-            f"{forecast.epochs(entry.source):,.3g} epochs of this source, and max_epochs is "
-            f"{self.settings.max_epochs:g}.\nLower its weight or the tokens, or raise max_epochs. "
-            "The plan:\n\n" + "\n".join(forecast.lines()).rstrip()
-        )
+        fault = forecast.too_many_epochs(entry.source, self.settings.max_epochs, phase)
+        plan = "\n".join(forecast.lines()).rstrip()
+        return InputError(f"{fault} The plan of blends.{self.name}:\n\n{plan}")
 
     def expected_chunks(self) -> Iterator[Chunk]:
         sources, cache, seed = self.sources, self.cache, self.settings.seed
@@ -143,7 +140,8 @@ class Blend(ShardSet):
             too_many = forecast.epochs(source) > _CLEARLY_TOO_MANY * self.settings.max_epochs
             judged = forecast.supplies[source].judged
             if too_many and size > _LARGE_DOWNLOAD and (judged is None or judged >= MOST_GROWTH):
-                raise self._too_many_epochs(entry, None)
+                phase = forecast.first_beyond(source, self.settings.max_epochs)
+                raise self._too_many_epochs(entry, phase, None)
         wanted = [
             (s, _MARGIN * demand(sources.phases, key)) for key, s in forecast.supplies.items()
         ]

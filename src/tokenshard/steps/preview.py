@@ -105,11 +105,8 @@ class Preview:
             return
         forecast.supplies[source] = supply
         if forecast.epochs(source) > self._max_epochs:
-            self.faults.append(
-                f"{entry.where}: about {forecast.epochs(source):,.3g} epochs are needed, and "
-                f"max_epochs is {self._max_epochs:g}.\n"
-                "Lower its weight, the tokens or val_docs, or raise max_epochs."
-            )
+            phase = forecast.first_beyond(source, self._max_epochs)
+            self.faults.append(forecast.too_many_epochs(source, self._max_epochs, phase))
 
     def _allow_for_curation(self, supply: Supply, entry: Entry) -> None:
         """Go by the files that a build has judged or, failing those, by `where` on a sample."""
