@@ -3,7 +3,7 @@
 # Every key, with its default; remove the # to set one. docs/configuration.md says more.
 # Counts may be written 8B, 1e9 or 100_000_000, and sizes 512M or 4G.
 
-variants: [sp1024] # Built when no target is named.
+# variants: [sp1024] # Built when no target is named.
 
 # --- Names: data/datasets/fineweb10B_sp1024/fineweb_train_000000.bin
 # data_dir: data

@@ -80,16 +80,20 @@ def test_someone_elses_page_is_not_replaced(tmp_path):
         project.make("report.html")
 
 
-def test_the_published_corpus_is_fetched_only_for_an_empty_report(tmp_path):
+def test_only_an_empty_report_builds_what_nobody_asked_for(tmp_path):
     def first(*asked, **config):
         return built_first(project.new_build(data_dir=project.data, **config), list(asked))
 
     project, default = blend_project(tmp_path), ("datasets", "fineweb10B_sp1024")
-    assert first(blends={}) == first(docs="docs.jsonl") == [default]
-    assert first() == [("blends", "mix")]
-    assert first(("blends", "other")) == [("blends", "other")]
+    mix, other = ("blends", "mix"), ("datasets", "fineweb10B_gpt2")
+    assert first(blends={}) == first(docs="docs.jsonl", blends={}) == [default]
+    assert first() == first(docs="docs.jsonl") == [mix]
+    assert first(other) == first(other, docs="docs.jsonl") == [other]
+    assert first(other, docs="docs.jsonl", variants=["sp1024"]) == [default, other]
     write(project.data / "manifest.json", b"{}")
-    assert first(blends={}) == []
+    assert first(blends={}) == first(docs="docs.jsonl") == first(shards_from="published") == []
+    project.data.joinpath(*default).mkdir(parents=True)
+    assert first(docs="docs.jsonl") == [default]
 
 
 def test_many_sources_keep_their_whole_names(tmp_path):

@@ -28,13 +28,19 @@ Names = tuple[str, ...]
 
 
 def built_first(build: Build, asked: list[Names]) -> list[Names]:
-    """What the report waits for. It starts no download of the corpus while it has other things."""
+    """Return what the report waits for.
+
+    While it has anything else to describe, it starts no download of the corpus, and no dataset of
+    the default variant, for which nobody has asked.
+    """
     settings = build.settings
     variants: list[Names] = [("datasets", f"{settings.corpus}_{v}") for v in settings.variants]
+    wanted: list[Names] = []
     if settings.docs is not None or settings.shards_from == "published":
-        return [*variants, *asked]
-    if asked or (build.root / manifest.NAME).exists():
-        return asked
+        named = "variants" in settings.model_fields_set
+        wanted = [names for names in variants if named or build.root.joinpath(*names).exists()]
+    if wanted or asked or (build.root / manifest.NAME).exists():
+        return [*wanted, *asked]
     return [("blends", name) for name in settings.blends] or variants
 
 
