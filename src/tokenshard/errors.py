@@ -5,6 +5,7 @@ import errno
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from tokenshard import console
 
@@ -19,6 +20,17 @@ _REMEDIES = {
 
 class InputError(Exception):
     """Something that the user can put right. The message gives file, line, cause and remedy."""
+
+
+class DamagedError(InputError):
+    """A working file of ours fails its check. It reaches users only if no job can make it again."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"{path}: this working file was damaged.\nRun the same command again.")
+        self.path = path
+
+    def warn(self) -> None:
+        console.warn(f"{self.path}: this working file cannot be trusted, so it is made again.")
 
 
 def shortened(text: str, most: int) -> str:

@@ -6,15 +6,17 @@ import hashlib
 import json
 import os
 import shutil
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from tokenshard import console
-from tokenshard.errors import InputError
+from tokenshard.errors import DamagedError, InputError
 
 PARTIAL_SUFFIX = ".tokenshard-partial"
+_CRC_BYTES = 4
 
 
 @contextmanager
@@ -79,6 +81,29 @@ def write_bytes(path: Path, data: bytes) -> Path:
     with atomic(path) as temporary:
         temporary.write_bytes(data)
     return path
+
+
+def write_checked(path: Path, data: bytes) -> None:
+    """Write a working file, with a checksum for `read_checked`."""
+    write_bytes(path, data + _crc(data))
+
+
+def read_checked(path: Path) -> bytes:
+    stored = path.read_bytes()
+    data = stored[:-_CRC_BYTES]
+    if not data or stored[-_CRC_BYTES:] != _crc(data):  # The checksum of nothing is zero.
+        raise DamagedError(path)
+    return data
+
+
+def _crc(data: bytes) -> bytes:
+    return zlib.crc32(data).to_bytes(_CRC_BYTES)
+
+
+def discard(path: Path) -> DamagedError:
+    """Remove a damaged working file, so that it is made again, and return the error to raise."""
+    path.unlink(missing_ok=True)
+    return DamagedError(path)
 
 
 def write_json(path: Path, value: object) -> None:

@@ -1,5 +1,6 @@
 """Arrays that are kept on disk: cached ones with a checksum, and scratch ones beyond a budget."""
 
+import errno
 import tempfile
 import zipfile
 from collections.abc import Mapping
@@ -9,7 +10,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenshard.errors import InputError
 from tokenshard.files import atomic
 
 Arrays = Mapping[str, NDArray[Any]]
@@ -24,15 +24,23 @@ def load(path: Path, *names: str) -> list[NDArray[Any]] | None:
     """Return the named arrays, or None if the file is absent or damaged."""
     try:
         with zipfile.ZipFile(path) as archive:
-            return [np.lib.format.read_array(archive.open(f"{name}.npy")) for name in names]
-    except (FileNotFoundError, KeyError, ValueError, EOFError, zipfile.BadZipFile):
+            return [_read(archive, name) for name in names]
+    except MemoryError:
+        raise
+    except OSError as error:
+        if error.errno not in (None, errno.ENOENT, errno.EINVAL):  # The last is a wild seek.
+            raise
+        return None
+    except Exception:  # Damaged headers raise a dozen kinds, from zipfile's and NumPy's parsers.
         return None
 
 
-def damaged(path: Path) -> InputError:
-    """Remove a file that this job cannot make again, so that the next run does."""
-    path.unlink(missing_ok=True)
-    return InputError(f"{path}: it was damaged, and is now removed.\nRun the same command again.")
+def _read(archive: zipfile.ZipFile, name: str) -> NDArray[Any]:
+    with archive.open(f"{name}.npy") as member:
+        array: NDArray[Any] = np.lib.format.read_array(member)
+        if member.read(1):  # The checksum is compared only at the member's end.
+            raise ValueError("the header gives too small a shape")
+    return array
 
 
 def scratch_array(size: int, memory: int, scratch: Path) -> NDArray[np.uint64]:

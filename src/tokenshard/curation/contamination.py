@@ -11,6 +11,7 @@ from tokenshard.curation import _runs, arrays
 from tokenshard.curation.words import letters
 from tokenshard.documents import Batch
 from tokenshard.errors import InputError
+from tokenshard.files import discard
 
 RUN_WORDS = 13
 SHORTEST_WORDS = 8
@@ -68,6 +69,6 @@ class ItemIndex:
     @classmethod
     def load(cls, path: Path) -> "ItemIndex":
         if (found := arrays.load(path, *_TABLES)) is None:
-            raise arrays.damaged(path)
+            raise discard(path)
         bloom, runs, items = found
         return cls((bloom, runs, items))

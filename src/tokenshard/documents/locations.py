@@ -13,7 +13,7 @@ from tokenshard.documents.choice import Choice
 from tokenshard.documents.formats import is_recognised
 from tokenshard.documents.stream import Documents
 from tokenshard.errors import InputError
-from tokenshard.files import fingerprint, inside, locked
+from tokenshard.files import discard, fingerprint, inside, locked, sync
 from tokenshard.units import format_size
 
 
@@ -112,6 +112,7 @@ def fetch(file: DocumentFile, to: Path) -> Path:
             hub.download(file.hub_file, staging)
         else:
             buckets.download(file.location, file.size, file.version, staging)
+            sync(staging)  # No hash would show what a power cut had lost.
         if staging.stat().st_size != file.size:
             staging.unlink()
             raise InputError(
@@ -128,6 +129,12 @@ def cached_path(file: DocumentFile, folder: Path) -> Path:
     return inside(folder / key, PurePosixPath(file.name).name, file.location)
 
 
+def _is_sound(file: DocumentFile, copy: Path) -> bool:
+    if file.hub_file:
+        return hub.sha256_if_same(file.hub_file, copy) is not None
+    return copy.stat().st_size == file.size
+
+
 def open_documents(location: str, reading: Reading | None = None) -> Documents:
     """Every document at `location`. Remote files are first fetched to the user's cache."""
     include = reading.include if reading else ()
@@ -137,6 +144,9 @@ def open_documents(location: str, reading: Reading | None = None) -> Documents:
 
     cache = Unix("tokenshard").user_cache_path
     targets = [(file, cached_path(file, cache)) for file in list_files(location, include=include)]
+    for file, to in targets:
+        if to.exists() and not _is_sound(file, to):
+            discard(to).warn()
     if size := sum(file.size for file, to in targets if not to.exists()):
         hub.require_space(cache, size)
         console.say(f"Fetching {format_size(size)} to {cache}, where it stays until you delete it.")

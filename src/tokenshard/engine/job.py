@@ -18,7 +18,7 @@ from tokenshard.engine import locks, storage
 from tokenshard.engine.ledger import Ledger
 from tokenshard.engine.messages import Outbox
 from tokenshard.engine.storage import PRIVATE, Json
-from tokenshard.engine.tasks import Plan, SavedPlan
+from tokenshard.engine.tasks import SavedPlan
 from tokenshard.errors import InputError, changed_meanwhile, describe
 
 
@@ -29,8 +29,7 @@ def run_task(path: Path, threads: int) -> None:
         raise changed_meanwhile()
 
     def work() -> Json:
-        plan: Plan = storage.typed(saved.fields, resolve_name(saved.kind))
-        plan.run(ledger, threads)
+        saved.run(ledger, threads)
         return {}
 
     _record(ledger, ledger.private / "steps" / saved.record, work)

@@ -73,7 +73,9 @@ class Ledger:
     def refusal(self, paths: Iterable[Path], advice: str = "") -> InputError:
         first, *others = paths
         record = self.written(first)
-        if record is None or record.origin == "adopted":
+        if record is None and self._record_path(first).exists():
+            cause = "the record of this file is damaged"
+        elif record is None or record.origin == "adopted":
             cause = "tokenshard did not build this file"
         elif record.origin == "downloaded":
             cause = "this file was downloaded"

@@ -22,8 +22,9 @@ class Run:
         """Jobs find the settings by this hash."""
         self.inbox = Inbox(build.private)
         self.reading = self.writing = False
-        with suppress(FileNotFoundError, ValueError, KeyError):
-            if json.loads((build.private / "run.json").read_bytes())["format"] > FOLDER_FORMAT:
+        with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+            stated = json.loads((build.private / "run.json").read_bytes())
+            if min(stated["format"], stated.get("copy", stated["format"])) > FOLDER_FORMAT:
                 raise InputError(
                     f"{build.root}: a newer tokenshard has built here.\n"
                     "Upgrade tokenshard, or set another data_dir."
@@ -46,7 +47,8 @@ class Run:
         self.inbox.reset()
         for leftover in build.root.rglob(f".*{PARTIAL_SUFFIX}"):
             shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink(missing_ok=True)
-        write_json(build.private / "run.json", {"format": FOLDER_FORMAT})
+        # Every release must be able to read this file, so a copy stands in for a checksum.
+        write_json(build.private / "run.json", {"format": FOLDER_FORMAT, "copy": FOLDER_FORMAT})
         storage.save(build.private / "settings" / f"{self.settings_key}.json", self._config)
 
     def end(self) -> None:

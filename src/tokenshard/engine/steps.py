@@ -15,11 +15,11 @@ import msgspec
 
 from tokenshard.config.settings import Settings
 from tokenshard.config.variants import Variant, variant
-from tokenshard.engine import storage
+from tokenshard.engine import receipts, storage
 from tokenshard.engine.ledger import Ledger
 from tokenshard.engine.storage import Json
 from tokenshard.engine.tasks import Issued, Plan, Request, Reservation, Task, Work
-from tokenshard.errors import InputError
+from tokenshard.errors import DamagedError, InputError
 from tokenshard.files import fingerprint
 
 T = TypeVar("T")
@@ -170,9 +170,15 @@ class Step(ABC, Generic[ResultT]):
     def perform(self, threads: int) -> Json:
         """Run the step, and return what its record is to hold."""
         try:
-            return {"result": self.run(threads)}
+            with receipts.checked_on_failure(self.build.private):
+                return {"result": self.run(threads)}
         except Request as request:
             return {"request": self.issue(request.plans)}
+        except DamagedError as damage:
+            if damage.path.exists():
+                raise
+            damage.warn()
+            return {"request": self.issue([])}  # It runs again, and then asks for what it lacks.
 
     def issue(self, plans: Sequence[Plan]) -> Issued:
         return Issued.save(self.build.ledger, f"{self.rule}/{self.name}", plans)

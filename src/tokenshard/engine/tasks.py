@@ -9,11 +9,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
-from tokenshard.engine import storage
+from tokenshard.engine import receipts, storage
 from tokenshard.engine.ledger import Ledger
+from tokenshard.errors import DamagedError
 
+_USAGE = "usage.json"
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -91,6 +94,17 @@ class SavedPlan:
     resources: Reservation
     fields: Any
 
+    def run(self, ledger: Ledger, threads: int) -> None:
+        """A task that only fills a cache gives up at damage, and leaves the rest to its step."""
+        plan: Plan = storage.typed(self.fields, resolve_name(self.kind))
+        try:
+            with receipts.checked_on_failure(ledger.private):
+                plan.run(ledger, threads)
+        except DamagedError as damage:
+            if self.record.endswith(_USAGE) or damage.path.exists():
+                raise
+            damage.warn()
+
 
 def plan_path(ledger: Ledger, name: str) -> Path:
     return ledger.private / "plans" / f"{name}.json"
@@ -104,7 +118,7 @@ def _save(ledger: Ledger, name: str, plan: Plan, key: str, record: str) -> None:
 def plan_file(ledger: Ledger, path: Path, plan: Plan, key: str) -> None:
     """Save the plan of the task whose first output is `path`, a file that users see."""
     name = ledger.name(path)
-    _save(ledger, name, plan, key, f"{plan.rule}/{name}/usage.json")
+    _save(ledger, name, plan, key, f"{plan.rule}/{name}/{_USAGE}")
 
 
 def is_planned(ledger: Ledger, path: Path, key: str) -> bool:

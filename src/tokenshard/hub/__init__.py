@@ -7,7 +7,14 @@ from tokenshard.hub.client import UnreachableError
 from tokenshard.hub.models import model_file
 from tokenshard.hub.paths import HubPath, is_hub_path, parse
 from tokenshard.hub.repo import RemoteFile, Repo, resolve
-from tokenshard.hub.transfer import download, read, require_hash, require_space, sha256_if_same
+from tokenshard.hub.transfer import (
+    blob_id,
+    download,
+    read,
+    require_hash,
+    require_space,
+    sha256_if_same,
+)
 from tokenshard.hub.upload import commit, create
 
 __all__ = [
@@ -15,6 +22,7 @@ __all__ = [
     "RemoteFile",
     "Repo",
     "UnreachableError",
+    "blob_id",
     "commit",
     "create",
     "download",

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from tokenshard import console
 from tokenshard.documents import DocumentFile, is_recognised, is_remote, list_files
-from tokenshard.engine import storage
+from tokenshard.engine import receipts, storage
 from tokenshard.engine.steps import Build
 from tokenshard.engine.tasks import Plan, Request
 from tokenshard.errors import InputError, changed_meanwhile, naming
@@ -159,6 +159,8 @@ class SourceCache:
             scanned = self.curators[file.curator].load(file) if file.curator else file.scanned()
             if scanned:
                 self.scanned[file.key] = scanned
+                if self._build.in_job and not (file.listed.local or receipts.read(file.path)):
+                    receipts.write(file.path, scanned.original.scan.sha256)
         return file.key in self.scanned
 
     def require(self, files: Iterable[SourceFile]) -> None:

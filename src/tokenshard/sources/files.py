@@ -13,11 +13,11 @@ from tokenshard import console, documents, hub
 from tokenshard.documents import READER_VERSION, DocumentFile, Documents, Part, Reading, Span
 from tokenshard.documents.formats import detect, format_name
 from tokenshard.documents.spans import LISTED_LINES
-from tokenshard.engine import storage
+from tokenshard.engine import receipts, storage
 from tokenshard.engine.ledger import Ledger
 from tokenshard.engine.tasks import Plan, Reservation
 from tokenshard.errors import InputError, naming
-from tokenshard.files import fingerprint, partial
+from tokenshard.files import discard, fingerprint, partial, sha256_file
 from tokenshard.parallel import ordered_map
 from tokenshard.units import format_size, plural
 
@@ -85,7 +85,7 @@ class ReadOptions:
         from tokenshard.shards.source import TokenShards
 
         if (saved := storage.load(self.decoding, Decoding)) is None:
-            raise InputError(f"{self.decoding}: it is damaged.\nDelete it, and run again.")
+            raise discard(self.decoding)
         shards = TokenShards(saved.paths, lambda: saved.tokenizer.loaded)
         return Reading(self.text_field, self.skip_bad, shards)
 
@@ -181,6 +181,18 @@ class SourceFile:
             self.path.unlink(missing_ok=True)
             with naming(self.where):
                 documents.fetch(self.listed, self.path)
+            self._write_receipt()
+
+    def _write_receipt(self) -> str:
+        """Return the SHA-256 that the download must have. A bucket states none to go by."""
+        if remote := self.listed.hub_file:
+            sha256 = remote.sha256 or hub.sha256_if_same(remote, self.path)
+        else:
+            sha256 = sha256_file(self.path)
+        if sha256 is None:
+            raise discard(self.path)
+        receipts.write(self.path, sha256)
+        return sha256
 
     def scanned(self) -> "ScannedFile | None":
         """Return the saved scan, if there is one. It outlives a change of `range_size`."""
@@ -190,11 +202,14 @@ class SourceFile:
     def scan(self, span_bytes: int, threads: int, progress: console.Progress) -> None:
         """Hash and parse the whole file, and cut it into spans."""
         reading = self.options.reading
+        expected = None if self.listed.local else receipts.read(self.path) or self._write_receipt()
         with naming(self.where), partial(self._skipped_path) as listing:
             with listing.open("w", encoding="utf-8", errors="backslashreplace") as skipped:
                 found = documents.survey(
                     self.path, reading, span_bytes, threads, progress.advance, skipped
                 )
+            if expected not in (None, found.sha256):
+                raise discard(self.path)
             if found.skipped:
                 listing.replace(self._skipped_path)
             seekable = detect(self.path, reading).seekable

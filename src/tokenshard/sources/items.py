@@ -11,7 +11,7 @@ from tokenshard.config.curation import VALIDATION, ItemsSettings
 from tokenshard.curation import arrays
 from tokenshard.curation.dropped import ItemPlaces
 from tokenshard.curation.words import WORDS_VERSION
-from tokenshard.files import fingerprint
+from tokenshard.files import discard, fingerprint
 from tokenshard.sources.blend_file import Entry, Source
 from tokenshard.sources.cache import SourceCache
 from tokenshard.sources.files import ScannedFile
@@ -82,7 +82,8 @@ class Items:
 
     def places(self) -> tuple[ItemPlaces, int]:
         """Return where each item comes from, and how many were too short to count."""
+        self._cache.perform(self.plans())
         if (found := arrays.load(places_path(self.index), "lines", "ignored")) is None:
-            raise arrays.damaged(self.index)
+            raise discard(self.index)
         names, _, docs = zip(*self._files, strict=True) if self._files else ((), (), ())
         return ItemPlaces(names, np.repeat(np.arange(len(docs)), docs), found[0]), int(found[1])

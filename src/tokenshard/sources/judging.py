@@ -21,7 +21,7 @@ from tokenshard.engine import storage
 from tokenshard.engine.ledger import Ledger
 from tokenshard.engine.tasks import Plan, Reservation
 from tokenshard.errors import InputError, changed_meanwhile, naming
-from tokenshard.files import fingerprint, write_bytes
+from tokenshard.files import discard, fingerprint, write_bytes
 from tokenshard.sources.files import Chunk, Excerpt, ScannedFile, SourceFile, documents_of
 from tokenshard.units import plural
 
@@ -128,7 +128,7 @@ class CuratedFile(ScannedFile):
         for number, chunk in enumerate(self.whole.chunks):
             if left > 0 and self.kept.spans[number].dropped:
                 if (found := arrays.load(self.folder / f"{number}.npz", "dropped")) is None:
-                    raise arrays.damaged(self.folder / "kept.json")
+                    raise discard(self.folder / "kept.json")
                 yield (
                     chunk,
                     found[0],

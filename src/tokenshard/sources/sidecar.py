@@ -1,11 +1,14 @@
 """The sidecar: what the documents' maker says they should be."""
 
+import json
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from tokenshard import hub
 from tokenshard.documents import Survey
 from tokenshard.errors import InputError
-from tokenshard.files import read_json
+from tokenshard.files import combined_sha256, read_json
 from tokenshard.units import parse_count
 
 _COUNTS = ("num_docs", "docs_val", "num_val_docs")
@@ -25,6 +28,14 @@ def read_sidecar(documents: Path) -> dict[str, Any] | None:
     return validated(read_json(path), path) if path.is_file() else None
 
 
+def read_remote(file: hub.RemoteFile) -> dict[str, Any]:
+    try:
+        content = json.loads(hub.read(file))
+    except (ValueError, RecursionError):
+        content = None
+    return validated(content, file)
+
+
 def validated(sidecar: object, path: object) -> dict[str, Any]:
     if not isinstance(sidecar, dict):
         raise InputError(f"{path}: a sidecar must be a JSON object.\nCorrect it, or remove it.")
@@ -40,6 +51,23 @@ def count_in(sidecar: dict[str, Any] | None, *keys: str) -> int | None:
     """The first of these counts that the sidecar has."""
     values = [sidecar[key] for key in keys if sidecar and sidecar.get(key) is not None]
     return parse_count(values[0]) if values else None
+
+
+def check_listed(
+    files: Sequence[hub.RemoteFile | None], sidecar: dict[str, Any] | None, stated: str | None
+) -> None:
+    """Stop before a download if the Hub's hashes already show that it would be refused."""
+    hashes = [file.sha256 for file in files if file and file.sha256]
+    wanted = stated or str((sidecar or {}).get("docs_sha256") or "").strip().lower()
+    if wanted and len(hashes) == len(files) and wanted != (listed := combined_sha256(hashes)):
+        others = f" (and {len(files) - 1:,} more)" if files[1:] else ""
+        raise InputError(
+            f"{files[0]}{others}: the SHA-256 is not the one that "
+            f"{'docs_sha256' if stated else 'its sidecar'} gives.\n"
+            f"  the Hub lists  {listed}\n  expected       {wanted}\n"
+            "Name another revision; or, if these are the right documents, set docs_sha256 to the "
+            "Hub's hash."
+        )
 
 
 def check(path: Path, survey: Survey, sidecar: dict[str, Any], *, hash_too: bool) -> None:

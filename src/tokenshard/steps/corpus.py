@@ -229,6 +229,10 @@ class Corpus:
         held = HeldDocuments.of(self.holds(), by_content=False)
         return Curator(self.cache, self.files, criteria, held, self.items).curated(self.files)
 
+    def check_downloads(self, scans: Sequence[ScannedFile]) -> None:
+        if self._downloaded:
+            self._downloaded.require_unchanged(scans)
+
     def leading(self, files: int, curated: bool = False) -> list[ScannedFile]:
         wanted = (self.kept if curated else self.files)[:files]
         self.cache.require(wanted)
@@ -304,6 +308,8 @@ class Checksum(Step[Checked]):
         corpus, asked = self._corpus, self.build.settings.num_val_docs
         asked = corpus.published_val_docs if asked is None else asked
         wanted = 100 * _MOST_DEFAULT_VAL_DOCS if asked is None else max(asked, 1)
+        listed = [file.listed.hub_file for file in corpus.files]
+        sidecar.check_listed(listed, corpus.sidecar, self.build.settings.docs_sha256)
         if not corpus.is_lazy:
             self._check(corpus.leading(len(corpus.files)))
         chosen = [scanned for scanned, _ in order.leading(corpus.cache, corpus.chosen, wanted)]
@@ -326,6 +332,7 @@ class Checksum(Step[Checked]):
 
     def _check(self, scans: list[ScannedFile]) -> None:
         corpus, stated = self._corpus, self.build.settings.docs_sha256
+        corpus.check_downloads(scans)
         if corpus.decoder:
             token_shards.warn_of_losses([f.path for f in corpus.files], corpus.decoder.saved.loaded)
         for scanned, described in zip(scans, corpus.sidecars, strict=False):

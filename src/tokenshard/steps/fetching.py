@@ -1,5 +1,6 @@
 """Bringing the published documents to the data folder."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -10,8 +11,10 @@ from tokenshard.engine.steps import Step
 from tokenshard.engine.storage import Json
 from tokenshard.engine.tasks import Work
 from tokenshard.errors import InputError
+from tokenshard.files import discard
 from tokenshard.sources.downloads import Download
-from tokenshard.sources.sidecar import sidecar_name
+from tokenshard.sources.files import ScannedFile
+from tokenshard.sources.sidecar import check_listed, read_remote, sidecar_name
 
 PUBLISHED_DOCS = "docs_selected.jsonl"
 
@@ -83,6 +86,9 @@ class FetchPublishedDocuments(Step[Fetched]):
                 f"{revision.repo} has no {revision.remote_path(PUBLISHED_DOCS)}.\n"
                 "Check repo_id, remote_root and revision, or set docs to your own documents."
             )
+        if not (root / PUBLISHED_DOCS).exists():
+            described = read_remote(sidecar) if sidecar else None
+            check_listed([docs], described, self.build.settings.docs_sha256)
         names = {PUBLISHED_DOCS: docs}
         if sidecar:
             names = {sidecar_name(PUBLISHED_DOCS): sidecar} | names
@@ -100,6 +106,17 @@ class FetchPublishedDocuments(Step[Fetched]):
             return record is not None and (record.build_key, record.size) == (self.key, size)
 
         return all(is_there(self.build.root / name) for name in result.files)
+
+    def require_unchanged(self, scans: Sequence[ScannedFile]) -> None:
+        """Stop unless the documents, as they were scanned, are still the commit's."""
+        stated = self.build.settings.docs_sha256
+        for scanned in scans:
+            record = self.build.ledger.written(scanned.file.path)
+            if record and scanned.scan.sha256 not in (record.sha256, stated):
+                raise InputError(
+                    f"{scanned.file.path}: this file has changed since it was downloaded.\n"
+                    "Delete it to download it again, or set docs to it to use it as it is."
+                )
 
 
 class FormerDownloads(Step[Fetched]):
@@ -121,6 +138,21 @@ class FormerDownloads(Step[Fetched]):
     @property
     def is_usable(self) -> bool:
         return self.done and self.outputs_intact(self.result)
+
+    def require_unchanged(self, scans: Sequence[ScannedFile]) -> None:
+        """Remove a file that is no longer the commit's. Its folder is named by the Hub's hash."""
+        if not (commit := self.result.commit):
+            return
+        repo = hub.Repo(hub.parse(str(self.build.settings.docs)).repo_id, commit)
+        for scanned in scans:
+            path = scanned.file.path
+
+            def fits(sha256: str | None, blob_id: str | None, path: Path = path) -> bool:
+                remote = hub.RemoteFile(repo, path.name, path.stat().st_size, sha256, blob_id)
+                return cached_path(DocumentFile.of_hub(remote), path.parent.parent) == path
+
+            if not (fits(scanned.scan.sha256, None) or fits(None, hub.blob_id(path))):
+                raise InputError(str(discard(path)))  # The next run has another list of files.
 
     def hub_files(self) -> list[DocumentFile]:
         """Ask the Hub which files these were, even if they are gone. Without a record, none."""

@@ -1,6 +1,5 @@
 """Fixing the list of each remote source's files, which needs the network."""
 
-import json
 from dataclasses import dataclass
 
 from tokenshard import console, hub
@@ -88,11 +87,7 @@ class ListSources(Step[Listed]):
             return Listed(pins)
         if not (file := remote.repo.file(sidecar.sidecar_name(remote.path))):
             return Listed(pins)
-        try:
-            content = json.loads(hub.read(file))
-        except (ValueError, RecursionError):
-            content = None
-        return Listed(pins, sidecar.validated(content, file))
+        return Listed(pins, sidecar.read_remote(file))
 
     def _check_former_choice(self, entry: Entry) -> None:
         if not hub.is_hub_path(entry.source.path):
