@@ -3,6 +3,7 @@
 import re
 
 from tokenshard.formats import DEFAULT_FORMAT, FORMATS
+from tokenshard.layout.decks import MakeDecks
 from tokenshard.layout.spool import EncodeRange
 from tokenshard.steps.shards import Finish, Layout, PlanRanges
 
@@ -76,6 +77,26 @@ checkpoint layout:
         runtime=minutes(Layout),
     params:
         job=job(Layout),
+    shell:
+        "{params.job:q} {log:q} {threads}"
+
+
+rule shuffle:
+    """Sort some documents into decks. `layout` requests it, for what is too large to read whole."""
+    input:
+        inputs(MakeDecks),
+    output:
+        record(MakeDecks),
+    log:
+        log_of(MakeDecks),
+    conda:
+        ENVIRONMENT
+    resources:
+        mem_mb=megabytes(MakeDecks),
+        runtime=minutes(MakeDecks),
+        turns=1,
+    params:
+        job=job(MakeDecks),
     shell:
         "{params.job:q} {log:q} {threads}"
 

@@ -16,11 +16,11 @@ from tokenshard.formats import Piece
 from tokenshard.ids import id_dtype
 from tokenshard.layout._mix import Copier, Mixer
 from tokenshard.layout.folders import Placed, ShardPlan
-from tokenshard.layout.spool import Spool
+from tokenshard.layout.spool import Index, Spool
 from tokenshard.sources.files import Chunk, Excerpt, ScannedFile
 from tokenshard.sources.order import Window
 
-_PIECE_TOKENS = 2**18
+PIECE_TOKENS = 2**18
 """Few enough to stay in a core's cache until they are written."""
 _PIECE_DOCS = 2**16
 _MAPPED_BYTES = 320 * 2**20
@@ -69,8 +69,13 @@ class EncodedSources:
         found = places(self.spool, window, self.excerpts(window), self.threads)
         for chunk in found.chunks:
             if chunk.name not in self.dropped_bytes:
-                self.dropped_bytes[chunk.name] = self.spool.index(chunk).dropped_bytes
+                self.index(chunk)
         return found.length
+
+    def index(self, chunk: Chunk) -> Index:
+        index = self.spool.index(chunk, self.threads)
+        self.dropped_bytes[chunk.name] = index.dropped_bytes
+        return index
 
     def tokens(self, windows: Iterable[Window]) -> int:
         return sum(int(self.lengths(window).sum()) for window in windows)
@@ -94,6 +99,21 @@ class Mixture:
     @property
     def windows(self) -> list[Window]:
         return [*([self.carried] if self.carried else []), *(w for run in self.runs for w in run)]
+
+    def ranks(self, lengths: Sequence[NDArray[np.int64]]) -> NDArray[np.int64]:
+        """Run the mixer again on the lengths of each run's documents, and return their places."""
+        mixer, picked = Mixer(self.weights, self.taken), [_NONE]
+        for lane, own in enumerate(lengths):
+            if len(own):
+                mixer.supply(lane, own)
+        left = self.tokens - self.carried_tokens
+        while left > 0:
+            picks, tokens, dry = mixer.take(left, _PIECE_DOCS)
+            if dry >= 0:
+                raise ValueError("the shard's windows hold too few tokens")
+            picked.append(picks.astype(np.int64))
+            left -= tokens
+        return np.argsort(np.concatenate(picked), kind="stable")
 
     def content(self, files: Mapping[str, ScannedFile]) -> list[object]:
         """Return JSON that changes only if the tokens would, given the tokenizer."""
@@ -241,28 +261,16 @@ class MixedShard(ShardPlan):
     """For each of the mixture's `windows`."""
 
     def placements(self) -> Iterator[Placed]:
-        """Run the mixer again, on the lengths alone."""
         mixture, windows = self.mixture, self.mixture.windows
         found = [places(self.spool, *pair) for pair in zip(windows, self.excerpts, strict=True)]
         at, first = mixture.carried_tokens, int(mixture.carried is not None)
         edges = list(accumulate(map(len, mixture.runs), initial=first))
         lanes = [slice(*pair) for pair in pairwise(edges)]
         lengths = [np.concatenate([_NONE, *(f.length for f in found[lane])]) for lane in lanes]
-        mixer, picked = Mixer(mixture.weights, mixture.taken), [_NONE]
-        for lane, own in enumerate(lengths):
-            if len(own):
-                mixer.supply(lane, own)
-        left = self.tokens - at
-        while left > 0:
-            picks, tokens, dry = mixer.take(left, _PIECE_DOCS)
-            if dry >= 0:
-                raise ValueError("the shard's windows hold too few tokens")
-            picked.append(picks.astype(np.int64))
-            left -= tokens
-        by_lane = np.argsort(np.concatenate(picked), kind="stable")
-        in_order = np.empty(len(by_lane), np.int64)
-        in_order[by_lane] = np.concatenate(lengths)
-        laid = (at + np.cumsum(in_order) - in_order)[by_lane]
+        ranks = mixture.ranks(lengths)
+        in_order = np.empty(len(ranks), np.int64)
+        in_order[ranks] = np.concatenate(lengths)
+        laid = (at + np.cumsum(in_order) - in_order)[ranks]
         starts = [at - each.length for each in found[:first]]
         starts += np.split(laid, np.cumsum([len(f.length) for f in found[first:]], dtype=int))[:-1]
         for name, each, own in zip(self.names, found, starts, strict=True):
@@ -283,7 +291,7 @@ class MixedShard(ShardPlan):
         mixer = Mixer(mixture.weights, mixture.taken)
         runs = [iter(run) for run in mixture.runs]
         while left > 0:
-            picks, tokens, dry = mixer.take(min(left, _PIECE_TOKENS), _PIECE_DOCS)
+            picks, tokens, dry = mixer.take(min(left, PIECE_TOKENS), _PIECE_DOCS)
             if len(picks):
                 ids, starts = reader.read(picks, tokens)
                 yield Piece(ids[:left], starts)

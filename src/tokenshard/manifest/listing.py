@@ -75,6 +75,7 @@ class _Settings(Model):
     text_field: Text = "text"
     text_separator: Text | None = None
     include: list[Text] = []
+    shuffle: Text = "none"
 
 
 class ShardCounts(Model):

@@ -38,7 +38,7 @@ class CuratedSources:
         self,
         cache: SourceCache,
         settings: CurationSettings,
-        seed: int,
+        seed: int | None,
         held_out: Sequence["HeldOut"],
         also_held: Callable[[], list[order.Hold]] = list,
     ) -> None:

@@ -6,7 +6,7 @@ may change between versions.
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +29,10 @@ Hold = tuple[ScannedFile, int]
 
 
 class Window(NamedTuple):
-    """Documents `first` to `stop` of a file, shuffled; and of those, `begin` to `end`."""
+    """Documents `first` to `stop` of a file, shuffled; and of those, `begin` to `end`.
+
+    A window of a pool has the pool in place of the file, and its `first` and `stop` are sort keys.
+    """
 
     file: str
     first: int
@@ -46,26 +49,36 @@ class Window(NamedTuple):
         """Of its documents, counted from `first`."""
         if self.shuffle is None:
             return np.arange(self.begin, self.end)
-        # SplitMix64, which is one to one: there are no ties for a sort to settle.
-        keys = np.arange(self.stop - self.first, dtype=np.uint64) * 0x9E3779B97F4A7C15
-        keys += self.shuffle
-        keys = (keys ^ keys >> 30) * 0xBF58476D1CE4E5B9
-        keys = (keys ^ keys >> 27) * 0x94D049BB133111EB
-        return np.argsort(keys ^ keys >> 31)[self.begin : self.end]
+        return np.argsort(sort_keys(self.shuffle, 0, self.stop - self.first))[self.begin : self.end]
 
 
-def shuffled_files(files: Sequence[SourceFile], seed: int, epoch: int) -> list[SourceFile]:
+def sort_keys(salt: int, first: int, stop: int) -> NDArray[np.uint64]:
+    """Hash the numbers `first` to `stop` with SplitMix64. It is one to one, so no keys tie."""
+    keys: NDArray[Any] = np.arange(first, stop, dtype=np.uint64) * 0x9E3779B97F4A7C15
+    keys += salt
+    keys = (keys ^ keys >> 30) * 0xBF58476D1CE4E5B9
+    keys = (keys ^ keys >> 27) * 0x94D049BB133111EB
+    return keys ^ keys >> 31
+
+
+def shuffled_files(files: Sequence[SourceFile], seed: int | None, epoch: int) -> list[SourceFile]:
+    """With no seed they stay as they are."""
+    if seed is None:
+        return list(files)
     return sorted(files, key=lambda file: fingerprint(seed, epoch, file.listed.name))
 
 
-def training_windows(scanned: ScannedFile, held: Held, seed: int, epoch: int) -> list[Window]:
-    docs = scanned.scan.docs
+def training_windows(
+    scanned: ScannedFile, held: Held, seed: int | None, epoch: int
+) -> list[Window]:
+    """With no seed they are not shuffled."""
+    docs, name = scanned.scan.docs, scanned.file.listed.name
     return [
         Window.whole(
             scanned.file.key,
             first,
             min(first + WINDOW_DOCS, docs),
-            shuffle=int(fingerprint(seed, epoch, scanned.file.listed.name, first), 16),
+            shuffle=None if seed is None else int(fingerprint(seed, epoch, name, first), 16),
         )
         for first in range(scanned.held_docs(held), docs, WINDOW_DOCS)
     ]

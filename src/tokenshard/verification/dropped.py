@@ -65,20 +65,28 @@ def _check_counts(path: Path, curation: Curation) -> int:
     return sum(count for (_, _, unit), count in found.items() if unit == "docs")
 
 
-def _without(documents: Documents, path: Path) -> Documents:
+class FileNames:
     """A listed name means the file whose path ends with it, or else the corpus's only file."""
-    paths = list(dict.fromkeys(part.path for part in documents.parts))
-    by_name: dict[str, list[Path]] = defaultdict(list)
-    for each in sorted(paths, key=lambda each: len(each.parts)):
-        by_name[each.name].append(each)
-    pieces = defaultdict(list)
+
+    def __init__(self, documents: Documents, listed_in: Path | str) -> None:
+        self._paths = list(dict.fromkeys(part.path for part in documents.parts))
+        self._listed_in, self._by_name = listed_in, defaultdict[str, list[Path]](list)
+        for each in sorted(self._paths, key=lambda each: len(each.parts)):
+            self._by_name[each.name].append(each)
+
+    def path(self, name: str) -> Path:
+        ending = Path(name).parts
+        named = [p for p in self._by_name[Path(name).name] if p.parts[-len(ending) :] == ending]
+        if not named and len(self._paths) > 1:
+            raise InputError(f"{self._listed_in}: it lists {name}.\nGive --docs their first names.")
+        return (named or self._paths)[0]
+
+
+def _without(documents: Documents, path: Path) -> Documents:
+    names, pieces = FileNames(documents, path), defaultdict(list)
     for table in _grouped(path, ["file"], ("line", "list")):
         for name, lines in zip(table["file"].to_pylist(), table["line_list"], strict=True):
-            ending = Path(str(name)).parts
-            named = [p for p in by_name[Path(*ending).name] if p.parts[-len(ending) :] == ending]
-            if not named and len(paths) > 1:
-                raise InputError(f"{path}: it lists {name}.\nGive --docs their first names.")
-            pieces[(named or paths)[0]].append(np.asarray(lines.values))
+            pieces[names.path(str(name))].append(np.asarray(lines.values))
     dropped = {file: np.sort(np.concatenate(each)) for file, each in pieces.items()}
 
     def kept(part: Part) -> Part:

@@ -1,0 +1,219 @@
+"""Decks: the files through which a pool is shuffled when it is too large for one job.
+
+A deck holds documents in the order of their keys, so any range of keys is one long read. It is made
+from some chunks, or from one range of some other decks.
+"""
+
+import json
+import zlib
+from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenshard.engine import storage
+from tokenshard.engine.ledger import Ledger
+from tokenshard.engine.tasks import Plan, Reservation
+from tokenshard.errors import InputError
+from tokenshard.files import atomic, locked
+from tokenshard.ids import Ids, id_dtype
+from tokenshard.layout.gathering import ROW, Member, Rows, Spooled, Store, Table, within
+from tokenshard.layout.spool import Spool
+
+_BLOCK_BYTES = 2**17
+_READ_BYTES = 2**22
+_FENCE_DOCS = 1024
+_TOKENS, _ROWS, _NAMES = range(3)
+"""The sections of a deck's file."""
+
+
+class Inputs(NamedTuple):
+    """Where some documents of a pool are read from: the spool, or the decks with these names."""
+
+    members: list[Member]
+    decks: list[str]
+
+
+class DeckPlan(NamedTuple):
+    """A deck holds the documents of its inputs whose keys are from `low` and below `high`."""
+
+    inputs: Inputs
+    low: int
+    high: int
+
+
+@dataclass(frozen=True)
+class _Index:
+    sizes: list[int]
+    checksums: list[list[int]]
+    """For each section, the CRC-32 of each block."""
+    keys: list[int]
+    starts: list[int]
+    """The key and the first token of one document in every `_FENCE_DOCS`."""
+
+
+@dataclass(frozen=True)
+class Decks:
+    """The decks of one dataset or blend. One that is missing or damaged is made again."""
+
+    folder: Path
+    spool: Spool
+    keeps_spool: bool
+
+    def plan_path(self, name: str) -> Path:
+        return self.folder / f"{name}.plan"
+
+    def paths(self, name: str) -> tuple[Path, Path]:
+        """Return the deck's file and that of its index."""
+        return self.folder / f"{name}.deck", self.folder / f"{name}.index"
+
+    def has(self, name: str) -> bool:
+        return all(path.exists() for path in self.paths(name))
+
+    def open(self, inputs: Inputs) -> list[Store]:
+        spooled = (Spooled(self.spool, member) for member in inputs.members)
+        return [*spooled, *(_Deck(self, name) for name in inputs.decks)]
+
+    def done_with(self, inputs: Inputs) -> None:
+        """Free the chunks, which nothing else is expected to read."""
+        for member in () if self.keeps_spool else inputs.members:
+            member.release(self.spool)
+
+    def release(self, name: str) -> None:
+        for path in self.paths(name):
+            path.unlink(missing_ok=True)
+
+    def release_all(self) -> None:
+        """Delete the decks. Their plans stay, as the shards' do."""
+        for path in self.folder.glob("*"):
+            if path.suffix != ".plan":
+                path.unlink(missing_ok=True)
+
+    def make(self, name: str) -> None:
+        """Write the deck, unless it is there and sound. Jobs that want the same one take turns."""
+        with locked(self.folder / f"{name}.lock"):
+            if _Deck(self, name).is_sound():
+                return
+            self.release(name)  # If this job is stopped, the next run shares out the work.
+            if (plan := storage.load(self.plan_path(name), DeckPlan)) is None:
+                raise InputError(
+                    f"{self.plan_path(name)}: it is missing or damaged.\n"
+                    "Run the same command again, which writes it anew."
+                )
+            self._write(name, plan)
+            self.done_with(plan.inputs)
+
+    def _write(self, name: str, plan: DeckPlan) -> None:
+        stores = self.open(plan.inputs)
+        table = Table.of(stores, plan.low, plan.high)
+        ids = table.gather(stores, id_dtype(self.spool.vocab_size))
+        known = {number: text for store in stores for number, text in store.names().items()}
+        names = [(number, known[number]) for number in np.unique(table.rows["file"]).tolist()]
+        sections = [
+            ids.view(np.uint8).data,
+            table.rows.view(np.uint8).data,
+            memoryview(json.dumps(names).encode()),
+        ]
+        path, index_path = self.paths(name)
+        with atomic(path) as temporary, temporary.open("wb") as file:
+            file.writelines(sections)
+        fences = (each[::_FENCE_DOCS].tolist() for each in (table.rows["key"], table.offsets()))
+        index = _Index(list(map(len, sections)), list(map(_checksums, sections)), *fences)
+        storage.save(index_path, index)
+
+
+def _checksums(data: memoryview) -> list[int]:
+    return [zlib.crc32(data[at : at + _BLOCK_BYTES]) for at in range(0, len(data), _BLOCK_BYTES)]
+
+
+class _Deck:
+    """A deck, as a store."""
+
+    def __init__(self, decks: Decks, name: str) -> None:
+        self._decks, self._name = decks, name
+        self._path, self._index_path = decks.paths(name)
+        self._saved = storage.load(self._index_path, _Index)
+
+    @property
+    def _index(self) -> _Index:
+        return self._saved or self._repair()
+
+    def _repair(self) -> _Index:
+        self._decks.make(self._name)
+        if (index := storage.load(self._index_path, _Index)) is None:
+            raise self._unreliable()
+        self._saved = index
+        return index
+
+    def _unreliable(self) -> InputError:
+        return InputError(
+            f"{self._path}: this file was just written, and does not read back the same.\n"
+            "Check the disk, and run the same command again."
+        )
+
+    def is_sound(self) -> bool:
+        return self._saved is not None and all(
+            self._checked(section, at, min(at + _READ_BYTES, size)) is not None
+            for section, size in enumerate(self._saved.sizes)
+            for at in range(0, size, _READ_BYTES)
+        )
+
+    def _checked(self, section: int, start: int, stop: int) -> memoryview | None:
+        """Return these bytes of a section, or None if they are lost or damaged."""
+        index, first, last = self._index, start // _BLOCK_BYTES, -(-stop // _BLOCK_BYTES)
+        low, high = first * _BLOCK_BYTES, min(last * _BLOCK_BYTES, index.sizes[section])
+        with suppress(FileNotFoundError), self._path.open("rb") as file:
+            file.seek(sum(index.sizes[:section]) + low)
+            data = memoryview(file.read(high - low))
+            if _checksums(data) == index.checksums[section][first:last]:
+                return data[start - low : stop - low]
+        return None
+
+    def _bytes(self, section: int, start: int, stop: int) -> memoryview:
+        if (data := self._checked(section, start, stop)) is None:
+            self._repair()
+            if (data := self._checked(section, start, stop)) is None:
+                raise self._unreliable()
+        return data
+
+    def find(self, low: int, high: int) -> tuple[Rows, NDArray[np.int64]]:
+        index, step = self._index, _FENCE_DOCS * ROW.itemsize
+        first, last = max(bisect_left(index.keys, low) - 1, 0), bisect_left(index.keys, high)
+        data = self._bytes(_ROWS, first * step, min(last * step, index.sizes[_ROWS]))
+        rows = np.frombuffer(data, ROW)
+        starts = index.starts[first] + np.cumsum(rows["length"]) - rows["length"]
+        chosen = within(rows["key"], low, high)
+        return rows.take(chosen), starts[chosen]
+
+    def read(self, start: int, stop: int) -> Iterator[Ids]:
+        dtype = id_dtype(self._decks.spool.vocab_size)
+        low, high = start * dtype.itemsize, stop * dtype.itemsize
+        for at in range(low - low % _BLOCK_BYTES, high, _READ_BYTES):
+            data = self._bytes(_TOKENS, max(at, low), min(at + _READ_BYTES, high))
+            yield np.frombuffer(data, dtype)
+
+    def names(self) -> dict[int, str]:
+        return dict(json.loads(bytes(self._bytes(_NAMES, 0, self._index.sizes[_NAMES]))))
+
+
+@dataclass(frozen=True)
+class MakeDecks(Plan):
+    rule = "shuffle"
+
+    decks: Decks
+    names: list[str]
+    text_bytes: int
+    """The text behind the tokens that it reads."""
+
+    def resources(self) -> Reservation:
+        """It may have to encode its documents again."""
+        return Reservation(self.text_bytes / self.decks.spool.bytes_per_second)
+
+    def run(self, ledger: Ledger, threads: int) -> None:
+        for name in self.names:
+            self.decks.make(name)

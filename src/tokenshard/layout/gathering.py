@@ -1,0 +1,133 @@
+"""Putting documents in the order of their keys, while every file is read from front to back."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenshard.ids import Ids
+from tokenshard.layout._scatter import scatter
+from tokenshard.layout.spool import Spool
+from tokenshard.sources.files import Excerpt
+from tokenshard.sources.order import sort_keys
+
+ROW = np.dtype([("key", "<u8"), ("length", "<i8"), ("line", "<i8"), ("file", "<i4")])
+"""What is known of a document beside its tokens. Files are numbered within their pool."""
+DOCUMENT_BYTES = 160
+"""The memory that it takes to put one document in order, beside its tokens."""
+Rows = NDArray[np.void]
+
+
+class Store(Protocol):
+    """A file of tokens, whose documents have keys."""
+
+    def find(self, low: int, high: int) -> tuple[Rows, NDArray[np.int64]]:
+        """Return the documents with keys from `low` and below `high`, and where each starts."""
+
+    def read(self, start: int, stop: int) -> Iterator[Ids]:
+        """Yield tokens `start` to `stop`, checked."""
+
+    def names(self) -> dict[int, str]:
+        """Return the name of each file from which its documents come, by number."""
+
+
+def within(keys: NDArray[np.uint64], low: int, high: int) -> NDArray[np.intp]:
+    """Return the positions of the keys from `low` and below `high`, which may be 2**64."""
+    return np.flatnonzero((keys >= np.uint64(low)) & (keys <= np.uint64(high - 1)))
+
+
+class Member(NamedTuple):
+    """The documents that one chunk gives to a pool."""
+
+    excerpt: Excerpt
+    salt: int
+    before: int
+    """How many documents of the pool come before these."""
+    file: int
+    name: str
+
+    def keys(self) -> NDArray[np.uint64]:
+        _, first, stop = self.excerpt
+        return sort_keys(self.salt, self.before, self.before + stop - first)
+
+    def release(self, spool: Spool) -> None:
+        """Delete the chunk's tokens, unless validation has some of them."""
+        if not self.excerpt.first:
+            spool.release(self.excerpt.chunk)
+
+
+@dataclass(frozen=True)
+class Spooled:
+    """A member of a pool, as a store."""
+
+    spool: Spool
+    member: Member
+
+    def find(self, low: int, high: int) -> tuple[Rows, NDArray[np.int64]]:
+        (chunk, first, _), keys = self.member.excerpt, self.member.keys()
+        chosen = within(keys, low, high)
+        offsets, documents = self.spool.index(chunk).offsets, first + chosen
+        rows = np.empty(len(chosen), ROW)
+        rows["key"], rows["length"] = keys[chosen], np.diff(offsets)[documents]
+        rows["line"], rows["file"] = self.spool.lines(chunk)[documents], self.member.file
+        return rows, offsets[documents]
+
+    def read(self, start: int, stop: int) -> Iterator[Ids]:
+        return (piece.ids for piece in self.spool.read(self.member.excerpt.chunk, start, stop))
+
+    def names(self) -> dict[int, str]:
+        return {self.member.file: self.member.name}
+
+
+class Table(NamedTuple):
+    """Documents in some order, and where their tokens are."""
+
+    rows: Rows
+    stores: NDArray[np.int32]
+    starts: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, stores: Sequence[Store], low: int, high: int, first: int = 0) -> "Table":
+        """List the documents in a range of keys, in order. Stores are numbered from `first`."""
+        found = (store.find(low, high) for store in stores)
+        table = cls.join(
+            [
+                cls(rows, np.full(len(rows), number, np.int32), starts)
+                for number, (rows, starts) in enumerate(found, first)
+            ]
+        )
+        return table.take(np.argsort(table.rows["key"]))
+
+    @classmethod
+    def join(cls, tables: Sequence["Table"]) -> "Table":
+        return cls(*map(np.concatenate, zip(*tables, strict=True)))
+
+    def take(self, order: NDArray[np.intp]) -> "Table":
+        return Table(self.rows.take(order), self.stores[order], self.starts[order])
+
+    def part(self, first: int, stop: int) -> "Table":
+        return Table(self.rows[first:stop], self.stores[first:stop], self.starts[first:stop])
+
+    def offsets(self) -> NDArray[np.int64]:
+        """Return where each document begins if they are joined, and then the token count."""
+        return np.append(0, np.cumsum(self.rows["length"]))
+
+    def gather(self, stores: Sequence[Store], dtype: np.dtype[Any]) -> Ids:
+        """Join the documents' tokens, with one pass over the part of each store that has them."""
+        offsets, width = self.offsets(), dtype.itemsize
+        out = np.empty(offsets[-1], dtype)
+        order = np.lexsort((self.starts, self.stores))
+        order = order[self.rows["length"][order] > 0]
+        groups = np.split(order, np.flatnonzero(np.diff(self.stores[order])) + 1)
+        for own in filter(len, groups):
+            starts, places = self.starts[own] * width, offsets[own] * width
+            stops = starts + self.rows["length"][own] * width
+            at = int(starts[0])
+            for ids in stores[self.stores[own[0]]].read(at // width, int(stops[-1]) // width):
+                here = slice(stops.searchsorted(at, "right"), starts.searchsorted(at + ids.nbytes))
+                block = ids.view(np.uint8)
+                scatter(block, at, starts[here], stops[here], places[here], out.view(np.uint8))
+                at += ids.nbytes
+        return out
