@@ -37,6 +37,8 @@
 # max_train_shards: null     # Like train_shards, but fewer are no error.
 # max_train_tokens: null  # Instead of train_shards.
 # format: llmc            # Or megatron.
+# add_bos: null           # A start token before each document. null: only in llmc.
+# add_eos: null           # An end token after it. null: in every other format.
 # val_bytes: false        # Also write each validation token's source bytes.
 
 # --- Work; neither changes a byte
@@ -77,7 +79,9 @@
 #     tokenizer: gpt2
 #     val_docs: 1000          # From each source.
 #     text_separator: null    # By default, the top level's.
-#     where: null             # So are these three.
+#     add_bos: null           # So are these five.
+#     add_eos: null
+#     where: null
 #     dedup: none
 #     decontaminate: []
 #     max_epochs: 4

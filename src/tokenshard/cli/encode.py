@@ -27,11 +27,12 @@ def encode(
 ) -> None:
     """Encode every document into one llm.c shard."""
     from tokenshard.documents import Reading, open_documents
-    from tokenshard.formats import DEFAULT_FORMAT
-    from tokenshard.shards import encode_file
-    from tokenshard.tokenizers import Options, load
+    from tokenshard.formats import DEFAULT_FORMAT, Vocabulary
+    from tokenshard.shards import boundaries, encode_file
+    from tokenshard.tokenizers import Options, identify, load
 
     options, reading = Options(delimiter), Reading("text" if text_field is None else text_field)
+    add_bos = add_eos = None
     if assignments:  # Checking settings takes longer than encoding a small file.
         from tokenshard.config.overrides import ENCODING_KEYS, Overrides
 
@@ -39,6 +40,7 @@ def encode(
             assignments, ENCODING_KEYS, model=tokenizer, delimiter=delimiter, text_field=text_field
         )
         options, reading = Options.of(chosen.tokenizer), Reading(**chosen.reading)
+        add_bos, add_eos = chosen.top.add_bos, chosen.top.add_eos
     if out.exists() and out.stat().st_size:
         try:
             DEFAULT_FORMAT.open(out)
@@ -48,9 +50,13 @@ def encode(
             ) from None
     elif out.exists() and not out.is_file():
         raise InputError(f"{out}: this is not a regular file.\nName the shard to write.")
-    model = load(tokenizer, options)
+    _, source = identify(tokenizer)
+    model = load(source, options)
     if model.library_reason:
         console.say(f"{tokenizer} is encoded slowly, by a library: {model.library_reason}.")
     threads = threads or environment.encoder_threads(model.kind) or available_cores()
-    tokens = encode_file(model, open_documents(docs, reading), out, threads)
+    vocabulary = Vocabulary(model.vocab_size, model.bos_id, model.eos_id, "", add_bos, add_eos)
+    delimiters = DEFAULT_FORMAT.delimiters(vocabulary)
+    tokens = encode_file(model, open_documents(docs, reading), out, threads, delimiters)
     console.say(f"Wrote {tokens:,} tokens to {out}.")
+    boundaries.announce(out, model, delimiters, source)

@@ -7,6 +7,9 @@ from pydantic import Field, field_validator
 from tokenshard.config.curation import CurationSettings
 from tokenshard.config.fields import Count, Location, Name, PositiveCount, Section, Separator
 
+ADDED_KEYS = {"add_bos", "add_eos"}
+"""The keys that say which tokens are added to each document."""
+
 
 class PhaseSettings(Section):
     name: Name
@@ -22,6 +25,8 @@ class BlendSettings(CurationSettings):
     max_epochs: float = Field(default=4.0, gt=0, allow_inf_nan=False)
     seed: int = 0
     text_separator: Separator | None = None
+    add_bos: bool | None = None
+    add_eos: bool | None = None
     phases: list[PhaseSettings] = Field(min_length=1)
 
     @field_validator("phases")

@@ -16,6 +16,8 @@ SectionT = TypeVar("SectionT", bound=Section)
 
 READING_KEYS = {"text_field", "text_separator", "include", "on_bad_doc"}
 ENCODING_KEYS = READING_KEYS | {
+    "add_bos",
+    "add_eos",
     "delimiter",
     "end_token",
     "pattern",

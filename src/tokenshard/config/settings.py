@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from tokenshard.config import environment
-from tokenshard.config.blend import BlendSettings
+from tokenshard.config.blend import ADDED_KEYS, BlendSettings
 from tokenshard.config.curation import CURATION_KEYS, CurationSettings
 from tokenshard.config.fields import (
     WRITTEN,
@@ -29,7 +29,7 @@ CountOrAll = Annotated[
     int | Literal["all"], BeforeValidator(lambda n: n if n == "all" else parse_count(n)), WRITTEN
 ]
 
-_INHERITED = {"text_separator", *CURATION_KEYS}
+_INHERITED = {"text_separator", *ADDED_KEYS, *CURATION_KEYS}
 """The top-level keys that a blend takes over, unless it has them itself."""
 
 
@@ -59,6 +59,8 @@ class Settings(CurationSettings):
     max_train_shards: PositiveCount | None = None
     max_train_tokens: Count | None = None
     format: FormatName = DEFAULT_FORMAT.name
+    add_bos: bool | None = None
+    add_eos: bool | None = None
     val_bytes: bool = False
 
     range_size: Size | None = None
@@ -108,8 +110,9 @@ class Settings(CurationSettings):
         return value and Path(checked_location(str(value))).expanduser()
 
     @model_validator(mode="after")
-    def _published_shards_are_not_curated(self) -> Self:
-        if self.shards_from == "published" and (keys := sorted(self.curation())):
+    def _published_shards_come_as_they_are(self) -> Self:
+        keys = sorted(self.curation() | self.model_dump(include=ADDED_KEYS, exclude_none=True))
+        if self.shards_from == "published" and keys:
             raise ValueError(
                 f"{keys[0]} cannot change ready shards; set shards_from=docs, or move it to a blend"
             )

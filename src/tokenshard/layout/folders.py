@@ -100,11 +100,18 @@ class ShardPlan(Plan):
         lines_of = lru_cache(_CHUNKS_KEPT)(self.spool.lines)
         columns = [
             (starts, np.full(len(starts), numbers[name], np.int32), lines_of(chunk)[documents])
-            for name, chunk, documents, starts in self.placements()
+            for name, chunk, documents, starts in map(self._with_tokens, self.placements())
         ]
         starts, files, lines = map(np.concatenate, zip(*columns, strict=True))
         order = np.argsort(starts, kind="stable")
         return Origins(starts[order], list(numbers), files[order], lines[order])
+
+    def _with_tokens(self, placed: Placed) -> Placed:
+        """Leave out empty documents, if no delimiter gives them a place."""
+        if self.spool.delimiters != (None, None):
+            return placed
+        some = np.diff(self.spool.index(placed.chunk).offsets)[placed.documents] > 0
+        return placed._replace(documents=placed.documents[some], starts=placed.starts[some])
 
     @property
     def paths(self) -> list[Path]:

@@ -1,7 +1,7 @@
 """The true size of the validation text, token by token."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,9 +9,10 @@ from tokenshard.audit.source_bytes import SourceBytes
 from tokenshard.audit.surface_bytes import SurfaceBytes
 from tokenshard.documents import Documents
 from tokenshard.engine.tasks import Reservation
-from tokenshard.formats import Piece
+from tokenshard.formats import Delimiters, Piece
 from tokenshard.layout.folders import ShardPlan
 from tokenshard.layout.sequential import Slice
+from tokenshard.shards.boundaries import frame_counts
 
 _SLOW_TOKENS_PER_SECOND = 50e3
 
@@ -23,7 +24,7 @@ class ByteCountShard(ShardPlan):
     rule = "val_bytes"
 
     slices: list[Slice]
-    delimiter_first: bool
+    delimiters: Delimiters
     by_surface: bool = False
     """Whether to count as parameter-golf's byte sidecars do."""
 
@@ -39,10 +40,7 @@ class ByteCountShard(ShardPlan):
             at = int(offsets[first])
             for batch in Documents([chunk.part(first, int(offsets.searchsorted(stop)))]).batches():
                 encoded = tokenizer.encode_batch(batch)
-                counts = measure.of(batch, encoded)
-                if not self.delimiter_first:
-                    delimiters = counts[encoded.offsets[:-1]]
-                    counts = np.roll(counts, -1)
-                    counts[encoded.offsets[1:] - 1] = delimiters
+                counted = replace(encoded, ids=measure.of(batch, encoded))
+                counts = frame_counts(counted, self.delimiters).ids
                 yield Piece(counts[max(start - at, 0) : stop - at], np.zeros(0, np.int64))
                 at += len(counts)

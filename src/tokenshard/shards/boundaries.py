@@ -50,30 +50,30 @@ def require(delimiters: Delimiters, who: str, remedy: str) -> None:
 
 
 def announce(
-    tokenizer: Tokenizer, delimiters: Delimiters, model: Path | str, prefix: str = ""
+    out: Path, tokenizer: Tokenizer, delimiters: Delimiters, model: Path | str, prefix: str = ""
 ) -> None:
-    """Say which tokens were written, and warn if a trainer may look for others.
+    """Say which tokens were written to `out`, and warn if a trainer may look for others.
 
     `model` is the tokenizer's own file or its built-in name, and `prefix` leads to its settings.
     """
-    console.say(_describe(tokenizer, delimiters))
+    console.conclude(f"{out}: {_describe(tokenizer, delimiters)}.")
     config = {}
     try:
         config = folders.read_config(model) if isinstance(model, Path) else {}
     except InputError as error:
         console.warn(f"{str(error).splitlines()[0]} So the tokens that it declares are not known.")
     for warning in _warnings(tokenizer, delimiters, config, prefix):
-        console.warn(warning)
+        console.warn(f"{out}: {warning}")
 
 
 def _describe(tokenizer: Tokenizer, delimiters: Delimiters) -> str:
-    """Return a sentence that names the tokens which are written."""
+    """Return a clause that names the tokens which are written."""
     parts = [
         f"{verb} with {_named(tokenizer, token)}"
         for verb, token in zip(("starts", "ends"), delimiters, strict=True)
         if token is not None
     ]
-    return f"Each document {' and '.join(parts)}." if parts else "No token parts the documents."
+    return f"each document {' and '.join(parts)}" if parts else "no token parts the documents"
 
 
 def _warnings(
@@ -98,7 +98,7 @@ def _warnings(
             continue
         if (declared := _id_of(tokenizer, name)) not in (None, written):
             yield (
-                f"The {role} token written is {_named(tokenizer, written)}, but "
+                f"the {role} token written is {_named(tokenizer, written)}, but "
                 f"{folders.CONFIG} declares {name} (id {declared}), and a trainer that looks for "
                 f"that one will find no document's {role}. Set {prefix}{setting} to "
                 f"{json.dumps(name, ensure_ascii=False)} to write it, or to {written} to confirm "

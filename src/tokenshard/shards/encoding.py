@@ -10,7 +10,7 @@ from tokenshard import console
 from tokenshard.config import environment
 from tokenshard.documents import Batch, Documents
 from tokenshard.files import atomic
-from tokenshard.formats import DEFAULT_FORMAT, Delimiters, Piece, ShardFormat, Vocabulary
+from tokenshard.formats import DEFAULT_FORMAT, Delimiters, Piece, Vocabulary
 from tokenshard.shards import boundaries
 from tokenshard.tokenizers import Encoded, Tokenizer
 
@@ -68,10 +68,6 @@ def encode_file(
         tokens = DEFAULT_FORMAT.write([temporary], pieces(), vocabulary)
     warn_of_dropped_bytes(dropped, out)
     return tokens
-
-
-def require_delimiter(format_: ShardFormat, vocabulary: Vocabulary, who: str, remedy: str) -> None:
-    boundaries.require(format_.delimiters(vocabulary), who, remedy)
 
 
 def warn_of_dropped_bytes(count: int, where: object) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import cached_property
 
+from tokenshard.config.blend import ADDED_KEYS
 from tokenshard.config.curation import CURATION_KEYS
 from tokenshard.documents import READER_VERSION
 from tokenshard.engine.steps import Build
@@ -56,7 +57,11 @@ class Blend(ShardSet):
     @cached_property
     def spool(self) -> Spool:
         """Blends with the same tokenizer share their encoded sources."""
-        return self.tokenizer.spool(f"blends/{self.settings.tokenizer}", READER_VERSION)
+        return self._spool(f"blends/{self.settings.tokenizer}", READER_VERSION)
+
+    @property
+    def _asked(self) -> tuple[bool | None, bool | None]:
+        return self.settings.add_bos, self.settings.add_eos
 
     def guard(self, advice: str = "") -> None:
         """Say, before any job, all that the blend files and the data folder already show."""
@@ -82,7 +87,7 @@ class Blend(ShardSet):
         """The keys that sources inherit are part of those."""
         return (
             READER_VERSION,
-            self.settings.model_dump(exclude={"text_separator", *CURATION_KEYS}),
+            self.settings.model_dump(exclude={"text_separator", *ADDED_KEYS, *CURATION_KEYS}),
             self.build.settings.on_bad_doc,
             [phase.file.digest for phase in self.sources.phases],
             [(e.source.identity(), self.cache.local_state(e)) for e in self.sources.entries],
@@ -222,6 +227,7 @@ class Blend(ShardSet):
             **{key: tokenizer[key] for key in ("vocab_size", "bos_id", "eos_id")},
             "settings": self.build.settings.model_dump(include={"format", "shard_size"})
             | self.settings.model_dump(include={"val_docs", "max_epochs", "seed"})
+            | self.added
             | self.settings.curation(),
             **summary,
             **contents,

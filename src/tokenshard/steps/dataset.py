@@ -65,7 +65,11 @@ class Dataset(ShardSet):
 
     @cached_property
     def spool(self) -> Spool:
-        return self.tokenizer.spool(self.name, self.corpus.interpretation)
+        return self._spool(self.name, self.corpus.interpretation)
+
+    @property
+    def _asked(self) -> tuple[bool | None, bool | None]:
+        return self._settings.add_bos, self._settings.add_eos
 
     @property
     def cap(self) -> Cap:
@@ -158,7 +162,7 @@ class Dataset(ShardSet):
                 batch = next(Documents([chunk.part()]).batches())
                 tokens += len(self.spool.tokenizer.loaded.encode_batch(batch).ids)
                 size += batch.text_bytes + len(batch)
-        return tokens / size
+        return max(tokens, 1) / size
 
     def arrange(self, threads: int) -> Arrangement:
         corpus, cap, whole = self.corpus, self.cap, self.format.whole_documents
@@ -203,7 +207,8 @@ class Dataset(ShardSet):
                 fields = self.plan_fields(name, key, stop - start, names)
                 arranged.shards[name] = sequential.SequentialShard(**fields, slices=slices)
                 place = self.format.name, split_name, (start, stop)
-                arranged.former_keys[name] = fingerprint(stream, *place)
+                if not self.added:
+                    arranged.former_keys[name] = fingerprint(stream, *place)
                 share = (stop - start) / split.tokens
                 weights["train" if split is train else "valid"].append((share, name))
         return arranged
@@ -238,7 +243,8 @@ class Dataset(ShardSet):
         optional = ("text_separator", "include", "max_train_shards")
         keys |= {key for key in optional if getattr(self._settings, key)}
         listed = self._settings.model_dump(mode="json", include=keys)
-        return listed | {"num_val_docs": self.corpus.val_docs} | self._settings.curation()
+        listed |= {"num_val_docs": self.corpus.val_docs} | self.added
+        return listed | self._settings.curation()
 
     def describe(self, summary: Json, contents: Json) -> Described:
         head, tokenizer = self._describe_corpus(summary["files_read"]), self.tokenizer.result
@@ -299,7 +305,7 @@ class Dataset(ShardSet):
             "num_val_docs": corpus.val_docs,
             "shuffle_seed": (described or {}).get("shuffle_seed"),
             "shard_size": settings.shard_size,
-            "append_eos": not self.format.delimiter_first,
+            "append_eos": self.delimiters.end is not None,
             "docs_jsonl": name if len(corpus.files) == 1 else None,
             "docs_meta": meta,
         }

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -11,12 +11,12 @@ from tokenshard.engine.steps import Build
 from tokenshard.engine.storage import Json
 from tokenshard.engine.tasks import Work
 from tokenshard.files import fingerprint
-from tokenshard.formats import FORMATS, Vocabulary
+from tokenshard.formats import FORMATS, Delimiters, Vocabulary
 from tokenshard.layout import folders
 from tokenshard.layout.folders import ShardName, ShardPlan
 from tokenshard.layout.spool import Spool
 from tokenshard.manifest import NAME, writing
-from tokenshard.shards.encoding import require_delimiter
+from tokenshard.shards import boundaries
 from tokenshard.sources.cache import SourceCache
 from tokenshard.sources.files import Chunk, Excerpt, SourceFile
 from tokenshard.sources.items import Items
@@ -66,6 +66,11 @@ class ShardSet(ABC):
     @property
     @abstractmethod
     def spool(self) -> Spool: ...
+
+    @property
+    @abstractmethod
+    def _asked(self) -> tuple[bool | None, bool | None]:
+        """Its `add_bos` and `add_eos`."""
 
     @abstractmethod
     def inputs(self) -> Sequence[Work]:
@@ -127,9 +132,32 @@ class ShardSet(ABC):
     @cached_property
     def vocabulary(self) -> Vocabulary:
         vocabulary, variant = self.tokenizer.vocabulary, self.tokenizer.name
+        added = self.added
+        vocabulary = vocabulary._replace(add_bos=added.get("add_bos"), add_eos=added.get("add_eos"))
         remedy = f"Name one as tokenizers.{variant}.delimiter."
-        require_delimiter(self.format, vocabulary, variant, remedy)
+        boundaries.require(self.format.delimiters(vocabulary), variant, remedy)
         return vocabulary
+
+    @property
+    def added(self) -> dict[str, bool]:
+        """Both `add_bos` and `add_eos`, or nothing if they ask for what the format does anyway."""
+        asked = Vocabulary(2, 0, 1, "", *self._asked)
+        start, end = self.format.delimiters(asked)
+        stated = {"add_bos": start is not None, "add_eos": end is not None}
+        return {} if self.format.is_default(asked) else stated
+
+    @property
+    def delimiters(self) -> Delimiters:
+        return self.format.delimiters(self.vocabulary)
+
+    def _spool(self, owner: str, reading: object) -> Spool:
+        """Other delimiters than the format's own are in the tokens, so those have a spool apart."""
+        if not self.added:
+            return self.tokenizer.spool(owner, reading)
+        if self.keeps_spool:  # Others may go on using the owner's present one.
+            owner += "," + ",".join(key for key, on in self.added.items() if on)
+        spool = self.tokenizer.spool(owner, (reading, self.added))
+        return replace(spool, delimiters=self.delimiters)
 
     @cached_property
     def places(self) -> str:
@@ -146,6 +174,8 @@ class ShardSet(ABC):
         """Return the fields that every `ShardPlan` has."""
         if stated := self.format.stated(self.vocabulary, list(dict.fromkeys(names))):
             build_key = fingerprint(build_key, stated)
+        if self.added:
+            build_key = fingerprint(build_key, self.added)
         shared = {"format": self.format.name, "vocabulary": self.vocabulary, "spool": self.spool}
         return {
             "stem": self.stem(name),

@@ -27,6 +27,7 @@ from tokenshard.layout.spool import EncodeRange
 from tokenshard.layout.val_bytes import ByteCountShard
 from tokenshard.manifest import writing
 from tokenshard.parallel import ordered_map
+from tokenshard.shards import boundaries
 from tokenshard.shards.encoding import warn_of_dropped_bytes
 from tokenshard.sources.cache import INLINE_BYTES, RANGE_BYTES
 from tokenshard.sources.files import SLOW_SCAN, Excerpt
@@ -232,7 +233,7 @@ class Layout(_ShardSetStep[LaidOut]):
                 size,
                 shards.spool,
                 slices,
-                shards.format.delimiter_first,
+                shards.delimiters,
                 by_surface,
             )
             yield plan, fingerprint(arranged.former_keys.get(name), version)
@@ -347,8 +348,15 @@ class Finish(_ShardSetStep[Json]):
         warn_of_dropped_bytes(laid_out.summary.get("dropped_bytes", 0), shards.folder)
         for warning in laid_out.warnings:
             console.warn(warning)
-        console.say(f"{shards.folder}: {sentence}.")
+        console.conclude(f"{shards.folder}: {sentence}.")
+        self._announce_delimiters()
         return own
+
+    def _announce_delimiters(self) -> None:
+        shards, step = self.shards, self.shards.tokenizer
+        model, settings = step.declaring_model, f"tokenizers.{step.name}."
+        loaded = shards.spool.tokenizer.loaded
+        boundaries.announce(shards.folder, loaded, shards.delimiters, model, settings)
 
     @property
     def _dropped(self) -> Path:
@@ -365,7 +373,7 @@ class Finish(_ShardSetStep[Json]):
             sources = shards.curated_sources()
             counts = write_list(temporary, shards.cache, shards.spool, sources, reach, shards.items)
             record = ledger.install(temporary, path, self.key)
-        console.say(f"{path}: {sentence_of(counts)}.")
+        console.conclude(f"{path}: {sentence_of(counts)}.")
         return {"curation": {"path": ledger.name(path), "sha256": record.sha256, **counts}}
 
     def _validation_bytes(self) -> Json:

@@ -81,7 +81,7 @@ def _check_entry(
         _check_transform(listing, entry, tokenizer, findings)
         findings.add("tokenizer", "ok", f"{entry.tokenizer_name}, {tokenizer.vocab_size:,} ids.")
     shards = ShardChecks(listing, entry, findings)
-    if tokenizer and tokenizer.token_bytes()[entry.delimiter]:
+    if tokenizer and not shards.uncountable and tokenizer.token_bytes()[entry.delimiter]:
         shards.uncountable = "The delimiter also occurs in text."
     shards.run()
     if entry.format.companions:
@@ -120,7 +120,8 @@ def _checked_tokenizer(listing: Listing, entry: Entry) -> Tokenizer:
         if name in listed.files and sha256_file(path) != listed.files[name].lower():
             raise InputError(f"{path}: its SHA-256 is not the manifest's.\n{remedy}")
     tokenizer = listing.load(entry)
-    if tokenizer.vocab_size != entry.vocab_size or not 0 <= entry.delimiter < entry.vocab_size:
+    known = all(0 <= token < entry.vocab_size for token in entry.delimiters if token is not None)
+    if tokenizer.vocab_size != entry.vocab_size or not known:
         raise InputError(
             f"{listed.model}: it has {tokenizer.vocab_size:,} ids, and the manifest says "
             f"{entry.vocab_size:,}, with the delimiter {entry.delimiter}.\n{remedy}"
@@ -187,7 +188,7 @@ def _check_sample(
         if number != may_be_cut:
             return references[number] + ending
         if entry.format.whole_documents:
-            return references[number][: tokens - len(ending)] + ending
+            return references[number][: tokens - len(ending)] + ending if tokens else []
         return (references[number] + ending)[:tokens]
 
     wrong = [
