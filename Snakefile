@@ -11,8 +11,8 @@ min_version("9.27")
 
 
 include: "rules/run.smk"
-include: "rules/terminal.smk"
 include: "rules/common.smk"
+include: "rules/terminal.smk"
 include: "rules/documents.smk"
 include: "rules/curation.smk"
 include: "rules/tokenizers.smk"

@@ -57,3 +57,12 @@ def format_size(size: float) -> str:
 
 def format_amount(amount: float, unit: str) -> str:
     return format_size(amount) if unit == "bytes" else f"{format_count(amount)} {unit}"
+
+
+def format_duration(seconds: float) -> str:
+    """Write a time with no more precision than a person wants, as in `42 s` or `1 h 20 min`."""
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes < 10:
+        return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min"

@@ -46,11 +46,13 @@ class Project:
         self.data = self.folder / config.get("data_dir", "data")
         self.folder.mkdir(parents=True, exist_ok=True)
 
-    def command(self, *arguments, cores=2, **config):
+    def command(self, *arguments, cores=2, detail=True, **config):
+        """With `detail`, Snakemake prints each job, as `Outcome.jobs` needs."""
         text = json.dumps({"data_dir": "data"} | self.config | config, default=str)
         (self.folder / "test.yaml").write_text(yaml.safe_dump(json.loads(text)))
         run = [sys.executable, "-m", "tokenshard", "run", *map(str, arguments)]
-        return [*run, f"--cores={cores}", "--configfile", "test.yaml"]
+        flags = ["--printshellcmds"] if detail else []
+        return [*run, *flags, f"--cores={cores}", "--configfile", "test.yaml"]
 
     def attempt(self, *arguments, env=None, **config):
         return execute(self.command(*arguments, **config), self.folder, env)

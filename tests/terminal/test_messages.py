@@ -62,8 +62,8 @@ def test_a_job_reports_its_whole_work_and_not_one_file_of_it(tmp_path):
         console.Progress("Fetching", 100).advance(40)
         console.Progress("Downloading one file", 30).advance(10)
     outbox.report()
-    assert inbox.report("job", last=True) == Report("Fetching", 40, 100, "bytes")
-    assert inbox.report("job") is None
+    assert inbox.last_report("job") == Report("Fetching", 40, 100, "bytes")
+    assert inbox.reports(["job"]) == {}
 
 
 def test_a_slow_start_gives_no_estimate(capsys, monkeypatch):

@@ -8,6 +8,7 @@ import json
 import shutil
 import threading
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -107,13 +108,23 @@ class Inbox(_Box):
             for _, message in sorted(found):
                 console.tell(kind, message)
 
-    def report(self, log: str, last: bool = False) -> Report | None:
-        """Return the latest report of the job with this log. Its `last` one is also removed."""
-        path = self._report_path(log)
-        try:
-            report = Report(*json.loads(path.read_bytes()))
-            if last:
-                path.unlink()
-        except (OSError, ValueError, TypeError):
-            return None
+    def reports(self, logs: Iterable[str]) -> dict[str, Report]:
+        """Return the latest report of each of these jobs that has made one."""
+        # On NFS, a file that was once asked for in vain stays missing until its folder is listed.
+        present = {*(self._folder / "progress").glob("*.json")}
+        paths = {log: path for log in logs if (path := self._report_path(log)) in present}
+        return {log: report for log, path in paths.items() if (report := _read(path))}
+
+    def last_report(self, log: str) -> Report | None:
+        """Return the report of a job that has finished, and remove it."""
+        report = _read(path := self._report_path(log))
+        with suppress(OSError):
+            path.unlink()
         return report
+
+
+def _read(path: Path) -> Report | None:
+    try:
+        return Report(*json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return None

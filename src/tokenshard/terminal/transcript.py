@@ -1,28 +1,38 @@
 """The messages of a whole run, each shown once."""
 
-import sys
 import threading
 from collections import defaultdict
 
 from tokenshard import console
+from tokenshard.terminal.display import Display
 
 
 class Transcript(console.Listener):
     """Shows notes as they come, and keeps all other messages until the run ends."""
 
     def __init__(self) -> None:
+        self.display = Display()
+        self.lock = threading.RLock()
+        """Whoever uses the display holds it."""
         self._heard: defaultdict[console.Kind, dict[str, None]] = defaultdict(dict)
-        self._lock = threading.Lock()
 
     def hear(self, kind: console.Kind, message: str) -> None:
-        with self._lock:
-            is_new = message not in self._heard[kind]
+        with self.lock:
+            if kind == "note" and message not in self._heard[kind]:
+                self.display.write(console.worded(kind, message))
             self._heard[kind][message] = None
-        if kind == "note" and is_new:
-            super().hear(kind, message)
+
+    def heard(self, kind: console.Kind) -> list[str]:
+        return list(self._heard[kind])
+
+    def excuse_errors(self) -> None:
+        """Make warnings of the errors, since the run has succeeded in spite of them."""
+        for message in self._heard.pop("error", ()):
+            self.hear("warning", f"a job succeeded only when tried again, after this: {message}")
 
     def close(self) -> None:
         """Show the warnings, then what was built, and last the errors."""
-        for kind in ("warning", "result", "error"):
-            for message in self._heard.pop(kind, ()):
-                print(console.worded(kind, message), file=sys.stderr)
+        with self.lock:
+            for kind in ("warning", "result", "error"):
+                for message in self._heard.pop(kind, ()):
+                    self.display.write(console.worded(kind, message))

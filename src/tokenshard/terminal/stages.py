@@ -1,0 +1,170 @@
+"""How far each stage of a run has come.
+
+A stage is the jobs of one rule for one subject, such as the `encode` jobs of a dataset. Later
+stages depend on what earlier ones find, so a stage has a time left, and the whole run has none.
+"""
+
+import re
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from tokenshard.engine.messages import Report
+
+TITLES = {
+    "resolve_revision": "Asking the Hub",
+    "fetch_published_documents": "Fetching documents",
+    "list_sources": "Listing files",
+    "fetch": "Fetching",
+    "scan": "Scanning",
+    "checksum": "Checking documents",
+    "index_items": "Indexing benchmarks",
+    "examine": "Examining",
+    "judge": "Curating",
+    "fetch_manifest": "Fetching the manifest",
+    "fetch_published_tokenizer": "Fetching a tokenizer",
+    "fetch_tokenizer": "Fetching a tokenizer",
+    "keep_model": "Copying a tokenizer",
+    "draw_sample": "Drawing a sample",
+    "count_words": "Counting words",
+    "train_tokenizer": "Training",
+    "save_tokenizer": "Converting a tokenizer",
+    "tokenizer_file": "Writing a tokenizer",
+    "plan": "Planning",
+    "encode": "Encoding",
+    "layout": "Laying out",
+    "shard": "Writing shards",
+    "val_bytes": "Counting bytes",
+    "finish": "Finishing",
+    "claim_folder": "Checking the folder",
+    "download": "Downloading",
+    "finish_download": "Finishing",
+    "write_report": "Writing the report",
+}
+"""What each rule does, in the user's words. Any other rule goes by its name."""
+
+_HASH = re.compile(r"[0-9a-f]{16,}")
+
+
+@dataclass(frozen=True)
+class Job:
+    rule: str
+    owner: str
+    """The name of its step or, for a task, that of the step or folder for which it works."""
+    log: str
+    """The path of its log, which no other job shares."""
+    is_step: bool = False
+    weight: float = 1.0
+    """Its length, in proportion to that of the other jobs of its stage."""
+    files: Sequence[Path] = ()
+    """The outputs that users see."""
+
+    @property
+    def title(self) -> str:
+        return TITLES.get(self.rule, self.rule)
+
+    @property
+    def subject(self) -> str:
+        """The owner's name, without the parts that mean nothing to the user."""
+        names = [name for name in self.owner.split("/") if not _HASH.fullmatch(name)]
+        names = names[1:] if names and names[0] in TITLES and not self.is_step else names
+        names = names[1:] if names and names[0] in ("datasets", "blends") else names
+        return "/".join(name for name in names if name not in self.title.split())
+
+
+class _Sample(NamedTuple):
+    time: float
+    fraction: float
+    amount: int
+
+
+class Pace:
+    """Measures the recent speed of work, and says nothing until the measure can be trusted.
+
+    It starts at the first advance, so a wait in a queue or a slow start does not count.
+    """
+
+    def __init__(self) -> None:
+        self._samples: deque[_Sample] = deque()
+        self._began = 0.0
+
+    def record(self, now: float, fraction: float, amount: int) -> None:
+        samples = self._samples
+        if not samples:
+            self._began = now
+        age = now - self._began
+        if fraction > (samples[-1].fraction if samples else 0):
+            if len(samples) > 2 and now - samples[-2].time < age / 100:
+                samples.pop()
+            samples.append(_Sample(now, fraction, amount))
+        while len(samples) > 4 and now - samples[1].time > max(age / 2, 20):
+            samples.popleft()
+
+    def estimate(self, now: float) -> tuple[float, float] | None:
+        """Return the amount per second and the seconds left."""
+        if len(self._samples) < 3:
+            return None
+        first, last = self._samples[0], self._samples[-1]
+        span, gain = last.time - first.time, last.fraction - first.fraction
+        stalled = now - last.time > max(span, 5)
+        if stalled or span < 1 or (gain < 0.03 and span < 60):
+            return None
+        span = max(span, now - first.time - span / (len(self._samples) - 1))
+        return max(last.amount - first.amount, 0) / span, (1 - last.fraction) * span / gain
+
+
+class Stage:
+    """Its `fraction` never falls, even if a job is retried or more jobs join.
+
+    A step may go through several kinds of work. Each has its own title, and starts from nothing.
+    """
+
+    def __init__(self, first: Job, now: float) -> None:
+        self.first, self.title = first, first.title
+        self.started, self.ended = now, now
+        self.fraction: float | None = None
+        """None while nothing tells how far it has come."""
+        self.amount, self.unit, self.pace = 0, "bytes", Pace()
+        self.unfinished: dict[str, Job] = {}
+        self.jobs = self._finished_amount = 0
+        self._weight = self._finished_weight = 0.0
+
+    def add(self, job: Job) -> None:
+        if job.log not in self.unfinished:
+            self.unfinished[job.log] = job
+            self.jobs += 1
+            self._weight += job.weight
+
+    def finish(self, job: Job, report: Report | None, written: int, now: float) -> None:
+        """Count a finished job. One that made no report counts the bytes that it has `written`."""
+        del self.unfinished[job.log]
+        self._finished_weight += job.weight
+        self._finished_amount += report.done - report.resumed if report else written
+        self.unit = report.unit if report else self.unit
+        if not self.unfinished:
+            self.title, self.ended = job.title, now
+            self.fraction, self.amount = 1.0, self._finished_amount
+
+    def update(self, reports: dict[str, Report], now: float) -> None:
+        """Take in the reports of its running jobs, by log."""
+        weight, amount = self._finished_weight, self._finished_amount
+        for log, report in reports.items():
+            if self.first.is_step and not self._follow_step(report):
+                return
+            weight += self.unfinished[log].weight * min(report.done / max(report.total, 1), 1)
+            amount += report.done - report.resumed
+            self.unit = report.unit
+        if reports or self.jobs > 1:
+            self.fraction = max(self.fraction or 0, min(weight / self._weight, 0.99))
+            self.amount = max(self.amount, amount)
+            self.pace.record(now, self.fraction, self.amount)
+
+    def _follow_step(self, report: Report) -> bool:
+        """Take the title of what the step is doing. Return False if that is not known."""
+        known = report.done < report.total
+        title = report.label if known else self.first.title
+        if title != self.title:
+            self.title, self.fraction, self.amount, self.pace = title, None, 0, Pace()
+        return known
