@@ -77,7 +77,7 @@ def size(flags, folder):
         docs = languages.write(folder / "text", parse_size(flags.input), flags.threads)
     text_bytes = sum(path.stat().st_size for path in docs.rglob("*.txt"))
     options = ["--kind", "superbpe", "--vocab-size", 200_000, "--memory", "4G"]
-    options += ["--threads", flags.threads, "--set", "superword_pattern=marks"]
+    options += ["--threads", flags.threads]
     with peak_disk(folder / "out") as sizes:
         model = folder / "out" / "tokenizer.json"
         result = measure.run(tokenshard, docs, model, options, cores=flags.threads)

@@ -1,5 +1,6 @@
 # From documents, or from a ready-made model, to the files under tokenizers/.
 
+from tokenshard.steps.counting import CountShare
 from tokenshard.steps.models import FetchTokenizer, KeepModel
 from tokenshard.steps.samples import DrawSample
 from tokenshard.steps.saving import SaveTokenizer
@@ -78,6 +79,26 @@ checkpoint count_words:
         runtime=minutes(CountWords),
     params:
         job=job(CountWords),
+    shell:
+        "{params.job:q} {log:q} {threads}"
+
+
+rule count_share:
+    """Count the words of one share of a large sample, at the request of `count_words`."""
+    input:
+        inputs(CountShare),
+    output:
+        record(CountShare),
+    log:
+        log_of(CountShare),
+    conda:
+        ENVIRONMENT
+    threads: planned_threads(CountShare)
+    resources:
+        mem_mb=megabytes(CountShare),
+        runtime=minutes(CountShare),
+    params:
+        job=job(CountShare),
     shell:
         "{params.job:q} {log:q} {threads}"
 

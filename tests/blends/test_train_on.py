@@ -13,7 +13,7 @@ def sample(project, weights, **settings):
     project.config["tokenizers"] = {"bpe300": {"train_on": train_on, **settings}}
     project.make(lambda build: [BlendSample(build, "bpe300").step])
     with chdir(project.folder):
-        return list(BlendSample(project.new_build(), "bpe300").documents.texts())
+        return list(BlendSample(project.new_build(), "bpe300").text.documents().texts())
 
 
 def sizes(documents):

@@ -293,12 +293,12 @@ def test_a_full_word_table_spills_and_loses_nothing(tmp_path, room):
 def test_counts_made_in_shares_add_up_to_the_whole(tmp_path):
     paths = [write_documents(tmp_path / f"{n}.jsonl", prose(n, docs=10 * n)) for n in range(1, 6)]
     settings, documents = TokenizerSettings(kind="bpe", vocab_size=300), Documents.whole(paths)
-    shares = [tmp_path / f"share{number}" for number in range(7)]
-    count = partial(training.count, settings, documents, threads=1, scratch=tmp_path)
-    for number, folder in enumerate(shares):
-        count(folder, share=(number, 7))
+    shares = [tmp_path / f"share{number}" for number in range(3)]
+    count = partial(training.count, settings, threads=1, scratch=tmp_path)
+    for some, folder in zip([paths[:2], [], paths[2:]], shares, strict=True):
+        count(Documents.whole(some), folder)
     training.merge_counts(settings, shares, tmp_path / "merged")
-    count(tmp_path / "whole")
+    count(documents, tmp_path / "whole")
     merged, whole, first = (
         sorted(counting.read_words(tmp_path / name / "words.spill"))
         for name in ("merged", "whole", "share0")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support.training import prose, train, write_documents
 
-from tokenshard.documents import Batch, Documents, Part, Reading, survey
+from tokenshard.documents import Batch, Documents
 from tokenshard.tokenizers.bytelevel import patterns
 from tokenshard.tokenizers.bytelevel.pretokenizer import Pretokenizer
 from tokenshard.training import cutting, passes, streaming
@@ -70,11 +70,3 @@ def test_limits_count_a_file_as_one_document_and_cut_it_at_a_line_end(tmp_path):
     assert streamed(documents.after(3)) == "onetwo"
     data = f"onetwo{TEXT}".encode()[:1_100_000]
     assert streamed(documents.head(text_bytes=len(data))).encode() == data[: data.rfind(b"\n") + 1]
-
-
-def test_a_file_that_was_scanned_whole_is_cut_only_if_it_is_the_first(tmp_path):
-    (book := tmp_path / "book.txt").write_text(TEXT)
-    [span] = survey(book, Reading()).spans
-    documents = Documents([Part(book, span, Reading())] * 2)
-    assert streamed(documents.head(text_bytes=span.text_bytes + 5000)) == TEXT
-    assert 4000 < len(streamed(documents.head(text_bytes=5000)).encode()) <= 5000

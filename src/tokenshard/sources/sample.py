@@ -10,10 +10,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from tokenshard import console
-from tokenshard.documents import READER_VERSION, Documents, is_remote
+from tokenshard.documents import READER_VERSION, is_remote
+from tokenshard.documents.base import MAX_DOCUMENT_BYTES
 from tokenshard.engine.steps import Build
 from tokenshard.engine.storage import Json
 from tokenshard.engine.tasks import gathered
@@ -23,55 +22,32 @@ from tokenshard.sources import order
 from tokenshard.sources.blend import BlendSources, HeldOut, blend_file_at
 from tokenshard.sources.blend_file import Entry, Source
 from tokenshard.sources.cache import SourceCache
-from tokenshard.sources.curated import CuratedSources
+from tokenshard.sources.curated import CuratedSources, chosen_files
 from tokenshard.sources.files import ScannedFile, SourceFile
 from tokenshard.sources.items import item_entries
+from tokenshard.sources.passages import LARGE_DOCUMENT, NO_LIMIT, DocumentRun, Limits, Taken, take
 from tokenshard.units import format_size
 
 MOST_REPEATS = 4
-_NO_LIMIT = 2**62
 
 
-class DocumentRun(NamedTuple):
-    """Documents `first` to `stop` of the file with this key."""
-
-    file: str
-    first: int
-    stop: int
-
-
-class _Taken(NamedTuple):
+class Draw(NamedTuple):
     runs: list[DocumentRun]
-    docs: int
-    text_bytes: int
-    exhausted: bool
-    """Whether the documents ran out before a limit was met."""
+    description: Json
+    """For the manifest."""
+    apart: list[list[DocumentRun]]
+    """With `parity`: each language's runs, and then any of each one's parallel text."""
 
 
-def _take(
-    cache: SourceCache, runs: Iterable[DocumentRun], most_docs: int, most_bytes: int
-) -> _Taken:
-    """Take the leading whole documents that keep within both limits, and at least one."""
-    taken, docs, text_bytes, full = [], 0, 0, False
-    for run in runs:
-        count = 0
-        for chunk, first, stop in cache.scanned[run.file].excerpts(run.first, run.stop):
-            fits = docs + stop <= most_docs and text_bytes + chunk.span.text_bytes <= most_bytes
-            kept, size = stop - first, chunk.span.text_bytes
-            if kept < chunk.span.docs or not fits:
-                sizes = Documents([chunk.part()]).map(lambda batch: np.diff(batch.offsets))
-                ends = np.cumsum([0, *np.concatenate(list(sizes))[first:stop]])
-                within = int(np.searchsorted(ends, most_bytes - text_bytes, "right")) - 1
-                kept = max(min(within, most_docs - docs), 0 if docs else 1)
-                size = int(ends[kept])
-            count, docs, text_bytes = count + kept, docs + kept, text_bytes + size
-            if full := kept < stop - first or docs >= most_docs:
-                break
-        if count:
-            taken.append(run._replace(stop=run.first + count))
-        if full:
-            break
-    return _Taken(taken, docs, text_bytes, not full)
+def _warn_of_a_missed_share(entry: Entry, drawn: Taken, share_bytes: float) -> None:
+    share, size = f"its share is {format_size(share_bytes)}", format_size(drawn.text_bytes)
+    if drawn.text_bytes > max(2 * share_bytes, LARGE_DOCUMENT):
+        console.warn(
+            f"{entry.where}: {share}, but its first document is taken whole, and has {size}. "
+            "To part a text file into documents, set `text_separator`."
+        )
+    elif drawn.exhausted and drawn.text_bytes < 0.9 * share_bytes:
+        console.warn(f"{entry.where}: {share}, but read {MOST_REPEATS} times it gives only {size}.")
 
 
 class SampleSources:
@@ -129,22 +105,25 @@ class SampleSources:
         items = item_entries(self._build.settings.decontaminate)
         return [*self.trained_on.values(), *(held.entry for held in self.held_out), *items]
 
-    def draw(self, curated: CuratedSources) -> tuple[list[DocumentRun], Json]:
-        """Choose the documents, and return them with their description for the manifest."""
-        cache, settings = self._cache, self.settings
+    def draw(self, curated: CuratedSources) -> Draw:
+        """Choose the documents. With `parity` each source is a language, and is read only once."""
+        cache, settings, by_language = self._cache, self.settings, self.settings.parity is not None
+        parallel = self._parallel() if by_language else []
         first = [f for held in self.held_out for f in cache.files(held.entry)[: held.docs and 1]]
         first += [order.shuffled_files(cache.files(e), 0, 0)[0] for e in self.trained_on.values()]
         cache.require(first)
         held: order.Held = {}
         for scanned, docs in curated.holds:
             held[scanned.scan.sha256] = max(held.get(scanned.scan.sha256, 0), docs)
-        most_docs, most_bytes = settings.train_docs or _NO_LIMIT, settings.train_bytes or _NO_LIMIT
+        most_docs, most_bytes = settings.train_docs or NO_LIMIT, settings.train_bytes or NO_LIMIT
 
-        def draw(source: Source, runs: Iterable[DocumentRun], total: Fraction | int) -> _Taken:
+        def draw(source: Source, runs: Iterable[DocumentRun], total: Fraction | int) -> Taken:
             share = self._shares[source]
-            return _take(cache, runs, int(share * most_docs), int(share * total))
+            cut_over = 0 if by_language else MAX_DOCUMENT_BYTES
+            limits = Limits(int(share * most_docs), int(share * total), cut_over)
+            return take(cache.scanned, runs, limits)
 
-        def read_once(source: Source) -> _Taken:
+        def read_once(source: Source) -> Taken:
             files = curated.files(self.trained_on[source])
             return draw(source, self._runs(source, files, held, most_docs, most_bytes), most_bytes)
 
@@ -153,19 +132,16 @@ class SampleSources:
         # The sample is no larger than the best-stocked source allows; the others repeat to match.
         largest = max(once[source].text_bytes / share for source, share in self._shares.items())
         total = min(largest, Fraction(most_bytes))
-        runs, sources = [], []
+        texts, sources = [], []
         for source, share in self._shares.items():
             entry, drawn = self.trained_on[source], once[source]
             if not drawn.docs:
                 raise order.nothing_left(entry)
-            if drawn.exhausted:
+            if drawn.exhausted and not by_language:
                 drawn = draw(source, drawn.runs * MOST_REPEATS, total)
-            if drawn.exhausted and drawn.text_bytes < 0.9 * share * total:
-                console.warn(
-                    f"{entry.where}: its share is {format_size(float(share * total))}, "
-                    f"but read {MOST_REPEATS} times it gives only {format_size(drawn.text_bytes)}."
-                )
-            runs += drawn.runs
+            if not by_language:
+                _warn_of_a_missed_share(entry, drawn, float(share * total))
+            texts.append(drawn.runs)
             sources.append(
                 {
                     "name": entry.name,
@@ -174,12 +150,49 @@ class SampleSources:
                     "text_bytes": drawn.text_bytes,
                 }
             )
-        files = [cache.scanned[run.file] for run in runs]
+        runs = [run for text in texts for run in text]
+        description = {"documents": self._content(runs), "sources": sources}
+        for entry in parallel:
+            whole = order.leading(cache, chosen_files(cache, entry), None)
+            texts.append([DocumentRun(scanned.file.key, 0, docs) for scanned, docs in whole])
+        if parallel:
+            description["parallel"] = [self._content(text) for text in texts[len(sources) :]]
+        return Draw(runs, description, texts if by_language else [])
+
+    def _content(self, runs: list[DocumentRun]) -> str:
+        files = [self._cache.scanned[run.file] for run in runs]
         content = [
-            (scanned.scan.sha256, scanned.file.options.interpretation, *run[1:])
+            (
+                scanned.scan.sha256,
+                scanned.file.options.interpretation,
+                *run[1 : 4 if run.cut else 3],
+            )
             for scanned, run in zip(files, runs, strict=True)
         ]
-        return runs, {"documents": fingerprint(READER_VERSION, content), "sources": sources}
+        return fingerprint(READER_VERSION, content)
+
+    def _parallel(self) -> list[Entry]:
+        """The `valid` entry of each language's name, or none if there is no such list."""
+        names = [self.trained_on[source].name for source in self._shares]
+        valid = [entry for entry in self.file.valid if entry.weight]
+        if len(set(names)) < len(names):
+            raise InputError(
+                f"{self.file.path}: two sources have one name, and `parity` takes each for a "
+                "language.\nGive them different names, or one path that covers both."
+            )
+        if not {entry.name for entry in valid} & set(names):
+            if valid:
+                console.warn(
+                    f"{self.file.path}: no name in `valid` is a language's, so `parity` goes by "
+                    "the training text."
+                )
+            return []
+        if sorted(entry.name for entry in valid) != sorted(names):
+            raise InputError(
+                f"{self.file.path}: for `parity`, `valid` must have one entry for each language, "
+                f"and no other.\nGive it these names: {', '.join(names)}."
+            )
+        return sorted(valid, key=lambda entry: names.index(entry.name))
 
     def _runs(
         self,

@@ -2,21 +2,32 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
 from typing import Protocol
 
-from tokenshard.documents import READER_VERSION, Documents
+from tokenshard.config.tokenizer import TokenizerSettings
+from tokenshard.documents import READER_VERSION, names
+from tokenshard.documents.base import MAX_DOCUMENT_BYTES
 from tokenshard.engine.steps import Build, Step
 from tokenshard.engine.storage import Json
 from tokenshard.engine.tasks import Reservation, Work
 from tokenshard.errors import InputError
 from tokenshard.sources import order
 from tokenshard.sources.cache import SourceCache
-from tokenshard.sources.curated import CuratedSources
-from tokenshard.sources.files import SLOW_SCAN, ScannedFile, documents_of
-from tokenshard.sources.sample import DocumentRun, SampleSources
+from tokenshard.sources.curated import CuratedSources, chosen_files
+from tokenshard.sources.files import SLOW_SCAN, ScannedFile
+from tokenshard.sources.passages import (
+    LARGE_DOCUMENT,
+    NO_LIMIT,
+    DocumentRun,
+    Limits,
+    SampleText,
+    Taken,
+    take,
+)
+from tokenshard.sources.sample import SampleSources
 from tokenshard.steps.corpus import Checksum, Corpus, FileSummary, sample_share
 from tokenshard.steps.listing import DOCUMENTS, ListSources
 
@@ -34,7 +45,10 @@ class Sample(Protocol):
         """About its size, from the step's record alone."""
 
     @property
-    def documents(self) -> Documents: ...
+    def text(self) -> SampleText: ...
+
+    def warnings(self) -> Iterator[str]:
+        """Yield what it leaves out that the user may not expect."""
 
     def takes_unasked(self, held: order.Held) -> bool:
         """Say whether it has any of these documents, without `train_on_val`."""
@@ -79,14 +93,56 @@ class CorpusSample:
         return min(total, self._settings.train_bytes or total)
 
     @cached_property
-    def documents(self) -> Documents:
-        scans = self._corpus.leading(len(self._files), curated=True)
-        documents = documents_of(excerpt for scanned in scans for excerpt in scanned.excerpts())
-        settings = self._settings
-        return documents.after(self._first_doc).head(settings.train_docs, settings.train_bytes)
+    def _scans(self) -> dict[str, ScannedFile]:
+        return {s.file.key: s for s in self._corpus.leading(len(self._files), curated=True)}
+
+    @cached_property
+    def _taken(self) -> Taken:
+        """A text file is cut to `train_bytes` if it is huge, or if nothing else would be taken."""
+        settings, skipped, scans, runs = self._settings, self._first_doc, self._scans, []
+        for scanned in scans.values():
+            runs.append(DocumentRun(scanned.file.key, max(skipped, 0), scanned.scan.docs))
+            skipped -= scanned.scan.docs
+        runs = [run for run in runs if run.first < run.stop]
+        limits = Limits(
+            settings.train_docs or NO_LIMIT, settings.train_bytes or NO_LIMIT, at_least_one=False
+        )
+        if settings.kind == "sentencepiece":
+            return take(scans, runs, limits)
+        taken = take(scans, runs, limits._replace(cut_over=MAX_DOCUMENT_BYTES))
+        return taken if taken.docs else take(scans, runs, limits._replace(cut_over=0))
+
+    @cached_property
+    def text(self) -> SampleText:
+        runs = self._taken.runs
+        return SampleText([[each for run in runs for each in run.passages(self._scans[run.file])]])
+
+    def warnings(self) -> Iterator[str]:
+        scans, runs = self._scans, self._taken.runs
+        if not runs:
+            return
+        held = list(scans.values())[: list(scans).index(runs[0].file)]
+        if whole := [s for s in held if s.scan.docs == 1 and s.scan.text_bytes > LARGE_DOCUMENT]:
+            yield (
+                f"{names.listed([each.file.listed.name for each in whole], 5)}: a text file is "
+                f"one document, so validation takes it whole, and {self._variant} is not trained "
+                "on it. Set `text_separator`, or `num_val_docs: 0`."
+            )
+        reached, files = len(held) + len(runs), len(self._corpus.files)
+        if not self._taken.exhausted and 2 * reached < files:
+            yield (
+                f"{self._variant} is trained on the start of `docs`, which ends in "
+                f"{scans[runs[-1].file].file.listed.name}: file {reached:,} of {files:,}. If the "
+                "files differ, as in language, name them as sources in `train_on`, or raise "
+                f"`{_limit_met(self._settings, self._taken.docs)}`."
+            )
 
     def takes_unasked(self, held: order.Held) -> bool:
         return False
+
+
+def _limit_met(settings: TokenizerSettings, docs: int) -> str:
+    return "train_docs" if docs == settings.train_docs else "train_bytes"
 
 
 @dataclass(frozen=True)
@@ -94,6 +150,8 @@ class Drawn:
     runs: list[DocumentRun]
     description: Json
     listings: str
+    apart: list[list[DocumentRun]] = field(default_factory=list)
+    """See `Draw.apart`."""
 
 
 class DrawSample(Step[Drawn]):
@@ -140,6 +198,7 @@ class DrawSample(Step[Drawn]):
             self._corpus and self._corpus.held_out,
             *([self._corpus.checksum.key] if self._corpus and self.build.settings.where else []),
             *self.curated.identity(),
+            *(["by language"] if sources.settings.parity is not None else []),
         )
 
     def outputs_intact(self, result: Drawn) -> bool:
@@ -149,14 +208,32 @@ class DrawSample(Step[Drawn]):
         return Reservation((self._sources.settings.train_bytes or 2**36) / SLOW_SCAN)
 
     def run(self, threads: int) -> Drawn:
-        runs, description = self._sources.draw(self.curated)
-        return Drawn(runs, description, self._cache.pins(self._sources.entries))
+        draw = self._sources.draw(self.curated)
+        return Drawn(
+            draw.runs, draw.description, self._cache.pins(self._sources.entries), draw.apart
+        )
+
+
+def _first_to_draw(build: Build, variant: str) -> str:
+    """Of the variants in the config that would draw the very same sample, the first."""
+
+    def choices(name: str) -> object:
+        given = build.settings.tokenizers[name]
+        limits = given.train_bytes, given.train_docs, given.train_on_val
+        return given.train_on, limits, given.parity is None, given.model
+
+    def held_out(name: str) -> object:
+        held = build.get(SampleSources, name).held_out
+        return [(each.entry.source.identity(), each.docs) for each in held]
+
+    alike = (name for name in build.settings.tokenizers if choices(name) == choices(variant))
+    return next(name for name in alike if name == variant or held_out(name) == held_out(variant))
 
 
 class BlendSample:
     def __init__(self, build: Build, variant: str) -> None:
-        self.step, self._cache = build.get(DrawSample, variant), build.get(SourceCache)
-        self._sources = build.get(SampleSources, variant)
+        self.step = build.get(DrawSample, _first_to_draw(build, variant))
+        self._sources, self._cache = build.get(SampleSources, variant), build.get(SourceCache)
 
     def descriptions(self) -> Iterator[Json]:
         yield self.step.result.description
@@ -166,16 +243,47 @@ class BlendSample:
         return sum(source["text_bytes"] for source in self.step.result.description["sources"])
 
     @cached_property
-    def _runs(self) -> list[tuple[ScannedFile, int, int]]:
-        entries = self._sources.trained_on.values()
-        files = {f.key: f for entry in entries for f in self.step.curated.files(entry)}
-        runs = self.step.result.runs
-        self._cache.require(files[run.file] for run in runs)
-        return [(self._cache.get(files[key]), first, stop) for key, first, stop in runs]
+    def _scans(self) -> dict[str, ScannedFile]:
+        sources, drawn = self._sources, self.step.result
+        listed = [*map(self.step.curated.files, sources.trained_on.values())]
+        if drawn.apart:
+            listed += [
+                chosen_files(self._cache, entry) for entry in sources.file.valid if entry.weight
+            ]
+        files = {file.key: file for each in listed for file in each}
+        read = [files[run.file] for runs in (drawn.runs, *drawn.apart) for run in runs]
+        self._cache.require(read)
+        return {file.key: self._cache.get(file) for file in read}
 
     @cached_property
-    def documents(self) -> Documents:
-        return documents_of(e for scanned, *run in self._runs for e in scanned.excerpts(*run))
+    def text(self) -> SampleText:
+        drawn, is_cut = self.step.result, self._sources.settings.kind != "sentencepiece"
+        passages = [
+            [
+                each if is_cut else each._replace(cut=0)  # Its reader refuses the file.
+                for run in runs
+                for each in run.passages(self._scans[run.file])
+            ]
+            for runs in drawn.apart or [drawn.runs]
+        ]
+        languages = [source["name"] for source in drawn.description["sources"] if drawn.apart]
+        return SampleText(passages, languages)
+
+    def warnings(self) -> Iterator[str]:
+        """A remote source is passed over: its files are numbered parts of one dataset."""
+        reached, missed = {run.file for run in self.step.result.runs}, []
+        for entry in self._sources.trained_on.values():
+            files = self.step.curated.files(entry)
+            count = sum(file.key in reached for file in files)
+            if files[0].listed.local and 2 * count < len(files):
+                missed.append(f"{entry.name} ({count:,} of {len(files):,})")
+        if missed:
+            yield (
+                f"{self._sources.file.path}: the sample reaches few of the files of "
+                f"{names.listed(missed, 5)}. If a source's files differ, as in language, make "
+                "each kind a source of its own, or take a larger sample."
+            )
 
     def takes_unasked(self, held: order.Held) -> bool:
-        return any(first < held.get(scanned.scan.sha256, 0) for scanned, first, _ in self._runs)
+        runs = self.step.result.runs
+        return any(run.first < held.get(self._scans[run.file].scan.sha256, 0) for run in runs)

@@ -12,16 +12,18 @@ from tokenshard.config.tokenizer import TokenizerSettings
 from tokenshard.engine import locks
 from tokenshard.engine.steps import Build, Step
 from tokenshard.engine.storage import Json
-from tokenshard.engine.tasks import Reservation, Work
-from tokenshard.files import fingerprint, partial_folder
+from tokenshard.engine.tasks import Request, Reservation, Work
+from tokenshard.errors import InputError
+from tokenshard.files import fingerprint, partial_folder, sha256_file
 from tokenshard.manifest import writing
 from tokenshard.steps.corpus import Corpus
-from tokenshard.steps.models import FetchTokenizer, KeepModel, TokenizerStep, is_named
+from tokenshard.steps.counting import SLOW_BYTES_PER_SECOND, CountShare, share_name, shares_of
+from tokenshard.steps.models import FetchTokenizer, KeepModel, TokenizerStep, _has_record, is_named
 from tokenshard.steps.remote import FetchPublishedTokenizer
 from tokenshard.steps.samples import BlendSample, CorpusSample, Sample
+from tokenshard.tokenizers import folders
 
 ResultT = TypeVar("ResultT")
-_SLOW_BYTES_PER_SECOND = 1e6
 
 
 def tokenizer_step(build: Build, variant: str) -> TokenizerStep:
@@ -66,7 +68,7 @@ class _Training(Step[ResultT]):
     def resources(self) -> Reservation:
         size = self.sample.text_bytes
         return Reservation(
-            size / _SLOW_BYTES_PER_SECOND, training.memory_request(self.settings, size)
+            size / SLOW_BYTES_PER_SECOND, training.memory_request(self.settings, size)
         )
 
 
@@ -91,13 +93,31 @@ class CountWords(_Training[Counted]):
         with locks.exclusive(self.build.ledger, self.counts.name):
             if not self.counts.exists():
                 with partial_folder(self.counts.parent) as folder:
-                    documents, scratch = self.sample.documents, self.scratch
-                    training.count(
-                        self.settings, documents, folder, threads=threads, scratch=scratch
-                    )
+                    self._count(folder, threads)
                     folder.rename(self.counts)
-        shutil.rmtree(self.scratch, ignore_errors=True)
+        for folder in (self.scratch, self._shares_folder):
+            shutil.rmtree(folder, ignore_errors=True)
         return Counted()
+
+    @property
+    def _shares_folder(self) -> Path:
+        return self.counts.with_name(f"{self.counts.name}-shares")
+
+    def _count(self, out: Path, threads: int) -> None:
+        """Count a small sample here. For a large one, request a job a share, and add them up."""
+        settings, text = self.settings, self.sample.text
+        shares = shares_of(text) if training.counts_in_shares(settings) else []
+        if len(shares) < 2:
+            training.count(settings, text.documents(), out, threads=threads, scratch=self.scratch)
+            return
+        given, memory = settings.model_dump(mode="json"), self.resources().memory
+        plans = [
+            CountShare(given, share, self._shares_folder / share_name(share), self.counts, memory)
+            for share in shares
+        ]
+        if missing := {plan.folder: plan for plan in plans if not plan.folder.exists()}:
+            raise Request(list(missing.values()))
+        training.merge_counts(settings, [plan.folder for plan in plans], out)
 
 
 class TrainTokenizer(_Training[Json], TokenizerStep):
@@ -109,8 +129,8 @@ class TrainTokenizer(_Training[Json], TokenizerStep):
     def former_identities(self) -> Iterator[object]:
         return map(self._identity, self._counts_keys())
 
-    def _identity(self, counts_key: str) -> object:
-        variant, settings = self.variant, training.training_settings(self.settings)
+    def _identity(self, counts_key: str, **former: str) -> object:
+        variant, settings = self.variant, training.training_settings(self.settings) | former
         naming, later = (variant.stem, variant.source_spec), self.later_settings("end_token")
         return counts_key, settings, self.settings.delimiter, *naming, *later
 
@@ -121,15 +141,34 @@ class TrainTokenizer(_Training[Json], TokenizerStep):
         return self.build.get(KeepModel, "extend", self.name) if named else None
 
     def inputs(self) -> list[Work]:
+        self._refuse_other_ids()
         counting = self.build.get(CountWords, self.name)
         counted_for_another = self.counts.exists() and not counting.done
         text = self.sample.step if counted_for_another else counting
         return [text, self._base] if self._base else [text]
 
+    def _refuse_other_ids(self) -> None:
+        """The first release numbered a merges.txt's tokens itself, whatever lay beside it."""
+        merges = Path(self.settings.extend or "").expanduser()
+        if merges.suffix != ".txt" or not merges.is_file() or self.done:
+            return
+        vocab, sha256 = folders.model_for(merges), sha256_file(merges)
+        former = (self._identity(key, extend=sha256) for key in self._counts_keys())
+        if vocab != merges and any(_has_record(self, identity) for identity in former):
+            setting = f"tokenizers.{self.name}.extend"
+            raise InputError(
+                f"{merges}: this data folder was built from these merges alone, but the ids of "
+                f"{vocab.name} beside them are now kept, and may differ. No shard has changed.\n"
+                f"To keep the shards, copy {merges.name} to a folder of its own, and set {setting} "
+                f"to the copy. To train and build them again with those ids, set it to {vocab}."
+            )
+
     def guard(self) -> None:
         training.training_settings(self.settings)
         super().guard()
         present = sorted({*self.present_files()} - {*self.files_for_transformers()})
+        if not present:  # Else it may be done, and need no memory.
+            training.check_memory(self.settings)
         if not self.settings.train_on:
             self.build.get(Corpus).guard(present)
         if foreign := writing.in_the_way(self.build, present):
@@ -137,7 +176,9 @@ class TrainTokenizer(_Training[Json], TokenizerStep):
             raise self.build.ledger.refusal(foreign, advice)
 
     def run(self, threads: int) -> Json:
-        settings, documents, scratch = self.settings, self.sample.documents, self.scratch
+        settings, documents, scratch = self.settings, self.sample.text.documents(), self.scratch
+        for warning in self.sample.warnings():
+            console.warn(warning)
         if self._base:
             settings = settings.model_copy(update={"extend": str(self._base.saved.model)})
         with partial_folder(self.build.private) as folder:

@@ -18,6 +18,7 @@ from tokenshard.units import plural
 __all__ = [
     "KINDS",
     "Trained",
+    "check_memory",
     "companions",
     "count",
     "counting_settings",
@@ -74,29 +75,24 @@ def memory_request(settings: TokenizerSettings, sample_bytes: int) -> int:
     return _trainer(settings).memory_request(sample_bytes)
 
 
+def check_memory(settings: TokenizerSettings) -> None:
+    """Raise, with no document read, if `memory` cannot hold the vocabulary."""
+    _trainer(settings).check_memory()
+
+
 def counts_in_shares(settings: TokenizerSettings) -> bool:
-    """Whether `count` can be given a `share`."""
+    """Whether shares of the documents can be counted apart, for `merge_counts`."""
     return _trainer(settings).counts_in_shares
 
 
 def count(
-    settings: TokenizerSettings,
-    documents: Documents,
-    out: Path,
-    *,
-    threads: int,
-    scratch: Path,
-    share: tuple[int, int] = (0, 1),
+    settings: TokenizerSettings, documents: Documents, out: Path, *, threads: int, scratch: Path
 ) -> None:
-    """Write the word counts of `documents` into the folder `out`.
-
-    With a `share`, (number, jobs), only that job's part of them is counted. The documents must
-    then be whole parts, with no `head` that is left to be applied as they are read.
-    """
+    """Write the word counts of `documents` into the folder `out`."""
     trainer = _trainer(settings)
     for folder in (out, scratch):
         folder.mkdir(parents=True, exist_ok=True)
-    _making_room(lambda job: trainer.count(job, out), Job(documents, threads, scratch, share))
+    _making_room(lambda job: trainer.count(job, out), Job(documents, threads, scratch))
 
 
 def merge_counts(settings: TokenizerSettings, shares: list[Path], out: Path) -> None:

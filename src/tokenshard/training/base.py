@@ -28,8 +28,6 @@ class Job:
     documents: Documents
     threads: int
     scratch: Path
-    share: tuple[int, int] = (0, 1)
-    """This job's number, and how many jobs share the counting."""
     last_use: bool = False
     """Whether nothing else needs the counts, so that they may be deleted to free the disk."""
 
@@ -71,6 +69,9 @@ class Trainer(ABC):
 
     @abstractmethod
     def memory_request(self, sample_bytes: int) -> int: ...
+
+    def check_memory(self) -> None:  # noqa: B027
+        """Refuse a `memory` that cannot hold the vocabulary, in whichever process it is trained."""
 
     @abstractmethod
     def count(self, job: Job, out: Path) -> None: ...

@@ -22,7 +22,7 @@ from tokenshard.training.base import WORDS, Job, Trainer
 from tokenshard.training.budget import DEFAULT_MEMORY, MIB, Budget
 from tokenshard.training.counting import THREAD_TABLE, counting_words, word_batches
 from tokenshard.training.cutting import Cutter
-from tokenshard.training.languages import Languages, share
+from tokenshard.training.languages import Languages
 from tokenshard.training.lexicon import Lexicon, Rules
 from tokenshard.training.spill import Spill
 from tokenshard.training.words import write_bytes
@@ -60,6 +60,7 @@ class ByteLevelTrainer(Trainer):
                 f"A {settings.kind} vocabulary cannot have {self.vocab_size} tokens: its bytes "
                 f"and special tokens take {least}.\nSet vocab_size from {least} to {MAX_IDS}."
             )
+        self._vocabulary_bytes = (bands.TOKEN_BYTES + _WRITING_A_TOKEN) * self.vocab_size
         self.counts_in_shares = not settings.extend
         self._by_language = settings.parity is not None
         self._transform = settings.text_transform and transforms.find(settings.text_transform)
@@ -100,9 +101,7 @@ class ByteLevelTrainer(Trainer):
             console.say(f"Training is slow: {self.pretokenizer.slow_reason}.")
         texts = self._texts(job)
         cutter = cutter_for(self.prepare, self.pretokens, [self.pretokenizer], self.by_lines)
-        for path, documents in zip(
-            self._paths(out, len(texts)), share(texts, *job.share), strict=True
-        ):
+        for path, documents in zip(self._paths(out, len(texts)), texts, strict=True):
             self.count_words(replace(job, documents=documents), path, self.pretokens, cutter)
 
     def merge_counts(self, shares: list[Path], out: Path) -> None:
@@ -149,12 +148,22 @@ class ByteLevelTrainer(Trainer):
     def pretokens(self, batch: Batch) -> Batch:
         return self.pretokenizer.split(batch, self.by_lines)
 
+    def check_memory(self) -> None:
+        if self._vocabulary_bytes > self.memory_request(0):
+            raise self._vocabulary_refusal()
+
     def require_memory(self, job: Job) -> None:
         """Refuse at the start a budget that is sure to run out."""
-        vocabulary = (bands.TOKEN_BYTES + _WRITING_A_TOKEN) * self.vocab_size
-        needs = _STANDING + vocabulary + job.documents.decoder_bytes()
+        needs = _STANDING + self._vocabulary_bytes + job.documents.decoder_bytes()
         self.budget.standing = max(self.budget.standing, needs)
-        self.budget.require(_LEAST_WORKSPACE + vocabulary, f"for a vocabulary of {self.vocab_size}")
+        if self.budget.free() < _LEAST_WORKSPACE + self._vocabulary_bytes:
+            raise self._vocabulary_refusal()
+
+    def _vocabulary_refusal(self) -> InputError:
+        budget, purpose = self.budget, f"for a vocabulary of {self.vocab_size}"
+        budget.standing = max(budget.standing, _STANDING + self._vocabulary_bytes)
+        amount = _LEAST_WORKSPACE + self._vocabulary_bytes
+        return budget.refusal(amount, purpose, ", or lower vocab_size")
 
     def check_words(self, paths: list[Path], needed: bool = True) -> None:
         spills = [Spill(path) for path in paths]

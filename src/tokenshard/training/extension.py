@@ -46,7 +46,7 @@ def _load(
         budget.require(need, f"to read {location}")
     tokenizer = tokenizers.load(location, options)
     vocabulary = getattr(tokenizer.plain, "vocabulary", None)
-    if not isinstance(vocabulary, Vocabulary) or tokenizer.kind.startswith("sentencepiece"):
+    if not isinstance(vocabulary, Vocabulary) or vocabulary.metaspace:
         raise InputError(
             f"{location}: only a byte-level BPE tokenizer can be extended.\n"
             "Give its tokenizer.json, merges.txt or built-in name."
@@ -125,7 +125,7 @@ class Original:
 def _converted(location: str, ranks: Vocabulary) -> bytes:
     """The tokenizer.json of a rank file."""
     pattern = str(ranks.splits[0])
-    if pattern not in _RESPELLED and re.search(r"\}\+|\$", pattern):
+    if pattern not in _RESPELLED and re.search(r"[\d,]\}\+|\$", pattern):
         raise InputError(
             f"{location}: a tokenizer.json would read its pattern differently.\n"
             "Give the model's own tokenizer.json."

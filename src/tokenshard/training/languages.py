@@ -1,4 +1,4 @@
-"""A sample whose languages are kept apart, and shares of a sample for several jobs."""
+"""A sample whose languages are kept apart."""
 
 import os
 from collections.abc import Mapping
@@ -38,19 +38,3 @@ class Languages(Documents):
             first, *below = part.path.absolute().relative_to(Path(top)).parts
             parts.setdefault(first if below else first.partition(".")[0], []).append(part)
         return cls({name: Documents(each) for name, each in parts.items()}, {})
-
-
-def share(texts: list[Documents], number: int, jobs: int) -> list[Documents]:
-    """What job `number` of `jobs` reads of each text. Together they read every part once."""
-    if jobs == 1:
-        return texts
-    total, passed = sum(text.size for text in texts) + 1, 0
-    shares = []
-    for text in texts:
-        mine = []
-        for part in text.parts:
-            if passed * jobs // total == number:
-                mine.append(part)
-            passed += Documents([part]).size
-        shares.append(Documents(mine))
-    return shares

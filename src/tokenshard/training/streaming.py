@@ -24,19 +24,25 @@ def is_streamed(part: Part) -> bool:
 def batches(
     documents: Documents, cutter: Cutter, longest: int, too_long: Callable[[int], None]
 ) -> Iterator[Batch]:
-    """All the text, in order. A stretch over `longest` is left out, and `too_long` told of it."""
-    windows, started = documents.windows(), False
+    """All the text, in order. A stretch over `longest` is left out, and `too_long` told of it.
+
+    Where a part has a span and is marked to `stream`, only the lines within the span's bytes count.
+    """
+    windows = documents.windows()
     for part in documents.parts:
         if not is_streamed(part):
             for rows in _alone(documents, part).rows():
-                yield (batch := _through(windows, rows))
-                started = started or bool(len(batch))
+                yield _through(windows, rows)
                 if _closed(windows):
                     return
-        elif _admits(windows, part, started):
-            pieces = _within(windows, _pieces(documents, part))
+        elif _admits(windows, part):
+            own = (
+                [Window(text_bytes=part.span.text_bytes)]
+                if part.span and part.reading.stream
+                else []
+            )
+            pieces = _within(windows, _within(own, _pieces(documents, part)))
             yield from _recut(pieces, cutter, longest, too_long)
-            started = True
         if _closed(windows):
             return
 
@@ -57,19 +63,15 @@ def _closed(windows: list[Window]) -> bool:
     return not all(window.docs for window in windows)
 
 
-def _admits(windows: list[Window], part: Part, started: bool) -> bool:
-    """Count the file as a document. One that a scan took whole is cut only if it is the first."""
-    whole = part.span.text_bytes if part.span and started and not part.reading.stream else 0
-    for window in windows:
-        if whole > window.text_bytes:
-            window.docs = 0
+def _admits(windows: list[Window], part: Part) -> bool:
+    """Count the file as one document, whatever its size."""
     stand_in = Rows(Batch.from_texts([""]), part, np.ones(1, np.int64), None)
     return len(_through(windows, stand_in)) == 1
 
 
 def _pieces(documents: Documents, part: Part) -> Iterator[bytes]:
     path, span, reading, _ = part
-    streamed = part if reading.stream else Part(path, None, replace(reading, stream=True))
+    streamed = Part(path, None, replace(reading, stream=True))
     size = 0
     for batch in _alone(documents, streamed).batches():
         size += batch.text_bytes

@@ -1,0 +1,201 @@
+"""What the workflow trains a tokenizer on: huge text files, shares, languages and sweeps."""
+
+import json
+import re
+import shutil
+
+import pytest
+from support.steps import complete
+from support.training import prose, train, write_documents
+
+from tokenshard import targets, training
+from tokenshard.config.loading import load_settings
+from tokenshard.documents import Documents, base
+from tokenshard.engine.steps import Build
+from tokenshard.errors import InputError
+from tokenshard.files import sha256_file
+from tokenshard.steps import counting
+from tokenshard.steps.training import TrainTokenizer
+from tokenshard.training.languages import Languages
+
+BPE = {"kind": "bpe", "vocab_size": 400}
+LETTERS = {"de": "aeio", "el": "αειο", "ru": "аеио"}
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def make(settings, name="mine", **config):
+    """Return the rules that ran."""
+    config = {"docs": "text", "num_val_docs": 0, "tokenizers": {name: settings}} | config
+    return complete(f"tokenizers/{name}", **config)
+
+
+def model(folder, name="mine"):
+    return (folder / "data/tokenizers" / name / "tokenizer.json").read_bytes()
+
+
+def expected(folder, docs, **settings):
+    return train(folder, docs, **settings).files[0].read_bytes()
+
+
+def language(name, seed=0, docs=100):
+    return [text.translate(str.maketrans("aeio", LETTERS[name])) for text in prose(seed, docs)]
+
+
+def write_languages(folder, valid=False):
+    """A folder for each language, and a blend file that names them."""
+    lists = {"train": [], "valid": []}
+    for number, name in enumerate(LETTERS, 1):
+        (folder / "text" / name).mkdir(parents=True)
+        write_documents(folder / "text" / name / "0.jsonl", language(name, number, 60 * number))
+        write_documents(folder / f"{name}.jsonl", language(name, 9, 20))
+        lists["train"].append({"name": name, "path": f"text/{name}", "weight": 1})
+        lists["valid"] += [{"name": name, "path": f"{name}.jsonl", "weight": 1}] * valid
+    lists["valid"].reverse()
+    (folder / "blend.json").write_text(json.dumps({k: v for k, v in lists.items() if v}))
+
+
+def write_books(folder, count, docs=600):
+    (folder / "text").mkdir()
+    books = ["".join(prose(seed, docs)).replace("\r", "") for seed in range(count)]
+    for number, book in enumerate(books):
+        (folder / "text" / f"{number}.txt").write_text(book)
+    return books
+
+
+def lines_within(book, size):
+    data = book.encode()[:size]
+    return data[: data.rfind(b"\n") + 1].decode()
+
+
+def test_text_files_are_taken_whole_while_they_fit(tmp_path):
+    books = write_books(tmp_path, 3)
+    make(BPE | {"train_bytes": len("".join(books).encode()) - 1})
+    assert model(tmp_path) == expected(tmp_path, books[:2], **BPE)
+
+
+def test_a_first_text_file_that_does_not_fit_is_cut_at_a_line_end(tmp_path):
+    [book] = write_books(tmp_path, 1)
+    make(BPE | {"train_bytes": 30_000})
+    assert model(tmp_path) == expected(tmp_path, [lines_within(book, 30_000)], **BPE)
+
+
+@pytest.mark.parametrize("train_on", [None, "blend.json"])
+def test_a_file_too_large_to_encode_is_streamed_and_cut(tmp_path, train_on):
+    [book] = write_books(tmp_path, 1, docs=50)
+    short, unit = tmp_path / "text/0.txt", f"{book}\n".encode()
+    with (tmp_path / "text/1.txt").open("wb") as file:
+        file.writelines([unit] * (base.MAX_DOCUMENT_BYTES // len(unit) + 1))
+    (tmp_path / "blend.json").write_text(
+        '{"datasets": [{"name": "a", "path": "text/1.txt", "weight": 1}]}'
+    )
+    make(BPE | {"train_bytes": 100_000, "train_on": train_on})
+    (tmp_path / "text/1.txt").unlink()
+    before = [] if train_on else [book]
+    room = 100_000 - len(before) * short.stat().st_size
+    cut = lines_within(unit.decode() * 20, room)
+    assert model(tmp_path) == expected(tmp_path, [*before, cut], **BPE)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"kind": "superbpe"}, {"train_on": "blend.json", "parity": {}}]
+)
+def test_words_counted_in_many_jobs_give_the_same_model(tmp_path, monkeypatch, settings):
+    write_languages(tmp_path, valid=True)
+    assert "count_share" not in make(BPE | settings, range_size="8K")
+    whole = model(tmp_path)
+    shutil.rmtree(tmp_path / "data")
+    monkeypatch.setattr(counting, "SHARE_BYTES", 20_000)
+    assert make(BPE | settings, range_size="8K").count("count_share") >= 3
+    assert model(tmp_path) == whole
+    assert len(list((tmp_path / "data/.build/counts").iterdir())) == 1
+
+
+@pytest.mark.parametrize("valid", [False, True])
+def test_parity_takes_each_source_once_for_a_language(tmp_path, valid):
+    write_languages(tmp_path, valid)
+    settings = BPE | {"parity": {"global_merges": 10}}
+    make(settings | {"train_on": "blend.json"})
+    languages = Languages(
+        {name: Documents.whole([tmp_path / "text" / name / "0.jsonl"]) for name in LETTERS},
+        {name: Documents.whole([tmp_path / f"{name}.jsonl"]) for name in LETTERS if valid},
+    )
+    assert model(tmp_path) == expected(tmp_path, languages, **settings)
+    assert model(tmp_path) != expected(tmp_path, Documents(languages.parts), **BPE)
+
+
+def test_parity_refuses_a_sample_without_languages_or_with_partial_parallel_text(tmp_path):
+    write_languages(tmp_path, valid=True)
+    with pytest.raises(InputError, match="Name one as `train_on`"):
+        make(BPE | {"parity": {}})
+    blend = json.loads((tmp_path / "blend.json").read_text())
+    (tmp_path / "blend.json").write_text(json.dumps(blend | {"valid": blend["valid"][1:]}))
+    with pytest.raises(InputError, match="Give it these names: de, el, ru"):
+        make(BPE | {"parity": {}, "train_on": "blend.json"})
+
+
+def test_a_sweep_draws_and_counts_once(tmp_path):
+    write_languages(tmp_path)
+    sample = {"train_on": "blend.json", "train_bytes": "30K"}
+    sweep = {"bpe300": sample, "bpe350": sample, "bpe320": sample | {"train_bytes": "20K"}}
+
+    def steps(name):
+        return {"draw_sample", "count_words"} & {*make(sample, name, tokenizers=sweep)}
+
+    assert [len(steps(name)) for name in ("bpe350", "bpe300", "bpe320")] == [2, 0, 2]
+
+
+def test_a_sample_that_misses_most_files_draws_a_warning(tmp_path, capsys):
+    write_languages(tmp_path)
+    make(BPE | {"train_docs": 70})
+    assert "Warning" not in capsys.readouterr().err
+    make(BPE | {"train_docs": 50})
+    assert re.search("de/0.jsonl: file 1 of 3.*`train_docs`", capsys.readouterr().err)
+    (tmp_path / "blend.json").write_text(
+        '{"datasets": [{"name": "all", "path": "text", "weight": 1}]}'
+    )
+    make(BPE | {"train_docs": 50, "train_on": "blend.json"})
+    assert "few of the files of all (1 of 3)" in capsys.readouterr().err
+
+
+def test_a_large_text_file_that_validation_takes_draws_a_warning(tmp_path, capsys):
+    books = write_books(tmp_path, 2)
+    (tmp_path / "text/0.txt").write_text(books[0] * 12)
+    make(BPE, num_val_docs=None)
+    assert "0.txt: a text file is one document, so validation" in capsys.readouterr().err
+    assert model(tmp_path) == expected(tmp_path, books[1:], **BPE)
+
+
+@pytest.mark.parametrize(
+    "name", ["bpe100", "bpe5000000", "superbpe99999999999", "sp200", "sp99999999999"]
+)
+def test_an_impossible_size_is_refused_before_any_job(tmp_path, name):
+    write_books(tmp_path, 1, docs=5)
+    with pytest.raises(InputError, match="vocab_size"):
+        targets.find(Build(load_settings((), {"docs": "text"})), "tokenizers", name)
+
+
+def test_a_folder_built_from_bare_merges_stops_and_both_remedies_work(tmp_path):
+    write_books(tmp_path, 1, docs=200)
+    merges = train(tmp_path, prose(1), kind="bpe", vocab_size=300, special_tokens_first=True)
+    merges, vocab = merges.files[1:3]
+    aside = vocab.rename(tmp_path / "aside")
+    settings = {"kind": "superbpe", "vocab_size": 350, "extend": str(merges)}
+    make(settings)
+    # The first release's key, whatever lay beside the file.
+    step = Build(load_settings((), {"tokenizers": {"mine": settings}})).get(TrainTokenizer, "mine")
+    assert training.training_settings(step.settings)["extend"] == sha256_file(merges)
+    former = model(tmp_path)
+
+    aside.rename(vocab)
+    with pytest.raises(InputError, match=r"copy merges\.txt to a folder of its own"):
+        make(settings)
+    assert make(settings | {"extend": str(shutil.copy(merges, tmp_path))}) == []
+    assert model(tmp_path) == former
+    assert "train_tokenizer" in make(settings | {"extend": str(vocab)})
+    ids = json.loads(model(tmp_path))["model"]["vocab"]
+    assert json.loads(vocab.read_text()).items() <= ids.items()
+    assert make(settings) == []
