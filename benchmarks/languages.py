@@ -54,8 +54,8 @@ LANGUAGES = {  # Name: syllables, the gap between words, and its share of the te
 
 LISTED = 2**17
 """Words are spelled in advance up to this rank; the rarer ones are compounds of those."""
-EXPONENT = 1.25
-"""Zipf's, in the tail. The distinct words then grow about as the text's size to the power 0.8."""
+USUAL_GAPS = 870
+"""Of every 1,024. The others are punctuation or numbers."""
 WORDS_AT_ONCE = 2**15
 FILE_BYTES = 500 * 10**6
 
@@ -70,27 +70,34 @@ class Language:
         lengths = 1 + (most * np.log(np.arange(LISTED) + 2) / 11 + rng.random(LISTED) - 0.6)
         words = ["".join(row[: max(int(n), 1)]) for row, n in zip(picks, lengths, strict=True)]
         stops = [", ", ". ", ".\n", ": "] if gap else ["，", "。", "。\n", "："]
-        gaps = [gap] * 870 + [stops[0]] * 60 + [stops[1]] * 40 + [stops[2]] * 18 + [stops[3]] * 3
+        gaps = [gap] * USUAL_GAPS + np.repeat(stops, [60, 40, 18, 3]).tolist()
         gaps += [f" {number} " for number in rng.integers(2030, size=1024 - len(gaps))]
-        self.pieces = pa.array([*words, *gaps])
-        self.followers = np.minimum(self.ranks(4 * LISTED), LISTED - 1).reshape(LISTED, 4)
+        # The usual gap is spelled with its word, which nearly halves the pieces to be joined.
+        self.pieces = pa.array([*words, *(word + gap for word in words), *gaps])
+        self.followers = np.minimum(self.ranks(4 * LISTED), LISTED - 1).astype(np.int32)
 
     def ranks(self, count):
+        """Zipf's exponent is 1.25 in the tail, so distinct words grow as the text to the 0.8."""
         uniform = 1 - self.rng.random(count)
-        return np.minimum(4 * uniform ** (-1 / (EXPONENT - 1)) - 4, 2.0**50).astype(np.int64)
+        return np.minimum(4 / np.square(uniform * uniform) - 4, 2.0**50).astype(np.int64)
 
     def lines(self):
         rng, count = self.rng, WORDS_AT_ONCE
         ranks = self.ranks(count).reshape(8, -1)
-        for before, row in pairwise(ranks):
-            choice = rng.integers(0, 8, len(row))
-            follows = (choice < 4) & (before < LISTED)
-            row[follows] = self.followers[before[follows], choice[follows] ** 2 // 3]
-        ranks = ranks.T.ravel()
-        endings = np.where(ranks < LISTED, -1, ranks // LISTED & LISTED - 1)
-        gaps = LISTED + rng.integers(0, 1024, count)
-        pieces = np.stack([ranks & LISTED - 1, endings, gaps], axis=1).ravel()
-        return self.pieces.take(pieces[pieces >= 0]).buffers()[2].to_pybytes()
+        choices = rng.integers(0, 8, ranks.shape, np.uint8)
+        for (before, row), choice in zip(pairwise(ranks), choices[1:], strict=True):
+            follows = np.flatnonzero((choice < 4) & (before < LISTED))
+            row[follows] = self.followers.take(4 * before[follows] + choice[follows] ** 2 // 3)
+        ranks, gaps = ranks.T.ravel(), rng.integers(0, 1024, count, np.uint16)
+        compounds, stops = np.flatnonzero(ranks >= LISTED), np.flatnonzero(gaps >= USUAL_GAPS)
+        sizes = 1 + (ranks >= LISTED) + (gaps >= USUAL_GAPS)
+        ends = np.cumsum(sizes)
+        starts, pieces = ends - sizes, np.empty(ends[-1], np.int32)
+        pieces[starts] = ranks & LISTED - 1
+        pieces[starts[compounds] + 1] = ranks[compounds] // LISTED & LISTED - 1
+        pieces[ends - 1] += LISTED
+        pieces[ends[stops] - 1] = 2 * LISTED + gaps[stops].astype(np.int32)
+        return self.pieces.take(pieces).buffers()[2].to_pybytes()
 
 
 def write_language(folder, name, size):
