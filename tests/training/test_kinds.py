@@ -306,20 +306,21 @@ def test_counts_made_in_shares_add_up_to_the_whole(tmp_path):
     assert merged == whole != first
 
 
-def test_counts_in_the_first_format_are_read(tmp_path):
-    block = struct.pack("<QQQ6H2Q", 6, 2, 2, 98, 99, 100, 0, 33, 0, 7, 2**40)
-    (tmp_path / "words.spill").write_bytes(b"tokenshard spill 1\n" + block + bytes(24))
-    assert list(counting.read_words(tmp_path / "words.spill")) == [(b"abc", 7), (b" ", 2**40)]
-
-
-def test_damaged_counts_are_refused(tmp_path):
-    settings = TokenizerSettings(kind="bpe", vocab_size=300)
+@pytest.mark.parametrize("is_old", [False, True], ids=["cut short", "with no checksums"])
+def test_counts_that_cannot_be_trusted_are_counted_again(tmp_path, capsys, is_old):
+    settings, counts = TokenizerSettings(kind="bpe", vocab_size=300), tmp_path / "counts"
     documents = Documents.whole([write_documents(tmp_path / "docs.jsonl", prose(1))])
-    training.count(settings, documents, tmp_path, threads=1, scratch=tmp_path)
-    words = tmp_path / "words.spill"
-    words.write_bytes(words.read_bytes()[:-100])
-    with pytest.raises(InputError, match="damaged"):
-        training.train(settings, documents, tmp_path, tmp_path, threads=1, scratch=tmp_path)
+    resources = {"threads": 1, "scratch": tmp_path / "scratch"}
+    training.count(settings, documents, counts, **resources)
+    words = counts / "words.spill"
+    clean = words.read_bytes()
+    block = struct.pack("<QQQ6H2Q", 6, 2, 2, 98, 99, 100, 0, 33, 0, 7, 2**40)
+    words.write_bytes(b"tokenshard spill 1\n" + block + bytes(24) if is_old else clean[:-100])
+    trained = training.train(settings, documents, counts, tmp_path / "out", **resources)
+    assert "words.spill: this working file cannot be trusted" in capsys.readouterr().err
+    assert words.read_bytes() == clean
+    expected = train(tmp_path, documents, kind="bpe", vocab_size=300)
+    assert trained.files[0].read_bytes() == expected.files[0].read_bytes()
 
 
 def test_a_full_disk_is_refused(tmp_path, monkeypatch):

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from support.documents import jsonl, write
 
@@ -49,3 +50,18 @@ def test_documents_that_change_after_their_survey_leave_no_tokens(spool, chunk):
     with pytest.raises(InputError, match="changed while the build was using it"):
         spool.index(chunk)
     assert not list(spool.folder.iterdir())
+
+
+@pytest.mark.parametrize("slip", [0, 1])
+def test_an_index_with_no_checksum_is_checked_against_the_tokens(spool, chunk, slip):
+    index = spool.index(chunk)
+    [path] = spool.folder.glob("*.offsets")
+    path.unlink()
+    offsets = index.offsets + np.array([0, 0, 0, slip, 0])
+    np.concatenate([[0, 2], index.checksums, offsets]).tofile(path.with_suffix(".index"))
+    if slip:
+        with pytest.raises(InputError, match="not the ones that were encoded before"):
+            spool.index(chunk)
+    else:
+        assert spool.index(chunk).offsets.tolist() == offsets.tolist()
+    assert path.exists() != slip

@@ -15,14 +15,13 @@ from tokenshard.documents import Documents
 from tokenshard.engine import storage
 from tokenshard.engine.ledger import Ledger
 from tokenshard.engine.tasks import Plan, Reservation
-from tokenshard.errors import InputError
-from tokenshard.files import atomic, write_bytes
+from tokenshard.errors import DamagedError, InputError
+from tokenshard.files import atomic, read_checked, write_checked
 from tokenshard.formats import Delimiters, Piece
 from tokenshard.ids import id_dtype
 from tokenshard.sources.files import Chunk, SavedTokenizer
 
 _BLOCK_BYTES = 2**20
-_CRC_BYTES = 4
 _UNKNOWN = -1
 
 
@@ -77,14 +76,30 @@ class Spool:
         self, chunk: Chunk, threads: int = 1, progress: Callable[[int], None] | None = None
     ) -> Index:
         """Return the chunk's index, encoding it if need be."""
-        return self._saved_index(chunk) or self._encode(chunk, threads, progress)
+        saved = self._saved_index(chunk)
+        if saved and (self._index_path(chunk).exists() or self._fits_tokens(chunk, saved)):
+            return saved
+        return self._encode(chunk, threads, progress)
+
+    def _fits_tokens(self, chunk: Chunk, index: Index) -> bool:
+        """Check an index of version 1 against the delimiters, and give it a checksum if it fits."""
+        if index.offsets[0] or (np.diff(index.offsets) <= 0).any():
+            return False
+        try:
+            ids = np.fromfile(self.tokens_path(chunk), id_dtype(self.vocab_size))
+        except FileNotFoundError:
+            return True  # It is compared with the tokens if they are ever needed again.
+        if len(ids) != index.tokens or (ids[index.offsets[:-1]] != ids[0]).any():
+            return False
+        self._save(chunk, index)
+        return True
 
     def _saved_index(self, chunk: Chunk) -> Index | None:
         path = self._index_path(chunk)
         if path.exists():
-            data = path.read_bytes()
-            data, crc = data[:-_CRC_BYTES], data[-_CRC_BYTES:]
-            if crc != zlib.crc32(data).to_bytes(_CRC_BYTES):
+            try:
+                data = read_checked(path)
+            except DamagedError:
                 return None
         elif (former := path.with_suffix(".index")).exists():  # Version 1, which has no checksum.
             data = former.read_bytes()
@@ -184,8 +199,7 @@ class Spool:
 
     def _save(self, chunk: Chunk, index: Index) -> Index:
         numbers = np.concatenate([[index.dropped_bytes, len(index.checksums)], *index[1:]])
-        data = numbers.astype("<i8").tobytes()
-        write_bytes(self._index_path(chunk), data + zlib.crc32(data).to_bytes(_CRC_BYTES))
+        write_checked(self._index_path(chunk), numbers.astype("<i8").tobytes())
         return index
 
     def _differs(self, chunk: Chunk) -> InputError:

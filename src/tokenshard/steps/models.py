@@ -1,7 +1,8 @@
 """Steps whose result is a tokenizer, and those among them that take a ready-made one."""
 
+import shutil
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -296,6 +297,8 @@ class Kept:
     sha256: str
     bos_id: int
     transform: str | None = None
+    others: dict[str, str] = field(default_factory=dict)
+    """The hash of each file beside it."""
 
 
 class KeepModel(Step[Kept]):
@@ -324,16 +327,17 @@ class KeepModel(Step[Kept]):
 
     def run(self, threads: int) -> Kept:
         folder = self.build.private / "models" / self.name / self.key
+        shutil.rmtree(folder, ignore_errors=True)
         model = tokenizers.export(self._model, folder, with_settings=True)[0]
         delimiter = tokenizers.load_tokenizer(model).bos_id
         name = self.build.ledger.name(model)
-        return Kept(name, sha256_file(model), delimiter, transforms.saved(model))
+        others = {path.name: sha256_file(path) for path in folder.iterdir() if path != model}
+        return Kept(name, sha256_file(model), delimiter, transforms.saved(model), others)
 
     def outputs_intact(self, result: Kept) -> bool:
         path = self.build.root / result.model
-        if result.transform and not transforms.companion(path).exists():
-            return False
-        return path.exists() and sha256_file(path) == result.sha256
+        hashes = {path: result.sha256} | {path.with_name(n): h for n, h in result.others.items()}
+        return all(each.exists() and sha256_file(each) == hashes[each] for each in hashes)
 
     @property
     def model(self) -> Work:

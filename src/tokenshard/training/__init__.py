@@ -1,6 +1,7 @@
 """Training tokenizers: count the words once, then learn a vocabulary of any size."""
 
 import gc
+import shutil
 from collections.abc import Callable
 from dataclasses import replace
 from importlib import import_module
@@ -10,7 +11,8 @@ from typing import Any, TypeVar
 from tokenshard import console
 from tokenshard.config.tokenizer import TokenizerSettings
 from tokenshard.documents import Documents
-from tokenshard.errors import InputError, suggest
+from tokenshard.errors import DamagedError, InputError, suggest
+from tokenshard.files import partial_folder
 from tokenshard.tokenizers import transforms
 from tokenshard.training.base import CrowdedError, Job, Trained, Trainer
 from tokenshard.units import plural
@@ -30,6 +32,8 @@ __all__ = [
 ]
 
 T = TypeVar("T")
+_MOST_REPAIRS = 2
+"""One for the work in progress, and one for the counts."""
 
 KINDS = {
     "sentencepiece": "SentencePieceTrainer",
@@ -98,7 +102,12 @@ def count(
 def merge_counts(settings: TokenizerSettings, shares: list[Path], out: Path) -> None:
     """Add up the folders that `count` wrote for every share, into the folder `out`."""
     out.mkdir(parents=True, exist_ok=True)
-    _trainer(settings).merge_counts(shares, out)
+    try:
+        _trainer(settings).merge_counts(shares, out)
+    except DamagedError as damage:
+        if damage.path.parent in shares:  # Its absence has it counted again.
+            shutil.rmtree(damage.path.parent)
+        raise
 
 
 def train(
@@ -115,17 +124,36 @@ def train(
 
     `scratch` must serve these documents and settings alone: a killed run resumes from it.
     With `last_use`, the counts may be deleted as soon as they have served.
+    Whatever is damaged in either folder is worked out again.
     """
-    trainer = _trainer(settings)
     for folder in (out, scratch):
         folder.mkdir(parents=True, exist_ok=True)
-    trained = _making_room(
-        lambda job: trainer.train(job, counts, out),
-        Job(documents, threads, scratch, last_use=last_use),
-    )
+    trained = _repairing(settings, Job(documents, threads, scratch, last_use=last_use), counts, out)
     if settings.text_transform:
         trained.files.append(transforms.save(settings.text_transform, trained.files[0]))
     return trained
+
+
+def _repairing(settings: TokenizerSettings, job: Job, counts: Path, out: Path) -> Trained:
+    def attempt() -> Trained:
+        trainer = _trainer(settings)
+        return _making_room(lambda job: trainer.train(job, counts, out), job)
+
+    for _ in range(_MOST_REPAIRS):
+        try:
+            return attempt()
+        except DamagedError as damage:
+            damage.warn()
+            recount = job.last_use or damage.path.is_relative_to(counts)
+        gc.collect()
+        if recount:  # File by file, since other variants may be reading them.
+            with partial_folder(counts.parent) as folder:
+                count(settings, job.documents, folder, threads=job.threads, scratch=job.scratch)
+                for path in folder.iterdir():
+                    path.replace(counts / path.name)
+        shutil.rmtree(job.scratch)
+        job.scratch.mkdir()
+    return attempt()
 
 
 def _making_room(work: Callable[[Job], T], job: Job) -> T:

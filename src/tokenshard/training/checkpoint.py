@@ -1,5 +1,6 @@
 """What a stage has learned, saved after each band so that a killed run loses at most one."""
 
+import io
 from pathlib import Path
 from typing import NamedTuple
 
@@ -7,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenshard import files
-from tokenshard.errors import InputError
 from tokenshard.training.lexicon import Deletion, Merge, Step
 
 _NAME = "checkpoint-2.npz"
@@ -28,7 +28,7 @@ class Checkpoint(NamedTuple):
 
     def save(self, folder: Path) -> None:
         rows = [step if isinstance(step, Merge) else (step.token, 0, 0, 0) for step in self.steps]
-        with files.atomic(folder / _NAME) as temporary, temporary.open("wb") as file:
+        with io.BytesIO() as file:
             np.savez(
                 file,
                 steps=np.array(rows, np.int64),
@@ -36,23 +36,17 @@ class Checkpoint(NamedTuple):
                 position=np.array([self.band, self.ceiling, self.first_step], np.int64),
                 hot=np.zeros(0, np.uint8) if self.hot is None else self.hot,
             )
+            files.write_checked(folder / _NAME, file.getvalue())
 
     @classmethod
     def load(cls, folder: Path) -> "Checkpoint | None":
-        from zipfile import BadZipFile
-
         if not (path := folder / _NAME).exists():
             return None
-        try:
-            with path.open("rb") as file, np.load(file) as saved:
-                steps: list[Step] = [
-                    Merge(left, right, frequency, bool(completes)) if right else Deletion(left)
-                    for left, right, frequency, completes in saved["steps"].tolist()
-                ]
-                band, ceiling, first_step = saved["position"].tolist()
-                hot = saved["hot"] if len(saved["hot"]) else None
-                return cls(steps, saved["occurrences"].tolist(), band, ceiling, first_step, hot)
-        except (BadZipFile, EOFError, KeyError, ValueError) as error:
-            raise InputError(
-                f"{path}: the file is damaged.\nDelete its folder, and run the same command again."
-            ) from error
+        with np.load(io.BytesIO(files.read_checked(path))) as saved:
+            steps: list[Step] = [
+                Merge(left, right, frequency, bool(completes)) if right else Deletion(left)
+                for left, right, frequency, completes in saved["steps"].tolist()
+            ]
+            band, ceiling, first_step = saved["position"].tolist()
+            hot = saved["hot"] if len(saved["hot"]) else None
+            return cls(steps, saved["occurrences"].tolist(), band, ceiling, first_step, hot)

@@ -20,6 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenshard import console, files
+from tokenshard.advice import remedies
 from tokenshard.config.tokenizer import Parity
 from tokenshard.errors import InputError, suggest
 from tokenshard.tokenizers.bytelevel.vocabulary import Vocabulary
@@ -45,7 +46,9 @@ def check(settings: Parity, languages: Languages) -> None:
     if len(names) < 2:
         raise InputError(
             f"`parity` needs two languages or more, and the text has only {names[0]!r}.\n"
-            "Give a folder with a file or a folder for each, or list them in `train_on`."
+            + remedies(
+                "give a folder with a file or a folder for each", "list them in `<train_on>`"
+            )
         )
     if unknown := [name for name in settings.ratios if name not in names]:
         raise InputError(
@@ -142,7 +145,7 @@ class Learner:
         shutil.rmtree(self._folder / "text", ignore_errors=True)
         if not (path := self._folder / "checkpoint.json").exists():
             return {}
-        saved: dict[str, list[int]] = files.read_json(path)
+        saved: dict[str, list[int]] = json.loads(files.read_checked(path))
         for left, right in zip(saved["lefts"], saved["rights"], strict=True):
             self._lexicon.take(Merge(left, right, 0, False))
         self._winners = saved["winners"]
@@ -158,7 +161,7 @@ class Learner:
             "picks": self._chooser.picks,
             "exhausted": sorted(self._chooser.exhausted),
         }
-        files.write_bytes(self._folder / "checkpoint.json", json.dumps(state).encode())
+        files.write_checked(self._folder / "checkpoint.json", json.dumps(state).encode())
 
     def _wanted(self) -> int:
         return self._lexicon.wanted(0) if len(self._chooser.exhausted) < len(self._names) else 0

@@ -1,5 +1,6 @@
 """SentencePiece, by parameter-golf's recipe: from word counts where they suffice, else text."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -123,10 +124,10 @@ class SentencePieceTrainer(Trainer):
                 progress = console.Progress("Counting words", job.documents.size)
                 for part in job.documents.map(count_batch, job.threads, progress.advance):
                     tally.update(part)
-        files.write_json(out / _TALLY, dict(sorted(tally.items())))
+        files.write_checked(out / _TALLY, json.dumps(tally, sort_keys=True).encode())
 
     def train(self, job: Job, counts: Path, out: Path) -> Trained:
-        tally = Counter[str](files.read_json(counts / _TALLY))
+        tally = Counter[str](json.loads(files.read_checked(counts / _TALLY)))
         # Only BPE's sums are whole numbers, and so the same however the work is shared out.
         is_bpe = self._specs.trainer_spec.model_type == self._specs.trainer_spec.BPE
         options = {"num_threads": job.threads, **self._options} if is_bpe else self._options

@@ -1,11 +1,13 @@
 """Sequences of tokens, kept on disk and read a block at a time.
 
-A file is MAGIC, then blocks, then a header of zeros. A block is a header, its tokens packed in as
-few bits as hold them, and a weight for each sequence unless all weigh 1.
+A file is MAGIC, then blocks, then the header of no tokens. A block is a header, its tokens packed
+in as few bits as hold them, and a weight for each sequence unless all weigh 1. A header has the
+checksum of its block, and ends with its own.
 """
 
 import struct
 import threading
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from itertools import count
@@ -16,7 +18,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenshard import files
-from tokenshard.errors import InputError
+from tokenshard.documents import _checksum
+from tokenshard.errors import DamagedError
 from tokenshard.training import _sweeps
 
 END = 0
@@ -24,10 +27,8 @@ END = 0
 BLOCK_TOKENS = 2**17
 """A block ends with the sequence that takes it to this size."""
 
-_MAGIC = b"tokenshard spill 2\n"
-_HEADER = struct.Struct("<QQIHH")
-_MAGIC_1 = b"tokenshard spill 1\n"
-_HEADER_1 = struct.Struct("<QQQ")  # Tokens, bytes a token, and 64-bit weights.
+_MAGIC = b"tokenshard spill 3\n"
+_HEADER, _CRC = struct.Struct("<QQIHHQ"), struct.Struct("<I")
 _PADDING = 2  # Tokens after a block's end, since tables read keys 8 bytes at a time.
 _SMALLEST_FILE = 2**20
 _FILE_SHARE = 256
@@ -54,6 +55,11 @@ class _Header(NamedTuple):
     """Taken off every token but END before it was packed."""
     token_bits: int
     weight_bytes: int
+    checksum: int
+
+    def stored(self) -> bytes:
+        fields = _HEADER.pack(*self)
+        return fields + _CRC.pack(zlib.crc32(fields))
 
     @property
     def packed_bytes(self) -> int:
@@ -85,28 +91,31 @@ def read(path: Path) -> Iterator[Block]:
         for header in _headers(file):
             packed = np.empty(header.packed_bytes + 8, np.uint8)
             file.readinto(packed.data[:-8])
+            stored = np.empty(header.weights, f"<u{header.weight_bytes}")
+            file.readinto(stored.data)
+            if _block_checksum(packed[:-8], stored) != header.checksum:
+                raise DamagedError(path)
             tokens = np.empty(header.tokens + _PADDING, np.uint32)[: header.tokens]
             _sweeps.unpack(packed, header.token_bits, header.base, tokens)
-            stored = file.read(header.weights * header.weight_bytes)
-            weights = np.frombuffer(stored, f"<u{header.weight_bytes}").astype(np.uint64)
-            yield Block(tokens, weights if header.weights else None)
+            yield Block(tokens, stored.astype(np.uint64) if header.weights else None)
+
+
+def _block_checksum(*parts: NDArray[Any]) -> int:
+    """Every sweep pays for it, and zlib's CRC is several times slower."""
+    sums = (_checksum.checksum(p.view(np.uint8), np.array([0, p.nbytes])) for p in parts if p.size)
+    return sum(sums) % 2**64
 
 
 def _headers(file: BinaryIO) -> Iterator[_Header]:
-    magic = file.read(len(_MAGIC))
-    while magic in (_MAGIC, _MAGIC_1) and len(data := file.read(_HEADER.size)) == _HEADER.size:
-        if not any(data):
-            return
-        header = _Header(*_HEADER.unpack(data))
-        if magic == _MAGIC_1:
-            tokens, width, weights = _HEADER_1.unpack(data)
-            header = _Header(tokens, weights, 0, 8 * width, 8)
-        if not 0 < header.token_bits <= 32 or header.weight_bytes not in (1, 2, 4, 8):
+    size, is_spill = _HEADER.size + _CRC.size, file.read(len(_MAGIC)) == _MAGIC
+    while is_spill and len(data := file.read(size)) == size:
+        header = _Header(*_HEADER.unpack_from(data))
+        if header.stored() != data:
             break
+        if not header.tokens:
+            return
         yield header
-    raise InputError(
-        f"{file.name}: the file is damaged.\nDelete its folder, and run the same command again."
-    )
+    raise DamagedError(Path(file.name))
 
 
 class SpillWriter:
@@ -131,18 +140,20 @@ class SpillWriter:
                 stored, weights = np.split(weights, [size - np.count_nonzero(part)])
                 stored = stored.astype(np.min_scalar_type(int(stored.max())).newbyteorder("<"))
             packed, bits, base = _sweeps.pack(part)
-            header = _HEADER.pack(size, len(stored), base, bits, stored.itemsize)
+            header = _Header(
+                size, len(stored), base, bits, stored.itemsize, _block_checksum(packed, stored)
+            )
             with self._lock:
                 full = self._file.tell() > max(_SMALLEST_FILE, self._written // _FILE_SHARE)
                 if full and (path := next(self._paths, None)):
                     self.close()
                     self._open(path)
-                self._file.writelines([header, packed.data, stored.data])
+                self._file.writelines([header.stored(), packed.data, stored.data])
                 self._written += packed.nbytes + stored.nbytes
 
     def close(self) -> None:
         with self._file:
-            self._file.write(bytes(_HEADER.size))
+            self._file.write(_Header(0, 0, 0, 0, 0, 0).stored())
 
     def _open(self, path: Path) -> None:
         self._file = path.open("wb")

@@ -102,11 +102,11 @@ class SuperBpeTrainer(ByteLevelTrainer):
             size = len(self.alphabet) + self._transition
             lexicon, facts = self.learn_words(job, counts, size, Rules())
             merges = [(left.hex(), right.hex()) for left, right in lexicon.merges()]
-            files.write_bytes(saved, json.dumps([merges, facts]).encode())
+            files.write_checked(saved, json.dumps([merges, facts]).encode())
             del lexicon
         for path in counts.glob("*.spill") if job.last_use else ():
             path.unlink()
-        merges, facts = files.read_json(saved)
+        merges, facts = json.loads(files.read_checked(saved))
         pairs = ((bytes.fromhex(left), bytes.fromhex(right)) for left, right in merges)
         return _FirstStage(Vocabulary.from_merges(pairs), self.special_tokens, facts)
 

@@ -1,0 +1,56 @@
+"""Wording a remedy for the command that is running, which may spell a setting otherwise or lack it.
+
+The command's name is in the environment, so that the workflow's jobs know it too.
+"""
+
+import os
+import re
+
+VARIABLE = "TOKENSHARD_COMMAND"
+_KEY = re.compile(r"<(\w+)>")
+_READING_KEY = re.compile(r"`(text_field|text_separator|include|pattern)`")
+_SPELLINGS: dict[str, dict[str, str]] = {
+    "rebuild": {
+        "data_dir": "--output-root",
+        "max_train_shards": "--max-train-shards",
+        "max_train_tokens": "--max-train-tokens",
+        "num_val_docs": "--num-val-docs",
+        "remote_root": "--remote-root",
+        "repo_id": "--repo-id",
+        "shard_size": "--chunk-tokens",
+    },
+    "encode": {"pattern": "pattern"},
+    "train": {"pattern": "pattern"},
+    "compare": {},
+    "inspect": {},
+    "verify": {},
+}
+"""The commands that read no config, and their spellings of the keys that remedies name."""
+
+
+def command() -> str:
+    """Return the subcommand, which is `run` under Snakemake itself and in Python."""
+    return os.environ.get(VARIABLE, "run")
+
+
+def with_flag(message: str) -> str:
+    """Add how to give the key that an error's remedy names, where the command takes `--set`."""
+    named = _READING_KEY.search(message.partition("\n")[2])
+    if not named or command() not in ("encode", "train", "compare"):
+        return message
+    flag = "--text-field NAME" if named[1] == "text_field" else f"--set {named[1]}=VALUE"
+    return f"{message} For this command, that is {flag}."
+
+
+def remedies(*choices: str) -> str:
+    """Join choices into a sentence, without those that name a `<key>` which the command lacks."""
+    spellings = _SPELLINGS.get(command())
+    kept = [
+        _KEY.sub(lambda key: spellings[key[1]] if spellings else key[1], choice)
+        for choice in choices
+        if spellings is None or spellings.keys() >= set(_KEY.findall(choice))
+    ]
+    if len(kept) > 1:
+        kept[-1] = f"or {kept[-1]}"
+    sentence = ", ".join(kept)
+    return sentence and f"{sentence[0].upper()}{sentence[1:]}."
