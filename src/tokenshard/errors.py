@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tokenshard import console
+from tokenshard import advice, console
 
 _LONGEST_MESSAGE = 4000
 _REMEDIES = {
@@ -72,7 +72,7 @@ def describe(error: Exception) -> str:
         return f"{where}{error.strerror or error}.\n{remedy}"
     if isinstance(error, MemoryError):
         return "Out of memory.\nUse fewer threads, or a machine with more memory."
-    return shortened(str(error), _LONGEST_MESSAGE)
+    return advice.with_flag(shortened(str(error), _LONGEST_MESSAGE))
 
 
 @contextmanager

@@ -1,10 +1,12 @@
 """The `tokenshard` command. Each subcommand's module imports its library only when it runs."""
 
 import os
+import sys
 from typing import Annotated
 
 import typer
 
+from tokenshard import advice
 from tokenshard.cli import (
     compare,
     download,
@@ -58,5 +60,6 @@ def _options(
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Unused, and they spin as they start.
+    os.environ[advice.VARIABLE] = "".join(sys.argv[1:2])
     with plain_errors():
         app(prog_name="tokenshard")

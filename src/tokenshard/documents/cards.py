@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 from typing import Any, TypeVar
 
 from tokenshard import hub
+from tokenshard.advice import remedies
 from tokenshard.documents import names
 from tokenshard.documents.choice import Choice
 from tokenshard.documents.formats import format_name, uncompressed_name
@@ -51,7 +52,7 @@ def _config(configs: dict[str, dict[str, Any]], subset: str | None, location: st
             return config
     raise InputError(
         f"{location}: the dataset has several subsets and no default: {names.listed(configs)}.\n"
-        "Name one with `subset` in a blend file, or add its folder to the path."
+        + remedies("name one with `<subset>` in a blend file", "add its folder to the path")
     )
 
 

@@ -6,6 +6,7 @@ from typing import Literal
 
 import msgspec
 
+from tokenshard.advice import remedies
 from tokenshard.engine import storage
 from tokenshard.errors import InputError
 from tokenshard.files import partial, sha256_file, sync, write_json
@@ -84,7 +85,7 @@ class Ledger:
         more, them = (f" (and {len(others):,} more)", "them") if others else ("", "it")
         return InputError(
             f"{first}{more}: {cause}, so it will not be replaced or removed.\n"
-            f"Move or delete {them}, or set another data_dir. {advice}".strip()
+            + f"{remedies(f'move or delete {them}', 'set another <data_dir>')} {advice}".strip()
         )
 
     def adopt(

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import IO
 
 from tokenshard import console
+from tokenshard.advice import remedies
 from tokenshard.engine.ledger import Ledger
 from tokenshard.engine.storage import PRIVATE
 from tokenshard.errors import InputError
@@ -39,7 +40,7 @@ def _claim(root: Path, file: IO[bytes], mode: int) -> None:
     except BlockingIOError:
         raise InputError(
             f"{root}: another run is using this data folder.\n"
-            "Wait for it to end, or set another data_dir."
+            + remedies("wait for it to end", "set another <data_dir>")
         ) from None
     except OSError:
         console.warn(f"{root}: this file system has no locks; start one run at a time.")

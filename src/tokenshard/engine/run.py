@@ -4,6 +4,7 @@ import json
 import shutil
 from contextlib import ExitStack, suppress
 
+from tokenshard.advice import remedies
 from tokenshard.engine import locks, storage
 from tokenshard.engine.messages import Inbox
 from tokenshard.engine.steps import Build
@@ -27,7 +28,7 @@ class Run:
             if min(stated["format"], stated.get("copy", stated["format"])) > FOLDER_FORMAT:
                 raise InputError(
                     f"{build.root}: a newer tokenshard has built here.\n"
-                    "Upgrade tokenshard, or set another data_dir."
+                    + remedies("upgrade tokenshard", "set another <data_dir>")
                 )
 
     def start_reading(self) -> None:

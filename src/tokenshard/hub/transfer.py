@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from tokenshard import console
+from tokenshard.advice import remedies
 from tokenshard.errors import InputError
 from tokenshard.hub import client
 from tokenshard.hub.repo import RemoteFile
@@ -191,5 +192,7 @@ def require_space(folder: Path, size: int) -> None:
         raise InputError(
             f"{folder}: the download needs {format_size(size)} more, "
             f"and only {format_size(usage.free)} is free.\n"
-            "Free some space, ask for less, or set data_dir to a folder on a larger disk."
+            + remedies(
+                "free some space", "ask for less", "set <data_dir> to a folder on a larger disk"
+            )
         )

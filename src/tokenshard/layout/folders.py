@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenshard.advice import remedies
 from tokenshard.engine.ledger import Ledger
 from tokenshard.engine.tasks import Plan, Reservation
 from tokenshard.errors import InputError
@@ -37,7 +38,7 @@ def require_few_enough(shards: int, shard_size: int, about: bool = False) -> Non
         size = min(math.ceil(least / unit) * unit, _LARGEST_SHARD)
         raise InputError(
             f"This build would write {'about ' * about}{shards:,} shards, and the limit is "
-            f"{MAX_SHARDS:,}.\nSet a larger shard_size, such as {size:_}."
+            f"{MAX_SHARDS:,}.\n" + remedies(f"set a larger <shard_size>, such as {size:_}")
         )
 
 

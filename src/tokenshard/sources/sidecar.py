@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from tokenshard import hub
+from tokenshard.advice import remedies
 from tokenshard.documents import Survey
 from tokenshard.errors import InputError
 from tokenshard.files import combined_sha256, read_json
@@ -65,8 +66,11 @@ def check_listed(
             f"{files[0]}{others}: the SHA-256 is not the one that "
             f"{'docs_sha256' if stated else 'its sidecar'} gives.\n"
             f"  the Hub lists  {listed}\n  expected       {wanted}\n"
-            "Name another revision; or, if these are the right documents, set docs_sha256 to the "
-            "Hub's hash."
+            + remedies(
+                "tell its owner",
+                "name another <revision>",
+                "set <docs_sha256> to the Hub's hash if these are the right documents",
+            )
         )
 
 
@@ -87,5 +91,7 @@ def wrong_hash(documents: object, found: str, wanted: object, authority: object)
     return InputError(
         f"{documents}: the SHA-256 is not the one that {authority} gives.\n"
         f"  found     {found}\n  expected  {wanted}\n"
-        "Fetch the documents again; or, if they are right, set docs_sha256 to the hash found."
+        + remedies(
+            "fetch the documents again", "set <docs_sha256> to the hash found if they are right"
+        )
     )

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from tokenshard import console, documents
+from tokenshard.advice import remedies
 from tokenshard.config.tokenizer import TokenizerSettings
 from tokenshard.curation.marks import Criteria
 from tokenshard.engine import storage
@@ -324,7 +325,8 @@ class Checksum(Step[Checked]):
         if asked > total:
             raise InputError(
                 f"{asked:,} validation documents are asked for, but there are only {total:,} "
-                f"documents{' that `where` chooses' if where else ''}.\nSet a lower num_val_docs."
+                f"documents{' that `where` chooses' if where else ''}.\n"
+                + remedies("set a lower <num_val_docs>")
             )
         held = order.leading_excerpts(corpus.cache, corpus.chosen, asked)
         val_bytes = sum(excerpt.chunk.span.text_bytes for excerpt in held)

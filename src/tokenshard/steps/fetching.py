@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from tokenshard import hub
+from tokenshard.advice import command, remedies
 from tokenshard.documents import DocumentFile, cached_path
 from tokenshard.engine import storage
 from tokenshard.engine.steps import Step
@@ -49,8 +50,9 @@ class ResolveRevision(Step[Resolved]):
         except hub.UnreachableError as error:
             here = self.build.root / PUBLISHED_DOCS
             example = here if here.is_file() else "FILE"
+            how = "add" if command() == "run" else "use tokenshard run"
             raise InputError(
-                f"{error}\nTo build from documents on this machine, add --config docs={example}."
+                f"{error}\nTo build from documents on this machine, {how} --config docs={example}."
             ) from error
 
     @property
@@ -84,7 +86,11 @@ class FetchPublishedDocuments(Step[Fetched]):
         if docs is None:
             raise InputError(
                 f"{revision.repo} has no {revision.remote_path(PUBLISHED_DOCS)}.\n"
-                "Check repo_id, remote_root and revision, or set docs to your own documents."
+                + remedies(
+                    "check <repo_id> and <remote_root>",
+                    "name another <revision>",
+                    "set <docs> to your own documents",
+                )
             )
         if not (root / PUBLISHED_DOCS).exists():
             described = read_remote(sidecar) if sidecar else None
@@ -115,7 +121,9 @@ class FetchPublishedDocuments(Step[Fetched]):
             if record and scanned.scan.sha256 not in (record.sha256, stated):
                 raise InputError(
                     f"{scanned.file.path}: this file has changed since it was downloaded.\n"
-                    "Delete it to download it again, or set docs to it to use it as it is."
+                    + remedies(
+                        "delete it to download it again", "set <docs> to it to use it as it is"
+                    )
                 )
 
 

@@ -6,6 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 
+from tokenshard.advice import remedies
 from tokenshard.errors import InputError
 from tokenshard.training._memory import release_freed, share_one_heap
 from tokenshard.units import format_size
@@ -67,6 +68,10 @@ def require_disk(folder: Path, amount: int) -> None:
     if (free := shutil.disk_usage(folder).free) < amount:
         raise InputError(
             f"{folder}: training needs at least {format_size(amount)} more on this disk, which has "
-            f"{format_size(free)} free.\nFree some space, set `scratch_dir` to a folder on "
-            "another disk, or train on less text."
+            f"{format_size(free)} free.\n"
+            + remedies(
+                "free some space",
+                "set <scratch_dir> to a folder on another disk",
+                "train on less text",
+            )
         )

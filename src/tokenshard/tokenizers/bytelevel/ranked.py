@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tokenshard import console, files
+from tokenshard.advice import remedies
 from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
 from tokenshard.tokenizers import delimiters
@@ -139,8 +140,8 @@ def _recognised(data: bytes, source: Path | str) -> Vocabulary:
             return replace(vocabulary, nfc=known.nfc)
     raise InputError(
         f"{source}: a rank file holds no pattern, and this is not one of OpenAI's, Llama's or "
-        "Qwen's, whose patterns are known.\nGive its tokenizer.json instead, or set `pattern` "
-        "(and `special_tokens`) beside `model` in the config, or with --set."
+        "Qwen's, whose patterns are known.\n"
+        + remedies("give its tokenizer.json instead", "set `<pattern>` (and `special_tokens`)")
     )
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tokenshard import console, files
+from tokenshard.advice import remedies
 from tokenshard.errors import InputError
 from tokenshard.tokenizers import folders, huggingface
 from tokenshard.tokenizers.bytelevel import patterns, tokenizer_json
@@ -66,7 +67,7 @@ def _splitting(path: Path, config: Json) -> _Splitting:
         hint = f"Give {whole}" if whole != path and whole.exists() else "Give its tokenizer.json"
         raise InputError(
             f"{path}: it holds no pattern, and that of {name}, which its {folders.CONFIG} names, "
-            f"is not known.\n{hint}, or set `pattern`."
+            f"is not known.\n{remedies(hint, 'set `<pattern>`')}"
         )
     if not config and whole != path and whole.exists():
         console.warn(
