@@ -95,6 +95,12 @@ def lists(build: Build, own: Json) -> bool:
     return listed and storage.load(_own_path(build, own), Json) == own
 
 
+def last_listed(build: Build, folder: Path) -> Json | None:
+    """Return the manifest of a dataset or blend as it was last finished, even if it is stale."""
+    known = (own for source in (_own_manifests, _inherited) for own in source(build))
+    return next((own for own in known if _subject(own)["path"] == build.ledger.name(folder)), None)
+
+
 def made_with(build: Build, hashes: dict[str, str]) -> dict[str, str]:
     """The folders that are current now, but not once tokenizer files have these hashes.
 
