@@ -1,9 +1,13 @@
 # Shards and tokenizers that are downloaded, and not built.
 
+from tokenshard.formats import origins
 from tokenshard.published.downloading import ClaimFolder, FinishDownload
 from tokenshard.steps.remote import FetchManifest, FetchPublishedTokenizer
 
-[PUBLISHED_SHARD] = DEFAULT_FORMAT.files(DATA / "{folder}" / "{shard}")
+# A blend that the config describes is built. Only the export knows the format of the others.
+PUBLISHED_FILE = DATA / "{folder}" / "{file}"
+PUBLISHED_FOLDER = rf"{DATASET}|(?!{BLEND}/)blends/[^/]+"
+SUFFIXES = {origins.SUFFIX, *(suffix for each in FORMATS.values() for suffix in each.suffixes)}
 
 
 checkpoint fetch_manifest:
@@ -59,28 +63,29 @@ checkpoint claim_folder:
 
 
 rule download:
-    """Download one published shard."""
+    """Download one file of a published shard."""
     input:
-        file_inputs(PUBLISHED_SHARD, after=["claim_folder"]),
+        file_inputs(PUBLISHED_FILE, after=["claim_folder"]),
     output:
-        PUBLISHED_SHARD,
+        PUBLISHED_FILE,
     log:
-        LOGS / "download" / "{folder}" / "{shard}.log",
+        LOGS / "download" / "{folder}" / "{file}.log",
     wildcard_constraints:
-        folder=DATASET if settings.shards_from == "published" else "(?!)",
+        folder=PUBLISHED_FOLDER if settings.shards_from == "published" else "(?!)",
+        file=f".+(?:{'|'.join(map(re.escape, sorted(SUFFIXES)))})",
     localrule: True
     conda:
         ENVIRONMENT
     resources:
         downloads=1,
     params:
-        job=job(PUBLISHED_SHARD),
+        job=job(PUBLISHED_FILE),
     shell:
         "{params.job:q} {log:q} {threads}"
 
 
 checkpoint finish_download:
-    """Enter a downloaded dataset in manifest.json."""
+    """Enter a downloaded dataset or blend in manifest.json."""
     input:
         inputs(FinishDownload, after=["claim_folder", "download"]),
     output:

@@ -49,7 +49,9 @@ def find(build: Build, top: str, name: str = "", *within: str) -> Sequence[Work]
     if top == "tokenizers":
         return _tokenizer_target(build, name, *within)
     if top == "datasets" and published:
-        return [downloading.dataset_target(build, variant_of(build, name), *within)]
+        return downloading.shard_set_target(build, (variant_of(build, name),), *within)
+    if top == "blends" and published and name and name not in build.settings.blends:
+        return downloading.shard_set_target(build, (top, name), *within)
     work = _shard_set_target(build, top, name, *within)
     if isinstance(work, Finish):
         return [work, *SaveTokenizer.of(build, work.shards.tokenizer.name)]

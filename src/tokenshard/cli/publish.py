@@ -21,7 +21,7 @@ def publish(
         bool, typer.Option("--with-docs", help="Also upload docs_selected.jsonl and its sidecar.")
     ] = False,
 ) -> None:
-    """Upload a data folder's datasets and tokenizers to the Hub, with a dataset card."""
+    """Upload a data folder's datasets, blends and tokenizers to the Hub, with a dataset card."""
     from tokenshard.config.loading import load_settings
     from tokenshard.published import publishing
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tokenshard.errors import InputError
 from tokenshard.formats import origins as origins_file
 from tokenshard.formats.origins import Origin, Origins
-from tokenshard.ids import Ids
+from tokenshard.ids import Ids, id_dtype
 
 Tokens = NDArray[np.integer[Any]]
 """Ids as a file stores them. One format's are signed."""
@@ -127,6 +127,8 @@ class ShardFormat(ABC):
     """The value of the setting `format`."""
     title: str
     """The name that people read."""
+    summary: str
+    """What a dataset card says of the files, in Markdown."""
     suffixes: tuple[str, ...]
     """One for each file of a shard. The first file holds the tokens."""
     delimiter_first: bool
@@ -220,6 +222,14 @@ class ShardFormat(ABC):
 
         `vocab_size` saves reading the index of a format that does not state its type of token.
         """
+
+    def tokens_in(self, size: int, vocab_size: int) -> int:
+        """Return the token count of a shard whose first file has `size` bytes."""
+        return size // id_dtype(vocab_size).itemsize
+
+    def tokenizer_name(self, shard: Shard) -> str | None:
+        """Return the name by which the trainer will load the tokenizer, if a shard states one."""
+        return None
 
     def bounds(self, shard: Shard) -> Bounds | None:
         """Read and check a shard's index of documents. Return None if the format has none."""

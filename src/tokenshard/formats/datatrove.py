@@ -16,6 +16,10 @@ _METADATA = re.compile(rb".*\|([24])\r?\n([0-9]{1,18})\r?\n")
 
 class Datatrove(ShardFormat):
     name = title = "datatrove"
+    summary = (
+        "A shard in datatrove's format, which nanotron reads, has bare little-endian tokens in "
+        "`.ds`, the end of each document in `.ds.index`, and the bytes a token in `.ds.metadata`."
+    )
     suffixes = (".ds", ".ds.index", ".ds.metadata")
     delimiter_first, whole_documents, folder_per_split = False, True, True
 
@@ -47,6 +51,10 @@ class Datatrove(ShardFormat):
                 f"{path}: its {size:,} bytes are not what {metadata.name} lists.\n{REBUILD}"
             )
         return Shard(self, path, np.dtype(f"<u{width}"), tokens)
+
+    def tokenizer_name(self, shard: Shard) -> str:
+        first_line = self._files_beside(shard.path)[2].read_bytes().partition(b"\n")[0]
+        return first_line.rpartition(b"|")[0].decode(errors="replace")
 
     def bounds(self, shard: Shard) -> Bounds:
         index = self._files_beside(shard.path)[1]

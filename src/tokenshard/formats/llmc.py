@@ -54,6 +54,11 @@ def read_header(path: Path) -> Header:
 
 class Llmc(ShardFormat):
     name, title = "llmc", "llm.c"
+    summary = (
+        "A shard in llm.c's format has 256 little-endian int32 (magic, version, token count, "
+        "zeros), then the tokens, as uint16 under the magic 20240520 and as uint32 under 20240801. "
+        "Documents run across shards, and by default a delimiter (`bos_id`) comes before each."
+    )
     suffixes = (".bin",)
     delimiter_first, whole_documents = True, False
 
@@ -68,6 +73,9 @@ class Llmc(ShardFormat):
     def open(self, path: Path, vocab_size: int | None = None) -> Shard:
         header = read_header(path)
         return Shard(self, path, header.dtype, header.tokens, HEADER_BYTES)
+
+    def tokens_in(self, size: int, vocab_size: int) -> int:
+        return super().tokens_in(size - HEADER_BYTES, vocab_size)
 
     def describe(self, shard: Shard) -> str:
         magic, version = _MAGIC_AND_VERSION[shard.dtype.itemsize]

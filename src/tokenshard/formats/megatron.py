@@ -31,6 +31,10 @@ _REMEDY = "Delete both files, and build them again."
 
 class Megatron(ShardFormat):
     name, title = "megatron", "Megatron"
+    summary = (
+        "A shard in Megatron's format is an indexed dataset: a `.bin` and an `.idx`. `blend.json` "
+        "holds absolute paths, so it is not published, and `tokenshard download` writes it."
+    )
     suffixes = (".bin", ".idx")
     delimiter_first, whole_documents, mixes_sources = False, True, False
     companions = ("blend.json", "blend.weighted.json")
@@ -45,7 +49,7 @@ class Megatron(ShardFormat):
         vocabulary: Vocabulary,
         origins: Origins | None = None,
     ) -> int:
-        code = 8 if vocabulary.size < _UINT16_BELOW else 4
+        code = _type_code(vocabulary.size)
         bounds = self._write_documents(paths[0], pieces, vocabulary, _DTYPES[code])
         with paths[1].open("wb") as file:
             file.write(_HEADER.pack(_MAGIC, _VERSION, code, len(bounds) - 1, len(bounds)))
@@ -61,6 +65,9 @@ class Megatron(ShardFormat):
         if not len(lengths) or not 0 < size == int(offsets[-1]) + int(lengths[-1]) * dtype.itemsize:
             raise _disagreement(path)
         return Shard(self, path, dtype, size // dtype.itemsize)
+
+    def tokens_in(self, size: int, vocab_size: int) -> int:
+        return size // _DTYPES[_type_code(vocab_size)].itemsize
 
     def bounds(self, shard: Shard) -> Bounds:
         dtype, lengths, offsets = _map_index(shard.path.with_suffix(".idx"))
@@ -97,6 +104,10 @@ class Megatron(ShardFormat):
             )
         texts = (str(text) for each in splits.values() if isinstance(each, list) for text in each)
         return [Path(text) for text in texts if not _WEIGHT.fullmatch(text)]
+
+
+def _type_code(vocab_size: int) -> int:
+    return 8 if vocab_size < _UINT16_BELOW else 4
 
 
 def _map_index(index: Path) -> tuple[np.dtype[Any], np.ndarray, np.ndarray]:

@@ -19,6 +19,10 @@ _BLOCK_ROWS = 2**14
 
 class Olmo(ShardFormat):
     name, title = "olmo", "OLMo"
+    summary = (
+        "A shard in OLMo's format has bare little-endian tokens in `.npy`, as uint16 up to a "
+        "vocabulary of 65,536 and else as uint32, and each document's start and end in `.csv.gz`."
+    )
     suffixes = (".npy", ".csv.gz")
     delimiter_first, whole_documents, folder_per_split = False, True, True
     states_origins = True

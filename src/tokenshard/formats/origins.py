@@ -128,6 +128,18 @@ def read_starts(path: Path, tokens: int) -> NDArray[np.int64]:
         return _numbers(file.read(["token"], use_threads=False)["token"])
 
 
+def tally(path: Path, tokens: int) -> dict[str, tuple[int, int]]:
+    """Return for each source how many documents begin in the shard, and its tokens there."""
+    with _opened(path, tokens) as (file, _):
+        rows = file.read(["token", "source"], use_threads=False)
+        starts, sources = _numbers(rows["token"]), rows["source"].combine_chunks()
+        coded, lengths = sources.dictionary_encode(), np.diff(starts.clip(0), append=tokens)
+        codes = np.from_dlpack(coded.indices)
+        docs, sizes = np.bincount(codes, starts >= 0), np.bincount(codes, lengths)
+        names = coded.dictionary.to_pylist()
+        return {name: (int(docs[code]), int(sizes[code])) for code, name in enumerate(names)}
+
+
 def _numbers(column: Any) -> NDArray[np.int64]:
     return np.asarray(np.from_dlpack(column.combine_chunks()), np.int64)
 

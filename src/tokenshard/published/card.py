@@ -5,14 +5,14 @@ import re
 import shlex
 
 from tokenshard.engine.storage import Json
-from tokenshard.manifest.exports import ExportedDataset
+from tokenshard.formats import DEFAULT_FORMAT
+from tokenshard.manifest.exports import ExportedShardSet
 
 MARK = "<!-- Written by tokenshard publish. Remove this line to keep your own changes. -->"
 _ORIGINAL_NAME = re.compile(r"fineweb10B_(byte260|sp[0-9]+)")
 
 
-def write_card(repo_id: str, root: str, manifest: Json, datasets: list[ExportedDataset]) -> str:
-    meta = manifest.get("docs_meta") or {}
+def write_card(repo_id: str, root: str, manifest: Json, datasets: list[ExportedShardSet]) -> str:
     lines = [
         "---",
         f"pretty_name: {json.dumps(repo_id.rpartition('/')[2])}",
@@ -26,24 +26,24 @@ def write_card(repo_id: str, root: str, manifest: Json, datasets: list[ExportedD
         "",
         "Token shards for pre-training, with their tokenizers.",
         "",
-        "| Dataset | Tokenizer | Vocabulary | Shards | Training tokens | Validation tokens |",
-        "| --- | --- | --: | --: | --: | --: |",
+        "| Folder | Format | Tokenizer | Vocabulary | Shards | Training tokens | Validation |",
+        "| --- | --- | --- | --: | --: | --: | --: |",
         *map(_row, datasets),
         "",
-        f"They were made from {_text(manifest.get('num_docs'))} documents, whose SHA-256 is "
-        f"{_text(meta.get('docs_sha256'))}. The first {_text(manifest.get('num_val_docs'))} are "
-        "held out for validation. manifest.json gives the settings, and each file's SHA-256.",
+        *(_corpus(manifest) if manifest["datasets"] else ()),
+        *(line for each in datasets if each.phases for line in _phases(each)),
+        "manifest.json gives the settings, and each file's SHA-256.",
         "",
         "## Download",
         "",
         *(f"    {line}" if line else "" for line in _commands(repo_id, root, datasets)),
         "",
         "## Format",
-        "",
-        "A shard is in llm.c's format: 256 little-endian int32 (magic, version, token count, "
-        "zeros), then the tokens, as uint16 under the magic 20240520 and as uint32 under 20240801. "
-        "A delimiter (`bos_id`) comes before each document, and documents run across shards.",
     ]
+    for summary in dict.fromkeys(dataset.format.summary for dataset in datasets):
+        lines += ["", summary]
+    if any(dataset.entry.get("origins") for dataset in datasets):
+        lines += ["", "The Parquet files in `origins/` give each document's source, file and line."]
     for dataset in datasets:
         if dataset.transform:
             lines += [
@@ -60,21 +60,42 @@ def write_card(repo_id: str, root: str, manifest: Json, datasets: list[ExportedD
     return "\n".join(lines) + "\n"
 
 
-def _row(dataset: ExportedDataset) -> str:
-    entry, stats = dataset.entry, dataset.entry["stats"]
-    cells = [entry["name"], entry["tokenizer_name"], entry.get("vocab_size")]
+def _corpus(manifest: Json) -> list[str]:
+    sha256 = (manifest.get("docs_meta") or {}).get("docs_sha256")
+    return [
+        f"The datasets were made from {_text(manifest.get('num_docs'))} documents, whose SHA-256 "
+        f"is {_text(sha256)}. The first {_text(manifest.get('num_val_docs'))} are held out for "
+        "validation.",
+        "",
+    ]
+
+
+def _phases(blend: ExportedShardSet) -> list[str]:
+    lines = [f"{_text(blend.folder)} has these phases:", ""]
+    for phase in blend.entry["phases"]:
+        shares = (f"{s.get('share', 0):.1%} {_text(s['name'])}" for s in phase.get("sources", ()))
+        tokens = _text(phase.get("tokens"))
+        lines.append(f"- {_text(phase['name'])}, of {tokens} tokens: {', '.join(shares)}")
+    return [*lines, ""]
+
+
+def _row(dataset: ExportedShardSet) -> str:
+    entry, stats = dataset.entry, dataset.stats
+    cells = [dataset.folder, dataset.format.title, entry["tokenizer_name"], entry.get("vocab_size")]
     cells += [stats.get(key) for key in ("files_train", "tokens_train", "tokens_val")]
     return f"| {' | '.join(map(_text, cells))} |"
 
 
-def _commands(repo_id: str, root: str, datasets: list[ExportedDataset]) -> list[str]:
+def _commands(repo_id: str, root: str, datasets: list[ExportedShardSet]) -> list[str]:
     lines = [
         f"export MATCHED_FINEWEB_REPO_ID={shlex.quote(repo_id)}",
         f"export MATCHED_FINEWEB_REMOTE_ROOT_PREFIX={shlex.quote(root)}",
     ]
     for dataset in datasets:
         name, shards = dataset.entry["name"], len(dataset.shards["train"])
-        if standard := _ORIGINAL_NAME.fullmatch(name):
+        if dataset.phases:
+            lines.append(f"tokenshard download --blend {shlex.quote(name)}")
+        elif dataset.format is DEFAULT_FORMAT and (standard := _ORIGINAL_NAME.fullmatch(name)):
             flags = f"--variant {standard[1]} --train-shards {shards}"
             lines.append(f"tokenshard download {flags}")
             lines.append(

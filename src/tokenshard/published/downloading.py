@@ -1,23 +1,23 @@
 """The steps of `shards_from: published`: claim the folder, download each file, list the result."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 from tokenshard import console, hub, manifest
 from tokenshard.config.transforms import TRANSFORMS
+from tokenshard.curation.dropped import NAME as DROPPED_NAME
 from tokenshard.engine.steps import Build, Step
-from tokenshard.engine.storage import Json
+from tokenshard.engine.storage import Json, load
 from tokenshard.engine.tasks import Task, Work, is_planned, plan_file
 from tokenshard.errors import InputError
 from tokenshard.files import fingerprint, partial, sha256_file
-from tokenshard.formats import read_shard
-from tokenshard.formats.base import occurrences
 from tokenshard.manifest import writing
 from tokenshard.parallel import ordered_map
-from tokenshard.published.dataset import PublishedDataset
-from tokenshard.sources.downloads import Download, published_tokens, staging_path
+from tokenshard.published.counts import Held
+from tokenshard.published.shard_set import PublishedShardSet
+from tokenshard.sources.downloads import Download, published_shard, staging_path
 from tokenshard.steps.fetching import PUBLISHED_DOCS, FetchPublishedDocuments
 from tokenshard.steps.listing import DOCUMENTS
 from tokenshard.steps.remote import FetchManifest, content_id
@@ -25,15 +25,15 @@ from tokenshard.steps.remote import FetchManifest, content_id
 ResultT = TypeVar("ResultT")
 
 
-class _DatasetStep(Step[ResultT]):
-    def __init__(self, build: Build, variant: str) -> None:
-        super().__init__(build, variant)
-        self.dataset = build.get(PublishedDataset, variant)
+class _DownloadStep(Step[ResultT]):
+    def __init__(self, build: Build, *names: str) -> None:
+        super().__init__(build, *names)
+        self.published = build.get(PublishedShardSet, *names)
 
     def _has_the_published_manifest(self) -> bool:
         """That is how parameter-golf's script leaves the folder."""
         path = self.build.root / manifest.NAME
-        return path.is_file() and sha256_file(path) == self.dataset.remote.result.sha256
+        return path.is_file() and sha256_file(path) == self.published.remote.result.sha256
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Claimed:
     """Each file of the export has a plan, unless it is here already."""
 
 
-class ClaimFolder(_DatasetStep[Claimed]):
+class ClaimFolder(_DownloadStep[Claimed]):
     """Leaves nothing but this export's files where a trainer looks, or else changes nothing.
 
     A file that is the export's, by its hash, is adopted. One that we built is removed. Any other
@@ -51,24 +51,24 @@ class ClaimFolder(_DatasetStep[Claimed]):
     rule = "claim_folder"
 
     def identity(self) -> object:
-        return self.dataset.remote.key
+        return self.published.remote.key
 
     def inputs(self) -> list[Work]:
-        return [self.dataset.remote]
+        return [self.published.remote]
 
     def task(self, name: str) -> Task:
         """Return the task that downloads a file, given its name in the data folder."""
-        self.dataset.remote.file(name)
+        self.published.remote.file(name)
         self.result  # noqa: B018
         return Task.of_files(self.build.ledger, Download.rule, [self.build.root / name], [self])
 
     def outputs_intact(self, result: Claimed) -> bool:
-        plans = {self.build.root / plan.name: plan for plan in self.dataset.downloads}
+        plans = {self.build.root / plan.name: plan for plan in self.published.downloads}
         planned = (
             path.exists() or is_planned(self.build.ledger, path, _plan_key(plan))
             for path, plan in plans.items()
         )
-        written = all((self.build.root / name).exists() for name in self.dataset.own_files)
+        written = all((self.build.root / name).exists() for name in self.published.own_files)
         return written and not self._unknown() and not self._manifest_is_foreign() and all(planned)
 
     def run(self, threads: int) -> Claimed:
@@ -79,29 +79,32 @@ class ClaimFolder(_DatasetStep[Claimed]):
         if self._manifest_is_foreign():
             foreign.append(self.build.root / manifest.NAME)
         if foreign:
-            origin = self.dataset.remote.origin
+            origin = self.published.remote.origin
             raise ledger.refusal(foreign, f"What is there is not the export at {origin}.")
         for path in others:
             ledger.remove(path)
         if others:
+            about = [*self.published.trainer_companions, self.published.folder / DROPPED_NAME]
+            for path in filter(ledger.replaceable, about):
+                ledger.remove(path)
             console.say(f"Removed {len(others):,} files built here, for the published ones.")
             writing.refresh(self.build)
-        for name, content in self.dataset.own_files.items():
+        for name, content in self.published.own_files.items():
             with partial(self.build.root / name) as temporary:
                 temporary.write_bytes(content)
                 ledger.install(temporary, self.build.root / name, fingerprint(name))
-        if (transform := self.dataset.listed.transform) and transform not in TRANSFORMS:
+        if (transform := self.published.listed.transform) and transform not in TRANSFORMS:
             console.warn(
                 f"{self.name} uses the text transform {transform!r}, which is not implemented. "
                 "Its shards can be trained on, but tokenshard cannot load its tokenizer."
             )
-        for plan in self.dataset.downloads:
+        for plan in self.published.downloads:
             plan_file(ledger, self.build.root / plan.name, plan, _plan_key(plan))
         return Claimed()
 
     def _unknown(self) -> list[Path]:
         name = self.build.ledger.name
-        return [path for path in self.dataset.present() if not self.dataset.holds(name(path))]
+        return [path for path in self.published.present() if not self.published.holds(name(path))]
 
     def _manifest_is_foreign(self) -> bool:
         foreign = writing.in_the_way(self.build, [self.build.root / manifest.NAME])
@@ -109,14 +112,16 @@ class ClaimFolder(_DatasetStep[Claimed]):
 
     def _adopt(self, path: Path) -> bool:
         name = self.build.ledger.name(path)
-        file = self.dataset.file(name)
-        if name in self.dataset.own_files:  # `run` then installs it, and so notes it in the ledger.
-            return path.is_file() and path.read_bytes() == self.dataset.own_files[name]
+        file = self.published.file(name)
+        if (
+            name in self.published.own_files
+        ):  # `run` then installs it, and so notes it in the ledger.
+            return path.is_file() and path.read_bytes() == self.published.own_files[name]
         if file is None or not path.is_file() or not (found := hub.sha256_if_same(file, path)):
             return False
-        hub.require_hash(file, found, self.dataset.listed.hashes.get(name))
-        if name in self.dataset.shards:
-            published_tokens(file, path)
+        hub.require_hash(file, found, self.published.listed.hashes.get(name))
+        if name in self.published.with_header:
+            published_shard(file, path)
         self.build.ledger.note(path, content_id(file), "downloaded", found)
         return True
 
@@ -125,53 +130,64 @@ def _plan_key(plan: Download) -> str:
     return fingerprint(str(plan.file), plan.build_key, plan.sha256)
 
 
-class FinishDownload(_DatasetStep[Json]):
+class FinishDownload(_DownloadStep[Json]):
     """Lists in the manifest what the folder now holds, which may be more than was asked for."""
 
     rule = "finish_download"
 
     @property
     def files(self) -> list[Path]:
-        return [self.build.root / name for name in [*self.dataset.own_files, *self.dataset.wanted]]
+        names = [*self.published.own_files, *self.published.wanted]
+        companions = sorted(filter(Path.exists, self.published.trainer_companions))
+        return [*(self.build.root / name for name in names), *companions]
 
     @property
     def _claim(self) -> ClaimFolder:
-        return self.build.get(ClaimFolder, self.dataset.variant)
+        return self.build.get(ClaimFolder, *self.published.names)
 
     def identity(self) -> object:
-        return self.dataset.remote.key, len(self.dataset.wanted)
+        return self.published.remote.key, len(self.published.wanted)
 
     def inputs(self) -> list[Work]:
-        return [self._claim, *map(self._claim.task, self.dataset.wanted)]
+        names = dict.fromkeys([*self.published.wanted, *self.published.begun()])
+        return [self._claim, *map(self._claim.task, names)]
+
+    def _present(self) -> set[str]:
+        return set(map(self.build.ledger.name, self.published.present()))
 
     def outputs_intact(self, result: Json) -> bool:
-        held = set(map(self.build.ledger.name, self.dataset.present()))
-        listed = {*result["datasets"][0]["files"], *result["tokenizers"][0]["files"]}
+        present, [entry] = self._present(), result[self.published.listed.section]
+        listed = {*entry["files"], *entry.get("origins", ()), *result["tokenizers"][0]["files"]}
+        companions = Held(self.published, present).companions()
         return (
-            held == listed >= set(self.dataset.wanted)
+            present == listed >= set(self.published.wanted)
+            and all(load(path, Json) == content for path, content in companions.items())
             and self._claim.done
             and (writing.lists(self.build, result) or self._has_the_published_manifest())
         )
 
     def run(self, threads: int) -> Json:
-        dataset, published = self.dataset, self.dataset.remote.export.manifest
-        hashes = self._hashes([*dataset.tokenizer_files, *dataset.own_files])
-        tokenizer: Json = {"source_spec": {"name": dataset.listed.tokenizer["name"]}}
-        tokenizer |= dataset.listed.tokenizer | {"sha256": next(iter(hashes.values()))}
-        entry = self._dataset_entry(tokenizer["sha256"])
-        own = {key: value for key, value in published.items() if key != "blends"}
-        own |= {"tokenizers": [tokenizer | {"files": hashes}], "datasets": [entry]}
-        dataset.folder.mkdir(parents=True, exist_ok=True)
+        published, listed, present = self.published, self.published.listed, self._present()
+        hashes = self._hashes([*published.tokenizer_files, *published.own_files])
+        tokenizer: Json = {"source_spec": {"name": listed.tokenizer["name"]}}
+        tokenizer |= listed.tokenizer | {"sha256": next(iter(hashes.values()))}
+        held = Held(published, present)
+        entry, sentence = held.entry() | {"tokenizer_sha256": tokenizer["sha256"]}, held.sentence()
+        entry |= listed.contents(self._hashes([name for name in listed.files if name in present]))
+        own = {} if listed.phases else published.remote.export.manifest.copy()
+        own.pop("blends", None)
+        own |= {"tokenizers": [tokenizer | {"files": hashes}], listed.section: [entry]}
+        published.folder.mkdir(parents=True, exist_ok=True)
+        companions = held.companions()
+        for path, content in companions.items():
+            self.build.ledger.install_json(content, path, self.key)
+        for path in published.trainer_companions - companions.keys():
+            self.build.ledger.remove(path)
         if self._has_the_published_manifest():  # It lists this dataset, and their script reads it.
             writing.add_without_rewriting(self.build, own)
         else:
             writing.add(self.build, own)
-        stats = entry["stats"]
-        console.say(
-            f"{dataset.folder}: {stats['tokens_train']:,} training tokens in "
-            f"{stats['files_train']:,} of the {len(dataset.listed.shards['train']):,} published "
-            f"shards, and {stats['tokens_val']:,} for validation."
-        )
+        console.conclude(f"{published.folder}: {sentence}.")
         return own
 
     def _hashes(self, names: list[str]) -> dict[str, str]:
@@ -182,44 +198,6 @@ class FinishDownload(_DatasetStep[Json]):
                 "Run the same command again."
             )
         return {name: entry.sha256 for name, entry in entries.items() if entry}
-
-    def _dataset_entry(self, tokenizer_sha256: str) -> Json:
-        listed, remote = self.dataset.listed, self.dataset.remote
-        held = [self.build.ledger.name(path) for path in self.dataset.present()]
-        by_split = {split: self._stats(split, set(held)) for split in listed.shards}
-        stats = {}
-        for unit in ("docs", "files", "tokens"):
-            stats[f"{unit}_total"] = sum(counts[unit] for counts in by_split.values())
-            stats |= {f"{unit}_{split}": counts[unit] for split, counts in by_split.items()}
-        meta = remote.export.manifest.get("docs_meta")
-        docs_sha256 = meta.get("docs_sha256") if isinstance(meta, dict) else None
-        return {
-            "docs_sha256": docs_sha256,
-            **listed.entry,
-            "path": listed.folder,
-            "stats": stats,
-            "published": remote.source | {"stats": listed.entry["stats"]},
-            "tokenizer_sha256": tokenizer_sha256,
-            "files": self._hashes([name for name in held if name.startswith(f"{listed.folder}/")]),
-        }
-
-    def _stats(self, split: str, held: set[str]) -> dict[str, int]:
-        listed = self.dataset.listed
-        names = [name for name in listed.shards[split] if name in held]
-        shards = [self.build.root / name for name in names]
-        tokens = sum(map(published_tokens, map(self.dataset.remote.file, names), shards))
-        docs, promised = (listed.entry["stats"].get(f"{u}_{split}") for u in ("docs", "tokens"))
-        whole = names == listed.shards[split]
-        if whole and promised not in (None, tokens):
-            console.warn(
-                f"{self.dataset.remote.origin}: tokens_{split} is {promised}, "
-                f"but the shards hold {tokens}."
-            )
-        if not whole or not isinstance(docs, int):
-            docs = sum(
-                occurrences(read_shard(shard), listed.entry.get("bos_id")) for shard in shards
-            )
-        return {"docs": docs, "files": len(names), "tokens": tokens}
 
 
 class _Space:
@@ -239,34 +217,46 @@ class _Space:
         return max(self._files[name].size - sum(p.stat().st_size for p in copies if p.is_file()), 0)
 
 
-def dataset_target(build: Build, variant: str, *within: str) -> Work:
-    """Return the work for a dataset's folder, or for one shard in it."""
-    dataset = build.get(PublishedDataset, variant)
-    name = "/".join((dataset.listed.folder, *within))
-    if within and name not in dataset.shards:
-        val, train = (len(dataset.listed.shards[split]) for split in ("val", "train"))
+def shard_set_target(build: Build, names: tuple[str, ...], *within: str) -> Sequence[Work]:
+    """Return the work for the folder of a dataset or blend, or for one shard in it."""
+    published, claim = build.get(PublishedShardSet, *names), build.get(ClaimFolder, *names)
+    listed, path = published.listed, published.folder.joinpath(*within)
+    name = build.ledger.name(path)
+    phases = {published.folder / phase: shards for phase, shards in listed.phases.items()}
+    if not within or path in phases or path in published.trainer_companions:
+        shards = phases.get(path) or phases.get(path.parent, [])
+        if not set(shards) <= set(published.wanted):
+            raise InputError(
+                f"{path}: only the first training shards are asked for, and they do not complete "
+                "this phase.\nAsk for the blend's folder, or set train_shards to all."
+            )
+        build.get(_Space).reserve({name: published.remote.file(name) for name in published.wanted})
+        return [build.get(FinishDownload, *names)]
+    if name not in listed.files:
+        val, train = (len(listed.shards[split]) for split in ("val", "train"))
         raise InputError(
-            f"{build.root / name}: no such shard is published.\n"
+            f"{path}: no such shard is published.\n"
             f"There are {val:,} for validation and {train:,} for training, numbered from 000000."
         )
-    names = [name] if within else dataset.wanted
-    build.get(_Space).reserve({name: dataset.remote.file(name) for name in names})
-    if within:
-        return build.get(ClaimFolder, variant).task(name)
-    return build.get(FinishDownload, variant)
+    part = next((part for part in listed.parts.values() if name in part), [name])
+    build.get(_Space).reserve({name: published.remote.file(name) for name in part})
+    return list(map(claim.task, part))
 
 
 def tokenizer_target(build: Build, wanted: Path) -> list[Task]:
     """Return the task for one file of a published tokenizer, or those for its folder."""
     remote, prefix, published = build.get(FetchManifest, "export"), f"{build.settings.corpus}_", []
-    for dataset in filter(lambda name: name.startswith(prefix), remote.export.names):
-        names = list(remote.tokenizer_files(remote.export.dataset(dataset)))
+    export = remote.export
+    owners = [(name.removeprefix(prefix),) for name in export.names if name.startswith(prefix)]
+    for owner in [*owners, *(("blends", name) for name in export.blend_names)]:
+        listed = remote.shard_set(*owner)
+        names = list(remote.tokenizer_files(listed))
         if found := [name for name in names if (build.root / name).is_relative_to(wanted)]:
-            return list(map(build.get(ClaimFolder, dataset.removeprefix(prefix)).task, found))
+            return list(map(build.get(ClaimFolder, *owner).task, found))
         published += names
     raise InputError(
         f"{wanted}: no such tokenizer is published.\n"
-        f"{remote.origin} lists: {', '.join(published) or 'none'}."
+        f"{remote.origin} lists: {', '.join(dict.fromkeys(published)) or 'none'}."
     )
 
 

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
 from tokenshard import console, hub, manifest
@@ -10,10 +11,10 @@ from tokenshard.engine import locks
 from tokenshard.engine.storage import Json
 from tokenshard.errors import InputError
 from tokenshard.files import inside, read_json, sha256_file
-from tokenshard.formats import is_trainer_file
-from tokenshard.formats.llmc import read_header
+from tokenshard.formats import DEFAULT_FORMAT, is_trainer_file
+from tokenshard.formats.origins import is_origins_file
 from tokenshard.layout import folders
-from tokenshard.manifest.exports import Export, ExportedDataset
+from tokenshard.manifest.exports import Export, ExportedShardSet
 from tokenshard.parallel import available_cores, ordered_map
 from tokenshard.published.card import MARK, write_card
 from tokenshard.sources import sidecar
@@ -21,13 +22,16 @@ from tokenshard.steps.fetching import PUBLISHED_DOCS
 
 _CARD = "README.md"
 _FILES_IN_COMMIT = 50  # The Hub's advice: a larger commit may time out.
+_FILES_IN_FOLDER = 10_000  # The Hub refuses more.
+_SECTIONS = ("datasets", "blends")
 
 
 def publish(data_dir: Path, repo_id: str, root: str, *, public: bool, with_docs: bool) -> hub.Repo:
     """Check the folder against its manifest, and upload it under `root`.
 
-    New files go first. Files that replace others go in the last commit, with the manifest: so at
-    every commit, whichever manifest is there has all of its own files.
+    At every commit, whichever manifest is there has all of its own files. New files go first.
+    Files that replace others go in the last commit, with the manifest. If they are too many for
+    that, the earlier manifest first stops listing whatever they belong to.
     """
     if root:
         inside(Path("the repository"), root, "--remote-root")
@@ -36,8 +40,9 @@ def publish(data_dir: Path, repo_id: str, root: str, *, public: bool, with_docs:
 
 
 def _upload(data_dir: Path, repo_id: str, root: str, *, public: bool, with_docs: bool) -> hub.Repo:
-    export = _read_export(data_dir)
+    export = _with_trainers_tokenizers(data_dir, _read_export(data_dir))
     datasets = _held(data_dir, export)
+    _require_small_folders(datasets)
     hashes = _checked_hashes(data_dir, datasets)
     listed = _manifest_of(export, datasets, hashes)
     names = [*hashes, *(_documents(data_dir, listed) if with_docs else ())]
@@ -47,8 +52,7 @@ def _upload(data_dir: Path, repo_id: str, root: str, *, public: bool, with_docs:
 
     repo = hub.create(repo_id, private=not public)
     there = {file.path: file for file in repo.files(root)}
-    if earlier := there.get(remote(manifest.NAME)):
-        _warn_of_unlisted(earlier, [dataset.entry["name"] for dataset in datasets])
+    earlier = _earlier_export(there.get(remote(manifest.NAME)), datasets)
     files = {remote(name): data_dir / name for name in names}
     others = there.keys() - files.keys()
     surplus = [path for each in datasets for path in _surplus(each, remote(each.folder), others)]
@@ -61,30 +65,82 @@ def _upload(data_dir: Path, repo_id: str, root: str, *, public: bool, with_docs:
                     "Replace them with --with-docs, or choose another --remote-root or repository."
                 )
             surplus += others & {described}
-    new = [path for path in files if path not in there]
-    for at in range(0, len(new), _FILES_IN_COMMIT):
-        batch = {path: files[path] for path in new[at : at + _FILES_IN_COMMIT]}
-        repo = hub.commit(repo, f"Add {len(batch)} files", batch)
-        console.say(f"Uploaded {at + len(batch):,} of {len(new):,} new files.")
+    repo = _in_batches(repo, "new", {p: files[p] for p in files if p not in there})
 
-    last: dict[str, Path | bytes] = {path: files[path] for path in files if path in there}
+    changed = [n for n in names if _differs(there.get(remote(n)), data_dir / n, hashes.get(n))]
+    last: dict[str, Path | bytes] = {remote(name): data_dir / name for name in changed}
+    if surplus:
+        console.say(f"Removing {len(surplus):,} files that are no longer part of the export.")
+    if len(last) + len(surplus) > _FILES_IN_COMMIT:
+        if earlier:
+            touched = [*changed, *(str(PurePosixPath(path).relative_to(root)) for path in surplus)]
+            interim = {remote(manifest.NAME): _encoded(_without(earlier, touched))}
+            repo = hub.commit(repo, "Unlist what is being replaced", interim)
+        repo = _in_batches(repo, "changed", last)
+        for at in range(0, len(surplus), _FILES_IN_COMMIT):
+            repo = hub.commit(repo, "Remove files", {}, surplus[at : at + _FILES_IN_COMMIT])
+        last, surplus = {}, []
     card = repo.file(_CARD)
     if card is None or MARK.encode() in hub.read(card):
         last[_CARD] = write_card(repo.repo_id, root, listed, datasets).encode()
     else:
         console.say(f"{_CARD} was not written by tokenshard, and stays as it is.")
-    last[remote(manifest.NAME)] = (json.dumps(listed, indent=2) + "\n").encode()
-    if surplus:
-        console.say(f"Removing {len(surplus):,} files that are no longer part of the export.")
+    last[remote(manifest.NAME)] = _encoded(listed)
     return hub.commit(repo, "Publish the manifest", last, surplus)
 
 
-def _surplus(dataset: ExportedDataset, folder: str, others: Iterable[str]) -> list[str]:
+def _encoded(listed: Json) -> bytes:
+    return (json.dumps(listed, indent=2) + "\n").encode()
+
+
+def _differs(file: hub.RemoteFile | None, path: Path, sha256: str | None) -> bool:
+    """Say whether the repository has this file with other bytes."""
+    if file and file.sha256 and sha256:
+        return file.sha256 != sha256
+    return file is not None and not hub.sha256_if_same(file, path)
+
+
+def _in_batches(repo: hub.Repo, kind: str, files: Mapping[str, Path | bytes]) -> hub.Repo:
+    items = list(files.items())
+    for at in range(0, len(items), _FILES_IN_COMMIT):
+        batch = dict(items[at : at + _FILES_IN_COMMIT])
+        repo = hub.commit(repo, f"Upload {len(batch)} {kind} files", batch)
+        console.say(f"Uploaded {at + len(batch):,} of {len(items):,} {kind} files.")
+    return repo
+
+
+def _without(export: Export, touched: Sequence[str]) -> Json:
+    """Return an export's manifest, less every entry to which one of these files belongs."""
+    gone = [
+        each
+        for each in export.shard_sets()
+        if any(n.startswith(f"{each.folder}/") or n in each.tokenizer_files for n in touched)
+    ]
+    entries = [each.entry for each in gone]
+    entries += [each.tokenizer for each in gone if set(each.tokenizer_files) & set(touched)]
+    return export.manifest | {
+        key: [entry for entry in export.manifest[key] if entry not in entries]
+        for key in ("tokenizers", *_SECTIONS)
+        if key in export.manifest
+    }
+
+
+def _require_small_folders(datasets: list[ExportedShardSet]) -> None:
+    sizes = Counter(name.rpartition("/")[0] for each in datasets for name in each.files)
+    for folder, size in sizes.items():
+        if size > _FILES_IN_FOLDER:
+            raise InputError(
+                f"{folder}: it has {size:,} files, and the Hub takes at most "
+                f"{_FILES_IN_FOLDER:,} in a folder.\nBuild it with a larger shard_size."
+            )
+
+
+def _surplus(dataset: ExportedShardSet, folder: str, others: Iterable[str]) -> list[str]:
     """Those of the repository's `others` that a trainer would take for part of this dataset."""
     surplus = [
         str(path)
         for path in sorted(map(PurePosixPath, others))
-        if str(path.parent) == folder and is_trainer_file(path)
+        if path.is_relative_to(folder) and (is_trainer_file(path) or is_origins_file(path))
     ]
     held = len(dataset.shards["train"])
     whole = dataset.entry.get("published", {}).get("stats", {}).get("files_train", held)
@@ -102,17 +158,36 @@ def _read_export(data_dir: Path) -> Export:
     if not path.is_file():
         raise InputError(f"{path}: no such file.\nBuild a dataset first, or name the data folder.")
     export = Export(read_json(path), path)
-    if not export.names:
-        raise InputError(f"{path}: it lists no dataset of llm.c shards.\nBuild one first.")
-    for entry in [*export.manifest["datasets"], *export.manifest.get("blends", ())]:
-        if entry not in export.manifest["datasets"] or entry["name"] not in export.names:
-            console.warn(f"{entry['path']} is left out: an export holds datasets of llm.c shards.")
+    portable = {"datasets": export.names, "blends": export.blend_names}
+    for section, names in portable.items():
+        for entry in export.manifest.get(section, ()):
+            if entry["name"] not in names:
+                console.warn(
+                    f"{section}/{entry['name']} is left out, since another release built it. Run "
+                    "its build again, which leaves the shards as they are, and then publish."
+                )
+    if not any(portable.values()):
+        raise InputError(f"{path}: it lists no dataset or blend to publish.\nBuild one first.")
     return export
 
 
-def _held(data_dir: Path, export: Export) -> list[ExportedDataset]:
+def _with_trainers_tokenizers(data_dir: Path, export: Export) -> Export:
+    """Add the files for transformers, which no manifest lists, where a trainer will load them."""
+    for each in export.shard_sets():
+        for shard in filter(Path.is_file, [data_dir / name for name in each.parts][:1]):
+            opened = each.format.open(shard, each.entry.get("vocab_size"))
+            if (name := each.format.tokenizer_name(opened) or "").startswith("tokenizers/"):
+                for path in sorted(
+                    filter(Path.is_file, inside(data_dir, name, shard).glob("[!.]*"))
+                ):
+                    listed = each.tokenizer.setdefault("files", {})
+                    listed.setdefault(path.relative_to(data_dir).as_posix(), sha256_file(path))
+    return Export(export.manifest, data_dir / manifest.NAME)
+
+
+def _held(data_dir: Path, export: Export) -> list[ExportedShardSet]:
     """parameter-golf's downloader keeps a manifest of every dataset, whichever it has fetched."""
-    datasets = [export.dataset(name) for name in export.names]
+    datasets = export.shard_sets()
     held = [
         d for d in datasets if d.hashes or folders.trainer_files(data_dir / d.folder)
     ] or datasets
@@ -122,12 +197,11 @@ def _held(data_dir: Path, export: Export) -> list[ExportedDataset]:
     return held
 
 
-def _checked_hashes(data_dir: Path, datasets: list[ExportedDataset]) -> dict[str, str]:
+def _checked_hashes(data_dir: Path, datasets: list[ExportedShardSet]) -> dict[str, str]:
     """Of every file to upload, by its name in the data folder."""
     promised: dict[str, str | None] = {}
     for dataset in datasets:
-        shards = [*dataset.shards["val"], *dataset.sidecars, *dataset.shards["train"]]
-        for name in [*dataset.tokenizer_files, *shards, *dataset.hashes]:
+        for name in [*dataset.tokenizer_files, *dataset.files]:
             if (data_dir / name).is_file():
                 promised[name] = dataset.hashes.get(name)
             elif name in dataset.hashes or name != dataset.tokenizer.get("vocab_path"):
@@ -135,8 +209,10 @@ def _checked_hashes(data_dir: Path, datasets: list[ExportedDataset]) -> dict[str
                     f"{data_dir / name}: the manifest lists it, but it is missing.\n"
                     "Build or download it again."
                 )
-        for name in shards:
-            read_header(data_dir / name)
+        for name in dataset.parts:
+            dataset.format.open(data_dir / name, dataset.entry.get("vocab_size"))
+        for name in dataset.sidecars:
+            DEFAULT_FORMAT.open(data_dir / name)
     paths = [data_dir / name for name in promised]
     progress = console.Progress("Checking", sum(path.stat().st_size for path in paths))
     hashes = {}
@@ -153,19 +229,18 @@ def _checked_hashes(data_dir: Path, datasets: list[ExportedDataset]) -> dict[str
     return hashes
 
 
-def _manifest_of(export: Export, datasets: list[ExportedDataset], hashes: dict[str, str]) -> Json:
+def _manifest_of(export: Export, datasets: list[ExportedShardSet], hashes: dict[str, str]) -> Json:
     """The folder's manifest, cut to what is uploaded, and with a hash for every file."""
-    tokenizers, entries = {}, []
+    tokenizers, entries = {}, {section: list[Json]() for section in _SECTIONS}
     for dataset in datasets:
         files = {name: hashes[name] for name in dataset.tokenizer_files if name in hashes}
         tokenizer = dataset.tokenizer | {"files": files}
         if tokenizer.get("vocab_path") not in files:
             tokenizer.pop("vocab_path", None)
         tokenizers[tokenizer["name"]] = tokenizer
-        shards = {name: hashes[name] for name in hashes if name.startswith(f"{dataset.folder}/")}
-        entries.append(dataset.entry | {"files": shards})
-    kept = {"tokenizers": list(tokenizers.values()), "datasets": entries}
-    return export.manifest | kept | ({"blends": []} if "blends" in export.manifest else {})
+        entries[dataset.section].append(dataset.entry | dataset.contents(hashes))
+    kept = {key: each for key, each in entries.items() if key in export.manifest}
+    return export.manifest | {"tokenizers": list(tokenizers.values())} | kept
 
 
 def _documents(data_dir: Path, listed: Json) -> list[str]:
@@ -188,17 +263,23 @@ def _are_others(docs: hub.RemoteFile, listed: Json) -> bool:
     )
 
 
-def _warn_of_unlisted(earlier: hub.RemoteFile, names: list[str]) -> None:
+def _earlier_export(earlier: hub.RemoteFile | None, kept: list[ExportedShardSet]) -> Export | None:
+    """Read the manifest that will be replaced, and warn of what only it lists."""
+    if earlier is None:
+        return None
     content = hub.read(earlier)
     try:
-        before = Export(json.loads(content), earlier).names
+        export = Export(json.loads(content), earlier)
+        before = export.shard_sets()
     except (ValueError, InputError) as error:
         raise InputError(
             f"{earlier}: this is not an export's manifest, so it will not be replaced.\n"
             "Choose another --remote-root or repository."
         ) from error
-    if unlisted := [name for name in before if name not in names]:
+    folders_kept = {each.folder for each in kept}
+    if unlisted := [each.entry["name"] for each in before if each.folder not in folders_kept]:
         console.warn(
             f"The new manifest will not list {', '.join(unlisted)}. To keep a dataset listed, "
             "download all of it to this data folder and publish again."
         )
+    return export

@@ -8,7 +8,7 @@ from tokenshard.engine import locks
 from tokenshard.engine.ledger import Ledger
 from tokenshard.engine.tasks import Plan
 from tokenshard.errors import InputError
-from tokenshard.formats import DEFAULT_FORMAT
+from tokenshard.formats import DEFAULT_FORMAT, Shard, ShardFormat
 
 
 def staging_path(path: Path) -> Path:
@@ -16,10 +16,15 @@ def staging_path(path: Path) -> Path:
     return path.with_name(f".{path.name}.download")
 
 
-def published_tokens(file: hub.RemoteFile, path: Path) -> int:
-    """Return the token count of a published shard whose bytes are at `path`."""
+def published_shard(
+    file: hub.RemoteFile,
+    path: Path,
+    format_: ShardFormat = DEFAULT_FORMAT,
+    vocab_size: int | None = None,
+) -> Shard:
+    """Open a published shard whose bytes are at `path`."""
     try:
-        return DEFAULT_FORMAT.open(path).tokens
+        return format_.open(path, vocab_size)
     except InputError as error:
         cause = str(error).removeprefix(f"{path}: ").splitlines()[0]
         raise InputError(
@@ -38,6 +43,7 @@ class Download(Plan):
     build_key: str
     sha256: str | None = None
     is_shard: bool = False
+    """Whether it has llm.c's header. Other shards are opened once all their files are here."""
 
     def run(self, ledger: Ledger, threads: int) -> None:
         file, path = self.file, ledger.root / self.name
@@ -56,7 +62,7 @@ class Download(Plan):
             found = hub.download(file, staging, self.sha256)
             try:
                 if self.is_shard:
-                    published_tokens(file, staging)
+                    published_shard(file, staging)
             except InputError:
                 staging.unlink()
                 raise

@@ -13,7 +13,7 @@ from tokenshard.engine.storage import Json
 from tokenshard.engine.tasks import Work
 from tokenshard.errors import InputError
 from tokenshard.files import fingerprint, partial_folder
-from tokenshard.manifest.exports import Export, ExportedDataset
+from tokenshard.manifest.exports import Export, ExportedShardSet
 from tokenshard.steps.fetching import ResolveRevision
 from tokenshard.steps.models import TokenizerStep
 from tokenshard.tokenizers import transforms
@@ -87,13 +87,17 @@ class FetchManifest(Step[Published]):
             )
         return file
 
-    def tokenizer_files(self, dataset: ExportedDataset) -> dict[str, hub.RemoteFile]:
+    def tokenizer_files(self, dataset: ExportedShardSet) -> dict[str, hub.RemoteFile]:
         """parameter-golf lists a .vocab file even where it wrote none."""
         optional = dataset.tokenizer.get("vocab_path")
         names = [name for name in dataset.tokenizer_files if name != optional or self.find(name)]
         return {name: self.file(name) for name in names}
 
-    def dataset(self, variant: str) -> ExportedDataset:
+    def shard_set(self, *names: str) -> ExportedShardSet:
+        """A dataset is named by its variant, and a blend by "blends" and its name."""
+        return self._blend(names[1]) if names[1:] else self.dataset(names[0])
+
+    def dataset(self, variant: str) -> ExportedShardSet:
         settings = self.build.settings
         prefix = f"{settings.corpus}_"
         if prefix + variant in self.export.names:
@@ -107,9 +111,19 @@ class FetchManifest(Step[Published]):
         remedy += shlex.join(["shards_from=docs", *self._changed("data_dir", "corpus")])
         if settings.shards_from == "docs":
             remedy = f"To train it here, remove tokenizers.{variant}.model from the config."
+        published += [f"the blend {name}" for name in self.export.blend_names]
         raise InputError(
             f"{variant} is not published in {self._revision.repo}, which has: "
             f"{', '.join(published) or 'nothing'}.\n{remedy}{self.newer()}"
+        )
+
+    def _blend(self, name: str) -> ExportedShardSet:
+        if name in self.export.blend_names:
+            return self.export.blend(name)
+        raise InputError(
+            f"No blend {name} is published in {self._revision.repo}, which has: "
+            f"{', '.join(self.export.blend_names) or 'none'}.\n"
+            f"To build it here, describe it under `blends` in the config.{self.newer()}"
         )
 
     def _changed(self, *keys: str) -> list[str]:
@@ -146,7 +160,7 @@ class FetchPublishedTokenizer(TokenizerStep):
         return self.build.get(FetchManifest, "export")
 
     @cached_property
-    def _dataset(self) -> ExportedDataset:
+    def _dataset(self) -> ExportedShardSet:
         return self._remote.dataset(self.name)
 
     @property

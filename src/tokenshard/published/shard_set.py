@@ -1,4 +1,4 @@
-"""A published dataset, and how much of it the data folder holds and wants."""
+"""A published dataset or blend, and how much of it the data folder holds and wants."""
 
 from functools import cached_property
 from pathlib import Path
@@ -6,9 +6,7 @@ from pathlib import Path
 from tokenshard import console, hub
 from tokenshard.engine.steps import Build
 from tokenshard.errors import InputError
-from tokenshard.formats import DEFAULT_FORMAT
-from tokenshard.formats.llmc import HEADER_BYTES
-from tokenshard.ids import id_dtype
+from tokenshard.formats import DEFAULT_FORMAT, origins
 from tokenshard.layout import folders
 from tokenshard.sources.downloads import Download
 from tokenshard.steps.dataset import DEFAULT_PUBLISHED_SHARDS
@@ -16,27 +14,45 @@ from tokenshard.steps.remote import FetchManifest, content_id
 from tokenshard.tokenizers import transforms
 
 
-class PublishedDataset:
-    def __init__(self, build: Build, variant: str) -> None:
-        self.build, self.variant = build, variant
-        if build.settings.format != DEFAULT_FORMAT.name or build.settings.val_bytes:
-            raise InputError(
-                "Published shards come as they are, in llm.c's format and without val_bytes.\n"
-                f"For the same ids, set shards_from to docs, and tokenizers.{variant}.model to "
-                "published."
-            )
+class PublishedShardSet:
+    def __init__(self, build: Build, *names: str) -> None:
+        self.build, self.names = build, names
         self.remote = build.get(FetchManifest, "export")
-        self.listed = self.remote.dataset(variant)
+        self.listed = self.remote.shard_set(*names)
+        self._refuse_other_files()
         self.folder = build.root / self.listed.folder
         self.tokenizer_files = list(self.remote.tokenizer_files(self.listed))
-        self.shards = {*self.listed.shards["val"], *self.listed.shards["train"]}
-        self.shards.update(self.listed.sidecars)
+        self.with_header = {*self.listed.sidecars, *self.listed.true_counts}
+        if self.listed.format is DEFAULT_FORMAT:
+            self.with_header.update(self.listed.parts)
+        self.trainer_companions = {
+            self.folder / phase / name
+            for phase in self.listed.weights
+            for name in self.listed.format.companions
+        }
+        """They hold absolute paths, so we write them, for the shards that are here."""
+        self._files = dict.fromkeys([*self.tokenizer_files, *self.listed.files])
         self.companion = transforms.companion(Path(self.tokenizer_files[0])).as_posix()
         self.own_files: dict[str, bytes] = {}
         """What we write ourselves: parameter-golf names a transform in the manifest alone."""
         if self.listed.transform and self.companion not in self.tokenizer_files:
             self.own_files[self.companion] = transforms.content(self.listed.transform)
         self._warn_of_unused_settings()
+
+    def _refuse_other_files(self) -> None:
+        settings, listed = self.build.settings, self.listed
+        other_format = settings.format not in (DEFAULT_FORMAT.name, listed.format.name)
+        if other_format or (settings.val_bytes and not listed.true_counts):
+            remedy = f"tokenizers.{self.names[0]}.model to published"
+            raise InputError(
+                f"Published shards come as they are, in {listed.format.title}'s format and "
+                f"{'with' if listed.true_counts else 'without'} val_bytes.\n"
+                + (
+                    "Leave format and val_bytes at their defaults."
+                    if listed.phases
+                    else f"For the same ids, set shards_from to docs, and {remedy}."
+                )
+            )
 
     def _warn_of_unused_settings(self) -> None:
         if self.build.in_job:
@@ -53,46 +69,54 @@ class PublishedDataset:
 
     @cached_property
     def wanted(self) -> list[str]:
-        """The tokenizer, all of validation, and the leading training shards."""
-        val, train = self.listed.shards["val"], self.listed.shards["train"]
-        settings = self.build.settings
+        """The tokenizer, all that is held out, and the leading training shards."""
+        listed, settings, train = self.listed, self.build.settings, self.listed.shards["train"]
         if settings.max_train_tokens is not None:
             count = self._shards_holding(settings.max_train_tokens)
         elif settings.train_shards is None:
-            count = min(settings.max_train_shards or DEFAULT_PUBLISHED_SHARDS, len(train))
+            usual = len(train) if listed.phases else DEFAULT_PUBLISHED_SHARDS
+            count = min(settings.max_train_shards or usual, len(train))
         else:
             count = len(train) if settings.train_shards == "all" else settings.train_shards
         if count > len(train):
             raise self._too_few(f"{len(train):,} training shards, not {count:,}")
-        return [*self.tokenizer_files, *val, *self.listed.sidecars, *train[:count]]
+        held_out = listed.files_of([*listed.shards["val"], *listed.shards.get("test", ())])
+        held_out += [*listed.sidecars, *listed.true_counts]
+        return [*self.tokenizer_files, *held_out, *listed.files_of(listed.leading(count))]
+
+    def begun(self) -> list[str]:
+        """Return every file of the shards that a stopped run has left incomplete."""
+        here = set(map(self.build.ledger.name, self.present()))
+        parts = (part for part in self.listed.parts.values() if not here.issuperset(part))
+        return [name for part in parts if here.intersection(part) for name in part]
 
     def _shards_holding(self, tokens: int) -> int:
         """A published shard is never cut."""
-        width = id_dtype(self.listed.entry.get("vocab_size") or 0).itemsize
+        vocab_size = self.listed.entry.get("vocab_size") or 0
         train, count, held = self.listed.shards["train"], 0, 0
         while held < tokens:
             if count == len(train):
                 raise self._too_few(f"{held:,} training tokens, not {tokens:,}")
-            held += (self.remote.file(train[count]).size - HEADER_BYTES) // width
+            held += self.listed.format.tokens_in(self.remote.file(train[count]).size, vocab_size)
             count += 1
         return count
 
     def _too_few(self, amount: str) -> InputError:
         return InputError(
-            f"{self.remote.origin}: {self.variant} has only {amount}.\n"
+            f"{self.remote.origin}: {self.names[-1]} has only {amount}.\n"
             f"Ask for no more than that.{self.remote.newer()}"
         )
 
     def present(self) -> list[Path]:
-        """Every file that a trainer would use now, wherever it came from."""
+        """Every file that a trainer would use now, wherever it came from, and its origins."""
         names = dict.fromkeys([*self.tokenizer_files, self.companion])
         tokenizer = [self.build.root / name for name in names]
-        return [*filter(Path.exists, tokenizer), *folders.trainer_files(self.folder)]
+        shards = [p for p in folders.trainer_files(self.folder) if p not in self.trainer_companions]
+        return [*filter(Path.exists, tokenizer), *shards, *origins.files_under(self.folder)]
 
     def file(self, name: str) -> hub.RemoteFile | None:
         """What belongs at `name`, if anything does."""
-        belongs = name in self.shards or name in self.listed.hashes or name in self.tokenizer_files
-        return self.remote.find(name) if belongs else None
+        return self.remote.find(name) if name in self._files else None
 
     def holds(self, name: str) -> bool:
         """Whether the ledger says that this is the export's file. Reads none of it."""
@@ -108,16 +132,9 @@ class PublishedDataset:
     @cached_property
     def downloads(self) -> list[Download]:
         """The plan of each file that the repository has."""
-        shards = self.listed.shards
+        hashes = self.listed.hashes
         return [
-            Download(
-                file, name, content_id(file), self.listed.hashes.get(name), name in self.shards
-            )
-            for name in [
-                *self.tokenizer_files,
-                *shards["val"],
-                *self.listed.sidecars,
-                *shards["train"],
-            ]
+            Download(file, name, content_id(file), hashes.get(name), name in self.with_header)
+            for name in self._files
             if (file := self.file(name))
         ]
