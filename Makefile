@@ -6,7 +6,7 @@ export PATH := $(abspath $(BIN)):$(PATH)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c envs/constraints.txt
 KERNELS := $(shell find src -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi' -o -name '*.h')
 
-.PHONY: demo test fuzz lint install schema
+.PHONY: demo test trainers fuzz lint install schema
 
 demo: install
 	@$(BIN)/python scripts/demo_documents.py demo
@@ -24,6 +24,11 @@ demo: install
 WORKERS ?= auto
 test: $(VENV)/.dev
 	TOKENIZERS_1_PATH=$(abspath $(VENV))/tokenizers-1 $(BIN)/pytest -n $(WORKERS) --dist worksteal $(TESTS)
+
+# The recipes of docs/trainers.md, with PyTorch and the trainers' own readers.
+TRAINERS := $(abspath $(VENV))/trainers
+trainers: $(VENV)/.dev $(VENV)/.trainers
+	TRAINERS_PATH="$(TRAINERS)" $(BIN)/pytest tests/trainers -k own_reader
 
 # Damaged inputs under AddressSanitizer and UBSan, with GCC on Linux. Briefly: FUZZ_CASES=300.
 # `python -S` hides the editable install, so that the checked kernels are the ones imported.
@@ -63,4 +68,10 @@ $(VENV)/.dev: $(VENV)/.installed envs/dev.txt envs/test-data.txt
 	$(INSTALL) -r envs/dev.txt
 	$(INSTALL) --no-deps -r envs/test-data.txt
 	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(VENV)/tokenizers-1 tokenizers==1.0.0
+	@touch $@
+
+$(VENV)/.trainers: envs/trainers.txt | $(VENV)/.dev
+	rm -rf "$(TRAINERS)"
+	$(INSTALL) --no-compile --no-warn-conflicts --target "$(TRAINERS)" torch==2.13.0
+	$(INSTALL) --no-compile --no-deps --upgrade --target "$(TRAINERS)" -r envs/trainers.txt
 	@touch $@

@@ -79,15 +79,43 @@ def test_a_prefix_comes_back_and_then_the_rest(tmp_path, hub, name):
     assert is_sound(project)
 
 
-def test_the_command_fetches_a_blend_that_the_config_also_describes(tmp_path, hub, monkeypatch):
-    author, project = published(tmp_path, "datatrove"), reader(tmp_path)
+def test_the_command_fetches_a_blend_that_the_config_also_describes(tmp_path, hub):
+    author, project = published(tmp_path, "megatron"), reader(tmp_path)
     (project.folder / "config").mkdir()
     config = {"repo_id": "me/mine", "blends": author.config["blends"]}
     (project.folder / "config/config.yaml").write_text(json.dumps(config))
     outcome = tokenshard(project.folder, "download", "--blend", "mix", "--train-shards", "1")
     assert outcome.code == 0, outcome.output
-    assert [phase["shards"] for phase in project.entry()["phases"]] == [1]
+    [phase] = project.entry()["phases"]
+    assert phase["shards"] == 2  # One of each source, or the mixture would be another.
+    assert sum(each["tokens"] for each in phase["sources"]) == phase["tokens"] < 3500
+    assert not (project.data / BLEND / "p2").exists()
     assert is_sound(project)
+
+
+def test_a_shard_that_a_stopped_download_began_is_completed(tmp_path, hub):
+    author, project = published(tmp_path, "olmo"), reader(tmp_path)
+    project.make(f"{BLEND}/p1/train/train_000001.npy")
+    assert len(project.files()) == 3
+    (project.data / BLEND / "p1/train/train_000001.csv.gz").unlink()
+    project.make(BLEND, max_train_tokens=10)
+    part = open_dataset(project.data / BLEND)
+    assert project.entry()["phases"][0]["shards"] == 2
+    assert list(part) == open_dataset(author.data / BLEND)[: len(part)].tolist()
+    with pytest.raises(InputError, match="do not complete this phase"):
+        project.make(f"{BLEND}/p1", train_shards=2)
+    with pytest.raises(InputError, match="as they are, in OLMo's format"):
+        project.make(BLEND, format="megatron")
+
+
+def test_published_shards_replace_a_blend_built_in_another_format(tmp_path, hub):
+    author = published(tmp_path, "megatron", val_bytes=True)
+    built = author.contents()
+    author.make(format="datatrove", val_bytes=False)
+    author.make(shards_from="published", repo_id="me/mine", blends={})
+    blend = {name: content for name, content in built.items() if name.startswith(BLEND)}
+    assert {n: c for n, c in author.contents().items() if n.startswith(BLEND)} == blend
+    assert is_sound(author)
 
 
 def test_a_changed_file_or_a_path_that_leads_out_is_refused(tmp_path, hub):

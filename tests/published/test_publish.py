@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 from support.documents import write
@@ -43,6 +44,7 @@ def test_what_is_published_comes_back_and_its_tokenizer_gives_the_same_ids(
 ):
     build("sp400", **SETTINGS)
     built = project.contents()
+    built = {name: built[name] for name in built if not name.startswith("tokenizers/sp400/")}
     assert tokenshard(project.folder, "publish", "--repo-id", "me/mine", "--with-docs").code == 0
     repo = hub.repo("me/mine")
     assert repo.private
@@ -100,7 +102,13 @@ def test_no_commit_advertises_a_missing_shard(hub, project, build, monkeypatch):
     build("byte260", shard_size=7000, train_shards=2)
     upload(project)
     assert_every_commit_is_whole(hub)
-    assert sum("_train_" in name for name in hub.repo("me/mine").files()) == 2
+    assert [
+        Path(name).name for name in sorted(hub.repo("me/mine").files()) if "_train_" in name
+    ] == [
+        f"fineweb_train_00000{number}{suffix}"
+        for suffix in (".bin", ".origins.parquet")
+        for number in (0, 1)
+    ]
     commits = len(hub.repo("me/mine").commits)
     upload(project)
     assert len(hub.repo("me/mine").commits) == commits

@@ -137,3 +137,11 @@ def test_a_build_warns_of_a_last_shard_that_llmc_cannot_read(tmp_path, capsys):
     project = project_in(tmp_path, shard_size=5000, max_train_tokens=5100)
     project.make(DATASET)
     assert "train_000001.bin: this last shard has only 100 tokens" in capsys.readouterr().err
+
+
+def test_curation_leaves_the_lines_of_the_kept_documents(tmp_path):
+    project = project_in(tmp_path, where="length(text) > 20", dedup="exact")
+    project.make(DATASET)
+    project.make()
+    assert 20 < check(project, DATASET, "train", {"mine": "web"}) < 150
+    assert check(project, "blends/mix", "train", {"web": "web", "code": "code"})

@@ -1,0 +1,115 @@
+"""Run the Python of docs/trainers.md with the trainers' own readers, and print what they read.
+
+test_recipes.py starts this once, in a folder that has a data folder for each format, so that
+PyTorch is imported once and never by pytest.
+"""
+
+import json
+import re
+import sys
+from contextlib import chdir
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+
+LENGTH = 16
+DATASET, PHASE = "data/datasets/mine_gpt2", "data/blends/mix/p1"
+page, vocab_size, eos_id = Path(sys.argv[1]).read_text(), *map(int, sys.argv[2:])
+recipes = {}
+with chdir("llmc"):
+    for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        exec(block, recipes)
+recipes = SimpleNamespace(**recipes)
+
+
+def megatron(folder):
+    from megatron.core.datasets.indexed_dataset import IndexedDataset
+
+    class Tokenizer:
+        unique_identifiers, eod = {}, eos_id
+
+    Tokenizer.vocab_size = vocab_size
+
+    def build(name, valid):
+        samples = [8, valid, 0]
+        return recipes.megatron_datasets(f"{folder}/{name}", Tokenizer(), LENGTH, samples)
+
+    prefixes = json.loads(Path(folder, "blend.json").read_text())["train"][1::2]
+    files = [IndexedDataset(prefix) for prefix in prefixes]
+    train, valid, _ = build("blend.json", None)
+    return {
+        "documents": [file[n].tolist() for file in files for n in range(len(file))],
+        "samples": [train[n]["tokens"].tolist() for n in range(8)],
+        "full validation": len(valid),
+        "weighted validation": len(build("blend.weighted.json", 1000)[1]),
+    }
+
+
+def datatrove(folder):
+    from datatrove.io import get_datafolder
+    from datatrove.pipeline.tokens.tokenizer import TokenizedFile
+
+    dataset = recipes.datatrove_dataset(f"{folder}/train", LENGTH, vocab_size)
+    items = [dataset[n] for n in range(len(dataset))]
+    shard = min(Path(folder, "train").glob("*.ds"))
+    name, width = Path(f"{shard}.metadata").read_text().splitlines()[0].split("|")
+    ends = np.fromfile(f"{shard}.index", "<u8").astype(int)
+    own = TokenizedFile(
+        get_datafolder(f"{folder}/../theirs"),
+        shard.name,
+        tokenizer_name_or_path=name,
+        save_final_metadata=True,
+        token_size=int(width),
+    )
+    for document in np.split(np.fromfile(shard, f"<u{width}"), ends[:-1]):
+        own.write(document.tolist(), None)
+    own.close()
+    return {
+        "samples": [item["input_ids"].tolist() for item in items],
+        "positions": [item["positions"].tolist() for item in items],
+        "differing": [
+            path.name
+            for path in shard.parent.glob(f"{shard.name}*")
+            if path.read_bytes() != Path(folder, "../theirs", path.name).read_bytes()
+        ],
+    }
+
+
+def olmo(folder):
+    from olmo_core.data import NumpyPackedFSLDatasetConfig
+    from olmo_core.data.utils import iter_document_indices
+
+    plain = recipes.olmo_dataset(folder, LENGTH, vocab_size, eos_id)
+    packed = recipes.olmo_dataset(folder, 256, vocab_size, eos_id, NumpyPackedFSLDatasetConfig)
+    return {
+        "samples": [plain[n]["input_ids"].tolist() for n in range(len(plain))],
+        "packed": [
+            item["input_ids"][item["label_mask"]].tolist()
+            for item in map(packed.__getitem__, range(len(packed)))
+        ],
+        "documents": [
+            np.fromfile(path, plain.dtype)[start:end].tolist()
+            for path in plain.paths
+            for start, end in iter_document_indices(path, use_array_if_local=False)
+        ],
+    }
+
+
+def llmc(folder):
+    def steps(world_size, step):
+        size, ranks = 4 // world_size, range(world_size)
+        loaders = [recipes.batches(folder, LENGTH, size, r, world_size, step) for r in ranks]
+        return [
+            [np.concatenate(side).ravel().tolist() for side in zip(*own, strict=True)]
+            for own in zip(*loaders, strict=True)
+        ]
+
+    return {"two ranks": steps(2, 0), "resumed on one": steps(1, 5)}
+
+
+read = {}
+for reader in (megatron, datatrove, olmo, llmc):
+    with chdir(reader.__name__):
+        read[reader.__name__] = {folder: reader(folder) for folder in (DATASET, PHASE)}
+Path("read.json").write_text(json.dumps(read))

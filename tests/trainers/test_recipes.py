@@ -1,0 +1,117 @@
+"""The recipes of docs/trainers.md, run on real builds with the trainers' own readers."""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from support.blends import BlendProject, texts
+from support.training import prose
+
+from tokenshard import load_tokenizer, open_dataset
+from tokenshard.formats import FORMATS
+
+PAGE = Path(__file__).parents[2] / "docs/trainers.md"
+TRAINERS = os.environ.get("TRAINERS_PATH")
+DATASET, PHASE, LENGTH = "data/datasets/mine_gpt2", "data/blends/mix/p1", 16
+WEB, EOS = texts("web", 150), 2
+
+
+def blocks(language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGE.read_text(), re.DOTALL)
+
+
+@pytest.fixture(scope="module")
+def projects(tmp_path_factory):
+    """byte260 stands in for gpt2, which would have to be fetched."""
+    folder, projects = tmp_path_factory.mktemp("trainers"), {}
+    corpus = {"docs": "web", "corpus": "mine", "prefix": "mine", "num_val_docs": 60}
+    for name in FORMATS:
+        tokenizers = {"gpt2": {"model": "byte260"}}
+        project = BlendProject(folder / name, format=name, tokenizers=tokenizers, **corpus)
+        project.source("web", WEB)
+        project.source("code", texts("code", 100))
+        project.blend["val_docs"] = 10
+        project.phases(({"web": 3, "code": 1}, 3000))
+        project.make(DATASET.removeprefix("data/"))
+        project.make()
+        projects[name] = project
+    return projects
+
+
+def split_at_ends(tokens):
+    return [part.tolist() for part in np.split(tokens, np.flatnonzero(tokens == EOS) + 1)[:-1]]
+
+
+def windows(shards, length):
+    """Readers cut each file on its own, and drop its remainder."""
+    arrays = (np.fromfile(shard, "<u2") for shard in sorted(shards))
+    return [w for a in arrays for w in a[: len(a) // length * length].reshape(-1, length).tolist()]
+
+
+@pytest.mark.skipif(not TRAINERS, reason="`make trainers` runs it")
+def test_each_trainers_own_reader_gets_the_documents(projects):
+    folder, script = projects["llmc"].folder.parent, Path(__file__).with_name("recipes.py")
+    command = [sys.executable, "-W", "ignore", script, PAGE, "260", str(EOS)]
+    env = os.environ | {"PYTHONPATH": TRAINERS, "OMP_NUM_THREADS": "1"}
+    subprocess.run(command, cwd=folder, env=env, check=True, timeout=600)
+    read = json.loads((folder / "read.json").read_text())
+    expected = [[*load_tokenizer("byte260").encode(text).tolist(), EOS] for text in WEB[60:]]
+    assert read["megatron"][DATASET]["documents"] == read["olmo"][DATASET]["documents"] == expected
+
+    for path in (DATASET, PHASE):
+        folders = {name: project.folder / path for name, project in projects.items()}
+        documents = {name: split_at_ends(open_dataset(each)[:]) for name, each in folders.items()}
+        megatron, datatrove, olmo = (read[name][path] for name in ("megatron", "datatrove", "olmo"))
+
+        assert sorted(megatron["documents"]) == sorted(documents["megatron"])
+        assert np.shape(megatron["samples"]) == (8, LENGTH)
+        held_out = len(open_dataset(folders["megatron"], "val"))
+        assert 0 <= held_out // LENGTH - megatron["full validation"] <= 3  # Each file's remainder.
+        assert megatron["weighted validation"] >= 1000
+
+        assert datatrove["samples"] == windows(folders["datatrove"].glob("train/*.ds"), LENGTH + 1)
+        assert datatrove["differing"] == []
+        for ids, positions in zip(datatrove["samples"], datatrove["positions"], strict=True):
+            assert [at == 0 for at in positions[1:]] == [id == EOS for id in ids[:-1]]
+
+        assert olmo["samples"] == windows(folders["olmo"].glob("train/*.npy"), LENGTH)
+        assert olmo["documents"] == documents["olmo"]
+        packed = [each for ids in olmo["packed"] for each in split_at_ends(np.array(ids))]
+        assert sorted(packed) == sorted(documents["olmo"])
+
+        steps, tokens = read["llmc"][path]["two ranks"], open_dataset(folders["llmc"])
+        assert len(steps) == (len(tokens) - 1) // (4 * LENGTH)
+        for side in (0, 1):
+            seen = [id for step in steps for id in step[side]]
+            assert seen == tokens[side : len(seen) + side].tolist()
+        assert read["llmc"][path]["resumed on one"] == steps[5:]
+
+
+def test_the_paths_in_the_other_recipes_name_the_right_files(projects, tmp_path):
+    _, golf, llmc, megatron = map(shlex.split, blocks("sh"))
+    folder, stats = projects["llmc"].folder, projects["llmc"].manifest()["datasets"][0]["stats"]
+    for flag, split in (("-i", "train"), ("-j", "val")):
+        assert len(list(folder.glob(llmc[llmc.index(flag) + 1]))) == stats[f"files_{split}"]
+    assert (projects["megatron"].folder / megatron[3]).is_file()
+
+    [stage] = yaml.safe_load(blocks("yaml")[0])["data_stages"]
+    data = projects["datatrove"].data
+    metadata = min((data / stage["data"]["dataset"]["dataset_folder"]).glob("*.metadata"))
+    assert metadata.read_text().startswith("tokenizers/gpt2|2\n")
+    assert (data / "tokenizers/gpt2").is_dir()
+
+    project = BlendProject(tmp_path, docs="web", num_val_docs=5, shard_size=10**6)
+    del project.config["blends"]
+    project.source("web", prose(0, docs=200))
+    project.make("datasets/fineweb10B_sp1024")
+    stated = dict(word.strip().split("=") for word in golf if word.partition("=")[0].isupper())
+    assert load_tokenizer(tmp_path / stated["TOKENIZER_PATH"]).kind == "sentencepiece_bpe"
+    names = sorted(path.name for path in (tmp_path / stated["DATA_PATH"]).glob("fineweb_*"))
+    assert names == ["fineweb_train_000000.bin", "fineweb_val_000000.bin"]
