@@ -43,7 +43,9 @@ def test_more_and_fewer_shards_from_one_commit(hub, tmp_path, monkeypatch):
     hub.requests.clear()
     more = tokenshard(tmp_path, "download", "3", "--skip-manifest", "--with-docs")
     assert (more.code, more.jobs.count("download")) == (0, 2), more.output
-    assert sorted(hub.downloads()) == sorted(f"v2/{n}" for n in shards(files).keys() - wanted)
+    checked_first = "docs_selected.source_manifest.json"  # It is read before it is downloaded.
+    fetched = [*(shards(files).keys() - wanted), checked_first]
+    assert sorted(hub.downloads()) == sorted(f"v2/{name}" for name in fetched)
     assert shards(project.contents()) == shards(files)
 
     go_offline(monkeypatch)
