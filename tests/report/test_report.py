@@ -109,3 +109,17 @@ def test_many_sources_keep_their_whole_names(tmp_path):
     project.make("report.html")
     plots = ["".join(plot.split()) for plot in plots_in(page_of(project))]
     assert sum(all(name in plot for name in names) for plot in plots) == 2
+
+
+def test_many_sources_are_ranked_by_bytes_per_token(tmp_path):
+    tokenizers = {"bpe300": {"train_on": "p1.json", "train_bytes": 10_000}}
+    project = BlendProject(tmp_path, shard_size=10**6, tokenizers=tokenizers)
+    project.blend["tokenizer"] = "bpe300"
+    names = [f"source-{n:02}" for n in range(14)]
+    for name in names:
+        project.source(name, [f"{n} {'the and ' * int(name[-2:])}" for n in range(12)])
+    project.phases((dict.fromkeys(names, 1), 500))
+    project.make()
+    project.make("report.html")
+    ranked = re.findall(r"source-\d\d", plots_in(page_of(project))[0])
+    assert sorted(ranked) == names and ranked[-1] == "source-00" and ranked[0] > "source-06"

@@ -21,7 +21,8 @@ _COLOURS = ("#2f6db5", "#e08a1e", "#2a9d78", "#c8497b", "#7a5cc0", "#56b0d8", "#
 _WIDTH = 9.0
 _ROW_CHARACTERS, _LEGEND_CHARACTERS = 64, 24
 _SHAPES = "osD^v"
-_FEW_SOURCES, _PHASES_ACROSS = 12, 3
+_FEW_SOURCES, _PHASES_ACROSS = 12, 4
+_OFF_PLAN: Any = {"color": "#a85500", "fontweight": "bold"}
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "tokenshard",
@@ -106,15 +107,21 @@ def _logarithmic(axes: Axes, label: str) -> None:
 
 
 def _compression(facts: Facts) -> Figure:
-    """Draw a bar for each tokenizer or, where there are many sources, a dot."""
+    """Draw a bar for each tokenizer or, where there are many sources, a dot, densest first."""
     sources, count = list(facts.samples), len(facts.tokenizers)
     many = len(sources) > _FEW_SOURCES
+    ratios = [
+        {row["source"]: row["bytes_per_token"] or 0 for row in each.measured.source_rows()}
+        for each in facts.tokenizers
+    ]
+    if many:
+        sources.sort(key=lambda source: -sum(each[source] for each in ratios))
     inches = _row_inches(sources, 0.2 if many else 0.19 * count + 0.2)
     figure = Figure(figsize=(_WIDTH, 0.9 + len(sources) * inches))
     axes, height, rows = figure.subplots(), 0.82 / count, np.arange(len(sources))
     marks: list[Any] = []
-    for number, tokenizer in enumerate(facts.tokenizers):
-        values = [row["bytes_per_token"] or 0 for row in tokenizer.measured.source_rows()]
+    for number, by_source in enumerate(ratios):
+        values = [by_source[source] for source in sources]
         if many:
             shape = _SHAPES[number % len(_SHAPES)]
             marks += axes.plot(values, rows, shape, color=colour(number), ms=5.5, alpha=0.85)
@@ -176,7 +183,7 @@ def _shares(blend: ListedBlend) -> Figure:
         for axes in row:
             axes.set_visible(False)
         for axes, phase in zip(row, phases, strict=False):
-            axes.set(visible=True, xlim=(0, most * (1.1 + 0.12 * len(row))), xticks=[])
+            axes.set(visible=True, xlim=(0, most * (1.1 + 0.07 * len(row) ** 2)), xticks=[])
             marks = _phase(axes, phase, sources)
     figure.legend(marks, ["planned", "achieved"], loc="outside upper right", ncols=2)
     return figure
@@ -207,6 +214,8 @@ def _phase(axes: Axes, phase: Stream, names: list[str]) -> list[Any]:
         place = max(each.share, each.planned_share), row
         label = axes.annotate(f"{each.share:.2%}", place, (5, 0), textcoords="offset points")
         label.set(va="center", fontsize=8.5, in_layout=False)
+        if abs(each.share - each.planned_share) > each.planned_share / 10:
+            label.set(**_OFF_PLAN)  # The bar of a small source is too short to show it.
     _rows(axes, names)
     axes.set_title(_label(phase.name, _LEGEND_CHARACTERS))
     axes.spines.bottom.set_visible(False)

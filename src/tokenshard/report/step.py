@@ -97,7 +97,7 @@ class Report(Step[Reported]):
         with partial(self.path) as temporary:
             temporary.write_text(page.render(found, drawn), "utf-8", "backslashreplace")
             ledger.install(temporary, self.path, self._subject())
-        console.say(f"Wrote {self.path}.")
+        console.conclude(f"Wrote {self.path}.")
         return Reported()
 
     def _came_without_records(self) -> bool:

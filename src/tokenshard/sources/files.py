@@ -308,7 +308,7 @@ class FetchFiles(Plan):
         files = list({file.path: file for file in self.files if not file.at_hand}.values())
         size = sum(file.listed.size for file in files)
         hub.require_space(ledger.private, size)
-        console.say(f"Fetching {plural(len(files), 'file')}, {format_size(size)}.")
+        console.log(f"Fetching {plural(len(files), 'file')}, {format_size(size)}.")
         progress = console.Progress("Fetching", size)
         fetched = ordered_map(SourceFile.fetch, files, _DOWNLOADS_AT_ONCE)
         for file, _ in zip(files, fetched, strict=True):
