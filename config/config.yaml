@@ -25,6 +25,10 @@
 # dedup: none             # Or exact, or near. It works within the corpus, or within each source.
 # decontaminate: []       # Locations of benchmark items, {path, text_field} entries, or validation.
 
+# --- Order; see docs/shuffling.md
+# shuffle: none           # Or file, which suits most corpora, or full.
+# seed: 0
+
 # --- The published export
 # repo_id: willdepueoai/parameter-golf
 # remote_root: datasets
@@ -43,7 +47,7 @@
 
 # --- Work; neither changes a byte
 # range_size: null        # Text for one encoding job. null: from 64M to 512M, by the corpus's size.
-# scratch_dir: null       # Where training spills. null: under the data folder's .build/.
+# scratch_dir: null       # Where large sorts and training spill. null: under the data folder's .build/.
 
 # --- Tokenizers. An entry refines a standard variant, or defines a new one.
 # tokenizers:
@@ -85,6 +89,7 @@
 #     dedup: none
 #     decontaminate: []
 #     max_epochs: 4
-#     seed: 0
+#     shuffle: window         # Or file, which suits most sources, or full, or none.
+#     seed: 0                 # Both are the top level's, if it sets them.
 #     phases:
 #       - {name: phase1, blend: phase1.json, tokens: 9.4B}

@@ -11,7 +11,10 @@ from tokenshard.units import parse_count
 
 
 def plan(
-    blend: Annotated[str, typer.Argument(help="A name under `blends` in the config, or a file.")],
+    blend: Annotated[
+        str,
+        typer.Argument(help="A name under `blends`, a blend file, or a dataset's folder."),
+    ],
     configfile: Annotated[
         list[Path] | None, typer.Option(help="Read after config/config.yaml, as by the workflow.")
     ] = None,
@@ -20,7 +23,8 @@ def plan(
     """Show the tokens, epochs and downloads of each source and phase."""
     from tokenshard.config.loading import load_settings
     from tokenshard.engine.steps import Build
-    from tokenshard.steps.preview import Preview
+    from tokenshard.steps.dataset import variant_of
+    from tokenshard.steps.preview import Preview, corpus_lines
     from tokenshard.targets import names_in
 
     try:
@@ -29,6 +33,13 @@ def plan(
         raise InputError(f"--tokens: {error}.") from error
     build = Build(load_settings(configfile or ()))
     names = names_in(build, blend)
+    if names[:-1] == ("datasets",):
+        build.variant(variant_of(build, names[1]))
+        if budget:
+            raise InputError("--tokens is for a blend file.\nSet max_train_tokens in the config.")
+        for line in corpus_lines(build):
+            print(console.printable(line))
+        return
     planned = Preview(build, names[1] if names[:-1] == ("blends",) else blend, budget)
     for line in planned.lines():
         print(console.printable(line), flush=True)

@@ -6,6 +6,7 @@ from pydantic import Field, field_validator
 
 from tokenshard.config.curation import CurationSettings
 from tokenshard.config.fields import Count, Location, Name, PositiveCount, Section, Separator
+from tokenshard.config.shuffle import Shuffle, ShuffleSettings
 
 ADDED_KEYS = {"add_bos", "add_eos"}
 """The keys that say which tokens are added to each document."""
@@ -17,13 +18,13 @@ class PhaseSettings(Section):
     tokens: PositiveCount
 
 
-class BlendSettings(CurationSettings):
+class BlendSettings(ShuffleSettings, CurationSettings):
     """An entry under `blends`."""
 
     tokenizer: Name
     val_docs: Count = 1000
     max_epochs: float = Field(default=4.0, gt=0, allow_inf_nan=False)
-    seed: int = 0
+    shuffle: Shuffle = "window"
     text_separator: Separator | None = None
     add_bos: bool | None = None
     add_eos: bool | None = None

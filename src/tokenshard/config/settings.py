@@ -20,6 +20,7 @@ from tokenshard.config.fields import (
     Size,
     checked_location,
 )
+from tokenshard.config.shuffle import SHUFFLE_KEYS, ShuffleSettings
 from tokenshard.config.tokenizer import TokenizerSettings
 from tokenshard.formats import DEFAULT_FORMAT
 from tokenshard.units import parse_count
@@ -29,11 +30,11 @@ CountOrAll = Annotated[
     int | Literal["all"], BeforeValidator(lambda n: n if n == "all" else parse_count(n)), WRITTEN
 ]
 
-_INHERITED = {"text_separator", *ADDED_KEYS, *CURATION_KEYS}
+_INHERITED = {"text_separator", *ADDED_KEYS, *CURATION_KEYS, *SHUFFLE_KEYS}
 """The top-level keys that a blend takes over, unless it has them itself."""
 
 
-class Settings(CurationSettings):
+class Settings(ShuffleSettings, CurationSettings):
     """The config of the workflow; docs/configuration.md explains each key."""
 
     data_dir: Path = Path("data")
@@ -112,6 +113,7 @@ class Settings(CurationSettings):
     @model_validator(mode="after")
     def _published_shards_come_as_they_are(self) -> Self:
         keys = sorted(self.curation() | self.model_dump(include=ADDED_KEYS, exclude_none=True))
+        keys += self.shuffling()
         if self.shards_from == "published" and keys:
             raise ValueError(
                 f"{keys[0]} cannot change ready shards; set shards_from=docs, or move it to a blend"

@@ -20,7 +20,7 @@ from tokenshard.engine import storage
 from tokenshard.engine.ledger import Ledger
 from tokenshard.engine.tasks import Plan, Reservation
 from tokenshard.errors import InputError
-from tokenshard.files import atomic, locked
+from tokenshard.files import atomic, discard, locked
 from tokenshard.ids import Ids, id_dtype
 from tokenshard.layout.gathering import ROW, Member, Rows, Spooled, Store, Table, within
 from tokenshard.layout.spool import Spool
@@ -101,10 +101,7 @@ class Decks:
                 return
             self.release(name)  # If this job is stopped, the next run shares out the work.
             if (plan := storage.load(self.plan_path(name), DeckPlan)) is None:
-                raise InputError(
-                    f"{self.plan_path(name)}: it is missing or damaged.\n"
-                    "Run the same command again, which writes it anew."
-                )
+                raise discard(self.plan_path(name))
             self._write(name, plan)
             self.done_with(plan.inputs)
 

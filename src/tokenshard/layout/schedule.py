@@ -1,5 +1,6 @@
 """Laying out every shard of a blend, from the lengths of its documents."""
 
+import math
 import re
 from collections.abc import Callable, Iterator
 from fractions import Fraction
@@ -12,6 +13,7 @@ from tokenshard.errors import InputError
 from tokenshard.formats import ShardFormat
 from tokenshard.layout.folders import ShardName, require_few_enough
 from tokenshard.layout.mixing import EncodedSources, Lane, Mixed, Mixture, mix
+from tokenshard.layout.pools import PooledSources, pools_of
 from tokenshard.sources import order
 from tokenshard.sources.blend import BlendSources, HeldOut, Phase
 from tokenshard.sources.blend_file import Entry, Source, shares, whole_weights
@@ -36,6 +38,7 @@ class SourceLane(Lane):
         self._epoch_tokens: int | None = None
         self.used: set[str] = set()
         """The files that were opened, by key."""
+        self.pools: set[str] = set()
         self.phase = blend.phases[0]
         """The one that is being mixed."""
 
@@ -56,18 +59,31 @@ class SourceLane(Lane):
             raise self._too_many(self._entry, self.phase, self._epoch_tokens)
 
     def _epochs(self) -> Iterator[Window]:
-        blend, seed = self._blend, self._blend.settings.seed
+        blend, settings = self._blend, self._blend.settings
         for epoch in count():
-            for scanned in blend.cache.in_order(order.shuffled_files(self._files, seed, epoch)):
-                windows = order.training_windows(scanned, blend.held, seed, epoch)
-                if epoch == 0:
-                    self.used.add(scanned.file.key)
-                    self._seen_size += scanned.file.listed.size
-                    self._seen_docs += sum(window.end for window in windows)
-                yield from windows
+            if isinstance(self._sources, PooledSources):
+                for pool in pools_of(self._in_turn(epoch), settings, epoch):
+                    self.pools.add(pool.key)
+                    yield from self._sources.add(pool)
+            else:
+                for scanned, _ in self._in_turn(epoch):
+                    yield from order.training_windows(
+                        scanned, blend.held, settings.file_seed, epoch
+                    )
             if not self.docs:
                 raise order.nothing_left(self._entry)
             self._epoch_tokens = self._epoch_tokens or self.tokens
+
+    def _in_turn(self, epoch: int) -> Iterator[order.Hold]:
+        blend, settings = self._blend, self._blend.settings
+        files = order.shuffled_files(self._files, settings.file_seed, epoch)
+        for scanned in blend.cache.in_order(files, math.inf if settings.shuffle == "full" else 0):
+            held = scanned.held_docs(blend.held)
+            if epoch == 0:
+                self.used.add(scanned.file.key)
+                self._seen_size += scanned.file.listed.size
+                self._seen_docs += scanned.scan.docs - held
+            yield scanned, held
 
 
 def _label(entries: list[Entry]) -> str:
@@ -103,7 +119,7 @@ class Schedule:
         self._by_source = not format_.mixes_sources
         self._held_files: dict[tuple[str, Source], dict[ShardName, int]] = {}
         self._labels: dict[tuple[str, str], dict[str, str]] = {}
-        """By phase and split, the name of each file's source."""
+        """By phase and split, the name of the source of each file and pool."""
         self.shards: dict[ShardName, Mixture] = {}
         self.weights: dict[str, dict[str, list[tuple[float, ShardName]]]] = {}
         """For a trainer that mixes for itself: by phase and split, each shard's weight."""
@@ -124,6 +140,13 @@ class Schedule:
 
     def names(self, shard: ShardName) -> list[tuple[str, str]]:
         """Return the source and the file of each window of a shard, as the manifest names them."""
+        return [
+            (self.label(shard, window), self._encoded.files[window.file].file.listed.name)
+            for window in self.shards[shard].windows
+        ]
+
+    def label(self, shard: ShardName, window: Window) -> str:
+        """Return the name of the source from which a shard has this window."""
         if (part := (shard.phase, shard.split)) not in self._labels:
             blend = self._blend
             labels = {
@@ -132,10 +155,9 @@ class Schedule:
             for phase in (phase for phase in blend.phases if phase.name == shard.phase):
                 labels = {source: _label(phase.entries(source)) for source in phase.shares}
             self._labels[part] = {key: labels[s] for s in labels for key in self._used[s]}
-        return [
-            (self._labels[part][window.file], self._encoded.files[window.file].file.listed.name)
-            for window in self.shards[shard].windows
-        ]
+            for source in labels if shard.phase else ():
+                self._labels[part] |= dict.fromkeys(self._lanes[source].pools, labels[source])
+        return self._labels[part][window.file]
 
     def _add(self, first: ShardName, mixtures: list[Mixture]) -> dict[ShardName, int]:
         """Number new shards, and return the tokens of each."""

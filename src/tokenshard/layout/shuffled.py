@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokenshard.engine.tasks import Reservation
 from tokenshard.formats import Piece
@@ -57,13 +58,14 @@ class ShuffledShard(ShardPlan):
             table = table.take(order)
         return stores, windows, table
 
-    def _offsets(self, table: Table) -> np.ndarray:
+    def _offsets(self, table: Table) -> NDArray[np.int64]:
         """Return where each document begins in the shard, and then where the last would end."""
         offsets, mixture = table.offsets(), self.mixture
         return offsets - (offsets[1] - mixture.carried_tokens if mixture.carried else 0)
 
     def origins(self) -> Origins:
         stores, windows, table = self._documents()
+        table = table.take(np.flatnonzero(table.rows["length"]))  # An empty one has no place.
         files = {
             (window, number): name
             for window, store in zip(windows, stores, strict=True)

@@ -121,7 +121,7 @@ class BlendSources:
 
     @cached_property
     def curated(self) -> CuratedSources:
-        return CuratedSources(self.cache, self.settings, self.settings.seed, self.held_out)
+        return CuratedSources(self.cache, self.settings, self.settings.file_seed, self.held_out)
 
     @cached_property
     def held(self) -> order.Held:

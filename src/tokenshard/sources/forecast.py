@@ -1,10 +1,12 @@
 """What a blend will take from each source, estimated before most of it is downloaded."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import PurePosixPath
 
+from tokenshard.config.shuffle import ShuffleSettings
 from tokenshard.documents.base import BLOCK_BYTES
 from tokenshard.documents.formats import detect
 from tokenshard.documents.spans import Findings
@@ -37,6 +39,8 @@ class Supply:
     """The share of its text that curation is expected to keep."""
     judged: int | None = None
     """How many of its files show that share, if it is curated."""
+    whole: bool = False
+    """Whether any of its tokens call for all of its files."""
 
     @property
     def tokens(self) -> float:
@@ -44,7 +48,8 @@ class Supply:
         return max(total - self.held_tokens, 1)
 
     def files_for(self, tokens: float) -> Iterator[SourceFile]:
-        return covering(self.files if tokens > 0 else (), tokens / self.tokens_per_byte / self.kept)
+        size = math.inf if self.whole else tokens / self.tokens_per_byte / self.kept
+        return covering(self.files if tokens > 0 else (), size)
 
     def allow_for_curation(self, cache: SourceCache) -> None:
         if self.files[0].curator:
@@ -52,7 +57,7 @@ class Supply:
 
     def files_in_reach(self, tokens: float) -> list[SourceFile]:
         """Return `files_for`, but not many more than have been judged."""
-        most = None if self.judged is None else MOST_GROWTH * self.judged + 1
+        most = None if self.judged is None or self.whole else MOST_GROWTH * self.judged + 1
         return list(islice(self.files_for(tokens), most))
 
 
@@ -62,10 +67,13 @@ def usual_bytes_per_token(vocab_size: int) -> float:
 
 
 def estimate(
-    files: Sequence[SourceFile], seed: int, val_docs: int, tokenizer: Tokenizer | int
+    files: Sequence[SourceFile],
+    settings: ShuffleSettings,
+    val_docs: int,
+    tokenizer: Tokenizer | int,
 ) -> Supply:
     """Sample the files that are at hand. A tokenizer not yet made is given as its size."""
-    files = shuffled_files(files, seed, 0)
+    files, whole = shuffled_files(files, settings.file_seed, 0), settings.shuffle == "full"
     tokens = docs = file_bytes = text_bytes = 0.0
     for file in islice((file for file in files if file.at_hand), _SAMPLE_FILES):
         path, reading, line = file.path, file.options.reading, 1
@@ -89,10 +97,10 @@ def estimate(
             break
     if tokens and file_bytes:
         sampled = not isinstance(tokenizer, int)
-        return Supply(files, tokens / file_bytes, sampled, val_docs * tokens / docs)
+        return Supply(files, tokens / file_bytes, sampled, val_docs * tokens / docs, whole=whole)
     vocab_size = tokenizer if isinstance(tokenizer, int) else tokenizer.vocab_size
     compression = _USUAL_COMPRESSION.get(PurePosixPath(files[0].listed.name.lower()).suffix, 1)
-    return Supply(files, compression / usual_bytes_per_token(vocab_size), False)
+    return Supply(files, compression / usual_bytes_per_token(vocab_size), False, whole=whole)
 
 
 def demand(phases: Sequence[Phase], source: Source) -> float:

@@ -6,7 +6,7 @@ may change between versions.
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,11 +54,14 @@ class Window(NamedTuple):
 
 def sort_keys(salt: int, first: int, stop: int) -> NDArray[np.uint64]:
     """Hash the numbers `first` to `stop` with SplitMix64. It is one to one, so no keys tie."""
-    keys: NDArray[Any] = np.arange(first, stop, dtype=np.uint64) * 0x9E3779B97F4A7C15
+    keys = np.arange(first, stop, dtype=np.uint64)
+    keys *= 0x9E3779B97F4A7C15
     keys += salt
-    keys = (keys ^ keys >> 30) * 0xBF58476D1CE4E5B9
-    keys = (keys ^ keys >> 27) * 0x94D049BB133111EB
-    return keys ^ keys >> 31
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        keys ^= keys >> shift
+        keys *= factor
+    keys ^= keys >> 31
+    return keys
 
 
 def shuffled_files(files: Sequence[SourceFile], seed: int | None, epoch: int) -> list[SourceFile]:

@@ -1,6 +1,6 @@
 """A blend: weighted sources, mixed in phases."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 from tokenshard.config.blend import ADDED_KEYS
@@ -12,6 +12,7 @@ from tokenshard.errors import InputError
 from tokenshard.files import fingerprint
 from tokenshard.layout import folders
 from tokenshard.layout.mixing import EncodedSources, MixedShard
+from tokenshard.layout.pools import Pool, PooledSources
 from tokenshard.layout.schedule import Schedule
 from tokenshard.layout.spool import Spool
 from tokenshard.shards.encoding import warn_of_dropped_bytes
@@ -27,9 +28,11 @@ from tokenshard.steps.dropped import CuratedSource
 from tokenshard.steps.listing import ListSources
 from tokenshard.steps.models import TokenizerStep
 from tokenshard.steps.shard_set import Arrangement, Described, ShardSet
+from tokenshard.steps.shuffling import add_shuffled, announce_full, pooled_sources
 from tokenshard.steps.training import tokenizer_step
 
 _LARGE_DOWNLOAD = 2**30
+_MOST_COMPRESSION = 3
 _CLEARLY_TOO_MANY = 1.5
 """An estimate of epochs stops a large download only if it is this far beyond the limit."""
 _MARGIN = 1.02
@@ -87,12 +90,15 @@ class Blend(ShardSet):
         """The keys that sources inherit are part of those."""
         return (
             READER_VERSION,
-            self.settings.model_dump(exclude={"text_separator", *ADDED_KEYS, *CURATION_KEYS}),
+            self.settings.model_dump(
+                exclude={"text_separator", "shuffle", *ADDED_KEYS, *CURATION_KEYS}
+            ),
             self.build.settings.on_bad_doc,
             [phase.file.digest for phase in self.sources.phases],
             [(e.source.identity(), self.cache.local_state(e)) for e in self.sources.entries],
             [listing.result.pins for listing in self.inputs()],
             *self.sources.curated.identity(),
+            *self.settings.shuffling().items(),
         )
 
     def provenance(self) -> object:
@@ -102,14 +108,19 @@ class Blend(ShardSet):
         return [file for entry in self.sources.entries for file in self.cache.files(entry)]
 
     def text_bytes(self) -> float:
-        return 5 * sum(phase.tokens for phase in self.sources.phases)
+        wanted = 5 * sum(phase.tokens for phase in self.sources.phases)
+        if not (self.settings.is_pooled and all(listing.done for listing in self.inputs())):
+            return wanted
+        beyond = sum if self.settings.shuffle == "full" else max
+        sources = map(self.cache.files, self.sources.trained_on.values())
+        return wanted + _MOST_COMPRESSION * sum(beyond([f.listed.size for f in s]) for s in sources)
 
     def _forecast(self) -> Forecast:
         skimmed = {held.entry.source: held.docs or 0 for held in self.sources.held_out}
-        seed, tokenizer = self.settings.seed, self.spool.tokenizer.loaded
+        settings, tokenizer = self.settings, self.spool.tokenizer.loaded
         supplies = {
             source: estimate(
-                self.sources.curated.files(entry), seed, skimmed.get(source, 0), tokenizer
+                self.sources.curated.files(entry), settings, skimmed.get(source, 0), tokenizer
             )
             for source, entry in self.sources.trained_on.items()
         }
@@ -127,7 +138,7 @@ class Blend(ShardSet):
         return InputError(f"{fault} The plan of blends.{self.name}:\n\n{plan}")
 
     def expected_chunks(self) -> Iterator[Chunk]:
-        sources, cache, seed = self.sources, self.cache, self.settings.seed
+        sources, cache, seed = self.sources, self.cache, self.settings.file_seed
         sources.check_distinct(warn=False)
         first = [f for held in sources.held_out for f in cache.files(held.entry)[: held.docs and 1]]
         for entry in sources.trained_on.values():  # One file of each gives a true estimate.
@@ -152,6 +163,8 @@ class Blend(ShardSet):
         ]
         files = [file for supply, tokens in wanted for file in supply.files_in_reach(tokens)]
         unjudged = any(file.curator and not cache.is_ready(file) for file in files)
+        if self.settings.shuffle == "full":
+            announce_full(self.name, files)
         cache.require(files)
         if unjudged:  # More is now known of what is kept.
             yield from self.expected_chunks()
@@ -164,34 +177,48 @@ class Blend(ShardSet):
                     scanned.original.scan.text_bytes + 1
                 )
                 for window in order.training_windows(scanned, sources.held, 0, 0):
-                    windows += [window] if tokens > 0 else []
+                    windows += [window] if tokens > 0 or self.settings.is_pooled else []
                     tokens -= file_tokens * window.end / scanned.scan.docs
         for window in windows:
             excerpts = cache.scanned[window.file].excerpts(window.first, window.stop)
             yield from (excerpt.chunk for excerpt in excerpts)
 
     def arrange(self, threads: int) -> Arrangement:
-        encoded = EncodedSources(self.cache.scanned, self.spool, threads)
+        if not self.settings.is_pooled:
+            return self._arrange(EncodedSources(self.cache.scanned, self.spool, threads))
+        with pooled_sources(self, threads) as sources:
+            return self._arrange(sources)
+
+    def _arrange(self, encoded: EncodedSources) -> Arrangement:
         schedule = Schedule(
             self.sources, encoded, self.format, self.shard_size, self._too_many_epochs
         )
         warn_of_dropped_bytes(sum(encoded.dropped_bytes.values()), self.folder)
         files = [scanned.file for scanned in schedule.files]
         arranged = Arrangement({}, schedule.weights, schedule.summary, files)
-        arranged.reach.update(self._reach(schedule))
+        pools = encoded.pools if isinstance(encoded, PooledSources) else {}
+        arranged.reach.update(self._reach(schedule, pools))
+        pooled = {name: each for name, each in schedule.shards.items() if pools and name.phase}
         made_with = self.tokenizer.content, self.format.name
-        for name, mixture in schedule.shards.items():
+        for name, mixture in (each for each in schedule.shards.items() if each[0] not in pooled):
             key = fingerprint(made_with, mixture.content(encoded.files))
             excerpts = list(map(encoded.excerpts, mixture.windows))
             fields = self.plan_fields(name, key, mixture.tokens, schedule.names(name))
             arranged.shards[name] = MixedShard(**fields, mixture=mixture, excerpts=excerpts)
+        if isinstance(encoded, PooledSources):
+            add_shuffled(arranged, self, encoded, pooled, schedule.label)
         return arranged
 
-    def _reach(self, schedule: Schedule) -> dict[str, int]:
+    def _reach(self, schedule: Schedule, pools: Mapping[str, Pool]) -> dict[str, int]:
         reach = {each.file.key: each.held_docs({}) for each in schedule.files if each.file.curator}
         windows = (w for mixture in schedule.shards.values() for w in mixture.windows)
         held = [(scanned.file.key, docs) for scanned, docs in self.sources.curated.holds]
-        for key, docs in [*held, *((window.file, window.stop) for window in windows)]:
+        whole = [(s.file.key, s.scan.docs) for pool in pools.values() for s, _ in pool.files]
+        for key, docs in [
+            *held,
+            *whole,
+            *((w.file, w.stop) for w in windows if w.file not in pools),
+        ]:
             if self.cache.scanned[key].file.curator:
                 reach[key] = max(reach.get(key, 0), docs)
         return reach
@@ -226,7 +253,8 @@ class Blend(ShardSet):
             **{f"tokenizer_{key}": tokenizer[key] for key in ("name", "kind", "sha256")},
             **{key: tokenizer[key] for key in ("vocab_size", "bos_id", "eos_id")},
             "settings": self.build.settings.model_dump(include={"format", "shard_size"})
-            | self.settings.model_dump(include={"val_docs", "max_epochs", "seed"})
+            | self.settings.model_dump(include={"val_docs", "max_epochs"})
+            | {"seed": self.settings.seed, **self.settings.shuffling()}
             | self.added
             | self.settings.curation(),
             **summary,

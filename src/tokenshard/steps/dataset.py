@@ -24,6 +24,7 @@ from tokenshard.steps.corpus import Corpus
 from tokenshard.steps.dropped import CuratedSource
 from tokenshard.steps.models import TokenizerStep
 from tokenshard.steps.shard_set import Arrangement, Described, ShardSet
+from tokenshard.steps.shuffled_corpus import ShuffledCorpus
 from tokenshard.steps.training import TrainTokenizer, tokenizer_step
 from tokenshard.units import plural
 
@@ -58,6 +59,7 @@ class Dataset(ShardSet):
         super().__init__(build, name)
         self.corpus, self._settings = build.get(Corpus), build.settings
         self._tokenizer = tokenizer_step(build, variant_of(build, name))
+        self._shuffled = ShuffledCorpus(self, self.corpus) if self._settings.is_pooled else None
 
     @property
     def tokenizer(self) -> TokenizerStep:
@@ -91,6 +93,11 @@ class Dataset(ShardSet):
         return bool(self.tokenizer.transform and by_pieces and self.format is DEFAULT_FORMAT)
 
     def guard(self, advice: str = "") -> None:
+        if self._settings.shuffle == "window":
+            raise InputError(
+                f"{self.name}: `shuffle: window` is for blends alone.\n"
+                "Set shuffle to file or full, or move it under a blend."
+            )
         if not advice and self._settings.docs is None:
             advice = "To keep published shards, add --config shards_from=published."
         folders.require_few_enough(-(-self.cap.required // self.shard_size), self.shard_size)
@@ -107,7 +114,8 @@ class Dataset(ShardSet):
         files = corpus.checksum.key if corpus.is_lazy else [f.content for f in checked.files]
         documents = files, corpus.interpretation, checked.val_docs
         curated = [*corpus.curation(), corpus.checksum.key] if corpus.curation() else []
-        return *documents, self.cap, self._settings.prefix, *curated
+        shuffled = [self._settings.shuffling(), corpus.checksum.key] if self._shuffled else []
+        return *documents, self.cap, self._settings.prefix, *curated, *shuffled
 
     def provenance(self) -> object:
         corpus, settings = self.corpus, self._settings
@@ -119,7 +127,8 @@ class Dataset(ShardSet):
         return self.corpus.files
 
     def text_bytes(self) -> float:
-        return min(self._corpus_bytes, 5 * (self.cap.tokens or math.inf))
+        wanted = 5 * (self.cap.tokens or math.inf)
+        return min(self._corpus_bytes, wanted + (self._shuffled.surplus if self._shuffled else 0))
 
     @property
     def _corpus_bytes(self) -> float:
@@ -140,6 +149,9 @@ class Dataset(ShardSet):
                 folders.require_few_enough(shards, self.shard_size, about=True)
             wanted = math.inf if cap is None else cap / (_CAUTION * rate)
         yield from (excerpt.chunk for excerpt in held)
+        if self._shuffled:
+            yield from self._shuffled.expected_chunks(wanted)
+            return
         wanted += sum(_size(chunk) * stop / chunk.span.docs for chunk, _, stop in held)
         scans = self.cache.in_order(corpus.kept, wanted, lambda f: f.scan.text_bytes + f.scan.docs)
         while wanted > 0 and (scanned := next(scans, None)):
@@ -168,16 +180,12 @@ class Dataset(ShardSet):
         corpus, cap, whole = self.corpus, self.cap, self.format.whole_documents
         self._warn_of_leaks()
         val = sequential.Split(self.shard_size, whole)
-        train = sequential.Split(self.shard_size, whole, cap.tokens)
+        train = sequential.Split(self.shard_size, whole, 0 if self._shuffled else cap.tokens)
         scans = self.cache.in_order(corpus.kept)
         taken, dropped = sequential.fill(val, train, scans, corpus.val_docs, self.spool, threads)
         folders.require_few_enough(val.shards + train.shards, self.shard_size)
-        if train.tokens < cap.required:
-            raise InputError(
-                f"{self.name}: the documents give only {train.tokens:,} training tokens, in "
-                f"{len(train.bounds) - 1:,} shards.\n"
-                "Ask for no more with train_shards or max_train_tokens."
-            )
+        if not self._shuffled:
+            self._require_enough(train.tokens, len(train.bounds) - 1)
         splits, checked = {"val": val, "train": train}, corpus.checksum.result.files
         summary = {
             "docs": {name: split.docs for name, split in splits.items()},
@@ -211,7 +219,16 @@ class Dataset(ShardSet):
                     arranged.former_keys[name] = fingerprint(stream, *place)
                 share = (stop - start) / split.tokens
                 weights["train" if split is train else "valid"].append((share, name))
+        if self._shuffled:
+            self._shuffled.add_to(arranged, cap.tokens, self._require_enough, threads)
         return arranged
+
+    def _require_enough(self, tokens: int, shards: int) -> None:
+        if tokens < self.cap.required:
+            raise InputError(
+                f"{self.name}: the documents give only {tokens:,} training tokens, in "
+                f"{shards:,} shards.\nAsk for no more with train_shards or max_train_tokens."
+            )
 
     def _warn_of_leaks(self) -> None:
         corpus, step = self.corpus, self.tokenizer
@@ -236,7 +253,8 @@ class Dataset(ShardSet):
     def curated_sources(self) -> list[CuratedSource]:
         keys = self._settings.curation()
         keys.pop("decontaminate", None)
-        return [CuratedSource(self._settings.corpus, keys, self.corpus.kept)]
+        files = [*self.corpus.kept, *(self._shuffled.files if self._shuffled else ())]
+        return [CuratedSource(self._settings.corpus, keys, files)]
 
     def _listed_settings(self) -> Json:
         keys = {"format", "shard_size", "text_field", "train_shards", "max_train_tokens"}
@@ -244,10 +262,10 @@ class Dataset(ShardSet):
         keys |= {key for key in optional if getattr(self._settings, key)}
         listed = self._settings.model_dump(mode="json", include=keys)
         listed |= {"num_val_docs": self.corpus.val_docs} | self.added
-        return listed | self._settings.curation()
+        return listed | self._settings.curation() | self._settings.shuffling()
 
     def describe(self, summary: Json, contents: Json) -> Described:
-        head, tokenizer = self._describe_corpus(summary["files_read"]), self.tokenizer.result
+        head, tokenizer = self._describe_corpus(summary), self.tokenizer.result
         path, prefix = self.build.ledger.name(self.folder), self._settings.prefix
         sidecars = self.format.glob(folders.SIDECARS, prefix)
         shared = ("vocab_size", "bos_id", "eos_id", "recommended_bigram_vocab_size")
@@ -278,14 +296,13 @@ class Dataset(ShardSet):
             f"and {tokens['val']:,} for validation",
         )
 
-    def _describe_corpus(self, files_read: int) -> Json:
+    def _describe_corpus(self, summary: Json) -> Json:
         settings, corpus = self._settings, self.corpus
-        scans, described, name = (
-            corpus.leading(files_read),
-            corpus.sidecar,
-            self.files()[0].path.name,
-        )
-        whole, published = files_read == len(corpus.files), settings.docs is None
+        numbers = [*range(summary["files_read"]), *summary.get("also_read", ())]
+        self.cache.require(read := [corpus.files[number] for number in numbers])
+        scans, described = list(map(self.cache.get, read)), corpus.sidecar
+        name = self.files()[0].path.name
+        whole, published = len(read) == len(corpus.files), settings.docs is None
         docs = sum(scanned.scan.docs for scanned in scans) if whole else None
         meta = {
             "remote_repo_id": settings.repo_id if published else None,

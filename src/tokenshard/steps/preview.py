@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from tokenshard.config.settings import Settings
+from tokenshard.config.shuffle import SHUFFLE_KEYS, ShuffleSettings
 from tokenshard.engine.steps import Build, Pending
 from tokenshard.engine.tasks import Request
 from tokenshard.errors import InputError
@@ -16,11 +18,35 @@ from tokenshard.sources.curated import judged_share, sampled_share
 from tokenshard.sources.files import SourceFile
 from tokenshard.sources.forecast import Forecast, Supply, estimate
 from tokenshard.steps.blend import Blend
+from tokenshard.steps.listing import docs_entry
+from tokenshard.steps.shuffling import cost_of_full
 from tokenshard.tokenizers import Tokenizer, load_tokenizer
 from tokenshard.units import format_size, plural
 
 _USUAL_VOCABULARY = 32_768
 _WITHIN_SOURCES = "`dedup` works within each source, and finds no copies across sources."
+
+
+def _as_in_a_blend(settings: Settings) -> ShuffleSettings:
+    """Return the order that a blend would have if it said nothing itself."""
+    inherited = settings.model_dump(include=SHUFFLE_KEYS, exclude_unset=True)
+    return ShuffleSettings.model_validate({"shuffle": "window"} | inherited)
+
+
+def corpus_lines(build: Build) -> Iterator[str]:
+    """Say how much of the corpus a dataset takes, from the listing of its files alone."""
+    settings, location = build.settings, build.settings.docs
+    if location is None:
+        yield "The published documents are one file, which is downloaded whole."
+        return
+    files = build.get(SourceCache).files(build.get(docs_entry), pin=False)
+    if settings.shuffle == "full":
+        yield cost_of_full(files)
+        return
+    size = format_size(sum(file.listed.size for file in files if not file.at_hand))
+    turn = "in a seeded order" if settings.shuffle == "file" else "by name"
+    yield f"{location}: {plural(len(files), 'file')}, taken {turn} as far as any cap."
+    yield f"Still to download: at most {size}."
 
 
 class Preview:
@@ -35,7 +61,7 @@ class Preview:
         self._phases: Sequence[Phase]
         self._held_out: Sequence[HeldOut] = ()
         self._tokenizer: Tokenizer | int = _USUAL_VOCABULARY
-        self._seed, self._max_epochs = 0, float("inf")
+        self._order, self._max_epochs = _as_in_a_blend(build.settings), float("inf")
         self._blend: BlendSources | None = None
 
         is_file = Path(blend).is_file() or blend.lower().endswith(".json")
@@ -52,7 +78,7 @@ class Preview:
     def _configure(self, blend: Blend) -> None:
         self._blend = blend.sources
         self._phases, self._held_out = blend.sources.phases, blend.sources.held_out
-        self._seed, self._max_epochs = blend.settings.seed, blend.settings.max_epochs
+        self._order, self._max_epochs = blend.settings, blend.settings.max_epochs
         step = blend.tokenizer
         settings = step.variant.settings
         try:
@@ -81,6 +107,9 @@ class Preview:
             downloads |= {file for file in files if not file.at_hand}
         downloads = downloads.union(*map(forecast.downloads, forecast.supplies))
 
+        if self._order.shuffle == "full" and forecast.supplies:
+            yield cost_of_full([f for supply in forecast.supplies.values() for f in supply.files])
+            yield ""
         yield from forecast.lines()
         if self._phases[0].tokens:
             yield "Epochs add up from phase to phase."
@@ -98,7 +127,7 @@ class Preview:
     def _estimate(self, forecast: Forecast, entry: Entry, val_docs: int) -> None:
         source: Source = entry.source
         try:
-            supply = estimate(self._files(entry), self._seed, val_docs, self._tokenizer)
+            supply = estimate(self._files(entry), self._order, val_docs, self._tokenizer)
             self._allow_for_curation(supply, entry)
         except InputError as error:
             self.faults.append(str(error))
@@ -116,7 +145,7 @@ class Preview:
         judged, how = 0, ""
         if blend and all(map(self._cache.is_listed, [*blend.entries, *blend.curated.item_entries])):
             with suppress(Request):
-                files = order.shuffled_files(blend.curated.files(entry), self._seed, 0)
+                files = order.shuffled_files(blend.curated.files(entry), self._order.file_seed, 0)
                 judged, supply.kept = judged_share(self._cache, files)
         if judged:
             how = f"curation keeps {supply.kept:.1%} of the text in {plural(judged, 'file')}"

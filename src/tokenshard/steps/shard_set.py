@@ -13,6 +13,7 @@ from tokenshard.engine.tasks import Work
 from tokenshard.files import fingerprint
 from tokenshard.formats import FORMATS, Delimiters, Vocabulary
 from tokenshard.layout import folders
+from tokenshard.layout.decks import Decks
 from tokenshard.layout.folders import ShardName, ShardPlan
 from tokenshard.layout.spool import Spool
 from tokenshard.manifest import NAME, writing
@@ -41,6 +42,8 @@ class Arrangement:
     """The build keys that version 1 gave to the same shards, where they differ."""
     reach: dict[str, int] = field(default_factory=dict)
     """How many leading documents the shards take of each curated file, by its key."""
+    needed: list[Path] = field(default_factory=list)
+    """Files that the plans read, and that many jobs should share the work of making again."""
 
 
 class Described(NamedTuple):
@@ -158,6 +161,10 @@ class ShardSet(ABC):
             owner += "," + ",".join(key for key, on in self.added.items() if on)
         spool = self.tokenizer.spool(owner, (reading, self.added))
         return replace(spool, delimiters=self.delimiters)
+
+    @property
+    def decks(self) -> Decks:
+        return Decks(self.spool.folder / "decks" / self.name, self.spool, self.keeps_spool)
 
     @cached_property
     def places(self) -> str:

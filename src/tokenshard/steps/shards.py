@@ -207,7 +207,7 @@ class Layout(_ShardSetStep[LaidOut]):
             validation,
             arranged.weights,
             arranged.summary,
-            sorted(needed),
+            sorted({*needed, *arranged.needed}),
             arranged.reach,
         )
 
@@ -343,6 +343,7 @@ class Finish(_ShardSetStep[Json]):
             ledger.install_json(content, path, laid_out.companions[ledger.name(path)])
         writing.add(self.build, own)
         shards.spool.remove_predecessors()
+        shards.decks.release_all()
         if not shards.keeps_spool:
             shards.spool.release_all()
         warn_of_dropped_bytes(laid_out.summary.get("dropped_bytes", 0), shards.folder)

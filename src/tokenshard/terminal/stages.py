@@ -35,6 +35,7 @@ TITLES = {
     "plan": "Planning",
     "encode": "Encoding",
     "layout": "Laying out",
+    "shuffle": "Shuffling",
     "shard": "Writing shards",
     "val_bytes": "Counting bytes",
     "finish": "Finishing",

@@ -13,7 +13,7 @@ from tokenshard.files import sha256_file
 from tokenshard.layout import folders
 from tokenshard.manifest.listing import Entry, ListedDataset, Listing
 from tokenshard.tokenizers import Tokenizer, transforms
-from tokenshard.verification import texts
+from tokenshard.verification import shuffled, texts
 from tokenshard.verification.dropped import check_dropped
 from tokenshard.verification.findings import Finding, Findings
 from tokenshard.verification.scanning import run_of
@@ -178,7 +178,13 @@ def _check_sample(
         if tally.sound
         for number, found in tally.sample.items()
     }
-    chosen = texts.pick(documents, sample)
+    if entry.settings.shuffle == "none":
+        chosen = texts.pick(documents, sample)
+    else:
+        numbers = [number - held_out for number in sample if number >= held_out]
+        origins = shuffled.origins_of(entry, training.paths, numbers).items()
+        chosen = texts.pick(documents, [number for number in sample if number < held_out])
+        chosen |= shuffled.pick(documents, {held_out + n: at for n, at in origins}, entry.path)
     may_be_cut = held_out + training.docs - 1 if training.docs else None
     references = dict(zip(chosen, tokenizer.reference_encode([*chosen.values()]), strict=True))
     start, end = entry.delimiters
