@@ -140,6 +140,12 @@ def tally(path: Path, tokens: int) -> dict[str, tuple[int, int]]:
         return {name: (int(docs[code]), int(sizes[code])) for code, name in enumerate(names)}
 
 
+def count_beginning(path: Path) -> int:
+    """Return how many documents begin in the shard, from the metadata alone."""
+    with _opened(path, None) as (_, groups):
+        return sum(rows - (first < 0) for first, rows in groups)
+
+
 def _numbers(column: Any) -> NDArray[np.int64]:
     return np.asarray(np.from_dlpack(column.combine_chunks()), np.int64)
 

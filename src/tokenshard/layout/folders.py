@@ -122,11 +122,23 @@ class ShardPlan(Plan):
         """It may have to encode its documents again."""
         return Reservation(self.tokens * _TEXT_BYTES_PER_TOKEN / self.spool.bytes_per_second)
 
+    def _counted(self, threads: int) -> Iterator[Piece]:
+        tokens = 0
+        for piece in self.pieces(threads):
+            tokens += len(piece.ids)
+            yield piece
+        if tokens != self.tokens:
+            raise InputError(
+                f"{self.paths[0]}: its plan has {self.tokens:,} tokens, but the spool gave "
+                f"{tokens:,}.\nDelete the folders spool and plans under .build/, and run the same "
+                "command again."
+            )
+
     def run(self, ledger: Ledger, threads: int) -> None:
         with ExitStack() as stack:
             temporaries = [stack.enter_context(partial(path)) for path in self.paths]
             format_ = FORMATS[self.format]
             origins = self.origins() if format_.states_origins else None
-            format_.write(temporaries, self.pieces(threads), self.vocabulary, origins)
+            format_.write(temporaries, self._counted(threads), self.vocabulary, origins)
             for temporary, path in zip(temporaries, self.paths, strict=True):
                 ledger.install(temporary, path, self.build_key)
