@@ -10,7 +10,7 @@ KERNELS := $(shell find src -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi' -o -
 
 demo: install
 	@$(BIN)/python scripts/demo_documents.py demo
-	@$(BIN)/snakemake --quiet all --configfile config/demo.yaml
+	@$(BIN)/snakemake --configfile config/demo.yaml
 	@$(BIN)/tokenshard inspect demo/data/datasets/pydocs_sp1024/pydocs_train_000000.bin
 	@printf '%s\n' '' \
 	  "From Python's documentation strings, the demo made:" \

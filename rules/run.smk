@@ -1,4 +1,4 @@
-# The settings, and the run's hold on the data folder. This is the one file that reaches into
+# The settings, and the run's hold on the data folder. Only this file and terminal.smk reach into
 # Snakemake: a module's `onstart` and `onsuccess` never run, so `workflow.execute` is wrapped.
 
 import dataclasses

@@ -67,6 +67,7 @@ class Events(logging.Handler):
             self.watcher.stopped = True
 
     def _start(self, ids):
+        workflow.scheduler.print_progress = True  # Under --quiet, no job's end would be logged.
         for job in (
             j for each in workflow.scheduler.running if each.jobid in ids for j in members(each)
         ):

@@ -94,6 +94,6 @@ def test_a_rejected_submission_ends_the_run_with_its_message(tmp_path, account, 
     site = ("--default-resources", f"slurm_account={account}", "slurm_partition=batch")
     environment = os.environ | {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}"}
     flags = [flag for flag in SUBMIT if flag != "--slurm-no-account"]
-    message = project.fail(*flags, "--retries=0", *site, env=environment)
+    message = project.fail(*flags, "--retries=0", *site, env=environment, detail=False)
     assert message.startswith("The cluster rejected a job.")
     assert cause in message
