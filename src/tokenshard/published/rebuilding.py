@@ -181,7 +181,7 @@ def prepare(config: Json, tokenizers: TokenizerConfig) -> Path:
     for name in entries:  # Before the exported config is replaced.
         with suppress(Pending):
             dataset = build.get(Dataset, f"{build.settings.corpus}_{name}")
-            dataset.guard(advice="For `rebuild`, that is --output-root.")
+            dataset.guard()
     if config["num_val_docs"] is None and not _sidecar_gives_val_docs(build):
         config["num_val_docs"] = _DEFAULT_VAL_DOCS
     with locks.claim_data_folder(build.root):

@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tokenshard import console
+from tokenshard.advice import command, remedies
 from tokenshard.documents import Documents
 from tokenshard.engine.steps import Build
 from tokenshard.engine.storage import Json
@@ -98,7 +99,7 @@ class Dataset(ShardSet):
                 f"{self.name}: `shuffle: window` is for blends alone.\n"
                 "Set shuffle to file or full, or move it under a blend."
             )
-        if not advice and self._settings.docs is None:
+        if self._settings.docs is None and command() == "run":
             advice = "To keep published shards, add --config shards_from=published."
         folders.require_few_enough(-(-self.cap.required // self.shard_size), self.shard_size)
         for entry in item_entries(self._settings.decontaminate):
@@ -227,7 +228,8 @@ class Dataset(ShardSet):
         if tokens < self.cap.required:
             raise InputError(
                 f"{self.name}: the documents give only {tokens:,} training tokens, in "
-                f"{shards:,} shards.\nAsk for no more with train_shards or max_train_tokens."
+                f"{shards:,} shards.\n"
+                + remedies("ask for no more with <max_train_tokens>", "with <train_shards>")
             )
 
     def _warn_of_leaks(self) -> None:
