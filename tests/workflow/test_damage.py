@@ -25,6 +25,7 @@ from tokenshard.curation import arrays
 from tokenshard.engine import job, storage
 from tokenshard.engine.steps import Step
 from tokenshard.errors import InputError
+from tokenshard.layout import sequential
 from tokenshard.steps import counting
 from tokenshard.training import parity
 from tokenshard.training.checkpoint import Checkpoint
@@ -219,3 +220,29 @@ def test_no_flipped_bit_changes_a_record_or_an_array(tmp_path):
     arrays.save(path, {"numbers": numbers})
     for _ in each_flip(path):
         assert np.array_equal((arrays.load(path, "numbers") or [numbers])[0], numbers)
+
+
+def test_documents_that_go_missing_are_noticed(tmp_path, monkeypatch):
+    """No damage should get this far, so faults are put into the layout and the origins."""
+    monkeypatch.chdir(tmp_path)
+    write(Path("docs.jsonl"), jsonl(prose(1, docs=20)))
+    add, placements = sequential.Split.add, sequential.SequentialShard.placements
+
+    def lose_the_last(split, whole, offsets):
+        add(split, whole, offsets[:-1] if len(offsets) > 10 else offsets)
+
+    def skip_the_second(plan):
+        for name, chunk, *columns in placements(plan):
+            yield name, chunk, *(np.delete(column, 1) for column in columns)
+
+    for owner, name, fault, cause in [
+        (sequential.Split, "add", lose_the_last, "20 were read, but 19 written or dropped"),
+        (sequential.SequentialShard, "placements", skip_the_second, "but the shards have 18"),
+    ]:
+        with monkeypatch.context() as patch, pytest.raises(InputError, match=cause):
+            patch.setattr(owner, name, fault)
+            complete("datasets/fineweb10B_byte260", docs="docs.jsonl", num_val_docs=3)
+        assert not (DATA / "manifest.json").exists()
+        for folder in ("datasets", ".build/steps", ".build/spool"):
+            shutil.rmtree(DATA / folder)
+    assert "finish" in complete("datasets/fineweb10B_byte260", docs="docs.jsonl", num_val_docs=3)

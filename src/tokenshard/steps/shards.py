@@ -32,11 +32,13 @@ from tokenshard.shards.encoding import warn_of_dropped_bytes
 from tokenshard.sources.cache import INLINE_BYTES, RANGE_BYTES
 from tokenshard.sources.files import SLOW_SCAN, Excerpt
 from tokenshard.steps import origins
+from tokenshard.steps.accounts import require_balance
 from tokenshard.steps.blend import Blend
 from tokenshard.steps.dataset import Dataset
 from tokenshard.steps.dropped import sentence_of, write_list
 from tokenshard.steps.origins import PlannedOrigins
 from tokenshard.steps.shard_set import Arrangement, ShardSet, Weights
+from tokenshard.steps.validation import warn_if_moved
 
 ResultT = TypeVar("ResultT")
 SHARD_SETS: dict[str, type[ShardSet]] = {kind.section: kind for kind in (Dataset, Blend)}
@@ -195,6 +197,7 @@ class Layout(_ShardSetStep[LaidOut]):
         }
         described = [PlannedOrigins.of(ledger, plan) for plan in arranged.shards.values()]
         self._clear_folder(plans, companions, described, threads)
+        warn_if_moved(self.shards)
         for plan, _ in plans:
             plan_file(ledger, plan.paths[0], plan, self._plan_key(plan.build_key))
         needed = {file.path for file in arranged.files if not file.listed.local}
@@ -338,6 +341,7 @@ class Finish(_ShardSetStep[Json]):
                 for phase, splits in laid_out.weights.items()
             }
         own, sentence = shards.describe(laid_out.summary, contents)
+        require_balance(shards, own)
         shards.folder.mkdir(parents=True, exist_ok=True)
         for path, content in self._companions():
             ledger.install_json(content, path, laid_out.companions[ledger.name(path)])

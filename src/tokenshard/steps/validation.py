@@ -34,10 +34,10 @@ def warn_if_moved(shards: ShardSet) -> None:
         if before is None and size != (listed.docs, listed.text_bytes):
             message = (
                 f"It had {plural(listed.docs, 'document')}, and has {now.docs:,}. How many crossed "
-                f"to or from training is not known. {_advice(shards, listed.docs, now)}"
+                f"to or from training is not known. {_advice(shards, listed.docs)}"
             )
     if before and before.docs and (crossings := _crossings(before, now, sources)):
-        message = f"{crossings} {_advice(shards, before.docs, now)}"
+        message = f"{crossings} {_advice(shards, before.docs)}"
     if message:
         console.warn(f"{shards.folder}: {_CHANGED} {message}")
     storage.save(path, now)
@@ -109,14 +109,11 @@ def _crossings(before: Split, now: Split, sources: _Sources) -> str | None:
     )
 
 
-def _advice(shards: ShardSet, docs: int, now: Split) -> str:
+def _advice(shards: ShardSet, docs: int) -> str:
     if isinstance(shards, Blend):
         return "To pin it, give every phase's blend file a `valid` list of files that never change."
-    return (
-        f"It is the first {now.docs:,} documents, and was the first {docs:,}. "
-        + remedies("to pin it, set <num_val_docs>")
-        + remedies(" Give `<docs>` a glob too, under which no new file can sort first")
-    )
+    count = remedies(f"to pin it, set <num_val_docs>, which was {docs:,}")
+    return f"{count} {remedies('give `<docs>` a glob under which no new file sorts first')}".strip()
 
 
 class _ListedSource(NamedTuple):
