@@ -11,6 +11,7 @@ import numpy as np
 cdef enum:
     AHEAD = 16  # Items prefetched.
     WIDTH = 4  # Bytes a token.
+    RUN = 16  # Tokens copied at once.
 
 
 def pack(const uint32_t[::1] tokens):
@@ -126,26 +127,78 @@ def cut(const uint32_t[::1] tokens, const uint8_t[::1] hot, int token_bits):
     return spans[0], spans[1]
 
 
+def weights_at(const uint32_t[::1] tokens, const uint64_t[::1] weights, const int64_t[::1] starts):
+    """The weight of the sequence in which each of `starts`, in bytes, lies."""
+    result = np.empty(starts.shape[0], np.uint64)
+    cdef uint64_t[::1] out = result
+    cdef uint32_t[::1] sequences = np.empty(tokens.shape[0], np.uint32)
+    cdef uint32_t sequence = 0
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(tokens.shape[0]):
+            sequences[i] = sequence
+            sequence += tokens[i] == END
+        for i in range(starts.shape[0]):
+            out[i] = weights[sequences[starts[i] // WIDTH]]
+    return result
+
+
+cdef inline uint32_t* copy(uint32_t* to, const uint32_t* tokens, size_t count,
+                           size_t readable) noexcept nogil:
+    """Most runs are short, and a copy of one size has no branch. It may write RUN tokens more."""
+    if (count <= RUN) & (readable >= RUN):
+        memcpy(to, tokens, WIDTH * RUN)
+    else:
+        memcpy(to, tokens, WIDTH * count)
+    return to + count
+
+
 def substitute(const uint32_t[::1] tokens, const int64_t[::1] starts, const int64_t[::1] stops,
-               const uint32_t[::1] places, const uint32_t[::1] merged, size_t most):
-    """Replace segment i by the sequence at `merged[places[i]]`; at most `most` tokens result."""
-    result = np.empty(most, np.uint32)
+               const uint32_t[::1] numbers, const uint32_t[::1] places,
+               const uint32_t[::1] merged, size_t most):
+    """Replace segment i by sequence `numbers[i]` of `merged`, whose bounds are `places`.
+
+    At most `most` tokens result.
+    """
+    result = np.empty(most + RUN, np.uint32)
     cdef uint32_t[::1] out = result
-    cdef Py_ssize_t segments = starts.shape[0], read = 0, end = 0, at, i
+    cdef uint32_t* end = &out[0]
+    cdef const uint32_t* text = &tokens[0]
+    cdef size_t segments = starts.shape[0], size = tokens.shape[0], read = 0, at, length, i
     with nogil:
         for i in range(segments):
-            prefetch(&merged[places[min(i + AHEAD, segments - 1)]])
-            for at in range(read, starts[i] // WIDTH):
-                out[end] = tokens[at]
-                end += 1
-            at = places[i]
-            while merged[at] != END:
-                out[end] = merged[at]
-                at, end = at + 1, end + 1
+            prefetch(&places[numbers[min(i + 2 * AHEAD, segments - 1)]])
+            prefetch(&merged[places[numbers[min(i + AHEAD, segments - 1)]]])
+            end = copy(end, text + read, starts[i] // WIDTH - read, size - read)
+            at = places[numbers[i]]
+            length = places[numbers[i] + 1] - at - 1
+            end = copy(end, &merged[at], length, merged.shape[0] - at)
             read = stops[i] // WIDTH
             read -= tokens[read - 1] == END
-    result[end : end + len(tokens) - read] = tokens[read:]
-    return result[: end + len(tokens) - read]
+        end = copy(end, text + read, size - read, 0)
+    return result[: end - &out[0]]
+
+
+def byte_sequences(const uint8_t[::1] text, const int64_t[::1] sizes):
+    """Words of these sizes as sequences, with byte b as token b + 1."""
+    result = np.empty(text.shape[0] + sizes.shape[0], np.uint32)
+    cdef uint32_t[::1] out = result
+    cdef Py_ssize_t start = 0, word, i
+    with nogil:
+        for word in range(sizes.shape[0]):
+            for i in range(start, start + sizes[word]):
+                out[i + word] = text[i] + 1
+            start += sizes[word]
+            out[start + word] = END
+    return result
+
+
+def renumber(uint32_t[::1] tokens, const uint32_t[::1] numbers):
+    """Replace, in place, each token t by `numbers[t]`."""
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(tokens.shape[0]):
+            tokens[i] = numbers[tokens[i]]
 
 
 def prune(uint32_t[::1] tokens, uint64_t[::1] weights, Py_ssize_t shortest):

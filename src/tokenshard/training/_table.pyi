@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 class Table:
     entries: int
     footprint: int
+    entry_bytes: int
     def __init__(self, room: int) -> None: ...
     def clear(self) -> None: ...
     def add_words(

@@ -37,6 +37,11 @@ cdef class Table:
     def footprint(self):
         return 8 * self.arena_reach + sizeof(Slot) * (self.mask + 1)
 
+    @property
+    def entry_bytes(self):
+        """Unlike the footprint, it grows smoothly."""
+        return 8 * self.arena_end
+
     cdef Slot* probe(self, Key key) noexcept nogil:
         """The key's slot, or the vacant one where it belongs."""
         cdef size_t at = key.hash & self.mask

@@ -40,14 +40,16 @@ from tokenshard.training.sweeps import Heat, Rewriting, Split, Sweeper
 
 TOKEN_BYTES = 600
 """What Python holds for each token learned, beside its spelling, and to save it."""
-TABLE_SHARE = 0.35
-"""Of free memory, for the segments; the merger needs about twice as much again."""
+TABLE_SHARE = 0.4
+"""Of free memory, for the segments; the merger needs at least as much again."""
 BYTES_A_TOKEN = 32
 """About what a band takes for each token of its segments."""
 WIDEST, NARROWEST = 16.0, 1.05
 """Bounds on a band's width: the ratio of its ceiling to its floor."""
-_TRIAL_PART = 16
-"""A floor is tried on one file in so many. Distinct segments grow a little slower than text."""
+_TRIAL_PART = 32
+"""A floor is tried on one file in so many."""
+_ENTRY_SHARE = 0.23
+"""Of all that a band takes, the segments' entries are about this much."""
 _MOST_STEPS_A_TOKEN = 20
 _AMPLE = 2**32
 """Room, as address space alone, for the tables of one block."""
@@ -98,6 +100,8 @@ class _Learner:
         self._width = WIDEST
         self._expected_floor = 0
         self._uncut_limit = math.inf  # The text failed to fit uncut at about this size.
+        self._forecasts: dict[int, float] = {}  # For the next band, by floor.
+        self._correction = 1.0  # How the last band's size compared with its forecast.
         self._too_long = False
         self._shortest = 1 if self._rules.deletes else 2  # A deletion may give a lone token a pair.
 
@@ -192,7 +196,7 @@ class _Learner:
                 return self._run_band(sweeper, 1)
             except Full:
                 self._uncut_limit = 0.7 * sweeper.text.size
-        floor = self._useful_floor(sweeper)
+        floor, self._forecasts = self._useful_floor(sweeper), {}
         if BYTES_A_TOKEN * sweeper.text.size > self._budget.free():
             floor = self._fitting_floor(sweeper, floor)
         while True:
@@ -205,25 +209,24 @@ class _Learner:
                     raise tie_refusal(self._budget, sweeper.text) from None
                 coolest = int(counts.min(where=can_cool, initial=self._ceiling))
                 floor = max(math.isqrt(floor * self._ceiling), coolest + 1)
+                self._correction = min(1.5 * self._correction, 2)
                 self._width = self._ceiling / floor
 
     def _fitting_floor(self, sweeper: Sweeper, lowest: int) -> int:
         """The lowest floor that is likely to fit: by trial on a part, if the text is large."""
-        if len(sweeper.text.files) < 2 * _TRIAL_PART:
+        if len(sweeper.text.files) < _TRIAL_PART:
             return max(lowest, int(self._ceiling / self._width))
-        room = int(TABLE_SHARE * _aim(self._budget.free(), sweeper.text) / _TRIAL_PART**0.9)
+        room = int(_ENTRY_SHARE * _aim(self._budget.free(), sweeper.text))
 
         def fits(floor: int) -> bool:
-            try:
-                sweeper.gather(sweeper.heat(floor), room, every=_TRIAL_PART)
-            except Full:
-                return False
-            return True
+            forecast = sweeper.forecast(sweeper.heat(floor), _TRIAL_PART, room // 2)
+            self._forecasts[floor] = forecast
+            return forecast * self._correction <= room
 
         if fits(lowest):
             return lowest
         highest = self._ceiling
-        while highest > 1.3 * lowest + 1:
+        while highest > 1.15 * lowest + 1:
             middle = max(math.isqrt(lowest * highest), lowest + 1)
             lowest, highest = (lowest, middle) if fits(middle) else (middle, highest)
         return min(highest, max(int(self._ceiling / NARROWEST), 1))
@@ -245,6 +248,8 @@ class _Learner:
         heat = Heat() if uncut else sweeper.heat(floor)
         growth = min(free // 8, (TOKEN_BYTES + LONGEST_TOKEN) * self._wanted())
         table = sweeper.gather(heat, int(TABLE_SHARE * max(free - growth, 0)))
+        if floor in self._forecasts:
+            self._correction = min(max(table.entry_bytes / self._forecasts[floor], 0.5), 2)
         merger = Merger(
             table,
             max(self._budget.free() - growth, 0),

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenshard.documents.batch import PADDING, Batch
-from tokenshard.training import spill
+from tokenshard.training import _sweeps, spill
 from tokenshard.training._merger import Full
 from tokenshard.training._table import Table
 from tokenshard.training.budget import MIB
@@ -103,8 +103,7 @@ def counting_words(path: Path, room: int) -> Iterator[Callable[..., None]]:
 
         def write(table: Table) -> None:
             for text, sizes, counts in table.export(spill.BLOCK_TOKENS // 2):
-                tokens = np.insert(text.astype(np.uint32) + 1, np.cumsum(sizes), END)
-                writer.write(Block(tokens, counts))
+                writer.write(Block(_sweeps.byte_sequences(text, sizes), counts))
 
         def count(words: Batch, counts: Weights | None = None) -> None:
             shared.add(words.text, words.offsets[:-1], words.offsets[1:], counts)

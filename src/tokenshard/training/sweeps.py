@@ -1,8 +1,10 @@
 """Passes over a spill, on as many threads as the budget allows. Each takes a file at a time."""
 
+import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,7 +23,9 @@ _BYTES_A_TOKEN = 48
 """The most that a thread holds for each token of a block."""
 _SLOTS_A_TOKEN = 64
 """Hashed counts for each token of the vocabulary: enough that collisions heat few pairs."""
-_FEWEST_SLOTS = 2**10
+_TOKENS_A_SLOT = 16
+"""A large text needs more, since its many rare pairs add up to the counts of the last merges."""
+_FEWEST_SLOTS, _MOST_SLOTS = 2**10, 2**26
 
 Spans = tuple[NDArray[np.int64], NDArray[np.int64]]
 
@@ -65,11 +69,10 @@ class Rewriting:
         tokens = block.tokens
         starts, stops = self.heat.segments(tokens)
         numbers = self.table.look_up(tokens.view(np.uint8), starts, stops)
-        places = self.starts[numbers]
         most = len(tokens)
         if self.heat.hot is None:  # Deletions may have made the sequences longer.
-            most = int((self.starts[numbers + 1] - places).sum())
-        tokens = _sweeps.substitute(tokens, starts, stops, places, self.merged, most)
+            most = int((self.starts[numbers + 1] - self.starts[numbers]).sum())
+        tokens = _sweeps.substitute(tokens, starts, stops, numbers, self.starts, self.merged, most)
         for token, left, right in self.splits:
             found = np.flatnonzero(tokens == token)
             tokens[found] = right
@@ -110,19 +113,19 @@ class Sweeper:
         self._sweep(lambda path: _each_block(path, add), 8 * tokens, self._budget.free())
         return _total(counts)
 
-    def gather(self, heat: Heat, room: int, every: int = 1) -> Table:
+    def gather(
+        self, heat: Heat, room: int, read: Callable[[Path], Iterable[Block]] = spill.read
+    ) -> Table:
         """The distinct segments, with their weights. Raises Full if they outgrow `room`."""
         shared, full = SharedTable(room), threading.Event()
-        chosen = set(self.text.files[::every])
 
         def add(path: Path) -> None:
-            for tokens, weights in spill.read(path) if path in chosen else ():
+            for tokens, weights in () if full.is_set() else read(path):
                 if full.is_set():
                     return
                 starts, stops = heat.segments(tokens)
                 if weights is not None:
-                    ends = tokens.itemsize * np.flatnonzero(tokens == END)
-                    weights = weights[np.searchsorted(ends, starts)]
+                    weights = _sweeps.weights_at(tokens, weights, starts)
                 try:
                     shared.add(tokens.view(np.uint8), starts, stops, weights)
                 except Full:  # Raised through a future, it would keep the tables alive in a cycle.
@@ -132,6 +135,31 @@ class Sweeper:
         if full.is_set():
             raise Full
         return shared.finish()
+
+    def forecast(self, heat: Heat, every: int, room: int) -> float:
+        """About the `entry_bytes` that `gather` would come to, judged by one file in `every`.
+
+        Distinct segments grow as a power of the text, which a part of that sample gives. The
+        forecast is infinite if the sample alone outgrows `room`.
+        """
+        chosen = set(self.text.files[every // 2 :: every])
+
+        def sample(stride: int) -> tuple[int, int]:
+            sizes = [1]
+
+            def read(path: Path) -> Iterator[Block]:
+                for block in islice(spill.read(path), 0, None, stride) if path in chosen else ():
+                    sizes.append(len(block.tokens))
+                    yield block
+
+            return self.gather(heat, room // stride, read).entry_bytes, sum(sizes)
+
+        try:
+            (less, fewer), (entry_bytes, tokens) = sample(4), sample(1)
+        except Full:
+            return math.inf
+        power = math.log(entry_bytes / less, tokens / fewer) if tokens > fewer else 1
+        return float(entry_bytes * (self.text.size / tokens) ** min(power, 1))
 
     def rewrite(self, change: Callable[[Block], Block], folder: Path, shortest: int) -> None:
         """Move the text to `folder`, changed, and without the sequences under `shortest` tokens.
@@ -155,7 +183,8 @@ class Sweeper:
     def _tally(self, visit: Callable[[Path, Callable[[Block], None]], None]) -> None:
         del self.counts
         free = self._budget.free()
-        slots = min(_SLOTS_A_TOKEN * self._vocab_size, 2 * self.text.size, free // 64)
+        slots = max(_SLOTS_A_TOKEN * self._vocab_size, self.text.size // _TOKENS_A_SLOT)
+        slots = min(slots, 2 * self.text.size, free // 64, _MOST_SLOTS)
         slots = 1 << max(slots, _FEWEST_SLOTS).bit_length() - 1
         counts = PerThread(lambda: np.zeros(slots, np.uint64))
 

@@ -7,6 +7,7 @@ import numpy as np
 from tokenshard.documents import Batch
 from tokenshard.tokenizers.bytelevel.encoder import Encoder
 from tokenshard.tokenizers.bytelevel.vocabulary import Vocabulary
+from tokenshard.training import _sweeps
 from tokenshard.training.counting import word_batches
 from tokenshard.training.lexicon import Lexicon
 from tokenshard.training.spill import END, Block, Spill, SpillWriter, Tokens
@@ -31,7 +32,8 @@ def write_bytes(paths: list[Path], lexicon: Lexicon, writer: SpillWriter) -> int
     commonest, more, waiting = np.zeros(lexicon.size, np.uint64), [], 0
     for path in paths:
         for tokens, weights in Spill(path).blocks():
-            block = Block(numbers[tokens], weights).pruned(2)
+            _sweeps.renumber(tokens, numbers)
+            block = Block(tokens, weights).pruned(2)
             writer.write(block)
             assert block.weights is not None
             more.append(block.weights[block.weights > commonest[0]])
