@@ -14,6 +14,7 @@ import zstandard
 from support.documents import jsonl
 from support.training import prose, write_documents
 
+from tokenshard import train_tokenizer
 from tokenshard.tokenizers import load_tokenizer
 from tokenshard.tokenizers.folders import CONFIG
 
@@ -117,6 +118,14 @@ def test_training_again_spares_the_documents_and_names_what_is_left(docs, tmp_pa
     content, docs = docs.read_bytes(), docs.rename(tmp_path / "vocab.json")
     assert "both read this file and replace it" in run(docs, out, "bpe").stderr
     assert docs.read_bytes() == content
+
+
+def test_a_limit_that_misses_most_files_draws_a_warning(tmp_path, capsys):
+    sizes = [write_documents(tmp_path / f"{n}.jsonl", prose(n)).stat().st_size for n in range(4)]
+    train_tokenizer(tmp_path, vocab_size=300, train_bytes=sizes[0] + 1)
+    assert "train_bytes" not in capsys.readouterr().err
+    train_tokenizer(tmp_path, vocab_size=300, train_bytes=sizes[0] // 2)
+    assert "`train_bytes` ends in file 1 of 4" in capsys.readouterr().err
 
 
 def test_a_killed_run_resumes_to_the_same_bytes(docs, tmp_path):

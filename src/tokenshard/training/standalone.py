@@ -4,8 +4,10 @@ import fcntl
 import json
 import os
 import shutil
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import accumulate
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -60,8 +62,15 @@ def _write_texts(texts: Iterable[str], path: Path) -> Path:
 
 def _sample(documents: Documents, settings: TokenizerSettings) -> Documents:
     """Outside the workflow, `train_bytes` has no default: every document is read."""
-    limited = "train_bytes" in settings.model_fields_set
-    return documents.head(settings.train_docs, settings.train_bytes if limited else None)
+    limit = settings.train_bytes if "train_bytes" in settings.model_fields_set else None
+    if limit and settings.parity is None:
+        ends = list(accumulate(part.path.stat().st_size for part in documents.parts))
+        if 2 * (reached := bisect_left(ends, limit) + 1) < len(ends):
+            console.warn(
+                f"By the files' sizes, `train_bytes` ends in file {reached:,} of {len(ends):,}. If "
+                "the files differ, as in language, remove it, or use the workflow's `train_on`."
+            )
+    return documents.head(settings.train_docs, limit)
 
 
 def _train(
