@@ -154,6 +154,23 @@ def test_a_capped_corpus_fetches_only_what_it_needs(project, hub):
     assert hub.downloads() == fetched
 
 
+def test_items_that_are_probably_not_the_ones_meant_draw_a_warning(project, hub, capsys):
+    def build(items):
+        project.make(DATASET, decontaminate=[items])
+        return split(project, "train"), capsys.readouterr().err
+
+    expected, said = build(QUESTIONS)
+    assert "decontaminate: all" not in said
+    (project.folder / "items.txt").write_text("\n".join(ITEMS))
+    assert "all of items.txt is one item" in build("items.txt")[1]
+    kept, said = build({"path": "items.txt", "text_separator": "\n"})
+    assert (kept, "one item" in said) == (expected, False)
+    quiz = {"train.jsonl": lines([{"text": ITEMS[0]}]), "test.jsonl": lines([{"text": ITEMS[1]}])}
+    hub.commit("org/quiz", quiz)
+    assert "gives only training files, such as train.jsonl" in build("hf://org/quiz")[1]
+    assert "only training files" not in build("hf://org/quiz/test.jsonl")[1]
+
+
 def test_a_tokenizer_is_trained_on_what_is_kept(project):
     chosen = [row for row in ROWS if row["score"] >= 2]
     (project.folder / "kept.jsonl").write_bytes(

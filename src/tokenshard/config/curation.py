@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 from pydantic import field_validator
 
-from tokenshard.config.fields import Location, Section
+from tokenshard.config.fields import Location, Section, Separator
+from tokenshard.config.reading import checked_separator
 
 VALIDATION = "validation"
 
@@ -14,6 +15,7 @@ class ItemsSettings(Section):
 
     path: Location
     text_field: str = "text"
+    text_separator: Separator | None = None
 
 
 class CurationSettings(Section):
@@ -41,11 +43,14 @@ class CurationSettings(Section):
         for entry in entries:
             keys = entry if isinstance(entry, dict) else {"path": entry}
             known = "path" in keys and keys.keys() <= ItemsSettings.model_fields.keys()
-            if not (known and all(isinstance(text, str) and text for text in keys.values())):
+            texts = [text for key, text in keys.items() if (key, text) != ("text_separator", None)]
+            if not (known and all(isinstance(text, str) and text for text in texts)):
                 raise ValueError(
                     f"{entry!r} is not a location; give a path, {{path: ..., text_field: ...}} "
                     f"or {VALIDATION}"
                 )
+            if keys.get("text_separator"):
+                checked_separator(keys["text_separator"])
         return entries
 
     def curation(self) -> dict[str, Any]:

@@ -7,14 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
+from tokenshard import console
 from tokenshard.config.curation import VALIDATION, ItemsSettings
 from tokenshard.curation import arrays
 from tokenshard.curation.dropped import ItemPlaces
 from tokenshard.curation.words import WORDS_VERSION
+from tokenshard.documents.formats import is_one_document
 from tokenshard.files import discard, fingerprint
 from tokenshard.sources.blend_file import Entry, Source
 from tokenshard.sources.cache import SourceCache
-from tokenshard.sources.files import ScannedFile
+from tokenshard.sources.files import ScannedFile, SourceFile
 from tokenshard.sources.judging import IndexItems, places_path
 from tokenshard.sources.order import Hold, leading
 
@@ -26,13 +28,28 @@ def item_entries(decontaminate: Sequence[str | ItemsSettings]) -> list[Entry]:
     return [
         Entry(
             each.path,
-            Source(each.path, text_field=each.text_field),
+            Source(each.path, text_field=each.text_field, text_separator=each.text_separator),
             Fraction(1),
             {},
             "decontaminate",
         )
         for each in items
     ]
+
+
+def _warn_of_mistakes(location: str, files: Sequence[SourceFile]) -> None:
+    """Either mistake would leave test questions in the training data, with no other sign."""
+    first = files[0]
+    if len(files) == 1 and is_one_document(first.path, first.options.reading):
+        console.warn(
+            f"decontaminate: all of {location} is one item, so a short line in it matches nothing. "
+            'If each line is an item, write {path: ..., text_separator: "\\n"}.'
+        )
+    if "train" not in location and all("train" in file.listed.name for file in files):
+        console.warn(
+            f"decontaminate: {location} gives only training files, such as {first.listed.name}. "
+            "For the test questions, name their files with a path or a glob."
+        )
 
 
 class Items:
@@ -76,6 +93,8 @@ class Items:
         """Return the task that makes the index, unless it is there."""
         if self.index.exists():
             return []
+        for entry in self._entries:
+            _warn_of_mistakes(entry.source.path, self._cache.files(entry))
         return [
             IndexItems(self.index, [e for _, s, docs in self._files for e in s.excerpts(0, docs)])
         ]
