@@ -14,6 +14,7 @@ from tokenshard.config.loading import load_settings, module_settings
 from tokenshard.engine.run import Run
 from tokenshard.engine.steps import Build
 from tokenshard.errors import InputError, describe, plain_errors
+from tokenshard.formats import FORMATS
 from tokenshard.manifest.writing import warn_of_outdated
 from tokenshard.parallel import available_cores
 
@@ -35,6 +36,8 @@ RENAMED = {
     "finish_blend": "finish",
 }
 """Rules of earlier releases, which users' commands and profiles may still name."""
+SHARD_RULES = [f"shard_{name}" for name in FORMATS]
+"""Those of blends with a format of their own. What is set for `shard` holds for them too."""
 
 
 @contextmanager
@@ -79,6 +82,8 @@ def follow_renamed(*by_rule):
     for values in by_rule:
         for old in RENAMED.keys() & values.keys():
             values.setdefault(RENAMED[old], values[old])
+        for name in SHARD_RULES if "shard" in values else ():
+            values.setdefault(name, values["shard"])
 
 
 def watching(plugin, select_jobs_seen):

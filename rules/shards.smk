@@ -7,13 +7,21 @@ from tokenshard.layout.decks import MakeDecks
 from tokenshard.layout.spool import EncodeRange
 from tokenshard.steps.shards import Finish, Layout, PlanRanges
 
+
+def blend_folders(*formats):
+    """Return the pattern of the folders of the blends that have one of these formats."""
+    names = [name for name, blend in settings.blends.items() if blend.format in formats]
+    return rf"blends/(?:{'|'.join(map(re.escape, names)) or '(?!)'})"
+
+
 # As in data/datasets/fineweb10B_sp1024/fineweb_train_000000.bin, or
 # data/blends/mix/phase1/train_000000.bin. A shard of some formats is more than one file.
 SHARD = FORMATS[settings.format].files(DATA / "{folder}" / "{shard}")
 [BYTE_COUNTS] = DEFAULT_FORMAT.files(DATA / "{folder}" / "{shard}")
 
 DATASET = rf"datasets/{re.escape(settings.corpus)}_[^/]+"
-BLEND = rf"blends/(?:{'|'.join(map(re.escape, settings.blends))})"
+BLEND = blend_folders(*FORMATS)
+OTHER_FORMATS = sorted({blend.format for blend in settings.blends.values()} - {settings.format})
 BUILT_FOLDER = f"{BLEND}|{DATASET}" if settings.shards_from == "docs" else BLEND
 BYTES_STEM = rf"(?:{re.escape(settings.prefix)}_)?bytes_(?!(?:train|val|test)_[0-9]+\.)[^/]*[0-9]"
 if settings.format == DEFAULT_FORMAT.name:  # The byte sidecars of a CaseOps dataset.
@@ -110,7 +118,7 @@ rule shard:
     log:
         LOGS / "shard" / "{folder}" / "{shard}.log",
     wildcard_constraints:
-        folder=BUILT_FOLDER,
+        folder=rf"(?!{blend_folders(*OTHER_FORMATS)}/)(?:{BUILT_FOLDER})",
         shard=rf"(?!{BYTES_STEM}\.).+",
     conda:
         ENVIRONMENT
@@ -122,6 +130,28 @@ rule shard:
         job=job(SHARD[0]),
     shell:
         "{params.job:q} {log:q} {threads}"
+
+
+# A rule has one set of outputs, so a blend with a format of its own needs a rule of its own.
+for other in OTHER_FORMATS:
+    files = FORMATS[other].files(DATA / "{folder}" / "{shard}")
+
+    use rule shard as shard_in_other_format with:
+        name:
+            f"shard_{other}"
+        input:
+            file_inputs(files[0], after=["layout", "tokenizer_file"]),
+        output:
+            files,
+        wildcard_constraints:
+            folder=blend_folders(other),
+            shard=rf"(?!{BYTES_STEM}\.).+",
+        resources:
+            mem_mb=megabytes(files[0]),
+            runtime=minutes(files[0]),
+            turns=1,
+        params:
+            job=job(files[0]),
 
 
 rule val_bytes:

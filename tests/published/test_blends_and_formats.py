@@ -7,6 +7,7 @@ import pytest
 from support.blends import BlendProject, texts
 from support.exports import tokenshard
 from support.hub import sha256
+from support.training import prose
 
 from tokenshard import open_dataset
 from tokenshard.errors import InputError
@@ -116,6 +117,22 @@ def test_published_shards_replace_a_blend_built_in_another_format(tmp_path, hub)
     blend = {name: content for name, content in built.items() if name.startswith(BLEND)}
     assert {n: c for n, c in author.contents().items() if n.startswith(BLEND)} == blend
     assert is_sound(author)
+
+
+def test_the_tokenizer_that_nanotron_will_load_comes_with_the_shards(tmp_path, hub, monkeypatch):
+    from transformers import AutoTokenizer
+
+    author = BlendProject(tmp_path / "author", format="datatrove", docs="web", num_val_docs=5)
+    author.source("web", prose(0))
+    project, target = reader(tmp_path), "datasets/fineweb10B_sp400"
+    author.make(target, blends={}, shard_size=10**6)
+    publishing.publish(author.data, "me/mine", "datasets", public=False, with_docs=False)
+    project.make(target)
+    [metadata] = project.data.glob(f"{target}/val/*.metadata")
+    monkeypatch.chdir(project.data)
+    tokenizer = AutoTokenizer.from_pretrained(metadata.read_text().partition("|")[0])
+    ids = [*tokenizer.encode(prose(0)[0], add_special_tokens=False), tokenizer.eos_token_id]
+    assert open_dataset(target, "val")[: len(ids)].tolist() == ids
 
 
 def test_a_changed_file_or_a_path_that_leads_out_is_refused(tmp_path, hub):

@@ -84,6 +84,20 @@ def test_the_other_formats_keep_a_blends_order(tmp_path, name):
         project.make(format=name, data_dir="other")
 
 
+def test_a_blend_may_have_a_format_of_its_own(tmp_path):
+    project = project_in(tmp_path, format="megatron", shard_size=10**6)
+    blends = project.config["blends"]
+    blends["mix"]["phases"].pop()
+    blends |= {"own": blends["mix"] | {"format": "olmo"}, "off": blends["mix"] | {"format": None}}
+    for name in ("mix", "off"):
+        project.make(f"blends/{name}")
+    outcome = project.run("data/blends/own", "--set-resources", "shard:runtime=77")
+    assert (outcome.jobs.count("shard_olmo"), outcome.output.count("runtime=77")) == (2, 2)
+    formats = {each["name"]: each["settings"]["format"] for each in project.manifest()["blends"]}
+    assert formats == {"mix": "megatron", "own": "olmo", "off": "llmc"}
+    assert check(project, "blends/own", "train", {"web": "web", "code": "code"})
+
+
 @pytest.mark.parametrize("lost", ["data/**/origins", "data/.build", "data/.build/spool/**/*.lines"])
 def test_lost_origins_return_with_the_shards_untouched(tmp_path, lost):
     project = project_in(tmp_path)

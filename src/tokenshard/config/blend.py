@@ -5,8 +5,17 @@ from collections import Counter
 from pydantic import Field, field_validator
 
 from tokenshard.config.curation import CurationSettings
-from tokenshard.config.fields import Count, Location, Name, PositiveCount, Section, Separator
+from tokenshard.config.fields import (
+    Count,
+    FormatName,
+    Location,
+    Name,
+    PositiveCount,
+    Section,
+    Separator,
+)
 from tokenshard.config.shuffle import Shuffle, ShuffleSettings
+from tokenshard.formats import DEFAULT_FORMAT
 
 ADDED_KEYS = {"add_bos", "add_eos"}
 """The keys that say which tokens are added to each document."""
@@ -26,9 +35,15 @@ class BlendSettings(ShuffleSettings, CurationSettings):
     max_epochs: float = Field(default=4.0, gt=0, allow_inf_nan=False)
     shuffle: Shuffle = "window"
     text_separator: Separator | None = None
+    format: FormatName = DEFAULT_FORMAT.name
     add_bos: bool | None = None
     add_eos: bool | None = None
     phases: list[PhaseSettings] = Field(min_length=1)
+
+    @field_validator("format", mode="before")
+    @classmethod
+    def _null_is_the_default(cls, value: object) -> object:
+        return DEFAULT_FORMAT.name if value is None else value
 
     @field_validator("phases")
     @classmethod

@@ -30,7 +30,7 @@ CountOrAll = Annotated[
     int | Literal["all"], BeforeValidator(lambda n: n if n == "all" else parse_count(n)), WRITTEN
 ]
 
-_INHERITED = {"text_separator", *ADDED_KEYS, *CURATION_KEYS, *SHUFFLE_KEYS}
+_INHERITED = {"format", "text_separator", *ADDED_KEYS, *CURATION_KEYS, *SHUFFLE_KEYS}
 """The top-level keys that a blend takes over, unless it has them itself."""
 
 

@@ -10,6 +10,7 @@ from tokenshard.engine.steps import Build
 from tokenshard.engine.storage import Json
 from tokenshard.errors import InputError
 from tokenshard.files import fingerprint
+from tokenshard.formats import FORMATS
 from tokenshard.layout import folders
 from tokenshard.layout.mixing import EncodedSources, MixedShard
 from tokenshard.layout.pools import Pool, PooledSources
@@ -46,6 +47,7 @@ class Blend(ShardSet):
         super().__init__(build, name)
         self.sources = build.get(BlendSources, name)
         self.settings = self.sources.settings
+        self.format = FORMATS[self.settings.format]
 
     @cached_property
     def tokenizer(self) -> TokenizerStep:
@@ -91,7 +93,7 @@ class Blend(ShardSet):
         return (
             READER_VERSION,
             self.settings.model_dump(
-                exclude={"text_separator", "shuffle", *ADDED_KEYS, *CURATION_KEYS}
+                exclude={"format", "text_separator", "shuffle", *ADDED_KEYS, *CURATION_KEYS}
             ),
             self.build.settings.on_bad_doc,
             [phase.file.digest for phase in self.sources.phases],
@@ -252,7 +254,8 @@ class Blend(ShardSet):
             "path": self.build.ledger.name(self.folder),
             **{f"tokenizer_{key}": tokenizer[key] for key in ("name", "kind", "sha256")},
             **{key: tokenizer[key] for key in ("vocab_size", "bos_id", "eos_id")},
-            "settings": self.build.settings.model_dump(include={"format", "shard_size"})
+            "settings": self.build.settings.model_dump(include={"shard_size"})
+            | {"format": self.format.name}
             | self.settings.model_dump(include={"val_docs", "max_epochs"})
             | {"seed": self.settings.seed, **self.settings.shuffling()}
             | self.added

@@ -77,7 +77,7 @@ class TokenizerStep(Step[Json]):
         model = str(self.variant.settings.model)
         if hub.is_hub_path(model := _ON_THE_HUB.get(model, model)):
             return hub.parse(model).repo_id
-        return writing.model_name(self.result).rpartition("/")[0]
+        return self.build.ledger.name(self.folder)
 
     @cached_property
     def content(self) -> str:

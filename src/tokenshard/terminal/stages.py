@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tokenshard.engine.messages import Report
+from tokenshard.formats import FORMATS
 
 TITLES = {
     "resolve_revision": "Asking the Hub",
@@ -37,6 +38,7 @@ TITLES = {
     "layout": "Laying out",
     "shuffle": "Shuffling",
     "shard": "Writing shards",
+    **{f"shard_{name}": "Writing shards" for name in FORMATS},
     "val_bytes": "Counting bytes",
     "finish": "Finishing",
     "claim_folder": "Checking the folder",
