@@ -37,6 +37,8 @@ BENCHMARKS = {
     "training": "train.py {prose} --cases peers sentencepiece heldout --repeats 1",
     "scaling": "train.py {mixed} --cases large scaling --synthetic 4G --repeats 1",
     "workflow": "workflow.py {mixed} {models}/fineweb_8192_bpe.model",
+    "shuffling": "shuffle.py build --docs {mixed} --model {models}/fineweb_8192_bpe.model",
+    "shuffling-trillion": "shuffle.py trillion",
     "trillion": "scale.py trillion",
     "shards": "scale.py shards",
     "archive": "scale.py archive",

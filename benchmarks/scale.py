@@ -18,8 +18,9 @@ import time
 from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import chdir
+from contextlib import chdir, contextmanager
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import measure
@@ -67,21 +68,32 @@ def made_up_scan(file: SourceFile) -> ScannedFile:
     return ScannedFile(file, scan, seekable=True)
 
 
-def trillion(flags: Namespace) -> Iterator[measure.Row]:
+@contextmanager
+def made_up_corpus(files: int) -> Iterator[dict[str, Any]]:
+    """Yield the config of so many files, each of which seems scanned and encoded."""
     index = Index(0, np.zeros(7, np.int64), np.linspace(0, SPAN_TOKENS, SPAN_DOCS + 1, dtype=int))
+    folder = Path(f"in{files}")
+    folder.mkdir(exist_ok=True)
+    for number in range(files):
+        (folder / f"{number:05d}.jsonl").write_text('{"text": "a"}\n')
+    with (
+        patch.object(SourceFile, "scanned", made_up_scan),
+        patch.object(Spool, "index", lambda *_: index),
+        patch.object(Dataset, "expected_chunks", lambda _: ()),
+        patch("tokenshard.sources.split.hashes_in", lambda _: np.zeros(0)),
+    ):
+        yield {"docs": str(folder), "data_dir": f"data{files}", "num_val_docs": 100}
+
+
+def lay_out(**config: Any) -> None:
+    complete(lambda build: [build.get(Layout, *DATASET.split("/"))], **config)
+
+
+def trillion(flags: Namespace) -> Iterator[measure.Row]:
     for files in (3, 25_000):
-        folder = Path(f"in{files}")
-        folder.mkdir()
-        for number in range(files):
-            (folder / f"{number:05d}.jsonl").write_text('{"text": "a"}\n')
-        config = {"docs": str(folder), "data_dir": f"data{files}", "num_val_docs": 100}
-        with (
-            patch.object(SourceFile, "scanned", made_up_scan),
-            patch.object(Spool, "index", lambda *_: index),
-            patch.object(Dataset, "expected_chunks", lambda _: ()),
-        ):
+        with made_up_corpus(files) as config:
             started = time.perf_counter()
-            complete(lambda build: [build.get(Layout, *DATASET.split("/"))], **config)
+            lay_out(**config)
             planning = time.perf_counter() - started
         plans = sorted(Path(config["data_dir"], ".build/plans", DATASET).glob("*_train_*"))
         start = [sys.executable, "-c", START_ONLY, str(plans[0]), "log", "1"]
