@@ -49,7 +49,9 @@ def test_a_cancelled_job_is_retried_and_the_bytes_are_a_local_builds(request, tm
         exports.put(hub, {"docs_selected.jsonl": docs})
         with chdir(local.folder):
             complete("datasets/fineweb10B_sp400", **config)
-        command = cluster.command(*SUBMIT, "--group-components", "encode=2", "shard=8", cores=8, detail=False)
+        command = cluster.command(
+            *SUBMIT, "--group-components", "encode=2", "shard=8", cores=8, detail=False
+        )
         run = subprocess.Popen(command, cwd=cluster.folder, stdout=out, stderr=out)
         try:
             slurm.wait_for(lambda: run.poll() or working_on("encode"), "an encode job", 600)

@@ -42,7 +42,7 @@ class BlendSettings(ShuffleSettings, CurationSettings):
 
     @field_validator("format", mode="before")
     @classmethod
-    def _null_is_the_default(cls, value: object) -> object:
+    def _null_is_the_default_format(cls, value: object) -> object:
         return DEFAULT_FORMAT.name if value is None else value
 
     @field_validator("phases")
