@@ -1,4 +1,4 @@
-"""The divisor of a bits-per-byte score: as the text has it, and as trainers count it."""
+"""The byte count that divides a bits-per-byte score, both true and as trainers estimate it."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -51,7 +51,10 @@ class PieceTable:
             self.cause = "a ▁ inside a piece counts as three bytes"
 
     def count(self, runs: Iterable[NDArray[np.integer[Any]]]) -> int:
-        """Of consecutive runs of ids. A leading space is not counted just after a boundary."""
+        """Count the bytes in consecutive runs of ids.
+
+        A piece's leading space is not counted just after a boundary token.
+        """
         total, after_boundary = 0, True
         for run in runs:
             for start in range(0, len(run), _BLOCK_TOKENS):
@@ -69,7 +72,7 @@ class ByteCounts(NamedTuple):
 
     @property
     def score_error(self) -> float:
-        """By what share bits per byte come out too high, when bytes are counted from the pieces."""
+        """The relative error in bits per byte when bytes are counted from the pieces."""
         return self.text / self.pieces - 1 if self.pieces else 0.0
 
     @property
@@ -88,7 +91,7 @@ class ByteCounts(NamedTuple):
 
 
 class SidecarCounts(ByteCounts):
-    """Of a dataset that has byte sidecars. Its trainers sum those, so `pieces` is their sum."""
+    """The byte counts of a dataset with sidecars. `pieces` is their sum, which its trainers use."""
 
     def warning(self, cause: str, text: str = "validation text") -> str | None:
         if not self.moves_a_score:

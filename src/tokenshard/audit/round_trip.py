@@ -1,4 +1,4 @@
-"""The byte audit: both counts, and what does not survive encoding and decoding."""
+"""The byte audit: true and estimated byte counts, and the text that a round trip loses."""
 
 import re
 import unicodedata
@@ -28,18 +28,18 @@ class Loss:
     count: int
     before: str | None
     after: str | None
-    """An excerpt that shows it, and the same after a round trip."""
+    """`before` is an excerpt with the character, and `after` is that excerpt after a round trip."""
 
 
 @dataclass(frozen=True)
 class Audit:
     docs: int
     tokens: int
-    """Without delimiters."""
+    """The number of tokens, not counting delimiters."""
     counts: ByteCounts
     intact_docs: int
     losses: list[Loss]
-    """The commonest."""
+    """The characters that are lost most often."""
     warning: str | None
 
     @property

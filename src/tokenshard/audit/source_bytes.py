@@ -32,7 +32,7 @@ class SourceBytes:
         self._lengths = np.array([len(token) for token in self._spellings], np.int64)
 
     def of(self, batch: Batch, encoded: Encoded) -> NDArray[np.uint16]:
-        """A count for each of `encoded.ids`. Those of a document sum to its bytes.
+        """Return the source bytes of each of `encoded.ids`. A document's counts sum to its size.
 
         A delimiter has 0, unless the document's tokens cannot hold its bytes: it may have none.
         """
@@ -55,7 +55,10 @@ class SourceBytes:
 
 
 def spill(counts: Counts) -> None:
-    """Pass what exceeds uint16 on to later tokens, then to earlier ones, last to the delimiter."""
+    """Cap each count at the uint16 limit, in place, and give the excess to other tokens.
+
+    The excess goes to later tokens first, then to earlier ones, and last to the delimiter.
+    """
     if counts.max() <= MOST:
         return
     if counts.sum() > MOST * len(counts):
@@ -72,7 +75,7 @@ def spill(counts: Counts) -> None:
 
 
 class _Table(dict[int, str]):
-    """For `str.translate`, filled as characters are met."""
+    """A table for `str.translate` that computes each character's entry on first use."""
 
     def __init__(self, rule: Callable[[str], str]) -> None:
         self._rule = rule
@@ -111,7 +114,11 @@ class _Skeleton(NamedTuple):
         return cls(text.translate(_BONES), owners, np.append(0, np.cumsum(widths)))
 
     def places(self, chosen: Counts) -> NDArray[np.float64]:
-        """The byte at which each chosen bone starts, and ends. They share a character evenly."""
+        """Return the byte offsets at which each chosen bone starts and ends.
+
+        A bone is one character of the skeleton. Bones from the same source character share its
+        bytes evenly.
+        """
         owners = self.owners[chosen]
         sharers = np.bincount(owners)
         rank = np.arange(len(owners)) - (np.cumsum(sharers) - sharers)[owners]
@@ -121,7 +128,7 @@ class _Skeleton(NamedTuple):
 
 
 def _ends_in_source(spelled: bytes, text: bytes, ends: Counts) -> Counts:
-    """Carry places in `spelled` over to `text`. The last is always the end of `text`."""
+    """Map byte offsets in `spelled` to offsets in `text`. The last maps to the end of `text`."""
     ours, theirs = _Skeleton.of(spelled), _Skeleton.of(text)
     here, there = _line_up(ours.bones, theirs.bones)
     known = np.concatenate([[0], ours.places(here), [len(spelled)]])
@@ -135,7 +142,10 @@ def _ends_in_source(spelled: bytes, text: bytes, ends: Counts) -> Counts:
 
 
 def _line_up(ours: str, theirs: str) -> tuple[Counts, Counts]:
-    """The places of matching bones. `ours` is `theirs` with gaps, and seldom an addition."""
+    """Align two skeletons, and return the indexes of the matching characters in each.
+
+    `ours` is expected to be `theirs` with some characters removed and, rarely, some added.
+    """
     if ours == theirs:
         return np.arange(len(ours)), np.arange(len(ours))
     a, b, matches = _codes(ours), _codes(theirs), np.full(len(ours), -1)

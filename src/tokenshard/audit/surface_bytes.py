@@ -18,7 +18,7 @@ VERSION = 1
 
 
 class SurfaceBytes:
-    """Serves a SentencePiece model, with or without a transform. Threads may share it."""
+    """Counts bytes for a SentencePiece model, with or without a transform. It is thread-safe."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         from tokenshard.tokenizers.sentencepiece import SentencePiece

@@ -38,7 +38,11 @@ class CurationSettings(Section):
     @field_validator("decontaminate", mode="before")
     @classmethod
     def _locations(cls, value: Any) -> Any:
-        """One message for a wrong entry is clearer than one for each type that it could have."""
+        """Check the entries of `decontaminate`, and return them as a list.
+
+        Checking here gives one message for a wrong entry, and not one for each type that it could
+        have.
+        """
         entries = [] if value is None else value if isinstance(value, list) else [value]
         for entry in entries:
             keys = entry if isinstance(entry, dict) else {"path": entry}
@@ -54,7 +58,7 @@ class CurationSettings(Section):
         return entries
 
     def curation(self) -> dict[str, Any]:
-        """Return the keys that are on. The others stay out of build keys and manifests."""
+        """Return the curation keys that are on. The others stay out of build keys and manifests."""
         return self.model_dump(include=CURATION_KEYS, exclude_defaults=True)
 
 

@@ -16,18 +16,18 @@ def remote_root() -> str:
 
 
 def encoder_threads(kind: str) -> int | None:
-    """The threads for a tokenizer of this kind, if the user has chosen."""
+    """Return the thread count that the environment sets for this kind of tokenizer, or None."""
     byte_level = kind != "byte" and not kind.startswith("sentencepiece")
     return (_number("TIKTOKEN_THREADS") if byte_level else None) or _number("TOKENIZER_THREADS")
 
 
 def encode_batch_size(kind: str) -> int | None:
-    """The most documents to encode in one call, if the user has chosen."""
+    """Return the environment's limit on documents encoded in one call, or None."""
     return _number("SP_BATCH_SIZE") if kind.startswith("sentencepiece") else None
 
 
 def decode_batch_size() -> int | None:
-    """The most documents to decode in one call, if the user has chosen."""
+    """Return the environment's limit on documents decoded in one call, or None."""
     return _number("GPT2_DECODE_BATCH_SIZE")
 
 

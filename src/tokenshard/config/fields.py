@@ -17,7 +17,7 @@ Count = Annotated[int, BeforeValidator(parse_count), WRITTEN]
 PositiveCount = Annotated[int, Field(gt=0), BeforeValidator(parse_count), WRITTEN]
 Size = Annotated[int, Field(gt=0), BeforeValidator(parse_size), WRITTEN]
 Name = Annotated[str, Field(pattern=f"^{NAME_PATTERN}$")]
-"""Becomes part of a file's name, so it cannot lead out of the data folder."""
+"""A name becomes part of a file's name, so its pattern keeps it from leaving the data folder."""
 
 if TYPE_CHECKING:
     FormatName = str

@@ -1,4 +1,4 @@
-"""From config files and command-line values to `Settings`, or to one clear message."""
+"""Loading `Settings` from config files and command-line values, with clear error messages."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -19,7 +19,7 @@ from tokenshard.files import read_text
 from tokenshard.units import plural
 
 DEFAULT_FILE = Path("config/config.yaml")
-"""Read first, if the working directory has one."""
+"""This file is read first, if the working directory has it."""
 
 _MOST_FAULTS = 5
 
@@ -29,7 +29,7 @@ Trees = dict[Path, yaml.Node | None]
 
 
 def load_settings(files: Sequence[Path] = (), values: Mapping[str, Any] | None = None) -> Settings:
-    """`DEFAULT_FILE`, then `files`, then `values`: each overrides those before it."""
+    """Merge and check `DEFAULT_FILE`, `files` and `values`. Each overrides those before it."""
     files = [*([DEFAULT_FILE] if DEFAULT_FILE.is_file() else []), *files]
     layers = [read_config(path) for path in files]
     check_limits(values, "config")
@@ -40,13 +40,13 @@ def load_settings(files: Sequence[Path] = (), values: Mapping[str, Any] | None =
 
 
 def module_settings(config: Mapping[str, Any]) -> Settings:
-    """Check what a host workflow gives to the module. No file is read, since those are its own."""
+    """Check the config that a host workflow passes in. No file is read: those are the host's."""
     check_limits(config, "config")
     return check_settings(_merged({}, config))
 
 
 def check_settings(config: Mapping[str, Any], files: Sequence[Path] = ()) -> Settings:
-    """`files` serve only to say where a faulty key was set."""
+    """Validate `config` and return the settings. `files` only locate a faulty key for messages."""
     check_limits(config, "config")
     try:
         settings = Settings.model_validate(config)
@@ -111,7 +111,7 @@ def _section(location: KeyPath) -> type[Section]:
 
 
 def _origin(location: KeyPath, trees: Trees) -> str:
-    """The last file and line that set this key."""
+    """Return the last file and line that set this key, or "config" if no file did."""
     for path, node in reversed(trees.items()):
         line = None
         for part in location:

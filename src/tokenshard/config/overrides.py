@@ -39,7 +39,7 @@ class Overrides:
 
     @property
     def reading(self) -> dict[str, Any]:
-        """The arguments of `documents.Reading`."""
+        """The keyword arguments for `documents.Reading`."""
         top = self.top
         given = {"text_separator": top.text_separator, "include": top.include}
         return {"text_field": top.text_field, "skip_bad": top.on_bad_doc == "skip"} | {

@@ -63,7 +63,7 @@ def parse_yaml(text: str, origin: object) -> Any:
 
 
 def check_limits(config: object, origin: object) -> None:
-    """Refuse values beyond the limits, which `parse_yaml` may not have been the one to parse."""
+    """Refuse values beyond the limits. This covers configs that `parse_yaml` did not parse."""
     pending, values, characters = [(config, 0)], 0, 0
     while pending:
         value, depth = pending.pop()

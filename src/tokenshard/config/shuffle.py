@@ -20,7 +20,7 @@ class ShuffleSettings(Section):
 
     @property
     def is_pooled(self) -> bool:
-        """Whether a file, or more, is permuted whole."""
+        """Whether documents are shuffled across a whole file or more."""
         return self.shuffle in ("file", "full")
 
     @property
@@ -29,7 +29,7 @@ class ShuffleSettings(Section):
         return self.seed if self.shuffle in ("window", "file") else None
 
     def shuffling(self) -> dict[str, Any]:
-        """Return both keys, unless `shuffle` has its default. So that leaves every key alone."""
+        """Return `shuffle` and `seed`, or nothing by default, so that build keys stay the same."""
         is_default = self.shuffle == type(self).model_fields["shuffle"].default
         return {} if is_default else self.model_dump(include=SHUFFLE_KEYS)
 

@@ -81,6 +81,6 @@ class TokenizerSettings(Section):
         return bool(spec.get("reserve_text_transform_controls", "text_transform" not in spec))
 
     def misplaced(self, allowed: Collection[str]) -> str | None:
-        """One of `TRAINER_KEYS` that is set, though it is not `allowed`."""
+        """Return one of `TRAINER_KEYS` that is set but not `allowed`, or None."""
         changed = self.model_dump(exclude_defaults=True)
         return next((key for key in TRAINER_KEYS if key in changed and key not in allowed), None)

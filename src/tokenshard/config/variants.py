@@ -29,7 +29,7 @@ class Variant:
 
     @property
     def source_spec(self) -> dict[str, Any]:
-        """Its entry in a tokenizer config of parameter-golf's."""
+        """This variant's entry in a parameter-golf tokenizer config."""
         if self.settings.source_spec is not None:
             return self.settings.source_spec
         spec: dict[str, Any] = {"name": self.tokenizer_name, "dataset_suffix": self.name}
@@ -41,7 +41,7 @@ class Variant:
         return {key: value for key, value in spec.items() if value is not None}
 
     def file_name(self, made: Path) -> str:
-        """Under tokenizers/, of a file that its trainer or exporter has made."""
+        """Return the name under tokenizers/ for a file that the trainer or exporter has made."""
         if made.suffix == COMPANION_SUFFIX:
             return self.file_name(made.with_suffix("")) + COMPANION_SUFFIX
         if self.stem is None:
@@ -51,7 +51,7 @@ class Variant:
 
 
 def variant(settings: Settings, name: str) -> Variant:
-    """What `name` implies, refined by its entry under `tokenizers`."""
+    """Return the variant that `name` implies, refined by its entry under `tokenizers`."""
     entry = settings.tokenizers.get(name, TokenizerSettings())
     if entry.source_spec is not None:
         return _named_by_spec(name, entry, entry.source_spec)
@@ -130,7 +130,7 @@ def _named_by_spec(name: str, entry: TokenizerSettings, spec: dict[str, Any]) ->
 
 
 def owner_of_tokenizer_file(settings: Settings, name: str) -> Variant:
-    """The variant whose file or folder, directly under tokenizers/, is called `name`."""
+    """Return the variant whose file or folder, directly under tokenizers/, is called `name`."""
     prefix = re.escape(settings.prefix)
     file = name.removesuffix(COMPANION_SUFFIX)
     if sized := re.fullmatch(rf"{prefix}_([0-9]+)_bpe(_\w+|)\.(model|vocab)", file):

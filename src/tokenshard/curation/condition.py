@@ -46,7 +46,7 @@ class Chosen:
 
 
 class Condition:
-    """One thread may use it at a time."""
+    """A parsed `where` condition. Only one thread may use it at a time."""
 
     def __init__(self, text: str) -> None:
         import duckdb
@@ -118,7 +118,7 @@ class Condition:
         return chosen
 
     def _repaired(self, table: Any, name: str) -> Any:
-        """DuckDB refuses a lone surrogate escape. It becomes U+FFFD, as it does in the text."""
+        """Replace lone surrogate escapes, which DuckDB refuses, with U+FFFD, as in the text."""
         import pyarrow as pa
 
         check = f"SELECT 1 FROM documents WHERE NOT json_valid({_name(name)}) LIMIT 1"
@@ -156,7 +156,11 @@ class Condition:
         ]
 
     def _evaluate(self, table: Any, columns: dict[str, str]) -> NDArray[np.bool_]:
-        """The condition is selected, not filtered on: a filter reorders its parts as it runs."""
+        """Return whether each row meets the condition.
+
+        The condition goes in SELECT and not in WHERE, because a filter reorders its parts as it
+        runs.
+        """
         named = ", ".join(f"{value} AS {_name(name)}" for name, value in columns.items()) or "1"
         sql = f"SELECT {self._expression.sql} FROM (SELECT {named} FROM documents)"
         verdicts = self._query(table, sql).column(0).combine_chunks()

@@ -26,7 +26,7 @@ class ItemPlaces:
 
 
 class DroppedList:
-    """Writes the list. Its bytes do not depend on the pieces in which documents are added."""
+    """Writes the list of dropped documents. The bytes do not depend on how rows are batched."""
 
     def __init__(self, path: Path) -> None:
         import pyarrow as pa
@@ -103,5 +103,5 @@ class DroppedList:
 
 
 def _text(name: str) -> str:
-    """A file's name need not be UTF-8, but Parquet's strings must be."""
+    """Escape a file's name so that it is valid UTF-8, as Parquet's strings must be."""
     return name.encode(errors="backslashreplace").decode()

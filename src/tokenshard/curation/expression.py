@@ -29,11 +29,11 @@ _ARITHMETIC = {"+", "-", "*", "/", "//", "%", "**", "^"}
 @dataclass(frozen=True)
 class Expression:
     sql: str
-    """In brackets, so that it can stand anywhere."""
+    """The condition in brackets, so that it can be placed anywhere in a query."""
     paths: list[FieldPath]
     """The fields that it reads."""
     numeric: set[FieldPath]
-    """Those that it uses in arithmetic, or compares with a number."""
+    """The fields that it uses in arithmetic, or compares with a number."""
 
 
 def refusal(condition: str, cause: str, remedy: str) -> InputError:
@@ -48,7 +48,7 @@ def parse(connection: "DuckDBPyConnection", condition: str) -> Expression:
 
 
 def _parse(connection: "DuckDBPyConnection", condition: str) -> Expression:
-    """Parse the condition bare and in brackets: only one whole expression gives the same twice."""
+    """Parse the condition both bare and in brackets: the two agree only for a single expression."""
     sql = f"({condition}\n)"
     nodes = []
     for query in (f"SELECT {condition}\nFROM documents", f"SELECT {sql} FROM documents"):

@@ -58,7 +58,7 @@ class Marks:
     """The marks of one span. Whatever is missing or damaged is worked out again."""
 
     stem: Path
-    """Named by the span's content."""
+    """The common start of the marks' file names, which is derived from the span's content."""
     part: Part
     docs: int
     criteria: Criteria
@@ -84,11 +84,11 @@ class Marks:
         return self._load("where", "chosen")[0]
 
     def fields(self) -> set[str]:
-        """Return the dotted names of the condition's fields that some document has, and others."""
+        """Return the dotted names of the condition's fields, and neighbours, that were found."""
         return set(self._load("where", "fields")[0].tolist())
 
     def keys(self, band: int | None) -> signatures.Hashes:
-        """Return the documents' digests for None, and else that band."""
+        """Return the documents' keys for `band`, or their digests if `band` is None."""
         return self._load(*(("digests",) * 2 if band is None else ("bands", str(band))))[0]
 
     def items(self) -> NDArray[np.int64]:

@@ -24,7 +24,7 @@ _NEAR = 1 << 62
 """Added to a match that is not exact, so that an exact one always ranks before it."""
 _NONE = 2**64 - 1
 _BLOCK_PARTITIONS = 8
-"""So many partitions' worth of entries are parted at a time."""
+"""Entries are partitioned in blocks the size of this many partitions."""
 _ENTRY_BYTES = 24 * (3 * _BLOCK_PARTITIONS + 3)
 """The most that an entry of a partition costs, in the blocks and in the table."""
 _CACHED_ENTRIES = 2**17
@@ -52,7 +52,7 @@ class Copies:
 
 
 def find_copies(keys: Keys, docs: int, near: bool, memory: int, scratch: Path) -> Copies:
-    """Match `docs` documents. A copy gets the first with its text, or else with one of its bands.
+    """Match each of `docs` documents to the first with its text, or else with one of its bands.
 
     The result is the same for any `memory`, which is in bytes.
     """
@@ -93,7 +93,7 @@ def _blocks(pieces: Iterable[Hashes], size: int, width: int) -> Iterator[Hashes]
 
 
 def _parted(blocks: Iterable[Hashes], count: int, spill: IO[bytes]) -> Iterator[Iterator[Hashes]]:
-    """Yield each of `count` partitions in pieces, since copies can make one far the largest."""
+    """Yield each of `count` partitions in pieces, since many copies can make one very large."""
     spill.seek(0)
     places, width = [], 0
     for block in blocks:

@@ -31,7 +31,7 @@ def shingles(text: str) -> set[tuple[str, ...]]:
 
 
 def digest(text: str) -> tuple[int, int]:
-    """MurmurHash3, the 128-bit variant for x64, with seed 0."""
+    """Return the text's MurmurHash3, in the 128-bit variant for x64, with seed 0."""
     data = text.encode()
     state = [0, 0]
     for start in range(0, len(data) + 1, 16):
@@ -55,7 +55,10 @@ def bands(text: str) -> list[int]:
 
 
 def copies(signed: Iterable[Sequence[Hashable]]) -> dict[int, tuple[int, bool]]:
-    """Map each copy to what it matched, and whether only nearly. A digest precedes any bands."""
+    """Map each copy to the document that it matched, and to whether the match is only near.
+
+    Each document's keys are its digest, followed by any bands.
+    """
     first: dict[tuple[int, Hashable], int] = {}
     found = {}
     for number, keys in enumerate(signed):

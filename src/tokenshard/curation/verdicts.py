@@ -18,7 +18,7 @@ Mask = NDArray[np.bool_]
 
 
 class Reason(IntEnum):
-    """A document that has several reasons to be dropped gets the first."""
+    """Why a document is dropped. If several reasons apply, the first one listed here is used."""
 
     WHERE = 0
     CONTAMINATED = 1
@@ -54,7 +54,7 @@ class Candidate:
 
 
 class Verdict(NamedTuple):
-    """What becomes of one span."""
+    """Which documents of one span are kept, and which are dropped."""
 
     keep: Mask
     held: int
@@ -108,7 +108,7 @@ class Matches:
                 self._lines[start : start + run.docs] = run.marks.lines_and_sizes()[0][run.mask]
 
     def note(self, file: int, span: int, rows: NDArray[np.void], dropped: Mask) -> None:
-        """Enter the copies of a span in its `DROPPED` rows, of which each document has one."""
+        """Mark a span's copies in `dropped`, and in `rows`, which has a row for each document."""
         place = self._places[file, span]
         copies, originals, near = self._copies.among(*self._starts[place : place + 2])
         docs = np.flatnonzero(self._runs[place].mask)[copies]

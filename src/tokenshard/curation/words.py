@@ -23,7 +23,10 @@ ALONE = 1 << 31
 
 @cache
 def letters() -> NDArray[np.uint32]:
-    """For each code point, 0 if it parts words, and else its lower case with `MARK` or `ALONE`."""
+    """Return a table by code point: 0 for a word separator, or else its lower case and flags.
+
+    The flags are `MARK` and `ALONE`.
+    """
     stored = json.loads(TABLE.read_bytes())
 
     def runs(name: str) -> NDArray[np.int64]:

@@ -25,7 +25,7 @@ _LOG_IN = "run `hf auth login` or set HF_TOKEN"
 
 
 class UnreachableError(InputError):
-    """The Hub gave no answer, so a copy from an earlier run may serve."""
+    """The Hub could not be reached, so the caller may fall back on a cached copy."""
 
 
 def endpoint() -> str:
@@ -35,7 +35,10 @@ def endpoint() -> str:
 
 
 def headers_for(url: str) -> dict[str, str]:
-    """Only the Hub itself gets the token; the session drops it when redirected elsewhere."""
+    """Return the request headers for `url`, with the token only if `url` is on the Hub.
+
+    The HTTP session drops the token when it is redirected to another host.
+    """
     from huggingface_hub.utils import build_hf_headers
 
     is_hub = urlsplit(url)[:2] == urlsplit(endpoint())[:2]
@@ -52,7 +55,7 @@ def get(url: str) -> "httpx.Response":
 
 
 def call(subject: object, request: Callable[[], T], progress: Callable[[], int] = int) -> T:
-    """The result of `request`, which is repeated while the Hub is busy or the line drops.
+    """Return the result of `request`, retrying while the Hub is busy or the connection drops.
 
     Failures are counted afresh whenever `progress()` has risen. A Hub that cannot be reached
     before any progress is reported at once: the machine is most likely offline.

@@ -45,7 +45,10 @@ def model_file(location: str, companions: Callable[[Path], Iterable[str]] = lamb
 
 
 def _file(repo: Repo, name: str) -> RemoteFile | None:
-    """Some mirrors answer a bare 404 for a file that is absent, without the Hub's error code."""
+    """Return the repository's file of this name, or None if it is absent.
+
+    Some mirrors answer a bare 404 for an absent file, without the Hub's error code.
+    """
     try:
         return repo.file(name)
     except InputError as error:
@@ -66,7 +69,10 @@ def _cached(where: HubPath, name: str) -> Path | None:
 
 
 def _checked_copy(file: RemoteFile, revision: str) -> Path:
-    """Asks by `revision`, not by commit: the cache must know that name when offline."""
+    """Download `file` into the cache, check its hash, and return its path.
+
+    The request names `revision` and not the commit, so that the cache knows that name when offline.
+    """
     from huggingface_hub import hf_hub_download
     from huggingface_hub.utils.tqdm import disable_progress_bars
 

@@ -1,4 +1,4 @@
-"""`hf://` paths."""
+"""Parsing and checking `hf://` paths."""
 
 import re
 from dataclasses import dataclass

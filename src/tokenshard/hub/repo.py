@@ -29,7 +29,7 @@ class Repo:
         return f"{client.endpoint()}/{prefix}{self.repo_id}/resolve/{self.commit}/{quote(path)}"
 
     def file(self, path: str) -> "RemoteFile | None":
-        """The file at `path`, or None if there is none."""
+        """Return the file at `path`, or None if there is none."""
         from huggingface_hub import get_hf_file_metadata
         from huggingface_hub.constants import HF_HUB_ETAG_TIMEOUT
         from huggingface_hub.errors import EntryNotFoundError
@@ -82,7 +82,7 @@ class Repo:
 
 @dataclass(frozen=True)
 class RemoteFile:
-    """The Hub knows a large file by its SHA-256, and a small one by its Git blob id."""
+    """A file on the Hub. A large one is listed by its SHA-256, a small one by its Git blob id."""
 
     repo: Repo
     path: str
@@ -103,7 +103,7 @@ class RemoteFile:
 
 
 def resolve(repo_id: str, revision: str = "main", repo_type: str = "dataset") -> Repo:
-    """The repository at the commit that `revision` names now."""
+    """Return the repository at the commit that `revision` names now."""
     check_repo_id(repo_id)
     subject = f"{SCHEME}{repo_id}@{revision}"
     url = f"{_api(repo_id, repo_type)}/revision/{quote(revision, safe='')}"
@@ -120,7 +120,10 @@ def _api(repo_id: str, repo_type: str) -> str:
 
 
 def _digest(text: str | None, digits: int) -> str | None:
-    """`text` if it is a hash of this length: a gated repository lists asterisks instead."""
+    """Return `text` if it is a hash of this length, or else None.
+
+    A gated repository lists asterisks in place of hashes.
+    """
     return text if text and re.fullmatch(f"[0-9a-f]{{{digits}}}", text) else None
 
 

@@ -23,7 +23,7 @@ _LARGEST_READ = 256 << 20
 
 
 class _Checksum:
-    """The hashes of the leading bytes of a file, and whether they are all of it."""
+    """Hashes a file's bytes as they arrive, and compares the result with the Hub's listing."""
 
     def __init__(self, file: RemoteFile) -> None:
         self._file = file
@@ -56,7 +56,7 @@ class _Checksum:
 
 
 class _Transfer:
-    """Appends what `out` lacks of `file`. The checksum always covers exactly what `out` holds."""
+    """Appends the rest of `file` to `out`. The checksum always covers exactly what `out` holds."""
 
     def __init__(self, file: RemoteFile, out: BinaryIO) -> None:
         self._file, self._out = file, out
@@ -103,7 +103,7 @@ class _Transfer:
 
 
 def _fetch(file: RemoteFile, out: BinaryIO, sha256: str | None) -> str:
-    """Complete `out` and check it. If it is wrong, it is left empty."""
+    """Finish the download into `out` and return its SHA-256. On a mismatch, empty it and raise."""
     transfer = _Transfer(file, out)
     resumed = transfer.checksum.size > 0
     transfer.finish()
@@ -153,7 +153,7 @@ def download(file: RemoteFile, to: Path, sha256: str | None = None) -> str:
 
 
 def read(file: RemoteFile) -> bytes:
-    """The checked content of a small file, such as a manifest or a dataset card."""
+    """Return the checked content of a small file, such as a manifest or a dataset card."""
     if file.size > _LARGEST_READ:
         raise InputError(
             f"{file}: at {format_size(file.size)}, this is too large to be the file meant.\n"
@@ -165,7 +165,7 @@ def read(file: RemoteFile) -> bytes:
 
 
 def sha256_if_same(file: RemoteFile, path: Path) -> str | None:
-    """The SHA-256 of `path` if the Hub's size and hash for `file` fit it, else None."""
+    """Return the SHA-256 of `path` if it has the size and hash of `file`, or else None."""
     if path.stat().st_size != file.size:
         return None
     checksum = _Checksum(file)

@@ -10,7 +10,10 @@ from tokenshard.hub.repo import Repo, resolve
 
 
 def create(repo_id: str, *, private: bool) -> Repo:
-    """The dataset repository, made if absent. An existing one keeps its visibility."""
+    """Return the dataset repository, creating it if absent.
+
+    An existing one keeps its visibility.
+    """
     from huggingface_hub import HfApi
 
     check_repo_id(repo_id)
@@ -24,7 +27,7 @@ def create(repo_id: str, *, private: bool) -> Repo:
 def commit(
     repo: Repo, message: str, add: Mapping[str, Path | bytes], delete: Iterable[str] = ()
 ) -> Repo:
-    """Change the main branch in one step, unless someone has moved it on from `repo`.
+    """Make one commit on the main branch. Raise if the branch has moved on from `repo`.
 
     Content that the Hub already holds is not sent again, so repeating a failed call resumes it.
     """

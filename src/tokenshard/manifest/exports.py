@@ -1,4 +1,4 @@
-"""What can be downloaded or published, by a manifest. Nothing in it is trusted.
+"""The files that a manifest offers for download or publishing. Nothing in it is trusted.
 
 Like parameter-golf's downloader, this asks less of a manifest than a `Listing` does.
 """
@@ -48,7 +48,10 @@ class _Entry(Model):
 
     @property
     def is_portable(self) -> bool:
-        """Earlier releases did not record the weights from which companion files are made."""
+        """Whether the entry's format is known, and its companion files can be written elsewhere.
+
+        Earlier releases did not record the weights from which companion files are made.
+        """
         format_ = FORMATS.get(self.settings.format)
         return format_ is not None and bool(self.weights or not format_.companions)
 
@@ -83,12 +86,12 @@ class ExportedShardSet:
     format: ShardFormat
     transform: str | None
     tokenizer_files: list[str]
-    """The model first."""
+    """The tokenizer's files, with the model first."""
     hashes: dict[str, str]
-    """parameter-golf's manifests have none."""
+    """Each file's SHA-256. parameter-golf's manifests have none."""
     weights: Weights
     shards: dict[str, list[str]] = field(default_factory=dict)
-    """By split. The training shards are in the order in which a prefix takes them."""
+    """The shards of each split. Training shards are in the order that a partial download uses."""
     phases: dict[str, list[str]] = field(default_factory=dict)
     """The training shards of a blend, by phase."""
     sidecars: list[str] = field(default_factory=list)
@@ -100,7 +103,7 @@ class ExportedShardSet:
 
     @property
     def stats(self) -> Json:
-        """A dataset's own counts, or a blend's in the same terms."""
+        """The entry's `stats`; for a blend, the same counts are derived from its phases."""
         if not self.phases:
             return dict(self.entry["stats"])
         return {
@@ -120,7 +123,7 @@ class ExportedShardSet:
 
     @cached_property
     def true_counts(self) -> list[str]:
-        """The files of `val_bytes`: whatever else has a hash in the folder itself."""
+        """The files of `val_bytes`: hashed files directly in the folder, not shards or sidecars."""
         known = {*self.sidecars, *(name for part in self.parts.values() for name in part)}
         own = (Path(name) for name in self.hashes if name not in known)
         return [
@@ -129,7 +132,7 @@ class ExportedShardSet:
 
     @property
     def files(self) -> list[str]:
-        """Every file in its folder."""
+        """Every file in the folder of this dataset or blend."""
         return [*self.files_of(self.parts), *self.sidecars, *self.true_counts]
 
     def files_of(self, shards: Iterable[str]) -> list[str]:
@@ -182,12 +185,15 @@ class Export:
 
     @property
     def names(self) -> list[str]:
-        """Of the datasets that can be downloaded."""
+        """The names of the datasets that can be downloaded."""
         return [each.name for each in self._checked.datasets if each.is_portable]
 
     @property
     def blend_names(self) -> list[str]:
-        """Of the blends that can be. Without origins, nothing says what a prefix of one holds."""
+        """The names of the blends that can be downloaded.
+
+        A blend needs origins, since nothing else says what its first few shards hold.
+        """
         return [each.name for each in self._checked.blends if each.is_portable and each.origins]
 
     def shard_sets(self) -> list[ExportedShardSet]:
@@ -227,7 +233,7 @@ class Export:
         return self._with_sound_weights(found)
 
     def _shard_set(self, section: str, at: int, entry: _Entry) -> ExportedShardSet:
-        """Return all but its shards."""
+        """Check an entry's paths, and return it as a shard set with no shards filled in yet."""
         tokenizers = {each.name: n for n, each in enumerate(self._checked.tokenizers)}
         if entry.tokenizer_name not in tokenizers:
             raise self._malformed(f"it does not list the tokenizer {entry.tokenizer_name!r}")

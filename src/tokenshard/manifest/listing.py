@@ -30,13 +30,13 @@ class Model(BaseModel):
 
 
 class Versioned(Model):
-    """A whole manifest."""
+    """The base of the models of a whole manifest, which carries a format version."""
 
     format_version: int = FORMAT
 
     @classmethod
     def parse(cls, content: object, origin: object, malformed: Callable[[str], InputError]) -> Self:
-        """`malformed` makes the error for a cause."""
+        """Validate `content`. On a fault, raise the error that `malformed` makes from the cause."""
         version = content.get(FORMAT_KEY) if isinstance(content, dict) else None
         if isinstance(version, int) and version > FORMAT:
             raise InputError(f"{origin}: a newer tokenshard wrote this.\nUpgrade tokenshard.")
@@ -141,7 +141,7 @@ class _Items(Model):
 
 
 class Curation(Model):
-    """What was dropped, and the file that lists it."""
+    """The documents that curation dropped: their counts, and the file that lists them."""
 
     path: Text
     sha256: Text
@@ -164,7 +164,7 @@ class Entry(Model):
     published: object = None
     """Where it was downloaded from."""
     files: dict[Text, Text] | None = None
-    """parameter-golf's manifests have no hashes."""
+    """Each file's SHA-256. This is None for parameter-golf's manifests, which have no hashes."""
     origins: dict[Text, Text] = {}
 
     @property
@@ -184,7 +184,7 @@ class Entry(Model):
 
     @property
     def streams(self) -> list[Stream]:
-        """Validation first."""
+        """All of the entry's streams: validation first, and training last."""
         return [*self.held_out, *self.training]
 
     @property
@@ -296,7 +296,7 @@ class Listing:
         return tokenizer
 
     def shards(self, entry: Entry, stream: Stream) -> list[Path]:
-        """Those promised, in order, whether or not they are there."""
+        """Return the shards that the manifest lists for a stream, in order, present or not."""
         glob = self.path(stream.glob)
         if entry.files is not None:
             paths = self._matching(map(self.path, entry.files), stream)
@@ -305,7 +305,7 @@ class Listing:
         return [glob.with_name(name) for name in numbered(glob.name, stream.shards)]
 
     def found(self, stream: Stream) -> list[Path]:
-        """What a trainer's glob takes."""
+        """Return the files on disk that match the stream's glob, except for byte sidecars."""
         return sorted(self._matching(self.path(stream.glob).parent.glob("[!.]*"), stream))
 
     def sidecars(self, entry: Entry) -> list[Path]:
@@ -327,11 +327,11 @@ class Listing:
         ]
 
     def documents(self) -> Path | None:
-        """The documents, if they are in the data folder."""
+        """Return the path of the documents if they are in the data folder, or else None."""
         name = self.manifest.docs_jsonl
         return self.path(name) if name and self.path(name).is_file() else None
 
 
 def numbered(glob: str, count: int) -> list[str]:
-    """The names of the first shards that `glob` takes."""
+    """Return the names of the first `count` shards that match `glob`."""
     return [glob.replace("*", f"{number:06d}", 1) for number in range(count)]

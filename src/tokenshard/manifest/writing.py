@@ -25,7 +25,10 @@ _LIBRARIES = ("tokenshard", "sentencepiece", "tiktoken")
 
 
 def tokenizer_entry(variant: Variant, tokenizer: Tokenizer, files: dict[str, str]) -> Json:
-    """`files` has each file's hash by its name in the data folder, the model first."""
+    """Return the manifest's entry for a tokenizer.
+
+    `files` maps each file's name in the data folder to its hash, with the model first.
+    """
     model, *others = files
     entry = {
         "name": variant.tokenizer_name,
@@ -58,7 +61,7 @@ def model_name(tokenizer: Json) -> str:
 
 
 def add(build: Build, own: Json) -> None:
-    """Enter a manifest that lists one dataset or blend, and its tokenizer."""
+    """Add `own`, a manifest of one dataset or blend and its tokenizer, to manifest.json."""
     with locks.exclusive(build.ledger, NAME):
         _take_over(build)
         storage.save(_own_path(build, own), own, durable=True)
@@ -70,9 +73,10 @@ def add(build: Build, own: Json) -> None:
 
 
 def add_without_rewriting(build: Build, own: Json) -> None:
-    """Where manifest.json is a copy of the published one, which lists the dataset already.
+    """Record a dataset's own manifest, but leave manifest.json as it is.
 
-    That is also kept under `.build/`, so nothing is lost when a later build rewrites it.
+    This is for a copy of the published manifest.json, which lists the dataset already. `own` is
+    saved under `.build/`, so the dataset stays listed when a later build rewrites the file.
     """
     with locks.exclusive(build.ledger, NAME):
         storage.save(_own_path(build, own), own, durable=True)
@@ -80,14 +84,14 @@ def add_without_rewriting(build: Build, own: Json) -> None:
 
 
 def refresh(build: Build) -> None:
-    """Drop whatever has just gone stale."""
+    """Rewrite manifest.json without the entries that have gone stale."""
     with locks.exclusive(build.ledger, NAME):
         if build.ledger.current(build.root / NAME):
             _write(build)
 
 
 def lists(build: Build, own: Json) -> bool:
-    """Whether manifest.json is as we wrote it, and has this very entry."""
+    """Return whether manifest.json is as we wrote it, and has exactly the entry in `own`."""
     if not build.ledger.untouched(build.root / NAME):
         return False
     merged = read_json(build.root / NAME)
@@ -102,9 +106,9 @@ def last_listed(build: Build, folder: Path) -> Json | None:
 
 
 def made_with(build: Build, hashes: dict[str, str]) -> dict[str, str]:
-    """The folders that are current now, but not once tokenizer files have these hashes.
+    """Return the current folders that would go stale if tokenizer files had these hashes.
 
-    Each is given with its tokenizer's name.
+    The result maps each folder to its tokenizer's name.
     """
 
     def changes(tokenizer: Json) -> bool:
@@ -122,7 +126,7 @@ def made_with(build: Build, hashes: dict[str, str]) -> dict[str, str]:
 
 
 def warn_of_outdated(build: Build) -> None:
-    """Name the shards that a run leaves beside a newer tokenizer than their own."""
+    """Warn of shards whose tokenizer has since been replaced by a different one."""
     for own in _own_manifests(build):
         tokenizer, shards = own["tokenizers"][0], _subject(own)["files"]
         model = build.ledger.written(_path(build, model_name(tokenizer)))
@@ -174,7 +178,10 @@ def _docs(own: Json) -> str | None:
 
 
 def _conflict(own: Json, other: Json) -> str | None:
-    """Why one manifest cannot list both: it has one corpus, and one tokenizer of each name."""
+    """Return the reason why one manifest cannot list both entries, or None if it can.
+
+    A manifest has one corpus, and one tokenizer of each name.
+    """
     ours, theirs = own["tokenizers"][0], other["tokenizers"][0]
     if ours["name"] == theirs["name"] and ours["sha256"] != theirs["sha256"]:
         return f"with another {ours['name']}"
@@ -185,7 +192,7 @@ def _conflict(own: Json, other: Json) -> str | None:
 
 
 def _decoded_from(own: Json, other: Json) -> bool:
-    """Whether the documents of `own` were shards of `other`."""
+    """Return whether the documents of `own` were decoded from the shards of `other`."""
     meta = own.get("docs_meta")
     if not isinstance(meta, dict) or "docs_tokenizer_sha256" not in meta:
         return False
@@ -205,7 +212,10 @@ def _own_path(build: Build, own: Json) -> Path:
 
 
 def _own_manifests(build: Build) -> list[Json]:
-    """A damaged one is taken from manifest.json, if that lists its dataset or blend."""
+    """Return the saved manifest of each dataset and blend.
+
+    A damaged one is recovered from manifest.json, if that lists its dataset or blend.
+    """
     folder, found = build.private / "manifests", []
     for path in (path for each in _SECTIONS for path in sorted((folder / each).glob("*.json"))):
         if own := storage.load(path, Json):
@@ -225,7 +235,10 @@ def _is_current(build: Build, own: Json) -> bool:
 
 
 def _write(build: Build) -> None:
-    """Corpus-wide keys come from the first dataset; each dataset repeats those that can differ."""
+    """Write manifest.json by merging the manifests of all current datasets and blends.
+
+    Corpus-wide keys come from the first dataset; each dataset repeats those that can differ.
+    """
     current = [own for own in _own_manifests(build) if _is_current(build, own)]
     tokenizers = {entry["name"]: entry for own in current for entry in own["tokenizers"]}
     merged = (current[0] if current else {}) | {
@@ -239,7 +252,10 @@ def _write(build: Build) -> None:
 
 
 def _inherited(build: Build) -> list[Json]:
-    """A manifest of our format that came without `.build/`, as one manifest for each entry."""
+    """Split manifest.json into one manifest for each entry, if tokenshard wrote it.
+
+    This recovers the entries of a data folder that was copied without `.build/`.
+    """
     path = build.root / NAME
     try:
         merged = read_json(path)
@@ -257,7 +273,7 @@ def _inherited(build: Build) -> list[Json]:
 
 
 def _take_over(build: Build) -> None:
-    """Make an inherited manifest ours to rewrite, keeping every entry of it."""
+    """Adopt a manifest.json that came without `.build/`, so that rewriting keeps its entries."""
     path = build.root / NAME
     if build.ledger.written(path) is None and (inherited := _inherited(build)):
         for own in inherited:

@@ -113,7 +113,7 @@ def _commands(repo_id: str, root: str, datasets: list[ExportedShardSet]) -> list
 
 
 def _text(value: object) -> str:
-    """Shown as it is, whatever Markdown or HTML it holds."""
+    """Format a value for the card, with any Markdown or HTML in it escaped."""
     if isinstance(value, int):
         return f"{value:,}"
     text = "not recorded" if value is None else " ".join(str(value).split())

@@ -13,7 +13,7 @@ from tokenshard.sources.downloads import published_shard
 
 
 class Held:
-    """The shards that are in the data folder, given the names of its files."""
+    """Counts the published shards that are in the data folder, given the names of its files."""
 
     def __init__(self, published: PublishedShardSet, names: set[str]) -> None:
         self._published, self._listed = published, published.listed
@@ -54,7 +54,7 @@ class Held:
         )
 
     def weights(self) -> Weights:
-        """Each source keeps its weight, which those of its shards that are here share."""
+        """Return the weights of the shards that are here, scaled so each source keeps its total."""
         suffix, found = self._listed.format.suffixes[0], Weights()
         for phase, splits in self._listed.weights.items():
             if phase and not self._among(self._listed.phases[phase]):
@@ -93,7 +93,7 @@ class Held:
         return {"docs": docs, "files": len(names), "tokens": tokens}
 
     def _documents(self, shard: Shard) -> int:
-        """Count those that begin in a shard."""
+        """Count the documents that begin in a shard."""
         if shard.format.whole_documents or shard.origins_path.exists():
             return int((shard.recorded_bounds()[:-1] >= 0).sum())
         return occurrences(shard.ids(), self._listed.entry.get("bos_id"))

@@ -31,18 +31,21 @@ class _DownloadStep(Step[ResultT]):
         self.published = build.get(PublishedShardSet, *names)
 
     def _has_the_published_manifest(self) -> bool:
-        """That is how parameter-golf's script leaves the folder."""
+        """Return whether manifest.json is the published one.
+
+        parameter-golf's download script leaves the folder in that state.
+        """
         path = self.build.root / manifest.NAME
         return path.is_file() and sha256_file(path) == self.published.remote.result.sha256
 
 
 @dataclass(frozen=True)
 class Claimed:
-    """Each file of the export has a plan, unless it is here already."""
+    """The result of `ClaimFolder`: each file of the export is either present or planned."""
 
 
 class ClaimFolder(_DownloadStep[Claimed]):
-    """Leaves nothing but this export's files where a trainer looks, or else changes nothing.
+    """Clears all but this export's files from where a trainer looks, or else changes nothing.
 
     A file that is the export's, by its hash, is adopted. One that we built is removed. Any other
     stops the run, so two exports never mix.
@@ -207,7 +210,7 @@ class _Space:
         self._root, self._files = build.root, dict[str, hub.RemoteFile]()
 
     def reserve(self, files: Mapping[str, hub.RemoteFile]) -> None:
-        """`files` are by their names in the data folder."""
+        """Add `files`, keyed by name in the data folder, and raise if the total won't fit."""
         if files.keys() - self._files.keys():
             self._files |= files
             hub.require_space(self._root, sum(map(self._missing_bytes, self._files)))

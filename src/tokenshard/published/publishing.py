@@ -136,7 +136,7 @@ def _require_small_folders(datasets: list[ExportedShardSet]) -> None:
 
 
 def _surplus(dataset: ExportedShardSet, folder: str, others: Iterable[str]) -> list[str]:
-    """Those of the repository's `others` that a trainer would take for part of this dataset."""
+    """Return the files among `others` that a trainer would mistake for part of this dataset."""
     surplus = [
         str(path)
         for path in sorted(map(PurePosixPath, others))
@@ -172,7 +172,7 @@ def _read_export(data_dir: Path) -> Export:
 
 
 def _with_trainers_tokenizers(data_dir: Path, export: Export) -> Export:
-    """Add the files for transformers, which no manifest lists, where a trainer will load them."""
+    """List the tokenizer files for transformers too, if a shard tells its trainer to load them."""
     for each in export.shard_sets():
         for shard in filter(Path.is_file, [data_dir / name for name in each.parts][:1]):
             opened = each.format.open(shard, each.entry.get("vocab_size"))
@@ -186,7 +186,10 @@ def _with_trainers_tokenizers(data_dir: Path, export: Export) -> Export:
 
 
 def _held(data_dir: Path, export: Export) -> list[ExportedShardSet]:
-    """parameter-golf's downloader keeps a manifest of every dataset, whichever it has fetched."""
+    """Return the datasets and blends that are in the data folder, and warn of the others.
+
+    parameter-golf's downloader keeps a manifest of every dataset, whichever it has fetched.
+    """
     datasets = export.shard_sets()
     held = [
         d for d in datasets if d.hashes or folders.trainer_files(data_dir / d.folder)
@@ -198,7 +201,7 @@ def _held(data_dir: Path, export: Export) -> list[ExportedShardSet]:
 
 
 def _checked_hashes(data_dir: Path, datasets: list[ExportedShardSet]) -> dict[str, str]:
-    """Of every file to upload, by its name in the data folder."""
+    """Check every file to upload, and return its SHA-256 by its name in the data folder."""
     promised: dict[str, str | None] = {}
     for dataset in datasets:
         for name in [*dataset.tokenizer_files, *dataset.files]:
@@ -230,7 +233,7 @@ def _checked_hashes(data_dir: Path, datasets: list[ExportedShardSet]) -> dict[st
 
 
 def _manifest_of(export: Export, datasets: list[ExportedShardSet], hashes: dict[str, str]) -> Json:
-    """The folder's manifest, cut to what is uploaded, and with a hash for every file."""
+    """Return the folder's manifest, limited to what is uploaded, with a hash for every file."""
     tokenizers, entries = {}, {section: list[Json]() for section in _SECTIONS}
     for dataset in datasets:
         files = {name: hashes[name] for name in dataset.tokenizer_files if name in hashes}
@@ -255,7 +258,7 @@ def _documents(data_dir: Path, listed: Json) -> list[str]:
 
 
 def _are_others(docs: hub.RemoteFile, listed: Json) -> bool:
-    """Whether the manifest names its datasets' documents, and these are not among them."""
+    """Return whether the manifest gives its documents' hashes, and `docs` matches none of them."""
     entries = [listed.get("docs_meta") or {}, *listed["datasets"]]
     hashes = {entry.get("docs_sha256") for entry in entries} - {None}
     return (
@@ -264,7 +267,7 @@ def _are_others(docs: hub.RemoteFile, listed: Json) -> bool:
 
 
 def _earlier_export(earlier: hub.RemoteFile | None, kept: list[ExportedShardSet]) -> Export | None:
-    """Read the manifest that will be replaced, and warn of what only it lists."""
+    """Read the manifest that will be replaced, and warn of entries that the new one lacks."""
     if earlier is None:
         return None
     content = hub.read(earlier)

@@ -1,4 +1,4 @@
-"""From parameter-golf's flags and tokenizer configs to a config of ours."""
+"""Translating parameter-golf's flags and tokenizer configs into a tokenshard config."""
 
 import json
 import re
@@ -45,7 +45,11 @@ class TokenizerConfig:
     """parameter-golf's list of tokenizers, as its flags amend it."""
 
     def __init__(self, path: Path | None) -> None:
-        """By default, the one in a checkout of parameter-golf, or else what that one ships with."""
+        """Read the config at `path`.
+
+        The default is data/tokenizer_specs.json, as in a checkout of parameter-golf. If that is
+        absent, the one tokenizer that parameter-golf ships with is used.
+        """
         self._path = path.expanduser() if path else _DEFAULT_CONFIG
         specs = read_json(self._path) if path or self._path.is_file() else [_DEFAULT_SPEC]
         if isinstance(specs, dict):
@@ -71,7 +75,7 @@ class TokenizerConfig:
             console.warn(f"--reuse-sp-model {size} is unused: no tokenizer has that vocab_size.")
 
     def entries(self) -> dict[str, Json]:
-        """Our `tokenizers` section."""
+        """Return the `tokenizers` section of the equivalent tokenshard config."""
         entries: dict[str, Json] = {}
         for spec in self.specs:
             is_byte = self._kind(spec) == "byte"
@@ -95,7 +99,10 @@ class TokenizerConfig:
                 raise self._fault(f"two tokenizers are called {repeated[0]}", f"Give each a {key}")
 
     def _refuse_unknown(self, spec: Json, is_byte: bool) -> None:
-        """Other exporters have other keys, and ignoring one would give other shards."""
+        """Raise for a key or transform that is not implemented.
+
+        Other exporters have other keys, and ignoring one would give different shards.
+        """
         for key in spec:
             if key not in _KEYS and not key.startswith("_"):
                 remedy = f"{suggest(key, _KEYS)} To keep it as a note, start its name with _"

@@ -30,11 +30,11 @@ class PublishedShardSet:
             for phase in self.listed.weights
             for name in self.listed.format.companions
         }
-        """They hold absolute paths, so we write them, for the shards that are here."""
+        """Companion files hold absolute paths, so we write them for the shards that are here."""
         self._files = dict.fromkeys([*self.tokenizer_files, *self.listed.files])
         self.companion = transforms.companion(Path(self.tokenizer_files[0])).as_posix()
         self.own_files: dict[str, bytes] = {}
-        """What we write ourselves: parameter-golf names a transform in the manifest alone."""
+        """Files that we write, since parameter-golf names a transform only in its manifest."""
         if self.listed.transform and self.companion not in self.tokenizer_files:
             self.own_files[self.companion] = transforms.content(self.listed.transform)
         self._warn_of_unused_settings()
@@ -69,7 +69,7 @@ class PublishedShardSet:
 
     @cached_property
     def wanted(self) -> list[str]:
-        """The tokenizer, all that is held out, and the leading training shards."""
+        """The files to download: the tokenizer, held-out data, and the first training shards."""
         listed, settings, train = self.listed, self.build.settings, self.listed.shards["train"]
         if settings.max_train_tokens is not None:
             count = self._shards_holding(settings.max_train_tokens)
@@ -91,7 +91,7 @@ class PublishedShardSet:
         return [name for part in parts if here.intersection(part) for name in part]
 
     def _shards_holding(self, tokens: int) -> int:
-        """A published shard is never cut."""
+        """Return how many whole training shards are needed to hold at least `tokens` tokens."""
         vocab_size = self.listed.entry.get("vocab_size") or 0
         train, count, held = self.listed.shards["train"], 0, 0
         while held < tokens:
@@ -108,18 +108,18 @@ class PublishedShardSet:
         )
 
     def present(self) -> list[Path]:
-        """Every file that a trainer would use now, wherever it came from, and its origins."""
+        """Return the tokenizer files, shards and origins on disk, wherever they came from."""
         names = dict.fromkeys([*self.tokenizer_files, self.companion])
         tokenizer = [self.build.root / name for name in names]
         shards = [p for p in folders.trainer_files(self.folder) if p not in self.trainer_companions]
         return [*filter(Path.exists, tokenizer), *shards, *origins.files_under(self.folder)]
 
     def file(self, name: str) -> hub.RemoteFile | None:
-        """What belongs at `name`, if anything does."""
+        """Return the export's file that belongs at `name` in the data folder, or None."""
         return self.remote.find(name) if name in self._files else None
 
     def holds(self, name: str) -> bool:
-        """Whether the ledger says that this is the export's file. Reads none of it."""
+        """Return whether the ledger shows `name` to be the export's file, without hashing it."""
         ledger, path, file = self.build.ledger, self.build.root / name, self.file(name)
         record = ledger.written(path)
         if name in self.own_files:
@@ -131,7 +131,7 @@ class PublishedShardSet:
 
     @cached_property
     def downloads(self) -> list[Download]:
-        """The plan of each file that the repository has."""
+        """The download plan of each of this shard set's files that the repository has."""
         hashes = self.listed.hashes
         return [
             Download(file, name, content_id(file), hashes.get(name), name in self.with_header)

@@ -21,7 +21,7 @@ from tokenshard.tokenizers import Tokenizer
 from tokenshard.verification import texts
 
 _SAMPLE_BYTES = 16 * 2**20
-"""Shared evenly among the sources."""
+"""The amount of text to sample, which is shared evenly among the sources."""
 _LENGTH_TOKENS = 20_000_000
 _LONGEST = 8
 _EXCERPT_CHARACTERS, _CANDIDATES = 220, 50
@@ -35,7 +35,7 @@ class TokenizerFacts:
     measured: Measured
     longest: list[bytes]
     splits: dict[str, list[bytes]]
-    """Of each source's excerpt."""
+    """The tokens of each source's excerpt."""
 
     @property
     def name(self) -> str:
@@ -48,10 +48,10 @@ class EntryFacts:
     training_tokens: int
     training_shards: int
     lengths: NDArray[np.int64]
-    """Of its leading training documents, in tokens."""
+    """The lengths, in tokens, of the entry's first training documents."""
     audit: Audit
     decoded: bool
-    """The documents are absent, so the audit saw only what the tokens spell."""
+    """Whether the documents are absent, so that the audit saw only decoded text."""
 
 
 class Stage(NamedTuple):
@@ -135,7 +135,10 @@ def _entry_facts(
 def _decoded_sources(
     listing: Listing, entry: Entry, tokenizer: Tokenizer
 ) -> dict[str, Iterator[Batch]]:
-    """A blend's validation shards hold one source after another."""
+    """Return the decoded validation documents, by source.
+
+    A blend's validation shards hold one source after another.
+    """
     stream = entry.streams[0]
 
     def documents(first: int, stop: int) -> Iterator[Batch]:
@@ -168,7 +171,7 @@ def _leading(batches: Iterable[Batch], text_bytes: int) -> Batch:
 
 
 def _excerpt(batch: Batch) -> str:
-    """The start of a document that is long enough, and of middling bytes per character."""
+    """Return the start of a typical document: long enough, and with median bytes per character."""
     starts = [text.strip()[:_EXCERPT_CHARACTERS] for text in batch.slice(0, _CANDIDATES).texts()]
     longest = max(map(len, starts))
     full = sorted((t for t in starts if len(t) == longest), key=lambda text: len(text.encode()))
@@ -198,7 +201,10 @@ def _split(tokenizer: Tokenizer, spelled: list[bytes], text: str) -> list[bytes]
 
 
 def _stages(records: Path) -> list[Stage]:
-    """From the newest record of each job, in the order in which the stages first finished."""
+    """Return each stage's time and memory, from the newest record of each of its jobs.
+
+    Stages are in the order in which they first finished.
+    """
     found = filter(Path.is_file, records.glob("*/**/*.json"))  # A step may be named NAME.json.
     paths = sorted(found, key=lambda path: path.stat().st_mtime_ns)
     usages = defaultdict(list)

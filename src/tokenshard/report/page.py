@@ -41,7 +41,7 @@ def render(facts: Facts, drawn: dict[str, str]) -> str:
 
 
 def _legible(tokens: list[bytes]) -> list[tuple[bytes, int]]:
-    """Tokens that part a character are joined. Each group comes with its number of tokens."""
+    """Join tokens that split a character. Return each group's bytes and its number of tokens."""
     groups: list[tuple[bytes, int]] = []
     for token in tokens:
         continues = groups and token and token[0] & 0xC0 == 0x80
@@ -51,7 +51,7 @@ def _legible(tokens: list[bytes]) -> list[tuple[bytes, int]]:
 
 
 def _visible(text: str | bytes) -> str:
-    """Marks for white space, and escapes for part of a character or one that does not print."""
+    """Show white space as symbols, and escape partial or unprintable characters."""
     if isinstance(text, bytes):
         text = text.decode(errors="backslashreplace")
     return "".join(_MARKS.get(c) or (c if c.isprintable() else ascii(c)[1:-1]) for c in text)

@@ -46,7 +46,7 @@ def colour(number: int) -> str:
 
 
 def draw(facts: Facts) -> dict[str, str]:
-    """Each plot that there is data for, by name."""
+    """Draw each plot that there is data for, and return the SVG texts by name."""
     with matplotlib.rc_context(), warnings.catch_warnings():
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(_STYLE)
@@ -70,7 +70,7 @@ def _svg(figure: Figure) -> str:
 
 
 def _label(name: str, width: int = _ROW_CHARACTERS) -> str:
-    """Wrap a long name. None is shortened, since names often differ only in the middle."""
+    """Wrap a long name. Names are never shortened, since they often differ only in the middle."""
     text = "".join(character if character.isprintable() else "?" for character in name)
     return textwrap.fill(text, width)
 
@@ -190,7 +190,7 @@ def _shares(blend: ListedBlend) -> Figure:
 
 
 def _keys(phase: Stream) -> list[str]:
-    """Return a name for each source. Those that share one are numbered, to keep their rows."""
+    """Return a row name for each source. Repeated names are numbered, so each has its own row."""
     names = [source.name for source in phase.sources]
     return [
         f"{name} ({earlier + 1})" if (earlier := names[:at].count(name)) else name

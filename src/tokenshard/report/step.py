@@ -28,10 +28,10 @@ Names = tuple[str, ...]
 
 
 def built_first(build: Build, asked: list[Names]) -> list[Names]:
-    """Return what the report waits for.
+    """Return the targets that must be built before the report.
 
-    While it has anything else to describe, it starts no download of the corpus, and no dataset of
-    the default variant, for which nobody has asked.
+    If there is anything else to describe, the report starts neither a download of the corpus nor a
+    dataset of the default variant that nobody asked for.
     """
     settings = build.settings
     variants: list[Names] = [("datasets", f"{settings.corpus}_{v}") for v in settings.variants]
@@ -46,7 +46,7 @@ def built_first(build: Build, asked: list[Names]) -> list[Names]:
 
 @dataclass(frozen=True)
 class Reported:
-    """The ledger knows what the page describes."""
+    """The result of `Report`. It is empty, because the ledger records what the page describes."""
 
 
 class Report(Step[Reported]):
@@ -60,7 +60,7 @@ class Report(Step[Reported]):
         self.plots = build.private / "plots"
         """A copy of each plot, for `snakemake --report`."""
         self.comes_after: Callable[[], list[Work]] = list
-        """The workflow sets it, since only it knows what else was asked for."""
+        """Returns the work to wait for. The workflow sets this, since it knows the targets."""
 
     def identity(self) -> object:
         return None  # The manifest may not be written yet, so it is compared afterwards.
@@ -101,21 +101,27 @@ class Report(Step[Reported]):
         return Reported()
 
     def _came_without_records(self) -> bool:
-        """A report of ours, in a folder that was copied without .build/."""
+        """Return whether the report is one that tokenshard wrote, but is missing from the ledger.
+
+        That happens when a data folder is copied without .build/.
+        """
         if self.build.ledger.written(self.path) or not self.path.is_file():
             return False
         with self.path.open("rb") as file:
             return _OUR_MARK in file.read(1024)
 
     def _subject(self) -> str:
-        """Changes with the manifest, and when documents come within reach."""
+        """Return the report's build key, which covers the manifest and the available documents."""
         root, settings = self.build.root, self.build.settings
         listed = (root / manifest.NAME).is_file() and sha256_file(root / manifest.NAME)
         at_hand = sorted(path.name for path in root.glob("*.jsonl"))
         return fingerprint(listed, at_hand, settings.docs is None, sorted(settings.blends))
 
     def _validation(self, listing: "Listing", entry: "Entry") -> dict[str, Documents] | None:
-        """Its validation documents by source, if they are at hand and give the tokens listed."""
+        """Return the entry's validation documents by source.
+
+        Return None if they are not available, or do not encode to the listed number of tokens.
+        """
         try:
             if entry in listing.manifest.blends:
                 blend = self.build.get(BlendSources, entry.name)

@@ -15,7 +15,7 @@ from tokenshard.tokenizers import delimiters as names
 
 
 def frame(encoded: Encoded, delimiters: Delimiters) -> Encoded:
-    """Replace the one place before each document, which encoders leave, by these delimiters."""
+    """Replace the placeholder that encoders put before each document with these delimiters."""
     (start, end), places = delimiters, encoded.offsets[:-1]
     ids, offsets = encoded.ids.copy(), encoded.offsets
     if start is not None:

@@ -1,4 +1,4 @@
-"""Documents to tokens, on threads."""
+"""Encoding documents to tokens on several threads."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path

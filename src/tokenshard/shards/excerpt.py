@@ -15,10 +15,10 @@ class Excerpt:
     """The tokens of one document on either side of an offset."""
 
     origin: Origin | None
-    """Its positions count from the start of the shard. None if no origins were recorded."""
+    """The document's origin, with positions from the shard's start, or None if none is recorded."""
     before: Tokens
     after: Tokens
-    """These begin with the token at the offset."""
+    """The tokens from the offset on, starting with the one at the offset."""
     whole: bool
     """False if the document runs on beyond these tokens."""
 

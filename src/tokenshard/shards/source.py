@@ -27,7 +27,7 @@ def is_shard(name: str) -> bool:
 
 
 def stream_order(path: Path) -> bool:
-    """A key that sorts validation shards first, as exporters write them."""
+    """Return a sort key that puts validation shards first, as exporters write them."""
     return not re.search(r"(^|_)val_", path.name)
 
 
@@ -45,7 +45,10 @@ def warn_of_losses(paths: Sequence[Path], tokenizer: Tokenizer) -> None:
 
 @dataclass(frozen=True)
 class TokenShards(Format):
-    """Positions are tokens. A document belongs to the file in which it begins."""
+    """Reads token shards as documents.
+
+    Positions are counted in tokens. A document belongs to the file in which it begins.
+    """
 
     paths: Sequence[Path]
     tokenizer: Callable[[], Tokenizer]
@@ -80,13 +83,13 @@ class TokenShards(Format):
             start = end
 
     def _holds_a_delimiter(self) -> bool:
-        """Or no tokens at all."""
+        """Return whether any shard holds the delimiter, or all the shards are empty."""
         sizes = {path: _open(path).tokens for path in self.paths}
         found = (self._next_delimiter(path, 0) < size for path, size in sizes.items())
         return any(found) or not any(sizes.values())
 
     def _next_delimiter(self, path: Path, start: int) -> int:
-        """Its position at or after `start`, or else the file's token count."""
+        """Return the position of the first delimiter from `start` on, or else the token count."""
         tokens = _open(path).tokens
         for low in range(start, tokens, _SEARCH_TOKENS):
             ids = _tokens(path, low, min(low + _SEARCH_TOKENS, tokens))
@@ -130,7 +133,10 @@ def _tokens(path: Path, start: int, stop: int) -> Tokens:
 
 
 def _follows(before: Path, path: Path) -> bool:
-    """Whether a document may run on from one file to the other: not over a gap in the numbers."""
+    """Return whether a document may continue from `before` into `path`.
+
+    It may not continue across a gap in the shards' numbers.
+    """
     numbers = [re.findall(r"[0-9]+$", each.stem) for each in (before, path)]
     if not all(numbers):
         return True

@@ -37,7 +37,7 @@ class Encoded:
     def join(
         cls, documents: Sequence[Sequence[int] | Ids], delimiter: int, vocab_size: int
     ) -> "Encoded":
-        """Lay out documents that a library encoded one by one."""
+        """Join the ids of separate documents into one array, with `delimiter` before each."""
         offsets = np.cumsum([0, *(len(ids) + 1 for ids in documents)], dtype=np.int64)
         joined = np.full(offsets[-1], delimiter, id_dtype(vocab_size))
         for start, ids in zip(offsets.tolist(), documents, strict=False):
@@ -46,7 +46,7 @@ class Encoded:
 
 
 class Tokenizer(ABC):
-    """Text to ids and back. docs/tokenizers.md lists the members that are public."""
+    """Converts text to ids and back. docs/tokenizers.md lists the members that are public."""
 
     kind: str
     """The manifest's name for this family of tokenizers."""
@@ -54,7 +54,7 @@ class Tokenizer(ABC):
     bos_id: int
     """The delimiter, put before each document in llm.c shards; -1 if the model names none."""
     eos_id: int
-    """Put after each document in Megatron files; -1 if the model names none."""
+    """The end token, put after each document in Megatron files; -1 if the model names none."""
     special_tokens: Mapping[str, int] = {}
     """The ids that no text encodes to, by name."""
     origin: "Origin"
@@ -80,7 +80,7 @@ class Tokenizer(ABC):
 
     @abstractmethod
     def reference_encode(self, texts: Sequence[str]) -> list[list[int]]:
-        """The reference library's ids, with no delimiters."""
+        """Return the reference library's ids, with no delimiters."""
 
     @abstractmethod
     def token_bytes(self) -> list[bytes]:
@@ -88,10 +88,10 @@ class Tokenizer(ABC):
 
     @abstractmethod
     def decode(self, ids: Sequence[int] | Ids) -> str:
-        """The text that `ids` spell."""
+        """Return the text that `ids` spell."""
 
     def encode(self, text: str) -> Ids:
-        """The ids of `text`, with no delimiter."""
+        """Return the ids of `text`, with no delimiter."""
         return self._encode(Batch.from_texts([text])).ids[1:]
 
     @overload
@@ -129,14 +129,14 @@ class Tokenizer(ABC):
         return restore, (self.origin,)
 
     def decode_batch(self, encoded: Encoded) -> Batch:
-        """The text of each document, without its delimiter."""
+        """Return the text of each document, without its delimiter."""
         bounds = pairwise(encoded.offsets.tolist())
         return Batch.from_texts(
             self.decode(encoded.ids[start + 1 : stop]) for start, stop in bounds
         )
 
     def checked_ids(self, ids: Sequence[int] | Ids) -> NDArray[np.int64]:
-        """`ids` as an array, once each is known to be in the vocabulary."""
+        """Return `ids` as an array, or raise if any is not an id in the vocabulary."""
         array = np.asarray(ids)
         if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
             raise InputError("Cannot decode this value.\nGive a flat sequence of integer ids.")

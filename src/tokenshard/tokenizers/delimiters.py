@@ -23,7 +23,7 @@ def choose(
     tokens: Sequence[bytes],
     stated: tuple[str | None, str | None] = (None, None),
 ) -> tuple[int, int]:
-    """The ids of the start and the end; -1 if there is none. Either stands in for the other.
+    """Return the ids of the start and end tokens. If one is missing, the other stands in.
 
     The user's `delimiter`, a token or an id, comes first, then what the model has `stated`, then
     well-known names, and last a model's only special token.
@@ -47,7 +47,7 @@ def find(
     tokens: Sequence[bytes],
     role: str = "delimiter",
 ) -> int:
-    """The id that `delimiter` names. Digits are an id, even where a token spells them."""
+    """Return the id that `delimiter` names. Digits mean an id, even if a token spells them."""
     if delimiter in special_tokens:
         return special_tokens[delimiter]
     if delimiter.isdecimal():

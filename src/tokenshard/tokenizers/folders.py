@@ -16,7 +16,7 @@ SPECIAL_TOKENS = "special_tokens_map.json"
 SETTINGS = (CONFIG, SPECIAL_TOKENS, "chat_template.jinja")
 """What transformers keeps beside a tokenizer."""
 CONVERSION = "tokenshard_conversion"
-"""In a config: `conversion_mark` of a tokenizer.json that we made from the model beside it."""
+"""The config key for the `conversion_mark` of a tokenizer.json made from the model beside it."""
 
 _PAIRS = {"vocab.json": "merges.txt", "encoder.json": "vocab.bpe"}
 """How the names of a vocabulary and of its merges end."""
@@ -90,7 +90,7 @@ def companion_names(path: Path) -> Iterator[str]:
 
 
 def settings_beside(model: Path) -> list[Path]:
-    """transformers' files, which concern only a model that has one of the usual names."""
+    """Return transformers' settings files beside `model`, if it has one of the usual names."""
     names = SETTINGS if model.name in USUAL_NAMES else ()
     return [path for name in names if (path := model.with_name(name)).is_file()]
 
@@ -114,7 +114,7 @@ def read_object(path: Path) -> dict[str, Any]:
 
 
 def token_name(entry: object) -> str | None:
-    """A config gives a token as its text, or as an object whose `content` is the text."""
+    """Return the text of a token in a config, given as a string or as an object's `content`."""
     text = entry.get("content") if isinstance(entry, dict) else entry
     return text if isinstance(text, str) else None
 

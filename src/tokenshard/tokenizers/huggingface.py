@@ -24,10 +24,10 @@ _BYTE_TOKEN = re.compile("<0x([0-9A-F]{2})>")
 
 
 class Library:
-    """One face for tokenizers 0.23 and 1.0. Nothing is added, cut off or left to chance."""
+    """Wraps tokenizers 0.23 or 1.0, with no added specials, truncation, padding or dropout."""
 
     def __init__(self, path: Path, why: str, document: Json | None = None) -> None:
-        """A `document` takes the place of the file's."""
+        """Load the tokenizer from `path`, or from `document` if given. `why` goes in errors."""
         try:
             import tokenizers
         except ImportError as error:
@@ -115,7 +115,7 @@ class ByteFallbackTokenizer(KernelTokenizer):
         return tokens
 
     def decode_batch(self, encoded: Encoded) -> Batch:
-        """If the model puts a space before a text, one is taken off again."""
+        """Decode each document, and remove the leading space if the model adds one."""
         batch, metaspace = super().decode_batch(encoded), self.vocabulary.metaspace
         if not (self.vocabulary.prefix_space or (metaspace and metaspace.prepend)):
             return batch
@@ -162,7 +162,7 @@ class LibraryTokenizer(Tokenizer):
         return Encoded.join(documents, max(self.bos_id, 0), self.vocab_size)
 
     def reference_encode(self, texts: Sequence[str]) -> list[list[int]]:
-        """The library's ids; but where it took text for a special token, those without them."""
+        """Return the library's ids, encoding again any text in which it matched a special token."""
         documents = self._library.encode(texts)
         for number, ids in enumerate(documents):
             if self._matched and not self._matched.keys().isdisjoint(ids):
@@ -171,7 +171,10 @@ class LibraryTokenizer(Tokenizer):
 
     @cached_property
     def _without_specials(self) -> Library:
-        """Each special token keeps its place, under a name made of noncharacters."""
+        """A copy of the tokenizer whose special tokens keep their ids but cannot match text.
+
+        Each is renamed to a string that is marked with Unicode noncharacters.
+        """
         document = files.read_json(self._path)
         hidden = {text: f"\ufdd0{index}\uffff" for index, text in self._matched.items()}
         model = document["model"]
@@ -191,7 +194,10 @@ class LibraryTokenizer(Tokenizer):
 
 
 def _check_prefix(model: Json) -> None:
-    """The library cuts the prefix off unseen, and aborts the process if that splits a character."""
+    """Raise if the right side of a merge lacks the model's `continuing_subword_prefix`.
+
+    The library cuts the prefix off unchecked, and aborts the process if that splits a character.
+    """
     if prefix := model.get("continuing_subword_prefix"):
         for merge in model.get("merges") or ():
             right = merge.partition(" ")[2] if isinstance(merge, str) else merge[1]
@@ -200,9 +206,10 @@ def _check_prefix(model: Json) -> None:
 
 
 def _matched_specials(document: Json, special: dict[str, int]) -> dict[int, str]:
-    """The special tokens that the model itself may find in text, as a Unigram does.
+    """Return the special tokens, by id, that the model may match in text, as a Unigram does.
 
-    The unknown token must be given, and a BPE model's merges refer to its tokens by name.
+    Two kinds are left out because they cannot be renamed: the unknown token, which the model must
+    still produce, and a BPE model's tokens, to which its merges refer by name.
     """
     model = document["model"]
     if tokenizer_json.model_type(document) == "BPE":
@@ -212,7 +219,7 @@ def _matched_specials(document: Json, special: dict[str, int]) -> dict[int, str]
 
 
 def _drops_text(document: Json) -> bool:
-    """Whether a BPE model has neither a token nor a stand-in for some text."""
+    """Return whether a BPE model has neither a token nor a stand-in for some text."""
     model = document["model"]
     if tokenizer_json.model_type(document) != "BPE" or model.get("unk_token") is not None:
         return False
@@ -234,7 +241,7 @@ def _spell(token: str, subword_prefix: str | None) -> bytes:
 
 
 def _stated_delimiters(document: Json) -> tuple[str | None, str | None]:
-    """The special tokens that the post-processor would put before and after a text."""
+    """Return the special tokens that the post-processor would put before and after a text."""
     for step in steps(document.get("post_processor"), "processors"):
         if "cls" in step:
             return step["cls"][0], step["sep"][0]

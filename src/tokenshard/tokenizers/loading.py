@@ -1,4 +1,4 @@
-"""From a name, a path or an hf:// path to a tokenizer."""
+"""Finding and loading a tokenizer from a name, a path or an hf:// path."""
 
 import importlib
 import os
@@ -37,7 +37,7 @@ class FamilyModule(Protocol):
 @dataclass(frozen=True)
 class Family:
     module_name: str
-    """Imported on first use, so that a job pays for its own family alone."""
+    """The module is imported on first use, so that a job loads only its own family."""
     signature: bytes
     """A regular expression that matches the start of this family's files."""
     names: tuple[str, ...] = ()
@@ -97,7 +97,10 @@ class Options:
 
     @classmethod
     def of(cls, settings: "TokenizerSettings") -> Self:
-        """Take a tokenizer's settings; those of one that is trained are in its files already."""
+        """Return the options in a tokenizer's settings.
+
+        For a trained one, only the start and end tokens are taken: the rest are in its files.
+        """
         keys = {field.name for field in fields(cls)} if settings.model else _BOUNDARY_KEYS
         given = settings.model_dump(include=keys, exclude_defaults=True)
         typed: dict[str, Any] = {
@@ -109,13 +112,13 @@ class Options:
 
     @property
     def additions(self) -> dict[str, Any]:
-        """Those that are set and that only some families take."""
+        """The options that are set, among those that only some families take."""
         keys = ("pattern", "special_tokens", "normalizer")
         return {key: getattr(self, key) for key in keys if getattr(self, key) is not None}
 
     @property
     def boundaries(self) -> "Options":
-        """Those that `export` does not write into the files."""
+        """The options that `export` does not write into the files: the start and end tokens."""
         return Options(self.delimiter, self.end_token)
 
 
@@ -171,13 +174,16 @@ def load(location: Location, options: Options = _DEFAULTS) -> Tokenizer:
 
 
 def restore(origin: Origin) -> Tokenizer:
-    """Unpickle a tokenizer. The cache is apart, since dill would pickle a new one with it."""
+    """Unpickle a tokenizer.
+
+    The cache is on a separate function, since dill would pickle a new cache along with this one.
+    """
     return _restored(origin)
 
 
 @lru_cache(maxsize=2)
 def _restored(origin: Origin) -> Tokenizer:
-    """A pool sends the tokenizer with every task, so the last few are kept."""
+    """Load a tokenizer from its origin. It is cached, since a pool sends it with every task."""
     with origin.unpacked() as source, console.muted(True):
         return load(source, origin.options)
 

@@ -47,7 +47,7 @@ def save(tokenizer: Tokenizer, destination: str | os.PathLike[str]) -> None:
 
 
 def _refuse_other_tokenizer(folder: Path, names: list[str]) -> None:
-    """A file that stays must not be read in place of ours, nor add tokens to it."""
+    """Raise if a file in `folder` would be loaded instead of ours; warn if one adds tokens."""
     preferred = USUAL_NAMES[: USUAL_NAMES.index(names[0])]
     for name in preferred:
         if name not in names and (folder / name).exists():
@@ -113,7 +113,7 @@ def _config(tokenizer: Tokenizer) -> dict[str, Any]:
 
 
 def is_own_config(path: Path) -> bool:
-    """Whether a tokenizer_config.json holds nothing but what we write, so may be replaced."""
+    """Return whether a tokenizer_config.json holds only what we write, so it may be replaced."""
     try:
         config = files.read_json(path)
         return bool(config.keys() <= _OWN_KEYS and config["tokenizer_class"] == _GENERIC_CLASS)
@@ -122,7 +122,10 @@ def is_own_config(path: Path) -> bool:
 
 
 def caveats(tokenizer: Tokenizer, folder: Path, destination: Path | None = None) -> list[str]:
-    """Say where transformers cannot follow the files in `folder`, once they are moved."""
+    """Return warnings of how transformers will differ from us on the files in `folder`.
+
+    `destination` is the folder to which they will be moved, if any.
+    """
     if not (folder / "tokenizer.json").exists():
         return ["transformers cannot load this kind of tokenizer; load it with tokenshard."]
     found = []

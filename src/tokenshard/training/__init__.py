@@ -33,7 +33,7 @@ __all__ = [
 
 T = TypeVar("T")
 _MOST_REPAIRS = 2
-"""One for the work in progress, and one for the counts."""
+"""Damage is repaired at most twice: once in the work in progress, and once in the counts."""
 
 KINDS = {
     "sentencepiece": "SentencePieceTrainer",
@@ -56,12 +56,12 @@ def _trainer_class(kind: str) -> type[Trainer]:
 
 
 def counting_settings(settings: TokenizerSettings) -> dict[str, Any]:
-    """All that determines the word counts of given documents, as JSON."""
+    """Return, as JSON, every setting that determines the word counts of given documents."""
     return _trainer(settings).counting_settings() | _transform_settings(settings)
 
 
 def training_settings(settings: TokenizerSettings) -> dict[str, Any]:
-    """All else that determines the model, as JSON. Memory and threads never do."""
+    """Return, as JSON, the other settings that determine the model. Memory and threads never do."""
     return _trainer(settings).training_settings() | _transform_settings(settings)
 
 
@@ -70,12 +70,12 @@ def _transform_settings(settings: TokenizerSettings) -> dict[str, Any]:
 
 
 def companions(kind: str) -> tuple[str, ...]:
-    """The names of the files that training writes beside the model."""
+    """Return the names of the files that training writes beside the model."""
     return _trainer_class(kind).companions
 
 
 def memory_request(settings: TokenizerSettings, sample_bytes: int) -> int:
-    """The bytes of memory to ask a scheduler for, for either step."""
+    """Return the bytes of memory to request from a scheduler for counting or training."""
     return _trainer(settings).memory_request(sample_bytes)
 
 
@@ -85,7 +85,7 @@ def check_memory(settings: TokenizerSettings) -> None:
 
 
 def counts_in_shares(settings: TokenizerSettings) -> bool:
-    """Whether shares of the documents can be counted apart, for `merge_counts`."""
+    """Return whether parts of the documents can be counted separately, for `merge_counts`."""
     return _trainer(settings).counts_in_shares
 
 
@@ -157,7 +157,10 @@ def _repairing(settings: TokenizerSettings, job: Job, counts: Path, out: Path) -
 
 
 def _making_room(work: Callable[[Job], T], job: Job) -> T:
-    """Threads must never decide whether a budget is enough."""
+    """Run `work`, and retry on fewer threads if a long document does not fit in memory.
+
+    The number of threads must never decide whether a budget is enough.
+    """
     while True:
         try:
             return work(job)

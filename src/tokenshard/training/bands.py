@@ -41,15 +41,15 @@ from tokenshard.training.sweeps import Heat, Rewriting, Split, Sweeper
 TOKEN_BYTES = 600
 """What Python holds for each token learned, beside its spelling, and to save it."""
 TABLE_SHARE = 0.4
-"""Of free memory, for the segments; the merger needs at least as much again."""
+"""The share of free memory for the segments; the merger needs at least as much again."""
 BYTES_A_TOKEN = 32
 """About what a band takes for each token of its segments."""
 WIDEST, NARROWEST = 16.0, 1.05
 """Bounds on a band's width: the ratio of its ceiling to its floor."""
 _TRIAL_PART = 32
-"""A floor is tried on one file in so many."""
+"""A floor is tried out on one file in this many."""
 _ENTRY_SHARE = 0.23
-"""Of all that a band takes, the segments' entries are about this much."""
+"""The approximate share of a band's memory that the segments' entries take."""
 _MOST_STEPS_A_TOKEN = 20
 _AMPLE = 2**32
 """Room, as address space alone, for the tables of one block."""
@@ -74,17 +74,23 @@ def learn(stage: Stage, folder: Path, budget: Budget, threads: int) -> list[int]
 
 
 def _aim(free: int, text: Spill) -> int:
-    """Beyond a size in proportion to the text, a wider band costs more than a sweep saves."""
+    """Return the bytes of memory that a band should aim to use.
+
+    Beyond a size in proportion to the text, a wider band costs more than a sweep saves.
+    """
     return int(min(0.7 * free, max(4 * text.size, 64 * MIB)))
 
 
 def next_width(width: float, footprint: int, free: int, text: Spill) -> float:
-    """For the band after one of `width` that took `footprint` and reached its floor."""
+    """Return the next band's width, after one of `width` took `footprint` and reached its floor."""
     return min(max(width * float((_aim(free, text) / footprint) ** 0.7), NARROWEST), WIDEST)
 
 
 def tie_refusal(budget: Budget, text: Spill) -> InputError:
-    """No floor fits. Later bands may be worse, so the figure is for the whole text at once."""
+    """Return the error for when no floor makes a band fit in memory.
+
+    Later bands may need more, so the budget that it suggests holds the whole text at once.
+    """
     purpose = "for the text around the commonest pairs"
     return budget.stretch_refusal(text.size, purpose, ", or remove very long or repetitive lines")
 
@@ -128,7 +134,10 @@ class _Learner:
         return sweeper
 
     def _restore_text(self, saved: Checkpoint, threads: int) -> Sweeper:
-        """A killed run may have left part of the text as it was before the last band."""
+        """Reopen the text after a restart, and finish applying the last band's steps to it.
+
+        A killed run may have left part of the text as it was before that band.
+        """
         before, after = self._spill(self._band - 1), self._spill(self._band)
         text = Spill(before if before.exists() else after)
         sweeper = Sweeper(text, self._lexicon.size, self._budget, threads)
@@ -181,7 +190,7 @@ class _Learner:
         )
 
     def _tidy(self, keep: bool) -> None:
-        """Remove what a killed run half wrote and, unless it is to `keep` them, the spills."""
+        """Remove the partial files of a killed run and, unless `keep` is set, the spills."""
         leftovers = list(self._folder.rglob(f".*{files.PARTIAL_SUFFIX}"))
         for path in leftovers + ([] if keep else list(self._folder.glob("band-*"))):
             if path.is_dir():
@@ -190,7 +199,7 @@ class _Learner:
                 path.unlink()
 
     def _next_band(self, sweeper: Sweeper) -> Rewriting | None:
-        """Run the widest band that fits and is of use. None if it made no merge."""
+        """Run the widest useful band that fits. Return its changes, or None if it made no merge."""
         if self._rules.deletes and sweeper.text.size < self._uncut_limit:
             try:
                 return self._run_band(sweeper, 1)
@@ -213,7 +222,7 @@ class _Learner:
                 self._width = self._ceiling / floor
 
     def _fitting_floor(self, sweeper: Sweeper, lowest: int) -> int:
-        """The lowest floor that is likely to fit: by trial on a part, if the text is large."""
+        """Return the lowest floor that is likely to fit. A large text is judged by a sample."""
         if len(sweeper.text.files) < _TRIAL_PART:
             return max(lowest, int(self._ceiling / self._width))
         room = int(_ENTRY_SHARE * _aim(self._budget.free(), sweeper.text))
@@ -232,7 +241,7 @@ class _Learner:
         return min(highest, max(int(self._ceiling / NARROWEST), 1))
 
     def _useful_floor(self, sweeper: Sweeper) -> int:
-        """A floor that is likely to give all the merges wanted, and not many more."""
+        """Return a floor that is likely to give all the merges wanted, and not many more."""
         if 0 < self._expected_floor <= self._ceiling:
             return self._expected_floor
         counts = sweeper.counts
@@ -241,7 +250,10 @@ class _Learner:
         return max(min(estimate, self._ceiling) // 2, 1)
 
     def _run_band(self, sweeper: Sweeper, floor: int) -> Rewriting | None:
-        """Raises Full, having learned nothing, if the band does not fit."""
+        """Merge down to `floor`, and return the changes, or None if there were no merges.
+
+        If the band does not fit, this raises Full and learns nothing.
+        """
         lexicon, rules = self._lexicon, self._rules
         free = self._budget.free()
         uncut = floor == 1 and rules.deletes
@@ -272,7 +284,7 @@ class _Learner:
         return Rewriting(heat, table, *merger.finish(), splits)
 
     def _merge(self, merger: Merger, floor: int, growth: int) -> list[Split]:
-        """Merge while the band is exact and fits. Returns the deletions that it could not make."""
+        """Merge while the band is exact and fits. Return the splits that it could not apply."""
         lexicon, occurrences = self._lexicon, self._occurrences
         first_step = len(lexicon.steps)
         while best := merger.pop():
@@ -318,7 +330,11 @@ class _Learner:
         return [token for token in merged_tokens if frequency / self._occurrences[token] >= tau]
 
     def _delete(self, tokens: list[int], uncut: Merger | None) -> list[Split]:
-        """Splitting a token adds to pairs anywhere, so only a band that cuts nothing can go on."""
+        """Delete `tokens`, and return the splits that must still be applied to the text.
+
+        Splitting a token adds to pairs anywhere, so only a band that cuts nothing can apply a split
+        itself and go on.
+        """
         lexicon, occurrences = self._lexicon, self._occurrences
         if len(lexicon.steps) > _MOST_STEPS_A_TOKEN * lexicon.size:
             raise InputError(

@@ -10,7 +10,7 @@ from tokenshard.documents import Documents
 from tokenshard.errors import InputError
 
 WORDS = "words.spill"
-"""In a folder of counts."""
+"""The name of the file of word counts in a folder of counts."""
 
 
 @dataclass(frozen=True)
@@ -18,12 +18,12 @@ class Trained:
     files: list[Path]
     """What was written, the model first."""
     facts: dict[str, Any]
-    """For the manifest. They depend on the documents and the settings alone."""
+    """Facts for the manifest. They depend only on the documents and the settings."""
 
 
 @dataclass(frozen=True)
 class Job:
-    """What to train on, and what may be used to do it."""
+    """The documents to train on, and the threads and scratch folder that training may use."""
 
     documents: Documents
     threads: int
@@ -33,17 +33,20 @@ class Job:
 
 
 class CrowdedError(Exception):
-    """A document is too long for what so many threads leave of the budget."""
+    """A document is too long for the memory that this many threads leave free."""
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
 
 
 class Trainer(ABC):
-    """Training is in two steps, so that one count serves many vocabularies."""
+    """Trains one kind of tokenizer.
+
+    Counting words is a separate step, so that one count serves many vocabularies.
+    """
 
     keys: ClassVar[tuple[str, ...]]
-    """Those of `TRAINER_KEYS` that this kind reads. Setting another is a mistake."""
+    """The `TRAINER_KEYS` that this kind reads. Setting any other is an error."""
     companions: ClassVar[tuple[str, ...]] = ()
     """The names of the files that it writes beside the model."""
 

@@ -27,7 +27,10 @@ RULES = Rules(overlapping=False, ties_by_bytes=True)
 
 
 class Interleaved(Lexicon):
-    """Its own steps are supermerges. Before each, it replays the word merges that are as common."""
+    """A lexicon whose own steps are supermerges.
+
+    Before each supermerge, it replays the word merges that are at least as common.
+    """
 
     def __init__(self, words: Lexicon, alphabet_size: int) -> None:
         super().__init__(words.spellings[1:], words.size)
@@ -66,7 +69,10 @@ class BoundlessTrainer(ByteLevelTrainer):
         return self._split(batch)[0]
 
     def _split(self, batch: Batch) -> tuple[Batch, NDArray[np.int64]]:
-        """The pretokens, and after which each document ends. As in encoding, gaps are left out."""
+        """Return the pretokens, and the index among them at which each document ends.
+
+        As in encoding, text that the pattern does not match is left out.
+        """
         if self._matcher is None:
             pieces = self.pretokenizer.split(batch)
             return pieces, np.searchsorted(pieces.offsets, batch.offsets[1:])
@@ -99,7 +105,10 @@ class BoundlessTrainer(ByteLevelTrainer):
         return Trained([out / "tokenizer.model"], facts)
 
     def _write_runs(self, job: Job, words: Lexicon, writer: SpillWriter) -> int:
-        """Each run of pretokens that may merge. A supermerge must beat the last word merge."""
+        """Write each run of pretokens that may supermerge, and return the lowest count needed.
+
+        A supermerge must be more common than the last word merge.
+        """
         require_disk(job.scratch, job.documents.size // 8)
         eligible = numbered_table(self._eligible(words))
 
@@ -117,7 +126,10 @@ class BoundlessTrainer(ByteLevelTrainer):
         return next((s.frequency + 1 for s in reversed(words.steps) if isinstance(s, Merge)), 0)
 
     def _eligible(self, words: Lexicon) -> dict[bytes, int]:
-        """The tokens that are text with a letter in it, and that their own text encodes to."""
+        """Return the tokens that may supermerge, with their numbers.
+
+        Such a token is valid text, contains a letter, and is what its own text encodes to.
+        """
         self.budget.require(ENCODER_BYTES + bands.TOKEN_BYTES * words.size, "to encode words")
         tokens = [words.spellings[number] for number in words.vocabulary]
         letters = unicode.members("L")

@@ -113,7 +113,10 @@ class BpeTrainer(ByteLevelTrainer):
 
 
 def arranged(vocabulary: Vocabulary, settings: TokenizerSettings) -> Vocabulary:
-    """With the settings that change no merge, given special tokens that take the last ids."""
+    """Apply the settings that change no merge: `normalizer` and `special_tokens_first`.
+
+    The special tokens of `vocabulary` must have the last ids.
+    """
     vocabulary = replace(vocabulary, nfc=settings.normalizer == "nfc")
     if not (settings.special_tokens_first and (shift := len(vocabulary.special_tokens))):
         return vocabulary

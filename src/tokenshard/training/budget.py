@@ -14,13 +14,13 @@ from tokenshard.units import format_size
 MIB = 2**20
 DEFAULT_MEMORY = 2048 * MIB
 _MARGIN = 16 * MIB
-"""For what no plan counts: stacks, code as it is paged in, and rounding to huge pages."""
+"""Memory set aside for stacks, code as it is paged in, and rounding to huge pages."""
 _STRETCH_BYTES = 110
-"""Enough, in every phase, for each byte or token of a stretch of text that cannot be cut."""
+"""The most memory that any phase needs for each byte or token of text that cannot be cut."""
 
 
 def resident() -> int:
-    """The process's resident size; where only its peak can be had, that."""
+    """Return the process's resident size, or its peak where the current size is not available."""
     try:
         return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
     except OSError:
@@ -40,14 +40,14 @@ class Budget:
         installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         self._usable = min(self._limit, installed)
         self.standing = 64 * MIB
-        """Enough for every phase on ordinary text. A refusal adds it, so that its figure works."""
+        """The memory for any phase on ordinary text. Errors add it to the budget they suggest."""
 
     def free(self) -> int:
         release_freed()
         return self._usable - resident() - _MARGIN
 
     def require(self, amount: int, purpose: str) -> int:
-        """The bytes that are free, if they are at least `amount`."""
+        """Return the bytes that are free, or raise if they are fewer than `amount`."""
         if (free := self.free()) < amount:
             raise self.refusal(amount, purpose)
         return free
@@ -56,7 +56,7 @@ class Budget:
         return self.refusal(_STRETCH_BYTES * size, purpose, alternative)
 
     def refusal(self, amount: int, purpose: str, alternative: str = "") -> InputError:
-        """Names a budget that leaves `amount` free, and what the later phases take as well."""
+        """Return an error that suggests a budget with room for `amount` and the later phases."""
         enough = max(resident() + amount, self._usable) + _MARGIN + self.standing
         return InputError(
             f"A memory budget of {format_size(self._usable)} is too small {purpose}: "

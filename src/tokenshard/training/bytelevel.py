@@ -30,10 +30,10 @@ from tokenshard.training.words import write_bytes
 VERSION = 1
 
 _OPTIONAL_KEYS = {"normalizer", "parity", "special_tokens_first"}
-"""They are in a fingerprint only where they are set, so that older fingerprints still hold."""
+"""These keys enter a fingerprint only when they are set, so that older fingerprints still hold."""
 _LEAST_WORKSPACE = 32 * MIB
 _STANDING = 96 * MIB
-"""Enough for the buffers, caches and smallest tables of any phase."""
+"""The memory needed for the buffers, caches and smallest tables of any phase."""
 _WRITING_A_TOKEN, _WRITING_A_BYTE = 900, 24
 """The most that the file writers hold for each token, and for each of its bytes."""
 
@@ -67,7 +67,7 @@ class ByteLevelTrainer(Trainer):
         self.budget = Budget(settings.memory)
 
     def check_special_tokens(self) -> None:
-        """Refuse now, not after training, those that the model's file could never hold."""
+        """Refuse, before training starts, special tokens that the model's file could not hold."""
         Vocabulary.from_merges((), special_tokens=self.special_tokens)
 
     def counting_settings(self) -> dict[str, Any]:
@@ -114,7 +114,7 @@ class ByteLevelTrainer(Trainer):
                         count(words, counts)
 
     def _texts(self, job: Job) -> list[Documents]:
-        """What is counted apart: all the documents, or else each language's."""
+        """Return the groups of documents to count separately: one in all, or one per language."""
         if self.settings.parity is None:
             return [job.documents]
         languages = Languages.of(job.documents)
@@ -140,7 +140,7 @@ class ByteLevelTrainer(Trainer):
             passes.read(job, "Counting words", work, cutter, self.budget, THREAD_TABLE, kept)
 
     def prepare(self, batch: Batch) -> Batch:
-        """The text as the finished tokenizer will see it, before it splits it."""
+        """Transform and normalize the text as the finished tokenizer will before splitting it."""
         if self._transform:
             batch = self._transform.apply(batch)
         return nfc.normalize(batch) if self.settings.normalizer else batch
@@ -175,7 +175,7 @@ class ByteLevelTrainer(Trainer):
     def learn_words(
         self, job: Job, counts: Path, size: int, rules: Rules
     ) -> tuple[Lexicon, dict[str, Any]]:
-        """Merge within the counted words, up to `size` tokens. Also returns facts to record."""
+        """Merge within the counted words up to `size` tokens. Return the lexicon and its facts."""
         self.require_memory(job)
         paths = self._paths(counts, len(self._texts(job)))
         self.check_words(paths)
@@ -215,6 +215,9 @@ def cutter_for(
     pretokenizers: Sequence[Pretokenizer],
     by_lines: bool = False,
 ) -> Cutter:
-    """For a pass that takes only the `pretokens`, which `pretokenizers` make, from the text."""
+    """Return a Cutter for a pass that uses only the text's pretokens.
+
+    `pretokens` splits a batch, and `pretokenizers` are those that it applies.
+    """
     local = all(pretokenizer.grammar for pretokenizer in pretokenizers)
     return Cutter(prepare, lambda batch: np.diff(pretokens(batch).offsets), by_lines, local)

@@ -16,13 +16,13 @@ _NAME = "checkpoint-2.npz"
 class Checkpoint(NamedTuple):
     steps: list[Step]
     occurrences: list[int]
-    """Of each token, in the text as `steps` leave it."""
+    """The count of each token in the text after `steps` have been applied."""
     band: int
     """The number of the spill that holds that text, once the one before it has been rewritten."""
     ceiling: int
     """The count at which the next band starts; zero when the stage is over."""
     first_step: int
-    """The first of `steps` that the spill before does not show."""
+    """The index of the first of `steps` that has not been applied to the previous spill."""
     hot: NDArray[np.uint8] | None
     """Where the band that took those steps cut the text."""
 

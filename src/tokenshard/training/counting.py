@@ -70,7 +70,7 @@ class SharedTable:
             done += 1
 
     def finish(self) -> Table:
-        """The table, once no thread is adding any more."""
+        """Return the complete table. Call this only after every thread has finished adding."""
         while self._small.all:
             self._drain(self._small.all.pop())
         del self._small
@@ -92,7 +92,7 @@ class SharedTable:
 
 @contextmanager
 def counting_words(path: Path, room: int) -> Iterator[Callable[..., None]]:
-    """Gives a function, for any thread, that counts each document of a batch as one word.
+    """Yield a thread-safe function that counts each document of a batch as one word.
 
     It may be given the words' counts too.
 
@@ -114,7 +114,7 @@ def counting_words(path: Path, room: int) -> Iterator[Callable[..., None]]:
 
 
 def word_batches(path: Path) -> Iterator[tuple[Batch, Weights]]:
-    """The words that `counting_words` wrote, as documents, with their counts."""
+    """Yield the words that `counting_words` wrote as batches of documents, with their counts."""
     for tokens, counts in spill.Spill(path).blocks():
         assert counts is not None
         ends = np.flatnonzero(tokens == END)
@@ -124,7 +124,7 @@ def word_batches(path: Path) -> Iterator[tuple[Batch, Weights]]:
 
 
 def read_words(path: Path) -> Iterator[tuple[bytes, int]]:
-    """The words and counts that `counting_words` wrote."""
+    """Yield each word that `counting_words` wrote, with its count."""
     for tokens, counts in spill.Spill(path).blocks():
         assert counts is not None
         text, stops = (
@@ -137,7 +137,7 @@ def read_words(path: Path) -> Iterator[tuple[bytes, int]]:
 
 
 def numbered_table(words: dict[bytes, int]) -> Table:
-    """A table in which to look up the numbers of `words`."""
+    """Return a table that maps each of `words` to its number."""
     text = np.frombuffer(b"".join(words) + bytes(PADDING), np.uint8)
     bounds = np.cumsum([0, *map(len, words)], dtype=np.int64)
     table = Table(len(text) + 128 * len(words))

@@ -26,7 +26,7 @@ _PLACES = (  # Where each match ends, and how many to try.
 
 @dataclass(frozen=True)
 class Cutter:
-    """Tries likely places, and takes one where the text gives the same in two parts as in one."""
+    """Finds places to cut a document such that its two parts train the same as the whole."""
 
     prepare: Callable[[Batch], Batch]
     """What is done to the text before anything else."""
@@ -38,7 +38,10 @@ class Cutter:
     """Whether the patterns are known to depend on nearby text alone."""
 
     def find(self, text: Text, start: int, at: int, stop: int) -> int | None:
-        """A place soon after `at` to cut the document `text[start:stop]`, which may go on."""
+        """Return a safe place to cut `text[start:stop]` soon after `at`, or None.
+
+        The document may continue beyond `stop`.
+        """
         view = text.data[: min(at + REACH, stop - REACH)]
         if self.by_lines and (line_end := _LINE_END.search(view, at)):
             return line_end.end()
@@ -51,7 +54,7 @@ class Cutter:
         return None
 
     def divide(self, text: Text, start: int, stop: int, size: int) -> Iterator[int]:
-        """Places, about `size` apart, at which to cut a whole document."""
+        """Yield places, about `size` apart, at which to cut a whole document."""
         at = start + size
         while at + 2 * REACH < stop:
             if cut := self.find(text, start, at, stop):

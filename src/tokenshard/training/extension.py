@@ -24,7 +24,7 @@ _RESPELLED = {
 
 
 def local_model(location: str) -> Path | None:
-    """The file that `location` leads to, unless it is built in, on the Hub, or absent."""
+    """Return the model file at `location`, or None if it is built in, on the Hub, or absent."""
     named = location in tokenizers.NAMES or hub.is_hub_path(location)
     return (
         None if named or not Path(location).expanduser().exists() else tokenizers.locate(location)
@@ -32,7 +32,7 @@ def local_model(location: str) -> Path | None:
 
 
 def _bare_merges(location: str) -> Path | None:
-    """A merges.txt with no vocab.json beside it."""
+    """Return the path at `location` if it is a merges.txt with no vocab.json, or else None."""
     path = local_model(location)
     return path if path and path.suffix == ".txt" else None
 
@@ -77,7 +77,7 @@ def refuse_too_small(location: object, ids: int, vocab_size: int) -> None:
 
 
 class Original:
-    """A model's tokenizer, all of which its extension keeps."""
+    """The tokenizer that `extend` names. Its extension keeps all of it."""
 
     def __init__(self, settings: TokenizerSettings, budget: Budget) -> None:
         location = str(settings.extend)
@@ -96,7 +96,7 @@ class Original:
     def write(
         self, merges: list[tuple[bytes, bytes]], special_tokens: list[str], out: Path
     ) -> list[Path]:
-        """Write its files with more merges, each of which makes a new token."""
+        """Write the tokenizer's files with more merges, each of which makes a new token."""
         document, first = json.loads(self._model), len(self.vocabulary.tokens)
         model, added = document["model"], document.get("added_tokens") or []
         pairs = [list(map(alphabet.spell, pair)) for pair in merges]
@@ -123,7 +123,7 @@ class Original:
 
 
 def _converted(location: str, ranks: Vocabulary) -> bytes:
-    """The tokenizer.json of a rank file."""
+    """Convert a rank file's vocabulary to the bytes of a tokenizer.json."""
     pattern = str(ranks.splits[0])
     if pattern not in _RESPELLED and re.search(r"[\d,]\}\+|\$", pattern):
         raise InputError(
@@ -137,7 +137,7 @@ def _converted(location: str, ranks: Vocabulary) -> bytes:
 
 
 def first_stage(settings: TokenizerSettings, budget: Budget) -> Vocabulary:
-    """For SuperBPE: the ids and merges alone, with any bytes that they lack."""
+    """Return SuperBPE's first stage from `extend`: its ids and merges, plus any missing bytes."""
     location = str(settings.extend)
     if path := _bare_merges(location):
         budget.require(_READING_A_BYTE * path.stat().st_size, f"to read {location}")
@@ -180,7 +180,7 @@ def _say_what_is_dropped(
 
 
 def _leading(base: Vocabulary, settings: TokenizerSettings) -> Vocabulary:
-    """With only the first `transition` merges. The ids that remain close up, in their order.
+    """Keep only the first `transition` merges, and renumber the remaining tokens in order.
 
     A special token that would have to move is given the id -1, to be numbered after the rest.
     """

@@ -19,7 +19,10 @@ class Languages(Documents):
 
     @classmethod
     def of(cls, documents: Documents) -> "Languages":
-        """Unless they are named already, each file or folder at the top is a language."""
+        """Return the documents grouped by language.
+
+        Unless they are grouped already, each top-level file or folder is a language.
+        """
         if isinstance(documents, cls):
             return documents
         if documents.surveyed:

@@ -7,14 +7,14 @@ from typing import NamedTuple
 from tokenshard.tokenizers.bytelevel.alphabet import BYTE_ORDER
 
 LONGEST_TOKEN = 1024
-"""In bytes. Repetitive text would otherwise double a token's length with every merge."""
+"""The limit on a token's bytes. Repetitive text could otherwise double a token with every merge."""
 SPELLING_ORDER = bytes(map(BYTE_ORDER.index, range(256)))
 """For each byte, the rank of the character that ByteLevel writes for it."""
 
 
 @dataclass(frozen=True)
 class Rules:
-    """All that sets one byte-level trainer apart from another, but for its alphabet and text."""
+    """The merging rules that differ between the byte-level trainers."""
 
     overlapping: bool = True
     """Whether `aaa` counts (a, a) twice."""
@@ -57,7 +57,7 @@ Step = Merge | Deletion
 
 
 class Lexicon:
-    """Numbers tokens from 1, in the order of their first making, and grows to `size` of them."""
+    """The tokens learned so far, up to `size`. They are numbered from 1 as they are first made."""
 
     def __init__(self, tokens: Iterable[bytes], size: int) -> None:
         self.size = size
@@ -70,11 +70,11 @@ class Lexicon:
         self.steps: list[Step] = []
 
     def wanted(self, frequency: int) -> int:
-        """How many tokens are still wanted, now that no pair is more common than `frequency`."""
+        """Return how many more tokens are wanted, now that no pair's count exceeds `frequency`."""
         return self.size - len(self.vocabulary)
 
     def number(self, left: int, right: int) -> int:
-        """The number of the token that merging this pair makes, given now if it is new."""
+        """Return the number of the token that this pair makes, assigning one if it is new."""
         token = self.spellings[left] + self.spellings[right]
         number = self.numbers.setdefault(token, len(self.spellings))
         if number == len(self.spellings):

@@ -1,4 +1,4 @@
-"""Noticing text whose words SuperBPE's own pattern cuts, at each two combining marks in a row."""
+"""Warning when SuperBPE's own pattern cuts words, as it does at consecutive combining marks."""
 
 import threading
 

@@ -71,11 +71,14 @@ class Chooser:
         self._first_lengths = first_lengths
         self._recent = [0] * len(names)
         self.picks: list[int] = []
-        """Every turn so far, those that found no pair too."""
+        """The language of every turn so far, including turns that found no pair."""
         self.exhausted: set[int] = set()
 
     def choose(self, lengths: Lengths) -> int:
-        """`lengths` are the texts', in tokens. The turn is not yet counted."""
+        """Return the language of the next merge, given each text's length in tokens.
+
+        The turn is not recorded until `count` is called.
+        """
         if len(lengths) > self._count:
             keys = -lengths[self._count :]
         else:
@@ -96,7 +99,7 @@ class Chooser:
 
 
 class Learner:
-    """Extends `lexicon`, or resumes doing so from `folder`."""
+    """Adds parity-aware merges to `lexicon`, resuming from any checkpoint in `folder`."""
 
     def __init__(
         self, settings: Parity, languages: Languages, lexicon: Lexicon, folder: Path, budget: Budget
@@ -115,7 +118,7 @@ class Learner:
         self._too_long = False
 
     def run(self, counts: list[Path], threads: int) -> dict[str, int]:
-        """`counts` has each text's words. Returns how many merges went to each language."""
+        """Learn from each text's word counts, and return how many merges each language won."""
         saved = self._resume()
         first_lengths, self._lengths = np.array(self._write_text(counts), np.int64).T.copy()
         if not first_lengths.all():
@@ -180,7 +183,7 @@ class Learner:
             del rewriting
 
     def _next_band(self, sweeper: Sweeper) -> Rewriting | None:
-        """Run the widest band that fits. None if it made no merge."""
+        """Run the widest band that fits. Return its changes, or None if it made no merge."""
         if bands.BYTES_A_TOKEN * sweeper.text.size < min(_ONE_BAND, self._budget.free()):
             with suppress(Full):
                 return self._run_band(sweeper, [1] * self._texts)
@@ -194,7 +197,10 @@ class Learner:
                 self._width = self._width**0.5 if self._width > bands.NARROWEST else 1
 
     def _run_band(self, sweeper: Sweeper, floors: list[int]) -> Rewriting | None:
-        """Raises Full, having learned nothing, if the band does not fit."""
+        """Merge down to `floors`, and return the changes, or None if there were no merges.
+
+        If the band does not fit, this raises Full and learns nothing.
+        """
         lexicon, exhausted = self._lexicon, self._chooser.exhausted
         floors = [
             floor if number < len(self._names) and number not in exhausted else _NEVER

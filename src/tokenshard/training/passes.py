@@ -85,7 +85,7 @@ def read(
 
 
 def _long_documents(documents: Documents) -> Iterator[int]:
-    """The size of each one that the reader refuses, where a pass would stop at the first."""
+    """Yield the size of every document that is too long to read; a pass stops at the first."""
     for path, span, reading, _ in (p for p in documents.parts if not streaming.is_streamed(p)):
         start, stop = (span.start, span.stop) if span else (0, None)
         for block in detect(path, reading).blocks(path, reading, start, stop, BLOCK_BYTES):
@@ -94,7 +94,7 @@ def _long_documents(documents: Documents) -> Iterator[int]:
 
 
 def _divided(batch: Batch, cutter: Cutter) -> Batch:
-    """With each long document cut into several, where it can be."""
+    """Return the batch with each long document cut into several, where that is safe."""
     offsets = batch.offsets
     cuts = [
         cut
@@ -105,7 +105,10 @@ def _divided(batch: Batch, cutter: Cutter) -> Batch:
 
 
 def _pieces(batch: Batch) -> Iterator[Batch]:
-    """Runs of documents of at most 2 * _PIECE bytes; a document over _PIECE stands alone."""
+    """Split a batch into runs of documents of at most 2 * _PIECE bytes.
+
+    A document longer than _PIECE is a run of its own, whatever its size.
+    """
     offsets = batch.offsets
     marks = np.searchsorted(offsets, np.arange(offsets[0], offsets[-1], _PIECE))
     long = np.flatnonzero(np.diff(offsets) > _PIECE)

@@ -1,4 +1,4 @@
-"""Plain twins of the byte-level trainers. They define the answer, and take very long over it."""
+"""Slow, plain versions of the byte-level trainers, which define the correct answer."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -37,7 +37,7 @@ def merged(tokens: Tokens, pair: Pair) -> Tokens:
 
 
 def encode(word: bytes, merges: Sequence[Pair]) -> Tokens:
-    """As a tokenizer does: always the earliest merge that applies, at its first place."""
+    """Encode a word by repeatedly applying the earliest possible merge, at its first place."""
     ranks = {pair: rank for rank, pair in enumerate(merges)}
     tokens = as_bytes(word)
     while found := [(ranks[p], at) for at, p in enumerate(pairwise(tokens)) if p in ranks]:
@@ -77,7 +77,7 @@ def _best(text: Text, ids: Sequence[bytes], rules: Rules) -> Merge | None:
 
 
 def train(text: Text, tokens: Sequence[bytes], size: int, rules: Rules) -> list[Step]:
-    """The steps that grow the vocabulary `tokens` to `size`."""
+    """Return the steps that grow the vocabulary `tokens` to `size`."""
     ids, vocabulary = list(tokens), set(tokens)
     parents: dict[bytes, Pair] = {}
     steps: list[Step] = []
@@ -103,7 +103,7 @@ def _split(text: Text, token: bytes, pair: Pair) -> Text:
 
 
 def runs(documents: Iterable[Sequence[bytes]], eligible: set[bytes]) -> Text:
-    """BoundlessBPE's candidates: the longest runs of two or more eligible pretokens."""
+    """Return BoundlessBPE's candidates: the longest runs of two or more eligible pretokens."""
     groups = (group for words in documents for group in groupby(words, eligible.__contains__))
     found = (tuple(run) for is_eligible, run in groups if is_eligible)
     return Text(run for run in found if len(run) > 1)
@@ -112,7 +112,7 @@ def runs(documents: Iterable[Sequence[bytes]], eligible: set[bytes]) -> Text:
 def interleave(
     text: Text, alphabet: Sequence[bytes], words: Sequence[Step], size: int, rules: Rules
 ) -> tuple[list[Step], list[Merge]]:
-    """BoundlessBPE's second phase: the word steps that it keeps, and its supermerges."""
+    """Run BoundlessBPE's second phase. Return the word steps that it keeps, and its supermerges."""
     vocabulary, waiting = set(alphabet), list(words)
     supermerges: list[Merge] = []
     while len(vocabulary) < size:

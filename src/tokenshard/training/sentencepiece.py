@@ -77,7 +77,7 @@ class SentencePieceTrainer(Trainer):
         self._by_words = words.suffice(self._specs)
 
     def _symbols_with(self, markers: Sequence[str]) -> list[str]:
-        """Return the user's own symbols, and then the markers that they lack."""
+        """Return the user's own symbols, followed by the markers that are not among them."""
         given = self._overrides.get("user_defined_symbols") or []
         if not isinstance(given, str | list):
             raise InputError("trainer_overrides: user_defined_symbols is no list.\nMake it one.")
@@ -105,7 +105,7 @@ class SentencePieceTrainer(Trainer):
         return {"kind": "sentencepiece", "version": VERSION, **self._options, **named_files}
 
     def memory_request(self, sample_bytes: int) -> int:
-        """The library's tables cannot spill, so this is an estimate, which `memory` replaces."""
+        """Return `memory` if it is set, or else an estimate: the library's tables cannot spill."""
         distinct_bytes = min(sample_bytes, 30 * sample_bytes**0.7)  # Heaps' law.
         estimate = 40 * distinct_bytes if self._by_words else 40 * sample_bytes
         return self.settings.memory or 2**29 + int(estimate)
@@ -154,7 +154,7 @@ class SentencePieceTrainer(Trainer):
         self._report(tally)
 
     def _select(self, batch: Batch) -> tuple[list[str], Counter[str]]:
-        """The texts that the library would keep, and a tally of the rest."""
+        """Return the texts that the library would keep, and a tally of the rest."""
         tally = Counter(docs=len(batch), text_bytes=batch.text_bytes)
         tally.update(skipped_long_docs=0, skipped_long_bytes=0, skipped_reserved_docs=0)
         kept = []

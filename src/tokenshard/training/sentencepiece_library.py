@@ -19,7 +19,7 @@ _ROOMY = 2**14
 
 
 def train(options: dict[str, Any], sentences: Iterable[str | bytes]) -> Any:
-    """The ModelProto that the library learns from `sentences`."""
+    """Return the ModelProto that the library learns from `sentences`."""
     try:
         return _train(options, sentences)
     except (RuntimeError, OSError, ValueError) as error:
@@ -29,9 +29,9 @@ def train(options: dict[str, Any], sentences: Iterable[str | bytes]) -> Any:
 
 
 def specs(options: dict[str, Any]) -> Any:
-    """A ModelProto that shows how the library reads `options`, which are refused if bad.
+    """Return a ModelProto that shows how the library reads `options`, or raise if they are bad.
 
-    It comes from training on a token text, since the library offers its parser no other way.
+    It comes from training on a tiny text, since the library offers its parser no other way.
     """
     roomy = {"vocab_size": max(options["vocab_size"], _ROOMY), "hard_vocab_limit": False}
     return train({**options, **roomy, "num_threads": 1}, ["a b"])

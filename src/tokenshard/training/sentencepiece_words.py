@@ -31,7 +31,7 @@ _WORDS_AS_GIVEN = {
 
 
 def suffice(specs: Any) -> bool:
-    """Whether word counts give the model that the text would, under these specs."""
+    """Return whether word counts give the model that the text would, under these specs."""
     trainer, normalizer = specs.trainer_spec, specs.normalizer_spec
     return bool(
         trainer.model_type == trainer.BPE
@@ -52,7 +52,11 @@ def _reserved_pieces(trainer: Any) -> list[str]:
 
 
 def _cuts_at_marks(trainer: Any) -> bool:
-    """No piece mixes scripts, so `word,` may count as `word` and `,`: far fewer distinct words."""
+    """Return whether words may be cut between ASCII letters and punctuation before counting.
+
+    If no piece mixes scripts, `word,` can count as `word` and `,`, which gives far fewer distinct
+    words.
+    """
     return bool(trainer.split_by_unicode_script) and _reserved_pieces(trainer) == _USUAL_PIECES
 
 
@@ -67,7 +71,7 @@ def splitting_settings(specs: Any) -> dict[str, Any]:
 
 
 class Splitter:
-    """Texts to a batch of their normalized words. Threads may share it."""
+    """Turns texts into a batch of their normalized words. Threads may share it."""
 
     def __init__(self, specs: Any) -> None:
         self._normalizer = sentencepiece.SentencePieceNormalizer(model_proto=specs)
@@ -87,7 +91,7 @@ class Splitter:
 
 
 def train(options: dict[str, Any], specs: Any, words: Iterable[tuple[bytes, int]]) -> Any:
-    """The ModelProto that `options` would give on the text that `words` were counted in."""
+    """Train on word counts, and return the ModelProto that the text itself would have given."""
     lines = (b"%s\t%d" % entry for entry in words)
     model = library.train({**options, **_WORDS_AS_GIVEN}, lines)
     model.normalizer_spec.CopyFrom(specs.normalizer_spec)

@@ -23,7 +23,7 @@ from tokenshard.errors import DamagedError
 from tokenshard.training import _sweeps
 
 END = 0
-"""Closes each sequence. Tokens are numbered from 1."""
+"""This value closes each sequence. Tokens are numbered from 1."""
 BLOCK_TOKENS = 2**17
 """A block ends with the sequence that takes it to this size."""
 
@@ -43,7 +43,7 @@ class Block(NamedTuple):
     weights: Weights | None = None
 
     def pruned(self, shortest: int) -> "Block":
-        """Without the sequences of fewer than `shortest` tokens. It overwrites this block."""
+        """Return the block without sequences shorter than `shortest`. This block is overwritten."""
         size, sequences = _sweeps.prune(self.tokens, self.weights, shortest)
         return Block(self.tokens[:size], None if self.weights is None else self.weights[:sequences])
 
@@ -52,7 +52,7 @@ class _Header(NamedTuple):
     tokens: int
     weights: int
     base: int
-    """Taken off every token but END before it was packed."""
+    """The value that was subtracted from every token but END before packing."""
     token_bits: int
     weight_bytes: int
     checksum: int
@@ -86,7 +86,7 @@ class Spill:
 
 
 def read(path: Path) -> Iterator[Block]:
-    """The blocks of one file, which `Spill` has found to be whole."""
+    """Yield the blocks of one file, checking each against its checksum."""
     with path.open("rb") as file:
         for header in _headers(file):
             packed = np.empty(header.packed_bytes + 8, np.uint8)
@@ -101,7 +101,7 @@ def read(path: Path) -> Iterator[Block]:
 
 
 def _block_checksum(*parts: NDArray[Any]) -> int:
-    """Every sweep pays for it, and zlib's CRC is several times slower."""
+    """Return a block's checksum. Every sweep computes it, and zlib's CRC is much slower."""
     sums = (_checksum.checksum(p.view(np.uint8), np.array([0, p.nbytes])) for p in parts if p.size)
     return sum(sums) % 2**64
 
@@ -119,7 +119,7 @@ def _headers(file: BinaryIO) -> Iterator[_Header]:
 
 
 class SpillWriter:
-    """Threads may share it: the order of the blocks never matters.
+    """Writes blocks to spill files. Threads may share it, since block order never matters.
 
     It writes to the first of `paths`, and moves on to the next, if any, as each file fills.
     """
@@ -168,14 +168,14 @@ def _block_size(tokens: Tokens) -> int:
 
 @contextmanager
 def writing(path: Path) -> Iterator[SpillWriter]:
-    """The file appears, whole, when the block succeeds."""
+    """Yield a writer for one spill file, which appears only if the `with` block succeeds."""
     with files.atomic(path) as temporary, closing(SpillWriter([temporary])) as writer:
         yield writer
 
 
 @contextmanager
 def writing_folder(path: Path) -> Iterator[SpillWriter]:
-    """As `writing`, but in many small files, so that they can be replaced one at a time."""
+    """Like `writing`, but write many small files, so that they can be replaced one at a time."""
     with files.partial_folder(path.parent) as folder:
         with closing(SpillWriter(folder / f"{number}.spill" for number in count())) as writer:
             yield writer

@@ -61,7 +61,10 @@ def _write_texts(texts: Iterable[str], path: Path) -> Path:
 
 
 def _sample(documents: Documents, settings: TokenizerSettings) -> Documents:
-    """Outside the workflow, `train_bytes` has no default: every document is read."""
+    """Return the documents within `train_docs` and `train_bytes`.
+
+    Outside the workflow, `train_bytes` has no default, so every document is read unless it is set.
+    """
     limit = settings.train_bytes if "train_bytes" in settings.model_fields_set else None
     if limit and settings.parity is None:
         ends = list(accumulate(part.path.stat().st_size for part in documents.parts))
@@ -86,7 +89,10 @@ def _train(
 
 
 def train_to_file(chosen: Overrides, docs: str, out: Path, threads: int) -> training.Trained:
-    """The work is kept in a hidden folder beside `out`, from which a killed run resumes."""
+    """Train a tokenizer on `docs`, and write it to `out` with its companion files.
+
+    The work is kept in a hidden folder beside `out`, from which a killed run resumes.
+    """
     settings = chosen.tokenizer
     recipe = training.counting_settings(settings), training.training_settings(settings)
     earlier = _earlier_companions(out)
@@ -115,7 +121,10 @@ def train_to_file(chosen: Overrides, docs: str, out: Path, threads: int) -> trai
 
 
 def _destinations(made: list[Path], out: Path, settings: TokenizerSettings) -> dict[Path, Path]:
-    """Where each file goes. transformers' files go only where they replace none of the user's."""
+    """Map each file that training made to its destination, adding files for transformers.
+
+    The files for transformers are left out if they would replace any of the user's.
+    """
     model = made[0]
     for_transformers = [path for path in made if path.name in folders.SETTINGS]
     moves = {model: out} | {
@@ -148,7 +157,7 @@ def _destinations(made: list[Path], out: Path, settings: TokenizerSettings) -> d
 
 
 def _replaceable(out: Path, new: Path) -> bool:
-    """Whether the namesake of `new` beside `out` is absent, the same, or written by us."""
+    """Return whether the namesake of `new` beside `out` is absent, the same, or written by us."""
     old = out.with_name(new.name)
     if not old.is_file():
         return not old.exists()
@@ -169,7 +178,10 @@ def _beside(out: Path, companion: Path) -> Path:
 
 
 def _earlier_companions(out: Path) -> set[Path]:
-    """The files that may belong to a model now at `out`. Raises if anything else is there."""
+    """Return the companions that a model already at `out` may have.
+
+    Raise if `out` cannot be a model file, or holds something other than a tokenizer.
+    """
     if out.suffix in (".vocab", ".tiktoken") or (out.exists() and not out.is_file()):
         raise InputError(
             f"{out}: this cannot be the model file.\nName one: tokenizer.json, or NAME.model."
@@ -197,7 +209,7 @@ def _loads(path: Path) -> bool:
 
 
 def _check_companions(companions: list[Path], earlier: set[Path]) -> None:
-    """They are replaced only together with their model."""
+    """Raise if a companion file would replace one that does not belong to the earlier model."""
     for path in companions:
         if path.exists() and not (path in earlier and path.is_file()):
             raise InputError(
@@ -208,7 +220,7 @@ def _check_companions(companions: list[Path], earlier: set[Path]) -> None:
 
 @contextmanager
 def _workspace(out: Path, key: str) -> Iterator[Path]:
-    """A folder for this run alone. It outlasts only a kill or an interrupt."""
+    """Yield a locked work folder, which is removed unless the run is killed or interrupted."""
     root = out.with_name(f".{out.name}.tokenshard-training")
     root.mkdir(parents=True, exist_ok=True)
     lock = os.open(root, os.O_RDONLY)

@@ -1,4 +1,4 @@
-"""Reading a text file of any size, which is one document, as many short ones that train alike."""
+"""Streaming a text file of any size as many short documents that train the same as the whole."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -24,7 +24,7 @@ def is_streamed(part: Part) -> bool:
 def batches(
     documents: Documents, cutter: Cutter, longest: int, too_long: Callable[[int], None]
 ) -> Iterator[Batch]:
-    """All the text, in order. A stretch over `longest` is left out, and `too_long` told of it.
+    """Yield all the text in order. A stretch over `longest` is skipped and passed to `too_long`.
 
     Where a part has a span and is marked to `stream`, only the lines within the span's bytes count.
     """
@@ -64,7 +64,7 @@ def _closed(windows: list[Window]) -> bool:
 
 
 def _admits(windows: list[Window], part: Part) -> bool:
-    """Count the file as one document, whatever its size."""
+    """Count the file as one document, whatever its size, and return whether the windows take it."""
     stand_in = Rows(Batch.from_texts([""]), part, np.ones(1, np.int64), None)
     return len(_through(windows, stand_in)) == 1
 
@@ -81,7 +81,7 @@ def _pieces(documents: Documents, part: Part) -> Iterator[bytes]:
 
 
 def _within(windows: list[Window], pieces: Iterable[bytes]) -> Iterator[bytes]:
-    """The whole lines that keep within the byte limits, or whole characters of a very long one."""
+    """Yield the text up to the byte limits, ending at a line, or a character in a very long one."""
     for piece in pieces:
         room = min((window.text_bytes for window in windows), default=len(piece))
         if room < len(piece):

@@ -24,7 +24,7 @@ from tokenshard.training.spill import Block, SpillWriter
 from tokenshard.training.words import sequences
 
 ENCODER_BYTES = 24 * MIB
-"""Each thread's cache."""
+"""The memory that each thread's encoder cache takes."""
 
 
 def _superword_pattern(written: str | None) -> str:
@@ -96,7 +96,7 @@ class SuperBpeTrainer(ByteLevelTrainer):
         return Trained(bpe.write(vocabulary, out), sizes | facts)
 
     def _learn(self, job: Job, counts: Path) -> _FirstStage:
-        """Its result is saved, since a killed run may find the counts gone."""
+        """Learn the first stage, and save it, since a resumed run may find the counts deleted."""
         self.require_memory(job)
         if not (saved := job.scratch / "first-stage.json").exists():
             size = len(self.alphabet) + self._transition
@@ -126,7 +126,7 @@ class SuperBpeTrainer(ByteLevelTrainer):
         return _FirstStage(replace(base, special_tokens=staying), added, {})
 
     def _write_text(self, job: Job, base: Vocabulary, writer: SpillWriter) -> int:
-        """Each pretoken of the second stage, as the inherited merges encode it."""
+        """Write each pretoken of the second stage, encoded with the first stage's merges."""
         require_disk(job.scratch, job.documents.size // 4)
         encoder, pretokenizer = Encoder(base), self._superword_pretokenizer
         if pretokenizer.slow_reason:

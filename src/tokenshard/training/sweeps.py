@@ -39,7 +39,7 @@ class Heat(NamedTuple):
     """The bits above these say which language a token is in, and are not hashed."""
 
     def segments(self, tokens: Tokens) -> Spans:
-        """The starts and stops, in bytes."""
+        """Return the start and the stop of each segment, as byte offsets into `tokens`."""
         if self.hot is not None:
             return _sweeps.cut(tokens, self.hot, self.token_bits)
         bounds = tokens.itemsize * np.append(0, np.flatnonzero(tokens == END) + 1)
@@ -54,7 +54,7 @@ class Split(NamedTuple):
 
 @dataclass(frozen=True)
 class Rewriting:
-    """What a band did, to be done to the whole text."""
+    """The changes that a band made to its segments, ready to be applied to the whole text."""
 
     heat: Heat
     table: Table
@@ -95,7 +95,7 @@ class Sweeper:
         return Heat(np.packbits(self.counts >= floor, bitorder="little"))
 
     def heat_in_any(self, floors: Sequence[int], token_bits: int) -> Heat:
-        """A pair is hot in every language if it reaches the floor of any one."""
+        """Return a Heat in which a pair is hot in every language if it reaches any one's floor."""
         hot, least = np.zeros(len(self.counts), np.uint8), np.array(floors, np.int64)
 
         def flag(block: Block) -> None:
@@ -116,7 +116,7 @@ class Sweeper:
     def gather(
         self, heat: Heat, room: int, read: Callable[[Path], Iterable[Block]] = spill.read
     ) -> Table:
-        """The distinct segments, with their weights. Raises Full if they outgrow `room`."""
+        """Return the distinct segments with their weights, or raise Full if they outgrow `room`."""
         shared, full = SharedTable(room), threading.Event()
 
         def add(path: Path) -> None:
@@ -137,10 +137,10 @@ class Sweeper:
         return shared.finish()
 
     def forecast(self, heat: Heat, every: int, room: int) -> float:
-        """About the `entry_bytes` that `gather` would come to, judged by one file in `every`.
+        """Estimate the `entry_bytes` that `gather` would reach, from one file in `every`.
 
-        Distinct segments grow as a power of the text, which a part of that sample gives. The
-        forecast is infinite if the sample alone outgrows `room`.
+        Distinct segments grow as a power of the text's size. The exponent is found by comparing the
+        sample with a part of it. The forecast is infinite if the sample alone outgrows `room`.
         """
         chosen = set(self.text.files[every // 2 :: every])
 

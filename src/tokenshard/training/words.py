@@ -1,4 +1,4 @@
-"""From counted words to the text that a stage merges within."""
+"""Turning counted words into the token sequences that a stage merges within."""
 
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from tokenshard.training.spill import END, Block, Spill, SpillWriter, Tokens
 
 
 def sequences(encoder: Encoder, pretokens: Batch, tag: int = 0) -> Tokens:
-    """Each pretoken's tokens, numbered from `tag` + 1, and then END."""
+    """Encode the pretokens, numbering tokens from `tag` + 1 and closing each pretoken with END."""
     encoded = encoder.encode(pretokens)
     tokens = np.empty(len(encoded.ids), np.uint32)
     np.add(encoded.ids[1:], tag + 1, out=tokens[:-1], dtype=np.uint32)
@@ -23,9 +23,10 @@ def sequences(encoder: Encoder, pretokens: Batch, tag: int = 0) -> Tokens:
 
 
 def write_bytes(paths: list[Path], lexicon: Lexicon, writer: SpillWriter) -> int:
-    """Write the words for a lexicon of bytes. Returns a count that its last merge should reach.
+    """Write the words as sequences of bytes, and return a count that the last merge should reach.
 
-    Merging goes on until as many of the commonest words are one token each, if no longer.
+    That is the count of the word ranked `lexicon.size`: merging goes on at least until about that
+    many of the commonest words are one token each.
     """
     numbers = np.zeros(257, np.uint32)
     numbers[[token[0] + 1 for token in lexicon.spellings[1:]]] = list(lexicon.vocabulary)
@@ -44,14 +45,14 @@ def write_bytes(paths: list[Path], lexicon: Lexicon, writer: SpillWriter) -> int
 
 
 class WordEncoder:
-    """Writes counted words as a vocabulary's merges leave them."""
+    """Encodes counted words with a vocabulary's merges, and writes them to a spill."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         tokens, merges = vocabulary.tokens, vocabulary.merges
         self._encoder = Encoder(Vocabulary(tokens, merges, ignore_merges=vocabulary.ignore_merges))
 
     def write(self, path: Path, writer: SpillWriter, tag: int = 0) -> tuple[int, int]:
-        """Returns the length of the text that was counted, in bytes and in tokens."""
+        """Encode and write the words at `path`. Return their text's size in bytes and tokens."""
         text_bytes = length = 0
         for words, counts in word_batches(path):
             tokens = sequences(self._encoder, words, tag)

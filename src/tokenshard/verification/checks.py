@@ -22,7 +22,10 @@ from tokenshard.verification.sidecars import check_sidecars
 
 
 def verify(root: Path, docs: str | None = None) -> list[Finding]:
-    """Raises only if the manifest cannot be read, or `docs` names nothing."""
+    """Run every check on the data folder, and return the findings.
+
+    This raises only if the manifest cannot be read, or `docs` names nothing.
+    """
     listing, about_folder = Listing.read(root), Findings("manifest.json")
     about_documents = Findings("documents")
     documents = _documents(listing, docs, about_documents)
@@ -151,7 +154,10 @@ def _check_transform(
 
 
 def _check_prefixes(listing: Listing, entry: Entry, findings: Findings) -> None:
-    """A format's companion files hold absolute paths, and so have no hash."""
+    """Warn if a format's companion files name shards other than this entry's.
+
+    These files hold absolute paths, so the manifest has no hash for them.
+    """
     own, format_ = {listing.path(name).resolve() for name in entry.files or ()}, entry.format
     for stream in entry.training:
         first, *others = map(listing.path(stream.glob).with_name, format_.companions)

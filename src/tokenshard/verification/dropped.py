@@ -19,7 +19,7 @@ from tokenshard.verification.findings import Findings
 def check_dropped(
     listing: Listing, entry: Entry, documents: Documents | None, findings: Findings
 ) -> Documents | None:
-    """Check the entry's list, if it has one. Return the documents that its shards were made of."""
+    """Check the entry's list of dropped documents, if any, and return the documents it kept."""
     if entry.curation is None:
         return documents
     path = listing.path(entry.curation.path)
@@ -66,7 +66,10 @@ def _check_counts(path: Path, curation: Curation) -> int:
 
 
 class FileNames:
-    """A listed name means the file whose path ends with it, or else the corpus's only file."""
+    """Resolves listed file names to the corpus's files.
+
+    A name means the file whose path ends with it, or else the corpus's only file.
+    """
 
     def __init__(self, documents: Documents, listed_in: Path | str) -> None:
         self._paths = list(dict.fromkeys(part.path for part in documents.parts))

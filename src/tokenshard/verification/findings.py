@@ -21,7 +21,7 @@ class Finding:
 
 
 class Findings:
-    """Those of one subject."""
+    """Collects the findings about one subject, such as a dataset."""
 
     def __init__(self, subject: str) -> None:
         self._subject = subject
@@ -31,13 +31,13 @@ class Findings:
         self.all.append(Finding(self._subject, check, status, message, details))
 
     def passed(self, check: str, message: str) -> None:
-        """Unless something has been said of this check already."""
+        """Record that `check` passed, unless it already has a finding."""
         if all(finding.check != check for finding in self.all):
             self.add(check, "ok", message)
 
     @contextmanager
     def catching(self, check: str, status: Status = "damaged") -> Iterator[None]:
-        """A fault in the block becomes a finding, so that the other checks still run."""
+        """Turn an input or OS error in the block into a finding, so that other checks still run."""
         try:
             yield
         except (InputError, OSError) as error:

@@ -9,7 +9,7 @@ _EXAMPLES = 5
 
 
 class Overlap:
-    """Holds the validation documents' keys; training documents only pass by."""
+    """Finds validation documents in training. Only the validation documents' keys are stored."""
 
     def __init__(self, validation: Runs) -> None:
         self._validation = validation
@@ -18,7 +18,10 @@ class Overlap:
         self._examples: dict[int, str] = {}
 
     def add(self, documents: Runs, stream: str, first: int) -> None:
-        """Training documents, of which the first is number `first` in its stream, from 0."""
+        """Look for validation documents among these training documents.
+
+        `first` is the number of the first of them in its stream, counted from 0.
+        """
         if not len(self._keys):
             return
         places = np.searchsorted(self._keys, documents.keys).clip(max=len(self._keys) - 1)

@@ -20,7 +20,7 @@ _BASE, _MODULUS = 0x9E3779B97F4A7C15, 2**64
 
 
 class Run(NamedTuple):
-    """Stands for consecutive tokens."""
+    """The hash and the length of a run of consecutive tokens."""
 
     key: int = 0
     tokens: int = 0
@@ -47,7 +47,7 @@ class Runs:
         return cls(keys, np.concatenate([np.zeros(0, np.int64), *(part.tokens for part in parts)]))
 
     def after(self, run: Run) -> tuple["Runs", Run]:
-        """With `run` before the first: those that a delimiter ends, and the last, still open."""
+        """Join `run` to the first run. Return the runs that a delimiter ends, and the open one."""
         keys, tokens = self.keys.copy(), self.tokens.copy()
         keys[0], tokens[0] = run.then(self[0])
         return Runs(keys[:-1], tokens[:-1]), Run(int(keys[-1]), int(tokens[-1]))
@@ -65,7 +65,7 @@ def _powers(exponent: int) -> NDArray[np.uint64]:
 
 
 def _between(block: Tokens, delimiter: int) -> Runs:
-    """The runs before, between and after the delimiters of one block."""
+    """Return the runs before, between and after the delimiters of one block."""
     stops = np.flatnonzero(block == delimiter)
     starts = np.append(0, stops + 1)
     terms = np.zeros(len(block) + 1, np.uint64)
@@ -91,7 +91,7 @@ class Scan:
     lowest: int
     highest: int
     runs: Runs
-    """One more than it has delimiters."""
+    """The runs of tokens around the delimiters: one more than the shard has delimiters."""
 
 
 def scan(shard: Shard, delimiter: int, progress: Callable[[int], None]) -> Scan:

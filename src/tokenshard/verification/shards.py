@@ -37,7 +37,7 @@ class Tally:
     delimiters: int = 0
     docs: int = 0
     sample: dict[int, tuple[Run, Path]] = field(default_factory=dict)
-    """Documents by number, each with the shard in which it ends."""
+    """The sampled documents by number, each with the shard in which it ends."""
 
 
 class ShardChecks:
@@ -166,7 +166,7 @@ class ShardChecks:
             self._matching += 1
 
     def _documents(self, tally: Tally, progress: console.Progress) -> Iterator[tuple[int, Runs]]:
-        """A stream's documents, a shard's worth at a time, each lot after the first's number."""
+        """Scan a stream, and yield its documents shard by shard, with the number of the first."""
         still_open, leads = Run(), self._entry.delimiters.start is not None
         for found in self._scans(tally, progress):
             runs, still_open = found.runs.after(still_open)
@@ -185,7 +185,10 @@ class ShardChecks:
         self._check_counts(tally)
 
     def _note(self, tally: Tally, runs: Runs, path: Path) -> tuple[int, Runs]:
-        """Every shard is sampled, from the document that enters it to the last that ends in it."""
+        """Count and sample the documents that end in a shard. Return the first's number, and them.
+
+        The sample is evenly spaced, and includes the first and the last of these documents.
+        """
         first, share = tally.docs, min(max(_SAMPLED_DOCS // len(tally.paths), 2), len(runs))
         for index in np.linspace(0, len(runs) - 1, share).astype(int).tolist():
             tally.sample[first + index] = runs[index], path
@@ -207,7 +210,7 @@ class ShardChecks:
                 self._findings.add("counts", "damaged", message)
 
     def _check_origins(self) -> None:
-        """A trainer does without them, so their absence is only a warning."""
+        """Check the origins files. Trainers don't need them, so a missing one is only a warning."""
         listed = {self._listing.path(name): sha for name, sha in self._entry.origins.items()}
         if missing := sorted(path for path in listed if not path.is_file()):
             self._name_files("warning", "Origins are missing", missing, "Build or download again.")

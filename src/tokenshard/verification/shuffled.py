@@ -39,7 +39,7 @@ def pick(documents: Documents, origins: dict[int, Origin], where: str) -> dict[i
 
 
 def _at_lines(parts: list[Part], lines: np.ndarray) -> Iterator[tuple[int, str]]:
-    """`parts` are those of one file, in order."""
+    """Yield the line and text of each document at `lines`. `parts` are one file's, in order."""
     firsts = np.array([part.span.line if part.span else 1 for part in parts])
     for first in np.unique(firsts[firsts.searchsorted(lines, "right") - 1]):
         for rows in Documents([parts[n] for n in np.flatnonzero(firsts == first)]).rows():

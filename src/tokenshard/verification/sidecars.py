@@ -41,7 +41,10 @@ def check_sidecars(
 def _recount(
     sidecars: list[Path], shards: list[Path], tokenizer: Tokenizer, documents: Documents
 ) -> bool:
-    """Return False if the shards hold other ids than the documents give, so nothing compares."""
+    """Compare the sidecars with counts made from the documents, and raise if they differ.
+
+    Return False if no comparison is possible because the documents encode to other ids.
+    """
     by_surface = tokenizer.kind.startswith("sentencepiece")
     measure = SurfaceBytes(tokenizer) if by_surface else SourceBytes(tokenizer)
     ids, counts = (np.concatenate(list(map(read_shard, paths))) for paths in (shards, sidecars))

@@ -23,7 +23,7 @@ _GROUP_DOCS = 256
 
 
 def reading_for(listing: Listing) -> Reading:
-    """As the datasets read their documents."""
+    """Return the reading options with which the datasets' documents were read."""
     datasets, meta = listing.manifest.datasets, listing.manifest.docs_meta
     reading = Reading(skip_bad=bool(meta and meta.docs_skipped))
     if not datasets:
@@ -38,7 +38,7 @@ def reading_for(listing: Listing) -> Reading:
 
 
 def checked_documents(listing: Listing, paths: list[Path]) -> Documents:
-    """Raises unless they are the ones that the manifest describes."""
+    """Open the documents, and raise unless their hash and count match the manifest."""
     manifest, reading, threads = listing.manifest, reading_for(listing), available_cores()
     progress = console.Progress("Checking documents", sum(path.stat().st_size for path in paths))
     surveys = [survey(path, reading, _SPAN_BYTES, threads, progress.advance) for path in paths]
@@ -55,7 +55,7 @@ def checked_documents(listing: Listing, paths: list[Path]) -> Documents:
 
 
 def pick(documents: Documents, numbers: Iterable[int]) -> dict[int, str]:
-    """The documents with these numbers. Only the spans that hold them are read, once each."""
+    """Return the texts of the documents with these numbers, reading only the spans needed."""
     wanted, texts, start = np.array(sorted(numbers), np.int64), {}, 0
     for part in documents.parts:
         span = Documents([part])
@@ -76,7 +76,7 @@ def token_blocks(entry: Entry, paths: Iterable[Path]) -> Iterator[Tokens]:
 
 
 def encoded_documents(entry: Entry, paths: Iterable[Path]) -> Iterator[Encoded]:
-    """The whole documents of consecutive shards, each with its delimiter first."""
+    """Yield the whole documents of consecutive shards, each with its delimiter first."""
     delimiter, leads = entry.delimiter, entry.delimiters.start is not None
     if entry.delimiters.count(None) != 1:
         documents = _recorded_documents(entry, paths)
@@ -125,7 +125,10 @@ def decoded(entry: Entry, paths: Iterable[Path], tokenizer: Tokenizer) -> Iterat
 
 
 def decode(tokenizer: Tokenizer, encoded: Encoded) -> Batch:
-    """SentencePiece leaves a ▁ that fell back to bytes as it is, but it stands for a space."""
+    """Decode documents, and for a SentencePiece model turn any remaining ▁ into a space.
+
+    The library leaves a ▁ that fell back to bytes as it is, although it stands for a space.
+    """
     batch = tokenizer.decode_batch(encoded)
     if not tokenizer.kind.startswith("sentencepiece"):
         return batch

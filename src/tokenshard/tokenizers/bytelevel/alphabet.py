@@ -22,7 +22,7 @@ def spell(token: bytes) -> str:
 
 
 def unspell(written: str) -> bytes:
-    """The bytes that `written` stands for; none, if a character is not in the alphabet."""
+    """Return the bytes that `written` stands for, or b"" if a character is not in the alphabet."""
     try:
         return codecs.charmap_encode(written, "strict", _BYTES)[0]
     except UnicodeEncodeError:

@@ -29,26 +29,27 @@ _MAX_STEPS = 1_000_000
 
 @dataclass(frozen=True)
 class Automaton:
-    """A row has an entry for each class of character, and a last one for the end of the text.
+    """The transition table of a compiled pattern.
 
-    Rows are named by the index of their first entry.
+    A row has an entry for each class of character, and a last one for the end of the text. Rows are
+    named by the index of their first entry.
     """
 
     classes: NDArray[np.uint8]
-    """By code point."""
+    """The character class of each code point."""
     width: int
     start: int
     entries: NDArray[np.uint32]
-    """With MATCHED, a match ends before the character."""
+    """The rows, end to end. An entry with MATCHED means that a match ends before the character."""
     questions: NDArray[np.uint32]
-    """For each: the row to start at, how many characters back, and the entries for no and yes."""
+    """Each question's starting row, its characters to look back, and its entries for no and yes."""
     leaves_gaps: bool
     """Whether some text may belong to no match, or some match may be empty."""
 
 
 @lru_cache(maxsize=16)
 def compile_pattern(pattern: str, dialect: Dialect) -> Automaton:
-    """Raise NoTableError for a pattern that no table of a reasonable size can match."""
+    """Compile a pattern to a table. Raise NoTableError if none of reasonable size can match it."""
     try:
         return _Compiler(syntax.parse(pattern, dialect)).automaton()
     except RecursionError as error:
@@ -205,7 +206,7 @@ class _Compiler:
         return None if step.state else False
 
     def may_fail(self, entries: list[int]) -> bool:
-        """Whether a match can be empty, or the dead end can be reached with no match."""
+        """Return whether a match can be empty, or the dead end can be reached with no match."""
         if entries[self.start + self.width - 1]:
             return True
         waiting = [(entry, True) for entry in entries[self.start : self.start + self.width - 1]]

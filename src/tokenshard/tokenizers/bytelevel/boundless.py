@@ -93,7 +93,7 @@ class Boundless(ByteLevel):
         merges: Merges | Replay,
         cuts: Cuts,
     ) -> Iterator[bytes]:
-        """Those of `tokens` that, as a pretoken, become one token."""
+        """Return the tokens whose text, as a pretoken, encodes to a single token."""
         valid = [token for token in tokens if token.decode(errors="ignore").encode() == token]
         batch = Batch.from_texts(token.decode() for token in valid)
         worker = ByteWorker(self._count, Scanner(_UNSPLIT), byte_ids, merges, cuts)
@@ -134,7 +134,7 @@ class Boundless(ByteLevel):
         return Encoded(ids, offsets, batch.text_bytes - pieces.text_bytes)
 
     def _without_deleted(self, encoded: Encoded) -> Encoded:
-        """A token can fall into a part that was deleted before it. That falls apart in turn."""
+        """Replace each deleted token by its parts, repeating while any part is also deleted."""
         ids, offsets = encoded.ids, encoded.offsets
         while (places := np.flatnonzero(ids >= self.vocab_size)).size:
             parts = [self._parts[self._spelled[symbol]] for symbol in ids[places].tolist()]
@@ -150,7 +150,10 @@ class Boundless(ByteLevel):
 
 
 def _in_order(merges: Sequence[Operation]) -> bool:
-    """Whether each token is made once, and before it is used. Then merging by rank is the same."""
+    """Return whether each token is made once, and before it is used.
+
+    If so, merging by rank gives the same result as replaying the merges in turn.
+    """
     turn_of = {result: turn for turn, (_, _, result) in enumerate(merges)}
     return len(turn_of) == len(merges) and all(
         max(turn_of.get(left, -1), turn_of.get(right, -1)) < turn

@@ -37,14 +37,17 @@ class Deletion(NamedTuple):
 
 @dataclass(frozen=True)
 class BoundlessModel:
-    """Frequencies, `is_super`, `unlocked`, `tau` and `merge_pattern` only record the training."""
+    """A BoundlessBPE model as plain data.
+
+    Frequencies, `is_super`, `unlocked`, `tau` and `merge_pattern` only record how it was trained.
+    """
 
     entries: Sequence[Entry]
-    """By id."""
+    """The vocabulary, indexed by id."""
     operations: Sequence[Merge | Deletion]
-    """Applied in turn within each pretoken."""
+    """The merges and deletions that are applied in turn within each pretoken."""
     supermerges: Sequence[Merge] = ()
-    """Applied among pretokens that have become one token each."""
+    """The merges that are applied among pretokens that have become one token each."""
     special_tokens: Mapping[str, int] = field(default_factory=dict)
     pattern: str = patterns.O200K
     tau: float = _NO_DELETIONS
@@ -201,7 +204,7 @@ def _token(written: str) -> bytes:
 
 
 def _faults(model: BoundlessModel) -> Iterator[str]:
-    """Whatever would leave some text without ids."""
+    """Yield a description of each fault that would leave some text without ids."""
     tokens = {entry.token for entry in model.entries}
     if len(tokens) < len(model.entries):
         yield "a token is listed twice"

@@ -10,7 +10,7 @@ from tokenshard.tokenizers.bytelevel.boundless_file import BoundlessModel, Merge
 
 
 def matcher(pattern: str, origin: object) -> Callable[[str], list[str]]:
-    """A function that lists a text's pretokens. Text that matches nothing is left out."""
+    """Return a function that lists a text's pretokens, leaving out text that matches nothing."""
     from tokenshard.tokenizers.bytelevel.translation import UnsupportedPatternError, translate
 
     try:
@@ -44,7 +44,7 @@ class Twin:
         return [index for token in tokens for index in self._spell(token)]
 
     def _word(self, pretoken: str) -> list[bytes]:
-        """Every operation in turn, skipping those that would change nothing."""
+        """Encode a pretoken by applying the operations in turn, skipping those that do nothing."""
         tokens, past = [bytes([byte]) for byte in pretoken.encode()], -1
         while True:
             present = [*pairwise(tokens), *zip(tokens)]

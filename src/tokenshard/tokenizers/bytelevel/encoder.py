@@ -1,4 +1,4 @@
-"""A vocabulary, made ready for the kernel."""
+"""The byte-level BPE encoder, which builds the kernel's tables from a vocabulary."""
 
 from dataclasses import replace
 from functools import partial
@@ -22,7 +22,7 @@ from tokenshard.tokenizers.core.pool import WorkerPool
 
 
 class Encoder:
-    """Threads may share it.
+    """Encodes batches with one vocabulary. Threads may share it.
 
     The kernel applies the last pattern itself. Where there are others, or superwords to merge
     within each pretoken, the pretokens go through it as documents and are then joined again.
@@ -78,7 +78,7 @@ class Encoder:
 
 
 def _out_of_reach(vocabulary: Vocabulary, rows: NDArray[np.uint32]) -> dict[bytes, int]:
-    """The tokens to which no merges lead."""
+    """Return the ids of the tokens of several bytes that no merge makes."""
     made = np.zeros(len(vocabulary.tokens), np.bool_)
     made[rows[:, 3]] = True
     others = ((vocabulary.tokens[index], index) for index in np.flatnonzero(~made).tolist())

@@ -1,4 +1,4 @@
-"""NFC, as each reference has it.
+"""NFC normalization, as each reference library performs it.
 
 The tokenizers library knows Unicode 9. Models that ship a rank file call Python's `unicodedata`,
 for which we take Unicode 14, so that the ids do not depend on the Python that runs us. A

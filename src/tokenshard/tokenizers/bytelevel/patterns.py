@@ -27,7 +27,7 @@ def _cased(suffix: str, digits: str) -> str:
 
 
 def _with_marks(pattern: str) -> str:
-    """Count marks as letters, in words and where punctuation is defined."""
+    """Rewrite a pattern so that combining marks count as letters, and not as punctuation."""
     pattern = pattern.replace(r"\p{L}+", r"[\p{L}\p{M}]+")
     return pattern.replace(r"[^\s\p{L}\p{N}]", r"[^\s\p{L}\p{M}\p{N}]")
 
@@ -39,7 +39,7 @@ CL100K = (
     r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}++|\p{N}{1,3}+| ?[^\s\p{L}\p{N}]++[\r\n]*+"
     r"|\s++$|\s*[\r\n]|\s+(?!\S)|\s"
 )
-"""In tiktoken's dialect. Unlike `LLAMA3`, it keeps a document's last run of spaces whole."""
+"""This is in tiktoken's dialect. Unlike `LLAMA3`, it keeps a document's final white space whole."""
 LLAMA3 = (
     rf"{_CONTRACTIONS}|{_PREFIX}\p{{L}}+|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*"
     rf"|\s*[\r\n]+|{_SPACES}"
@@ -80,7 +80,10 @@ _NAMED: dict[Dialect, dict[str, str]] = {
 
 
 def spelled_out(pattern: str, dialect: Dialect) -> str:
-    """A user's pattern: a regular expression, or a name. A bare word is never meant literally."""
+    """Return the regular expression for a user's pattern, which may be a built-in name.
+
+    A bare word that is not a known name is refused, since it is never meant literally.
+    """
     named = _NAMED[dialect]
     if pattern not in named and re.fullmatch(r"[\w-]{2,}", pattern):
         raise InputError(

@@ -28,7 +28,7 @@ class Stretches(NamedTuple):
 
 
 class Preparation:
-    """Follows the tokenizers library's order of steps. Threads may share it."""
+    """Prepares text in the same order of steps as the tokenizers library. Threads may share it."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
@@ -69,7 +69,10 @@ class Preparation:
         return prefix_space(batch, chosen)
 
     def _finder(self, normalized: bool) -> AddedTokens | None:
-        """A special token's string stays text, and no added token is looked for inside it."""
+        """Return a matcher for the added tokens with this `normalized` flag, if there are any.
+
+        A special token's string stays text, and no added token is looked for inside it.
+        """
         added, special = self._vocabulary.added_tokens, self._vocabulary.shadowing
         ids: dict[str, int | None] = {
             text: each.id for text, each in added.items() if each.normalized == normalized

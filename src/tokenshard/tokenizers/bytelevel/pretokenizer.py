@@ -48,7 +48,7 @@ class Pretokenizer:
             raise InputError(f"The pattern {pattern} {error}.\nRewrite that part.") from error
 
     def split(self, batch: Batch, by_lines: bool = False) -> Batch:
-        """A batch over the same text, whose documents are the pretokens. None is empty.
+        """Return a batch over the same text whose documents are the pretokens, none empty.
 
         The gaps between matches are pretokens too. With `by_lines`, each line, ending with its
         newline, is split by itself.
@@ -67,7 +67,10 @@ class Pretokenizer:
         return Batch(batch.text, np.concatenate(bounds))
 
     def _cuts(self, text: str) -> Iterator[int]:
-        """Not `finditer`, which after an empty match tries for a longer one in the same place."""
+        """Yield the character offset at which each pretoken ends.
+
+        This avoids `finditer`, which after an empty match tries for a longer one in the same place.
+        """
         at = cut = 0
         while at < len(text) and (match := self._regex.search(text, at)):
             start, end = match.span()
@@ -81,7 +84,7 @@ class Pretokenizer:
 
 
 def split_lines(batch: Batch) -> Batch:
-    """A batch over the same text, whose documents are the lines, each with its newline."""
+    """Return a batch over the same text whose documents are the lines, with their newlines."""
     return Pretokenizer(Grammar(Family.LINES)).split(batch)
 
 

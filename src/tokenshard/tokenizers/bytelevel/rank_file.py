@@ -15,7 +15,7 @@ _REMEDY = "Each line holds a token in base64 and its rank; if the file is damage
 
 
 def parse(data: bytes, origin: object) -> list[bytes]:
-    """The tokens by id; empty where an id is unused."""
+    """Return a rank file's tokens by id. An unused id has an empty token."""
     tokens = _ranks.plain_lines(data) or _any_lines(data, origin)
     distinct = set(tokens) - {b""}
     if len(distinct) < len(tokens) - tokens.count(b""):
@@ -70,5 +70,5 @@ def ranks_of(vocabulary: Vocabulary) -> dict[bytes, int]:
 
 
 def write(vocabulary: Vocabulary, path: Path) -> None:
-    """The file holds neither the pattern nor the special tokens."""
+    """Write a rank file, which holds neither the pattern nor the special tokens."""
     files.write_bytes(path, serialize(ranks_of(vocabulary)))

@@ -100,7 +100,10 @@ def export(
     special_tokens: Sequence[str] = (END_OF_TEXT,),
     normalizer: str | None = None,
 ) -> list[Path]:
-    """`pattern` may be a built-in name. The special tokens take the ids after the last rank."""
+    """Write the rank file to `folder`, as a bundle if a pattern or normalizer is given.
+
+    `pattern` may be a built-in name. The special tokens take the ids after the last rank.
+    """
     data = _contents(source)
     path = folder / (source.name if isinstance(source, Path) else f"{source}.tiktoken")
     if pattern is None and tuple(special_tokens) != (END_OF_TEXT,):
@@ -176,7 +179,10 @@ def _with_settings(
 
 
 def _contents(source: Path | str) -> bytes:
-    """For a built-in name its rank file, which is the same wherever it came from."""
+    """Return the bytes of a file, or the rank file of a built-in name.
+
+    A built-in name gives the same bytes whether they came from tiktoken or from the Hub.
+    """
     if isinstance(source, Path):
         return source.read_bytes()
     try:

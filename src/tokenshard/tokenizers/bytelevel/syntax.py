@@ -37,7 +37,7 @@ class Repeat:
 
 @dataclass(frozen=True)
 class Look:
-    """Consumes nothing, and holds where `body` matches `behind` characters back."""
+    """A look-around. It consumes nothing, and tests `body` from `behind` characters back."""
 
     body: "Node"
     negated: bool = False
@@ -128,7 +128,10 @@ class _Parser:
         return Repeat(body, least, most, greedy=not mode)
 
     def possessive(self, node: Node, start: int) -> Node:
-        """A run that gives nothing back is as long as it may be, or has no more to take."""
+        """Rewrite a possessive repeat or atomic group with ordinary repeats and a look-ahead.
+
+        A possessive run either reaches its greatest length, or ends where no more can match.
+        """
         if isinstance(node, CharSet):
             return node
         if not (isinstance(node, Repeat) and isinstance(node.body, CharSet) and node.greedy):
@@ -241,7 +244,10 @@ class _Parser:
         return ~members if (short or letter).isupper() != bool(caret) else members
 
     def word(self, in_bracket: bool) -> CharSet:
-        """Oniguruma's table for Latin-1 differs from its main one, which brackets use."""
+        """Return the set of word characters in this dialect.
+
+        Oniguruma's table for Latin-1 differs from its main one, which brackets use.
+        """
         others = "\u200c\u200d" if self.dialect == "tiktoken" else "" if in_bracket else "²³¹¼½¾"
         return charsets.named("word") | CharSet.of(others)
 
@@ -261,7 +267,10 @@ class _Parser:
 
 
 def _in_any_case(node: Node) -> Node:
-    """`node` is made of ASCII characters, and holds no look-around but a possessive repeat's."""
+    """Return a case-insensitive version of `node`.
+
+    `node` must be ASCII, and hold no look-around other than that of a possessive repeat.
+    """
     match node:
         case CharSet(edges):
             runs = map(range, edges[::2], edges[1::2])

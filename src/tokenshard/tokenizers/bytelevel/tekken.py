@@ -16,7 +16,7 @@ _UNLISTED_SPECIAL_TOKENS = (
     *("[IMG_END]", "[PREFIX]", "[MIDDLE]", "[SUFFIX]", "[SYSTEM_PROMPT]", "[/SYSTEM_PROMPT]"),
     "[TOOL_CONTENT]",
 )
-"""Files up to version 7 leave these unsaid."""
+"""The special tokens of files up to version 7, which do not list them."""
 
 
 def load(source: Path | str, delimiter: str | None) -> Ranked:
@@ -52,7 +52,7 @@ def _tokens(entries: list[Json]) -> list[bytes]:
 
 
 def _vocabulary(document: Json, listed: list[bytes] | None) -> Vocabulary:
-    """The special tokens take the first ids, and as many ranks follow as there is room for."""
+    """Build the vocabulary: special tokens take the first ids, then as many ranks as fit."""
     config = document["config"]
     size, reserved = config["default_vocab_size"], config["default_num_special_tokens"]
     if not 0 <= reserved <= size - 256 < MAX_IDS - 256:

@@ -26,7 +26,7 @@ class ByteLevel(Tokenizer):
         return spelled
 
     def decode(self, ids: Sequence[int] | Ids) -> str:
-        """Special tokens are written out, and bytes that are not UTF-8 become U+FFFD."""
+        """Decode `ids`. Special tokens are written out, and invalid UTF-8 becomes U+FFFD."""
         document = Encoded.join([self.checked_ids(ids).astype(np.uint32)], 0, self.vocab_size)
         return self.decode_batch(document).texts()[0]
 
@@ -50,7 +50,7 @@ class ByteLevel(Tokenizer):
 
 
 def _is_utf8(text: NDArray[np.uint8], offsets: NDArray[np.int64]) -> bool:
-    """Whether the text is valid, and no document starts inside a character."""
+    """Return whether the text is valid, and no document starts inside a character."""
     try:
         str(text.data[: offsets[-1]], "utf-8")
     except UnicodeDecodeError:
@@ -60,7 +60,10 @@ def _is_utf8(text: NDArray[np.uint8], offsets: NDArray[np.int64]) -> bool:
 
 @contextmanager
 def library_errors(origin: object, library: str) -> Iterator[None]:
-    """These libraries raise a plain Exception, or on a panic a class that derives from none."""
+    """Turn a failure of `library` in the block into an InputError.
+
+    These libraries raise a plain Exception or, on a panic, a direct subclass of BaseException.
+    """
     try:
         yield
     except (InputError, MemoryError, KeyboardInterrupt, SystemExit):

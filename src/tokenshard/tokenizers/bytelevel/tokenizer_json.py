@@ -118,14 +118,14 @@ def vocabulary_of(document: Json, listing: Listing, tokens: list[bytes] | None) 
 
 
 def model_type(document: Json) -> str:
-    """Older files leave it to be told from the model's fields."""
+    """Return the model's type. Older files omit it, so it is inferred from the model's fields."""
     model = document["model"]
     signs = {"merges": "BPE", "max_input_chars_per_word": "WordPiece", "unk_id": "Unigram"}
     return _string(model.get("type") or next((signs[k] for k in signs if k in model), "WordLevel"))
 
 
 def steps(component: Json | None, key: str) -> Iterator[Json]:
-    """A component's parts in order, with each Sequence opened."""
+    """Yield a component's steps in order, flattening each Sequence."""
     if component is not None and component["type"] == "Sequence":
         for step in component[key]:
             yield from steps(step, key)
@@ -134,7 +134,7 @@ def steps(component: Json | None, key: str) -> Iterator[Json]:
 
 
 def _splits(listed: list[Json]) -> tuple[list[str | Grammar], bool]:
-    """The patterns, and whether a space goes before the text."""
+    """Return the pre-tokenizers' patterns, and whether a space is put before the text."""
     if listed[1:] and listed[-2]["type"] == "ByteLevel" and listed[-1] == _DIGIT_GROUPS:
         # In ByteLevel's alphabet, the only digits are those of ASCII.
         splits, prefix_space = _splits(listed[:-1])
@@ -167,7 +167,10 @@ def _split(step: Json) -> str | Grammar:
 
 
 def _added_tokens(listed: list[Json], ids: Listing) -> list[Json]:
-    """The library numbers these itself, whatever the file says: the two must agree."""
+    """Check the added tokens and return them.
+
+    The library numbers these itself, whatever the file says, so the file's ids must agree.
+    """
     unused = len(ids)
     for token in listed:
         expected = ids.get(_string(token["content"]), unused)
@@ -183,7 +186,7 @@ def _added_tokens(listed: list[Json], ids: Listing) -> list[Json]:
 
 
 def _string(value: str) -> str:
-    """Raises for anything but valid text."""
+    """Return `value`, or raise if it is not a string of valid Unicode."""
     return value.encode().decode()
 
 
@@ -232,7 +235,7 @@ def write_merges(vocabulary: Vocabulary, path: Path) -> None:
 
 
 def read_merges(path: Path) -> list[tuple[bytes, bytes]]:
-    """A merges.txt, each of whose tokens is a byte or is made on some line."""
+    """Read a merges.txt. Each token in it must be a byte, or be made by one of its lines."""
     merges = {}
     for number, line in enumerate(files.read_text(path).splitlines(), 1):
         if line and not (number == 1 and line.startswith("#version")):

@@ -26,7 +26,7 @@ _LIGATURES = re.compile("ss|st|ff|fi|fl", re.IGNORECASE)
 
 
 class UnsupportedPatternError(ValueError):
-    """The message completes the sentence "The pattern ..."."""
+    """A pattern cannot be translated. The message completes the sentence "The pattern ..."."""
 
 
 def translate(pattern: str, dialect: Dialect) -> regex.Pattern[str]:
@@ -121,7 +121,7 @@ def _property(name: str) -> str:
 
 @cache
 def _class(table: str, native: str) -> str:
-    """The module's own class, which is fast, corrected where it differs from our table."""
+    """Return the `regex` module's own fast class, corrected where it differs from our table."""
     ours, theirs = unicode.members(table), np.zeros(unicode.CODE_POINTS, np.bool_)
     for run in regex.finditer(f"{native}+", unicode.every_code_point()):
         theirs[run.start() : run.end()] = True

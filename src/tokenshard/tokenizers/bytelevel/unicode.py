@@ -39,7 +39,7 @@ Members = NDArray[np.bool_]
 
 
 def members(*names: str) -> Members:
-    """The union of the named classes. One letter, such as `L`, names all its categories."""
+    """Return the union of the named classes. One letter, such as `L`, names all its categories."""
     found = np.zeros(CODE_POINTS, np.bool_)
     for table, runs in _tables().items():
         if table in names or (table in CATEGORIES and table[0] in names):
@@ -53,7 +53,7 @@ def every_code_point() -> str:
 
 
 def spell(found: Members) -> str:
-    """The ranges of a class, to stand between the brackets of a Python pattern."""
+    """Return the ranges of a class, written to go between the brackets of a Python pattern."""
     edges = np.flatnonzero(np.diff(found, prepend=False, append=False)).reshape(-1, 2)
     return "".join(rf"\U{start:08x}-\U{stop - 1:08x}" for start, stop in edges.tolist())
 

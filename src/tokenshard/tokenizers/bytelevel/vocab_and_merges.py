@@ -104,7 +104,7 @@ def _document(path: Path, config: Json, pattern: str | None, nfc: bool) -> Json:
 
 
 def _merges(path: Path, ids: dict[str, int]) -> Iterator[tuple[str, str]]:
-    """As in the tokenizers library, any line that starts with `#version` is passed over."""
+    """Yield the file's merges. Like the tokenizers library, skip any `#version` line."""
     for number, line in enumerate(files.read_text(path).split("\n"), 1):
         if (line := line.removesuffix("\r")) and not line.startswith("#version"):
             left, _, right = line.partition(" ")
@@ -117,7 +117,11 @@ def _merges(path: Path, ids: dict[str, int]) -> Iterator[tuple[str, str]]:
 
 
 def _added_tokens(path: Path, config: Json, ids: dict[str, int], made: set[str]) -> list[Json]:
-    """Tokens in brackets that no merge makes are special, unless the files beside say otherwise."""
+    """Return the `added_tokens` of the tokenizer.json.
+
+    Tokens in brackets that no merge makes are special, unless the files beside `path` say
+    otherwise.
+    """
     special = dict.fromkeys(_FLAGS, False) | {"special": True}
     added: dict[int, Json] = {
         index: special | {"content": text}

@@ -24,11 +24,11 @@ class Pairs(Sequence[tuple[int, int]]):
 
     def __init__(self, rows: NDArray[np.uint32]) -> None:
         self.rows = rows
-        """Each holds the pair, and the id that it makes."""
+        """Each row holds a pair, and the id that the pair makes."""
 
     @classmethod
     def of(cls, pairs: Sequence[tuple[int, int]], tokens: Sequence[bytes]) -> "Pairs":
-        """Leave out the pairs that spell no token."""
+        """Return `pairs` as a `Pairs`, without those whose joined bytes are not a token."""
         if isinstance(pairs, Pairs):
             return pairs
         ids = {token: index for index, token in enumerate(tokens)}
@@ -72,14 +72,14 @@ class AddedToken:
 @dataclass(frozen=True)
 class Vocabulary:
     tokens: Sequence[bytes]
-    """By id, all different; empty for an id that is unused, or only special or added."""
+    """The distinct tokens, by id. An id that is unused, or only special or added, has b""."""
     merges: Sequence[tuple[int, int]] | None
     """Pairs of ids, by rank. None is tiktoken's rule: a token's id is the rank of any two that
     spell it."""
     splits: Sequence[str | Grammar] = ()
     """Patterns, each of which splits the pretokens of the one before."""
     special_tokens: Mapping[str, int] = field(default_factory=dict)
-    """No text encodes to these."""
+    """The ids of the special tokens, by name. No text encodes to them."""
     ignore_merges: bool = False
     """Whether a pretoken that is a token is taken whole, even if no merges lead to it."""
     added_tokens: Mapping[str, AddedToken] = field(default_factory=dict)
@@ -89,7 +89,7 @@ class Vocabulary:
     prefix_space: bool = False
     """Whether a space is put before text that does not start with one."""
     metaspace: Metaspace | None = None
-    """With this, merging starts from characters, and not from bytes."""
+    """If this is set, merging starts from characters, and not from bytes."""
 
     @classmethod
     def from_merges(
@@ -98,7 +98,10 @@ class Vocabulary:
         pattern: str | None = None,
         special_tokens: Sequence[str] = (),
     ) -> "Vocabulary":
-        """Ids go to the 256 bytes, then to each new token in turn, then to the special tokens."""
+        """Build a vocabulary from merges.
+
+        Ids go to the 256 bytes, then to each new token in turn, then to the special tokens.
+        """
         ids = {bytes([byte]): index for index, byte in enumerate(alphabet.BYTE_ORDER)}
         pairs = list(merges)
         for left, right in pairs:
@@ -122,7 +125,7 @@ class Vocabulary:
         return "tiktoken" if self.merges is None else "tokenizers"
 
     def merged_bytes(self) -> list[tuple[bytes, bytes]]:
-        """The merges, by rank; for tiktoken's rule, the one pair that makes each token."""
+        """Return the merges as bytes, by rank. Under tiktoken's rule, each token gets one pair."""
         from tokenshard.tokenizers.bytelevel._tables import live_merges
 
         pairs = self.merges

@@ -1,4 +1,4 @@
-"""Workers outlive the threads that borrow them, so their caches stay warm."""
+"""A pool of kernel workers, which outlive the threads that borrow them so caches stay warm."""
 
 from collections.abc import Callable
 
@@ -8,7 +8,7 @@ from tokenshard.tokenizers.core._worker import Worker
 
 
 class WorkerPool:
-    """Grows to the greatest number of threads that have encoded at once."""
+    """Lends a worker to each encoding thread, and makes a new one whenever none is idle."""
 
     def __init__(self, new_worker: Callable[[], Worker]) -> None:
         self._new_worker = new_worker

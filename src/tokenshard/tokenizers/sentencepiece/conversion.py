@@ -180,7 +180,10 @@ def _rules(model: ModelProto) -> Iterator[Json]:
 
 
 def _new_compositions(trie: "_Trie", normalize: Callable[[str], str]) -> Iterator[Json]:
-    """The library's NFC is that of Unicode 9. The scripts added since lie in this range."""
+    """Yield replacements for the compositions that the library's NFC, from Unicode 9, lacks.
+
+    The scripts added since then lie between U+10000 and U+1CFFF.
+    """
     keys = [key for key in trie.keys(trie.root, "\U00010000", "\U0001cfff") if len(key) > 1]
     composed = dict(zip(keys, nfc.normalize(Batch.from_texts(keys)).texts(), strict=True))
     for key in sorted(keys, key=len, reverse=True):
@@ -222,7 +225,10 @@ class _Trie:
                 yield from (character + rest for rest in self.keys(self._bases[place]))
 
     def _pattern(self, base: int, first: bool = False) -> str:
-        """Match the rest of the longest key; from the root, only keys of several characters."""
+        """Return a pattern for the rest of the longest key from this node.
+
+        With `first`, the pattern matches only keys of several characters.
+        """
         branches: dict[str, set[str]] = defaultdict(set)
         for character, place in self._steps(base):
             rest = self.pattern(self._bases[place])

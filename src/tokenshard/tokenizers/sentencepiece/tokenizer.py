@@ -27,7 +27,7 @@ from tokenshard.tokenizers.sentencepiece.vocabulary import (
 
 
 class SentencePiece(Tokenizer):
-    """`simd=False` forces the kernel's portable path."""
+    """A SentencePiece tokenizer. `simd=False` forces the kernel's portable path."""
 
     def __init__(self, path: Path, delimiter: str | None = None, simd: bool = True) -> None:
         data = path.read_bytes()
@@ -106,7 +106,7 @@ def load(source: Path | str, delimiter: str | None) -> SentencePiece:
 
 
 def export(source: Path | str, folder: Path) -> list[Path]:
-    """The model, and the .vocab beside it or else one derived from it."""
+    """Copy the model and its .vocab file to `folder`. A missing .vocab is made from the model."""
     source = Path(source)
     tokenizer = SentencePiece(source)
     model = folder / (source.name if source.suffix == ".model" else f"{source.name}.model")

@@ -12,7 +12,7 @@ _MAX_NESTED_SYMBOLS = 64  # The library overlooks the longer ones.
 
 
 class UnsupportedError(Exception):
-    """Why the kernel could not give the library's ids for a model."""
+    """The kernel cannot give the library's ids for this model. The message says why."""
 
 
 @dataclass(frozen=True)
@@ -28,22 +28,26 @@ class Normalization:
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """Pieces are spelled as our normalizer writes them: with a space for "▁"."""
+    """A BPE model as the kernel takes it. Pieces have a space for "▁", as our normalizer writes."""
 
     size: int
     normalization: Normalization
     pieces: dict[str, int]
     ranks: list[int]
-    """For each id. The best score has rank 0, and equal scores have equal ranks."""
+    """The rank of each id. The best score has rank 0, and equal scores have equal ranks."""
     symbols: dict[str, int]
-    """User-defined ones, which never merge."""
+    """The ids of the user-defined symbols, which never merge."""
     byte_ids: list[int]
-    """Empty without byte fallback."""
+    """The id of each byte's piece. The list is empty if the model has no byte fallback."""
     unknown_id: int
 
 
 def read_vocabulary(model: ModelProto, unknown_id: int) -> Vocabulary:
-    """`model` is one that the library has accepted, and `unknown_id` what it made of it."""
+    """Convert a model for the kernel, or raise UnsupportedError.
+
+    The library must have accepted `model`, and `unknown_id` is the id that it reports for unknown
+    text.
+    """
     trainer, normalizer = model.trainer_spec, model.normalizer_spec
     if trainer.model_type != TrainerSpec.BPE:
         algorithm = TrainerSpec.ModelType.Name(trainer.model_type).lower()
@@ -88,14 +92,14 @@ def read_vocabulary(model: ModelProto, unknown_id: int) -> Vocabulary:
 
 
 def vocab_file(model: ModelProto) -> bytes:
-    """The .vocab file that the library's trainer writes beside a model."""
+    """Return the .vocab file that the library's trainer writes beside a model."""
     scored = model.trainer_spec.vocabulary_output_piece_score
     lines = (f"{p.piece}\t{p.score:g}\n" if scored else f"{p.piece}\n" for p in model.pieces)
     return "".join(lines).encode()
 
 
 def _ranks(scores: list[float]) -> list[int]:
-    """The library compares the scores' bits, so that -0.0 is below 0.0."""
+    """Return each score's rank, best first. As in the library, -0.0 ranks below 0.0."""
     bits = np.array(scores, np.float32).view(np.int32).astype(np.int64)
     order = np.where(bits < 0, bits + 2**31, -bits - 1)
     return list(np.unique(order, return_inverse=True)[1].tolist())

@@ -44,7 +44,7 @@ class CaseOps(Transform):
         )
 
     def undo(self, text: str) -> str:
-        """A marker that has nothing to act on is dropped."""
+        """Restore the original text. A marker that has nothing to act on is dropped."""
         return _MARKED.sub(lambda match: match[match.lastindex or 0].upper(), text)
 
     def original_places(self, text: bytes, places: NDArray[np.int64]) -> NDArray[np.int64]:
