@@ -27,7 +27,7 @@ import measure
 import numpy as np
 from workflow import repeat_to, watch
 
-from tokenshard.documents import Span, Survey
+from tokenshard.documents import Scan, Span
 from tokenshard.engine import storage
 from tokenshard.layout.spool import Index, Spool
 from tokenshard.sources.files import ScannedFile, SourceFile
@@ -64,7 +64,7 @@ def cpu_seconds(command: list[str]) -> float:
 def made_up_scan(file: SourceFile) -> ScannedFile:
     starts = range(0, SPANS * SPAN_BYTES, SPAN_BYTES)
     spans = [Span(at, at + SPAN_BYTES, 1, at, SPAN_DOCS, SPAN_BYTES) for at in starts]
-    scan = Survey(sha256=4 * file.key, size=SPANS * SPAN_BYTES, spans=spans)
+    scan = Scan(sha256=4 * file.key, size=SPANS * SPAN_BYTES, spans=spans)
     return ScannedFile(file, scan, seekable=True)
 
 

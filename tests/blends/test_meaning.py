@@ -130,6 +130,19 @@ def test_one_source_under_two_names_repeats_nothing(project):
     assert (merged["name"], merged["planned_share"]) == ("a + twin", 2 / 3)
 
 
+def test_a_source_may_have_a_limit_of_epochs_of_its_own(project):
+    epoch = sum(len(text) + 1 for text in texts("c", 13)[3:])
+    project.blend["max_epochs"] = 2
+    for limit, refusal in [(1.5, "max_epochs is 1.5"), (0, "`max_epochs` cannot be 0")]:
+        project.phases(({"datasets": [entry("c", max_epochs=limit)]}, 2 * epoch))
+        with pytest.raises(InputError, match=refusal):
+            project.make()
+    for limit, epochs in [(3, 3), (None, 6)]:
+        project.phases(({"datasets": [entry("c", max_epochs=limit)]}, epochs * epoch))
+        project.make()
+        assert set(Counter(project.documents("p1/train")).values()) == {epochs}
+
+
 def test_too_many_epochs_show_the_plan(project):
     epoch = sum(len(text) + 1 for text in texts("c", 13)[3:])
     project.blend["max_epochs"] = 2

@@ -75,6 +75,7 @@ def test_the_environment_sets_defaults_only(monkeypatch):
             "corpus: a\nshard_sise: 1",
             "my.yaml:2: unknown key 'shard_sise'.\nDid you mean 'shard_size'",
         ),
+        ("tokenizers:\n  bpe999:\n    parity: {windw: 1}", "\nDid you mean 'window'"),
         ("tokenizers:\n  sp9:\n    train_byte: 1", "my.yaml:3: .*\nDid you mean 'train_bytes'"),
         ("shard_size: many", "my.yaml:1: shard_size: 'many' is not a count"),
         ("shard_size: 3B", "less than 2147483648"),

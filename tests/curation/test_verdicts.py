@@ -13,7 +13,7 @@ from tokenshard.curation.contamination import ItemIndex
 from tokenshard.curation.dropped import DroppedList, ItemPlaces
 from tokenshard.curation.marks import Criteria, Marks
 from tokenshard.curation.verdicts import Candidate, Matches, judge
-from tokenshard.documents import Batch, Part, Reading, survey
+from tokenshard.documents import Batch, Part, Reading, scan_file
 from tokenshard.errors import InputError
 
 WHERE = "score >= 2 AND length(text) > 20"
@@ -26,7 +26,7 @@ def spans_of(path, criteria, span_bytes=2**20):
         Marks(
             folder / f"{path.stem}-{span.start}", Part(path, span, Reading()), span.docs, criteria
         )
-        for span in survey(path, Reading(), span_bytes).spans
+        for span in scan_file(path, Reading(), span_bytes).spans
     ]
 
 

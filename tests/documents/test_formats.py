@@ -10,7 +10,7 @@ import pytest
 import zstandard
 from support.documents import jsonl, read, write, write_parquet
 
-from tokenshard.documents import Documents, Part, Reading, content, survey
+from tokenshard.documents import Documents, Part, Reading, content, scan_file
 from tokenshard.documents.formats import detect
 from tokenshard.errors import InputError
 
@@ -61,7 +61,7 @@ def test_a_damaged_later_member_is_not_taken_for_the_end(tmp_path, suffix):
 
 def test_the_spans_of_an_archive_are_read_in_one_pass(tmp_path, monkeypatch):
     path = write(tmp_path / "a.jsonl.gz", gzip.compress(jsonl(TEXTS * 10)) + bytes(100))
-    parts = [Part(path, span, Reading()) for span in survey(path, Reading(), 1000).spans]
+    parts = [Part(path, span, Reading()) for span in scan_file(path, Reading(), 1000).spans]
     assert len(parts) > 30 and not detect(path).seekable
     starts, unpacked = [], content.unpacked
     monkeypatch.setattr(content, "unpacked", lambda *args: starts.append(1) or unpacked(*args))
@@ -91,7 +91,7 @@ def test_parquet_columns(tmp_path, monkeypatch, kind, streamed):
     with pytest.raises(InputError, match=r"PARQUET:42: the column 'a\.b' is null"):
         read(path, text_field="a.b")
     reading = Reading("a.b", skip_bad=True)
-    found = survey(path, reading, 1, threads=2)
+    found = scan_file(path, reading, 1, threads=2)
     assert [span.docs for span in found.spans] == [16, 16, 15, 13]
     assert [line for line, _ in found.skipped] == [42]
     assert list(Documents([Part(path, span, reading) for span in found.spans]).texts()) == TEXTS

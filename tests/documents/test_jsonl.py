@@ -9,7 +9,7 @@ import pytest
 import zstandard
 from support.documents import jsonl, write
 
-from tokenshard.documents import Documents, Part, Reading, TooLargeError, survey
+from tokenshard.documents import Documents, Part, Reading, TooLargeError, scan_file
 from tokenshard.documents.base import MAX_DOCUMENT_BYTES
 from tokenshard.errors import InputError
 
@@ -62,8 +62,8 @@ def save(request, tmp_path):
     return lambda content: write(tmp_path / name, PACKERS[request.param](content))
 
 
-def surveyed(path, reading, span_bytes):
-    found = survey(path, reading, span_bytes, threads=2)
+def scanned(path, reading, span_bytes):
+    found = scan_file(path, reading, span_bytes, threads=2)
     return found, Documents([Part(path, span, reading) for span in found.spans])
 
 
@@ -71,7 +71,7 @@ def surveyed(path, reading, span_bytes):
 def test_files_as_people_save_them(save, content):
     path = save(content)
     assert list(Documents.whole([path]).texts()) == TEXTS
-    found, documents = surveyed(path, Reading(), 40)
+    found, documents = scanned(path, Reading(), 40)
     assert list(documents.texts()) == TEXTS
     assert (found.docs, found.skipped, found.surrogates) == (len(TEXTS), [], 0)
 
@@ -84,7 +84,7 @@ def test_names(tmp_path, name):
 @pytest.mark.parametrize("content", [b"", b"\n\n", codecs.BOM_UTF8])
 def test_no_documents(save, content, capsys):
     path = save(content)
-    found = survey(path, Reading())
+    found = scan_file(path, Reading())
     assert found.spans == list(Documents.whole([path]).texts()) == []
     [message] = found.messages(path, found.docs)
     assert "holds no documents" in message and message in capsys.readouterr().err
@@ -95,10 +95,10 @@ def test_a_fault_names_its_line_or_is_listed(save, line, cause):
     path = save(CLEAN + b"\n" + line + b"\n" + CLEAN)
     where = re.escape(f"{path}:7: ")
     with pytest.raises(InputError, match=where + ".*" + cause):
-        survey(path, Reading(), 200, threads=2)
+        scan_file(path, Reading(), 200, threads=2)
     with pytest.raises(InputError, match=where):
         list(Documents.whole([path]).texts())
-    found, documents = surveyed(path, Reading(skip_bad=True), 200)
+    found, documents = scanned(path, Reading(skip_bad=True), 200)
     [(number, listed)] = found.skipped
     assert number == 7 and re.search(cause, listed)
     assert list(documents.texts()) == TEXTS * 2
@@ -111,11 +111,11 @@ def test_the_first_fault_is_named_from_any_block(save):
         list(Documents.whole([path]).map(len, threads=3))
 
 
-def test_unsurveyed_reading_warns_once(save, capsys):
+def test_unscanned_reading_warns_once(save, capsys):
     path = save(rb'{"text": "\ud83d\ude00\ud83d!\ude00", "a": "\ud800"}' + b"\noops\n")
     documents = Documents.whole([path], Reading(skip_bad=True))
     assert list(documents.texts()) == list(documents.texts()) == ["😀\ufffd!\ufffd"]
-    assert documents.findings[path].surrogates == survey(path, Reading(skip_bad=True)).surrogates
+    assert documents.findings[path].surrogates == scan_file(path, Reading(skip_bad=True)).surrogates
     skipped, replaced = capsys.readouterr().err.splitlines()
     assert f"{path}:2: skipped: invalid JSON" in skipped
     assert replaced.endswith("U+FFFD: 2.")
@@ -135,20 +135,20 @@ def test_unsurveyed_reading_warns_once(save, capsys):
 )
 def test_other_files_are_named_for_what_they_are(save, content, what):
     with pytest.raises(InputError, match=what):
-        survey(save(content), Reading(skip_bad=True))
+        scan_file(save(content), Reading(skip_bad=True))
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.parquet", "a.txt", "a.jsonl.zst"])
 def test_a_git_lfs_pointer(tmp_path, name):
     path = write(tmp_path / name, b"version https://git-lfs.github.com/spec/v1\nsize 5\n")
     with pytest.raises(InputError, match="Git LFS pointer"):
-        survey(path, Reading(skip_bad=True))
+        scan_file(path, Reading(skip_bad=True))
 
 
 def test_documents_longer_than_a_block(save):
     texts = ["a", "b" * 1_200_000, "c", "d" * 3_500_000, "e" * 1_100_000]
     path = save(jsonl(texts)[:-1])
-    assert list(surveyed(path, Reading(), 2**20)[1].texts()) == texts
+    assert list(scanned(path, Reading(), 2**20)[1].texts()) == texts
     with pytest.raises(TooLargeError, match=r":4: .* limit of 3\.0 MiB"):
         list(Documents.whole([path], Reading(skip_bad=True)).refusing(3 * 2**20).texts())
 

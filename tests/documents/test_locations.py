@@ -15,6 +15,7 @@ from tokenshard.documents import (
     list_files,
     open_documents,
 )
+from tokenshard.engine import storage
 from tokenshard.errors import InputError
 
 TREE = {
@@ -122,7 +123,7 @@ def test_unknown_files_are_named(place, capsys):
 def test_records_round_trip_and_follow_content(place, tmp_path):
     location = place({"a.jsonl": jsonl(["old"])})
     [old] = list_files(location)
-    assert DocumentFile.from_json(json.loads(json.dumps(old.to_json()))) == old
+    assert storage.typed(json.loads(json.dumps(storage.plain(old))), DocumentFile) == old
     assert fetch(old, cached_path(old, tmp_path)).read_bytes() == jsonl(["old"])
     [new] = list_files(place({"a.jsonl": jsonl(["newer"])}))
     assert (new.size, new.local) == (len(jsonl(["newer"])), "://" not in location)

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.documents import jsonl, write
 
-from tokenshard.documents import Batch, Documents, Part, Reading, Survey, survey
+from tokenshard.documents import Batch, Documents, Part, Reading, Scan, scan_file
 from tokenshard.engine import storage
 from tokenshard.errors import InputError
 
@@ -27,8 +27,8 @@ def paths(tmp_path_factory):
     return [write(folder / f"{i}.jsonl", jsonl(texts)) for i, texts in enumerate(FILES)]
 
 
-def surveyed(paths, span_bytes):
-    spans = {path: survey(path, Reading(), span_bytes).spans for path in paths}
+def scanned(paths, span_bytes):
+    spans = {path: scan_file(path, Reading(), span_bytes).spans for path in paths}
     return Documents([Part(path, span, Reading()) for path in paths for span in spans[path]])
 
 
@@ -38,7 +38,7 @@ def surveyed(paths, span_bytes):
     threads=st.integers(1, 3),
 )
 def test_cuts_agree_with_lists(paths, span_bytes, cuts, threads):
-    documents = surveyed(paths, span_bytes) if span_bytes else Documents.whole(paths)
+    documents = scanned(paths, span_bytes) if span_bytes else Documents.whole(paths)
     texts = TEXTS
     for skip, docs, text_bytes in cuts:
         documents, texts = documents.after(skip).head(docs, text_bytes), texts[skip:][:docs]
@@ -51,19 +51,19 @@ def test_cuts_agree_with_lists(paths, span_bytes, cuts, threads):
         assert documents.docs == len(texts)
 
 
-def test_a_survey(paths):
+def test_a_scan(paths):
     content, passed = paths[0].read_bytes(), []
-    found = survey(paths[0], Reading(), 100, threads=2, progress=passed.append)
+    found = scan_file(paths[0], Reading(), 100, threads=2, progress=passed.append)
     assert found.sha256 == hashlib.sha256(content).hexdigest()
     assert found.size == sum(passed) == len(content)
     assert (found.docs, found.text_bytes) == (30, sum(map(len, FILES[0])))
     for span in found.spans[:-1]:
         assert 100 <= span.stop - span.start < 160 and content[span.stop - 1] == ord("\n")
-    assert storage.typed(json.loads(json.dumps(storage.plain(found))), Survey) == found
+    assert storage.typed(json.loads(json.dumps(storage.plain(found))), Scan) == found
 
 
 def test_progress_adds_up_to_the_size(paths):
-    for documents in Documents.whole(paths), surveyed(paths, 100):
+    for documents in Documents.whole(paths), scanned(paths, 100):
         passed = []
         list(documents.map(len, 2, passed.append))
         assert sum(passed) == documents.size
@@ -88,7 +88,7 @@ def test_head_reads_no_further_than_it_must(tmp_path):
 @pytest.mark.parametrize("span_bytes", [100, 10_000])
 def test_a_span_that_has_changed_is_an_error(tmp_path, edit, span_bytes):
     path = write(tmp_path / "a.jsonl", jsonl(FILES[0]))
-    documents = surveyed([path], span_bytes)
+    documents = scanned([path], span_bytes)
     os.utime(path, (1, 1))
     assert list(documents.texts()) == FILES[0]
     path.write_bytes(edit(path.read_bytes()))
@@ -104,14 +104,14 @@ def test_a_file_that_changes_as_it_is_read_is_an_error(tmp_path):
         path.write_bytes(path.read_bytes() + jsonl(["more"]))
 
     with pytest.raises(InputError, match="the file changed"):
-        survey(path, Reading(), progress=append)
+        scan_file(path, Reading(), progress=append)
     with pytest.raises(InputError, match="the file changed"):
         list(Documents.whole([path]).map(append))
 
 
 def test_an_error_in_the_work_reaches_the_caller(paths):
     with pytest.raises(ZeroDivisionError):
-        list(surveyed(paths, 20).map(lambda _: 1 / 0, threads=4))
+        list(scanned(paths, 20).map(lambda _: 1 / 0, threads=4))
 
 
 @given(st.lists(st.booleans(), min_size=30, max_size=30), st.integers(0, 5))
@@ -119,7 +119,7 @@ def test_rows_keep_their_lines_and_fields_through_masks_and_cuts(tmp_path_factor
     lines = [json.dumps({"n": n, "text": text}) + "\n" * (n % 2) for n, text in enumerate(FILES[0])]
     path = write(tmp_path_factory.getbasetemp() / "rows.jsonl", "\n".join(lines).encode())
     reading, parts, first = Reading(fields=("n",)), [], 0
-    for span in survey(path, reading, 300).spans:
+    for span in scan_file(path, reading, 300).spans:
         mask, first = kept[first : first + span.docs], first + span.docs
         parts.append(Part(path, replace(span, docs=sum(mask)), reading, bytes(np.packbits(mask))))
     found = [

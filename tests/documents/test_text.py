@@ -11,7 +11,7 @@ from tokenshard.documents import (
     TooLargeError,
     field_names,
     is_one_document,
-    survey,
+    scan_file,
 )
 from tokenshard.documents.formats import detect
 from tokenshard.errors import InputError
@@ -105,7 +105,7 @@ def test_csv_headers(tmp_path):
         read(write(tmp_path / "a.csv", b"text,text\na,b\n"))
     assert read(write(tmp_path / "a.csv", b"text\ra\rb")) == ["a", "b"]
     for empty in b"", b"text", b"\xef\xbb\xbf\r\n":
-        assert survey(write(tmp_path / "a.csv", empty), Reading()).docs == 0
+        assert scan_file(write(tmp_path / "a.csv", empty), Reading()).docs == 0
 
 
 @pytest.mark.parametrize(

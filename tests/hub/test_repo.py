@@ -3,6 +3,7 @@ import json
 import pytest
 from support.hub import blob_id, go_offline, sha256
 
+from tokenshard.engine import storage
 from tokenshard.errors import InputError
 from tokenshard.hub import HubPath, RemoteFile, UnreachableError, model_file, parse, read, resolve
 
@@ -53,7 +54,7 @@ def test_listings_follow_pages_and_agree_with_single_files(hub, monkeypatch, els
     files = repo.files("a")
     assert files == [repo.file(f"a/b/{n}") for n in range(7)]
     assert (files[0].blob_id, files[1].sha256) == (blob_id(b""), sha256(BIG))
-    assert RemoteFile.from_json(json.loads(json.dumps(files[1].to_json()))) == files[1]
+    assert storage.typed(json.loads(json.dumps(storage.plain(files[1]))), RemoteFile) == files[1]
     assert len(repo.files()) == 8
     assert repo.files("absent") == []
     assert all(bool(request.token) == (request.host == "hub") for request in hub.requests)

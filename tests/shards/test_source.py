@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support import sentencepiece
 
 from tokenshard import load_tokenizer
-from tokenshard.documents import Batch, Documents, Part, Reading, TooLargeError, survey
+from tokenshard.documents import Batch, Documents, Part, Reading, TooLargeError, scan_file
 from tokenshard.errors import InputError
 from tokenshard.formats import FORMATS, Piece, Vocabulary
 from tokenshard.shards import source
@@ -27,7 +27,9 @@ def save(folder, name, ids):
 
 def read(paths):
     reading = Reading(format=source.TokenShards(paths, lambda: BYTES))
-    parts = [Part(path, span, reading) for path in paths for span in survey(path, reading, 8).spans]
+    parts = [
+        Part(path, span, reading) for path in paths for span in scan_file(path, reading, 8).spans
+    ]
     return list(Documents(parts).texts())
 
 
@@ -76,7 +78,7 @@ def test_a_delimiter_too_wide_for_the_shards_is_named(tmp_path):
     wide.vocab_size, wide.bos_id = 100_277, 100_257
     path = save(tmp_path, "x.bin", [1, 99])
     with pytest.raises(InputError, match="cannot hold docs_tokenizer's delimiter"):
-        survey(path, Reading(format=source.TokenShards([path], lambda: wide)))
+        scan_file(path, Reading(format=source.TokenShards([path], lambda: wide)))
 
 
 def test_a_lossy_tokenizer_is_warned_of(tmp_path, capsys):

@@ -30,7 +30,7 @@ def read(path, **reading):
 
 def spanned(path, reading, span_bytes):
     """Return the file's documents as jobs read them: span by span."""
-    from tokenshard.documents import Documents, Part, survey
+    from tokenshard.documents import Documents, Part, scan_file
 
-    spans = survey(path, reading, span_bytes, threads=2).spans
+    spans = scan_file(path, reading, span_bytes, threads=2).spans
     return Documents([Part(path, span, reading) for span in spans])

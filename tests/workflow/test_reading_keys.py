@@ -119,7 +119,7 @@ def test_a_huge_text_file_is_trained_on_but_not_encoded(project, monkeypatch, ca
         "tokenizers": {"b": {"kind": "bpe", "vocab_size": 300}},
     }
     project.make("tokenizers/b", data_dir="fits", **config)
-    monkeypatch.setattr("tokenshard.sources.files.Reading", partial(Reading, longest=2**16))
+    monkeypatch.setattr("tokenshard.sources.chunks.Reading", partial(Reading, longest=2**16))
     project.make("tokenizers/b", **config)
     assert "can be trained on but not encoded" in capsys.readouterr().err
     fits, huge = (

@@ -18,7 +18,8 @@ from tokenshard.documents import content
 from tokenshard.errors import InputError
 from tokenshard.files import combined_sha256
 from tokenshard.layout import folders
-from tokenshard.sources.files import Chunk, SourceFile
+from tokenshard.sources.chunks import Chunk
+from tokenshard.sources.files import SourceFile
 
 DATASET = "datasets/fineweb10B_byte260"
 FILES = {f"{n:03d}.jsonl": jsonl(texts(f"f{n}-", 10)) for n in range(40)}

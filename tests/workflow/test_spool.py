@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from support.documents import jsonl, write
 
-from tokenshard.documents import Reading, survey
+from tokenshard.documents import Reading, scan_file
 from tokenshard.errors import InputError
 from tokenshard.layout.spool import Spool
-from tokenshard.sources.files import Chunk, ReadOptions, SavedTokenizer
+from tokenshard.sources.chunks import Chunk, ReadOptions, SavedTokenizer
 from tokenshard.tokenizers import export
 
 
@@ -18,7 +18,7 @@ def spool(tmp_path):
 @pytest.fixture
 def chunk(tmp_path):
     path = write(tmp_path / "docs.jsonl", jsonl(["ab", "", "c" * 600_000, "d"]))
-    found = survey(path, Reading())
+    found = scan_file(path, Reading())
     return Chunk(path, found.sha256, ReadOptions("text", False), found.spans[0])
 
 
@@ -45,7 +45,7 @@ def test_what_is_damaged_is_encoded_again(spool, chunk, suffix, damage):
     assert read() == clean
 
 
-def test_documents_that_change_after_their_survey_leave_no_tokens(spool, chunk):
+def test_documents_that_change_after_their_scan_leave_no_tokens(spool, chunk):
     write(chunk.path, jsonl(["xy", "", "c" * 600_000, "d"]))
     with pytest.raises(InputError, match="changed while the build was using it"):
         spool.index(chunk)

@@ -12,7 +12,7 @@ from tokenshard.config.blend import BlendSettings, PhaseSettings
 from tokenshard.config.fields import Section
 from tokenshard.config.parsing import check_limits, read_config
 from tokenshard.config.settings import Settings
-from tokenshard.config.tokenizer import TokenizerSettings
+from tokenshard.config.tokenizer import Parity, TokenizerSettings
 from tokenshard.config.variants import variant
 from tokenshard.errors import InputError, shortened, suggest
 from tokenshard.files import read_text
@@ -106,7 +106,7 @@ def _section(location: KeyPath) -> type[Section]:
     if len(location) == 1:
         return Settings
     if location[0] == "tokenizers":
-        return TokenizerSettings
+        return Parity if "parity" in location[2:-1] else TokenizerSettings
     return PhaseSettings if "phases" in location[2:-1] else BlendSettings
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from tokenshard.documents.base import Block, Fault, Format, Parsed, Reading, TooLargeError
 from tokenshard.documents.batch import Batch
 from tokenshard.documents.formats import field_names, is_one_document, is_recognised
-from tokenshard.documents.spans import READER_VERSION, Findings, Span, Survey, survey
+from tokenshard.documents.spans import READER_VERSION, Findings, Scan, Span, scan_file
 from tokenshard.documents.stream import Documents, Part, Rows
 
 if TYPE_CHECKING:
@@ -41,8 +41,8 @@ __all__ = [
     "Part",
     "Reading",
     "Rows",
+    "Scan",
     "Span",
-    "Survey",
     "TooLargeError",
     "cached_path",
     "fetch",
@@ -53,5 +53,5 @@ __all__ = [
     "is_remote",
     "list_files",
     "open_documents",
-    "survey",
+    "scan_file",
 ]

@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 from tokenshard import console, hub
 from tokenshard.documents import buckets, cards, local, names
@@ -36,14 +35,6 @@ class DocumentFile:
     @property
     def local(self) -> bool:
         return not is_remote(self.location)
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, value: dict[str, Any]) -> "DocumentFile":
-        hub_file = value["hub_file"] and hub.RemoteFile.from_json(value["hub_file"])
-        return cls(value["name"], value["size"], value["version"], value["location"], hub_file)
 
 
 def is_remote(location: str) -> bool:

@@ -95,7 +95,7 @@ class Findings:
 
 
 @dataclass(kw_only=True)
-class Survey(Findings):
+class Scan(Findings):
     sha256: str
     size: int
     spans: list[Span]
@@ -157,14 +157,14 @@ def _parse(block: Block) -> tuple[Parsed, int, int]:
     return parsed, _checksum.checksum(parsed.batch.text, parsed.batch.offsets), block.file_bytes
 
 
-def survey(
+def scan_file(
     path: Path,
     reading: Reading,
     span_bytes: int = SPAN_BYTES,
     threads: int = 1,
     progress: Callable[[int], None] | None = None,
     listing: TextIO | None = None,
-) -> Survey:
+) -> Scan:
     """Read all of `path`. `progress` is told of the bytes passed, and `listing` of skipped lines.
 
     A text file that is one document beyond the limit still gets its span, since training streams
@@ -174,11 +174,11 @@ def survey(
     is_plain = may_stream and detect(path, reading).seekable
     if not (is_plain and path.stat().st_size > reading.longest):
         try:
-            return _survey(path, reading, span_bytes, threads, progress, listing)
+            return _scan_file(path, reading, span_bytes, threads, progress, listing)
         except TooLargeError:
             if not may_stream:
                 raise
-    found = _survey(path, replace(reading, stream=True), span_bytes, threads, progress, None)
+    found = _scan_file(path, replace(reading, stream=True), span_bytes, threads, progress, None)
     warning = (
         f"at {format_size(found.text_bytes)}, this one document can be trained on but not encoded. "
         'To encode it, part it with `text_separator`, such as "\\n" or "\\n\\n"'
@@ -187,19 +187,19 @@ def survey(
     return replace(found, spans=[whole], warning=warning)
 
 
-def _survey(
+def _scan_file(
     path: Path,
     reading: Reading,
     span_bytes: int,
     threads: int,
     progress: Callable[[int], None] | None,
     listing: TextIO | None,
-) -> Survey:
+) -> Scan:
     before = file_state(path)
     size = path.stat().st_size
     block_bytes = min(BLOCK_BYTES, span_bytes // 4 + 1)
     blocks = detect(path, reading).blocks(path, reading, 0, None, block_bytes)
-    found = Survey(sha256="", size=size, spans=[])
+    found = Scan(sha256="", size=size, spans=[])
     span, line, filled = Span(0, None, 1, 0, 0, 0), 1, 0
     with path.open("rb", buffering=0) as file, ThreadPoolExecutor(1) as pool:
         hasher = _Hasher(file, pool)

@@ -34,7 +34,7 @@ _ALL = 2**62
 class Part(NamedTuple):
     path: Path
     span: Span | None
-    """None is the whole file, not surveyed."""
+    """None is the whole file, not scanned."""
     reading: Reading
     keep: bytes | None = None
     """Packed bits, one for every document between the span's positions: only those that are set
@@ -87,7 +87,7 @@ class Documents:
     def __init__(self, parts: Sequence[Part]) -> None:
         self.parts = list(parts)
         self.findings: dict[Path, Findings] = {}
-        """For files that were not surveyed: filled, with warnings, when each is first read."""
+        """For files that were not scanned: filled, with warnings, when each is first read."""
         self._windows: list[Window] = []
 
     @classmethod
@@ -95,12 +95,12 @@ class Documents:
         return cls([Part(path, None, reading or Reading()) for path in paths])
 
     @property
-    def surveyed(self) -> bool:
+    def scanned(self) -> bool:
         return all(part.span for part in self.parts)
 
     @property
     def docs(self) -> int:
-        """Needs a survey. An upper bound once `head` has limited the bytes."""
+        """Needs a scan. An upper bound once `head` has limited the bytes."""
         docs = sum(span.docs for span in self._spans())
         for window in self._windows:
             docs = min(max(docs - window.skip, 0), window.docs)
@@ -108,18 +108,18 @@ class Documents:
 
     @property
     def text_bytes(self) -> int:
-        """Needs a survey. Exact for whole spans, and an estimate once any is cut."""
+        """Needs a scan. Exact for whole spans, and an estimate once any is cut."""
         return min([sum(span.text_bytes for span in self._spans()), *self._byte_limits()])
 
     @property
     def size(self) -> int:
-        """About as many bytes as `map` reports: of text if surveyed, and else of the files."""
+        """About as many bytes as `map` reports: of text if scanned, and else of the files."""
         sizes = (p.span.text_bytes if p.span else p.path.stat().st_size for p in self.parts)
         return min([sum(sizes), *self._byte_limits()])
 
     def after(self, docs: int) -> "Documents":
         """All but the first `docs`."""
-        if self.surveyed and not self._windows:
+        if self.scanned and not self._windows:
             return self._sliced(docs, _ALL)
         return self._through(Window(skip=docs))
 
@@ -127,7 +127,7 @@ class Documents:
         """The most leading whole documents that keep within both limits."""
         result = self
         if docs is not None:
-            simple = self.surveyed and not self._windows
+            simple = self.scanned and not self._windows
             result = self._sliced(0, docs) if simple else self._through(Window(docs=docs))
         return result if text_bytes is None else result._through(Window(text_bytes=text_bytes))
 
@@ -162,7 +162,7 @@ class Documents:
     ) -> Iterator[T]:
         """`work` of each batch, in order. No batch is empty, and `work` may keep its batch.
 
-        A span is checked against its survey once all of it is read, so nothing made from it
+        A span is checked against its scan once all of it is read, so nothing made from it
         may be put in place before this iterator ends.
         """
         return self.map_rows(lambda rows: work(rows.batch), threads, progress)
@@ -199,8 +199,8 @@ class Documents:
             yield from batch.texts()
 
     def _spans(self) -> list[Span]:
-        if not self.surveyed:
-            raise ValueError("these documents were not surveyed")
+        if not self.scanned:
+            raise ValueError("these documents were not scanned")
         return [part.span for part in self.parts if part.span]
 
     def _byte_limits(self) -> list[int]:
@@ -338,7 +338,7 @@ class _Pass:
             raise changed(path)
         unexpected = span and not reading.skip_bad and any(f.skippable for f in parsed.faults)
         if unexpected and not is_one_document(path, reading):
-            raise changed(path)  # The survey lets no fault pass but a text file's size.
+            raise changed(path)  # The scan lets no fault pass but a text file's size.
         cursor.findings.add(parsed, path, cursor.line, reading)
         rows = Rows(parsed.batch, cursor.part, cursor.line + parsed.line_numbers(), parsed.fields)
         if keep is not None:

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any
 from urllib.parse import quote
 
 from tokenshard.errors import InputError
@@ -92,14 +92,6 @@ class RemoteFile:
 
     def __str__(self) -> str:
         return f"{self.repo}/{self.path}"
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, value: dict[str, Any]) -> Self:
-        fields = dict(value)
-        return cls(Repo(**fields.pop("repo")), **fields)
 
 
 def resolve(repo_id: str, revision: str = "main", repo_type: str = "dataset") -> Repo:

@@ -20,7 +20,7 @@ from tokenshard.files import partial
 from tokenshard.formats import FORMATS, Piece, ShardFormat, Vocabulary, is_trainer_file
 from tokenshard.formats.origins import Origins
 from tokenshard.layout.spool import Spool
-from tokenshard.sources.files import Chunk
+from tokenshard.sources.chunks import Chunk
 
 MAX_SHARDS = 20_000
 TRUE_COUNTS, SIDECARS = "bytes", "val_bytes"

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tokenshard.ids import Ids
 from tokenshard.layout._scatter import scatter
 from tokenshard.layout.spool import Spool
-from tokenshard.sources.files import Excerpt
+from tokenshard.sources.chunks import Excerpt
 from tokenshard.sources.order import sort_keys
 
 ROW = np.dtype([("key", "<u8"), ("length", "<i8"), ("line", "<i8"), ("file", "<i4")])

@@ -17,7 +17,8 @@ from tokenshard.ids import id_dtype
 from tokenshard.layout._mix import Copier, Mixer
 from tokenshard.layout.folders import Placed, ShardPlan
 from tokenshard.layout.spool import Index, Spool
-from tokenshard.sources.files import Chunk, Excerpt, ScannedFile
+from tokenshard.sources.chunks import Chunk, Excerpt
+from tokenshard.sources.files import ScannedFile
 from tokenshard.sources.order import Window
 
 PIECE_TOKENS = 2**18

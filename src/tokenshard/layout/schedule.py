@@ -32,6 +32,7 @@ class SourceLane(Lane):
     ) -> None:
         super().__init__(encoded, self._epochs())
         self._blend, self._entry, self._too_many = blend, entry, too_many
+        self._max_epochs = blend.max_epochs(entry.source)
         self._files = blend.curated.files(entry)
         self._size = sum(file.listed.size for file in self._files)
         self._seen_docs = self._seen_size = 0
@@ -50,12 +51,12 @@ class SourceLane(Lane):
         return self.docs * self._seen_size / (self._seen_docs * self._size)
 
     def refill(self) -> None:
-        if self.epochs >= self._blend.settings.max_epochs:
+        if self.epochs >= self._max_epochs:
             raise self._too_many(self._entry, self.phase, self._epoch_tokens)
         super().refill()
 
     def check_epochs(self) -> None:
-        if self.epochs > self._blend.settings.max_epochs:
+        if self.epochs > self._max_epochs:
             raise self._too_many(self._entry, self.phase, self._epoch_tokens)
 
     def _epochs(self) -> Iterator[Window]:

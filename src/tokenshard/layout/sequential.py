@@ -2,14 +2,17 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from tokenshard.formats import Piece
 from tokenshard.layout.folders import MAX_SHARDS, Placed, ShardPlan
 from tokenshard.layout.spool import Spool
-from tokenshard.sources.files import Chunk, Excerpt, ScannedFile
+from tokenshard.sources.chunks import Chunk, Excerpt
+
+if TYPE_CHECKING:  # A shard's job starts sooner without it.
+    from tokenshard.sources.files import ScannedFile
 
 
 class Slice(NamedTuple):
@@ -97,11 +100,11 @@ class Split:
 def fill(
     val: Split,
     train: Split,
-    files: Iterable[ScannedFile],
+    files: Iterable["ScannedFile"],
     val_docs: int,
     spool: Spool,
     threads: int,
-) -> tuple[list[ScannedFile], int]:
+) -> tuple[list["ScannedFile"], int]:
     """Give `val` the leading documents and `train` the rest, taking no file beyond its cap.
 
     Return the files that were taken, and the bytes that their vocabulary dropped.

@@ -19,7 +19,7 @@ from tokenshard.errors import DamagedError, InputError
 from tokenshard.files import atomic, read_checked, write_checked
 from tokenshard.formats import Delimiters, Piece
 from tokenshard.ids import id_dtype
-from tokenshard.sources.files import Chunk, SavedTokenizer
+from tokenshard.sources.chunks import Chunk, SavedTokenizer
 
 _BLOCK_BYTES = 2**20
 _UNKNOWN = -1

@@ -20,7 +20,7 @@ from tokenshard.files import inside, read_json, sha256_file
 from tokenshard.manifest import FORMAT, FORMAT_KEY, NAME
 from tokenshard.tokenizers import Tokenizer, transforms
 
-_SECTIONS = ("datasets", "blends")
+SECTIONS = ("datasets", "blends")
 _LIBRARIES = ("tokenshard", "sentencepiece", "tiktoken")
 
 
@@ -95,7 +95,7 @@ def lists(build: Build, own: Json) -> bool:
     if not build.ledger.untouched(build.root / NAME):
         return False
     merged = read_json(build.root / NAME)
-    listed = any(_subject(own) in merged.get(section, ()) for section in _SECTIONS)
+    listed = any(_subject(own) in merged.get(section, ()) for section in SECTIONS)
     return listed and storage.load(_own_path(build, own), Json) == own
 
 
@@ -169,7 +169,7 @@ def in_the_way(build: Build, paths: Iterable[Path], *, hashing: bool = True) -> 
 
 
 def _subject(own: Json) -> Json:
-    subject: Json = next(entry for section in _SECTIONS for entry in own.get(section, ()))
+    subject: Json = next(entry for section in SECTIONS for entry in own.get(section, ()))
     return subject
 
 
@@ -217,7 +217,7 @@ def _own_manifests(build: Build) -> list[Json]:
     A damaged one is recovered from manifest.json, if that lists its dataset or blend.
     """
     folder, found = build.private / "manifests", []
-    for path in (path for each in _SECTIONS for path in sorted((folder / each).glob("*.json"))):
+    for path in (path for each in SECTIONS for path in sorted((folder / each).glob("*.json"))):
         if own := storage.load(path, Json):
             found.append(own)
         else:
@@ -246,7 +246,7 @@ def _write(build: Build) -> None:
         "libraries": {name: version(name) for name in _LIBRARIES},
         "tokenizer_specs": [entry["source_spec"] for entry in tokenizers.values()],
         "tokenizers": list(tokenizers.values()),
-        **{key: [entry for own in current for entry in own.get(key, ())] for key in _SECTIONS},
+        **{key: [entry for own in current for entry in own.get(key, ())] for key in SECTIONS},
     }
     build.ledger.install_json(merged, build.root / NAME, NAME)
 
@@ -262,10 +262,10 @@ def _inherited(build: Build) -> list[Json]:
         if merged[FORMAT_KEY] != FORMAT or "tokenshard" not in merged["libraries"]:
             return []
         tokenizers = {entry["name"]: entry for entry in merged["tokenizers"]}
-        head = {key: value for key, value in merged.items() if key not in _SECTIONS}
+        head = {key: value for key, value in merged.items() if key not in SECTIONS}
         return [
             head | {section: [entry], "tokenizers": [tokenizers[entry["tokenizer_name"]]]}
-            for section in _SECTIONS
+            for section in SECTIONS
             for entry in merged[section]
         ]
     except (OSError, InputError, KeyError, TypeError):

@@ -15,6 +15,7 @@ from tokenshard.formats import DEFAULT_FORMAT, is_trainer_file
 from tokenshard.formats.origins import is_origins_file
 from tokenshard.layout import folders
 from tokenshard.manifest.exports import Export, ExportedShardSet
+from tokenshard.manifest.writing import SECTIONS
 from tokenshard.parallel import available_cores, ordered_map
 from tokenshard.published.card import MARK, write_card
 from tokenshard.sources import sidecar
@@ -23,7 +24,6 @@ from tokenshard.steps.fetching import PUBLISHED_DOCS
 _CARD = "README.md"
 _FILES_IN_COMMIT = 50  # The Hub's advice: a larger commit may time out.
 _FILES_IN_FOLDER = 10_000  # The Hub refuses more.
-_SECTIONS = ("datasets", "blends")
 
 
 def publish(data_dir: Path, repo_id: str, root: str, *, public: bool, with_docs: bool) -> hub.Repo:
@@ -120,7 +120,7 @@ def _without(export: Export, touched: Sequence[str]) -> Json:
     entries += [each.tokenizer for each in gone if set(each.tokenizer_files) & set(touched)]
     return export.manifest | {
         key: [entry for entry in export.manifest[key] if entry not in entries]
-        for key in ("tokenizers", *_SECTIONS)
+        for key in ("tokenizers", *SECTIONS)
         if key in export.manifest
     }
 
@@ -234,7 +234,7 @@ def _checked_hashes(data_dir: Path, datasets: list[ExportedShardSet]) -> dict[st
 
 def _manifest_of(export: Export, datasets: list[ExportedShardSet], hashes: dict[str, str]) -> Json:
     """Return the folder's manifest, limited to what is uploaded, with a hash for every file."""
-    tokenizers, entries = {}, {section: list[Json]() for section in _SECTIONS}
+    tokenizers, entries = {}, {section: list[Json]() for section in SECTIONS}
     for dataset in datasets:
         files = {name: hashes[name] for name in dataset.tokenizer_files if name in hashes}
         tokenizer = dataset.tokenizer | {"files": files}

@@ -13,7 +13,7 @@ from tokenshard.engine.tasks import Request, Reservation, Work
 from tokenshard.errors import InputError
 from tokenshard.files import fingerprint, partial, sha256_file
 from tokenshard.sources.blend import BlendSources
-from tokenshard.sources.files import documents_of
+from tokenshard.sources.chunks import documents_of
 from tokenshard.sources.order import leading_excerpts
 from tokenshard.steps.corpus import Corpus
 

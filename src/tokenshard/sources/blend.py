@@ -1,6 +1,6 @@
 """The sources of one configured blend: what each phase takes, and what is held out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from functools import cached_property
 from pathlib import Path
@@ -12,8 +12,9 @@ from tokenshard.errors import InputError, suggest
 from tokenshard.sources import order
 from tokenshard.sources.blend_file import BlendFile, Entry, Source, load_blend_file
 from tokenshard.sources.cache import SourceCache
+from tokenshard.sources.chunks import Excerpt
 from tokenshard.sources.curated import CuratedSources, chosen_files
-from tokenshard.sources.files import Excerpt, require_one_separator
+from tokenshard.sources.files import require_one_separator
 from tokenshard.units import plural
 
 
@@ -34,6 +35,12 @@ class Phase(NamedTuple):
     def entries(self, source: Source) -> list[Entry]:
         """Return the names under which this phase takes a source."""
         return [entry for entry in self.file.train if entry.source == source and entry.weight]
+
+
+def max_epochs(phases: Sequence[Phase], source: Source, default: float) -> float:
+    """Return the lowest limit that an entry of this source states, or else `default`."""
+    stated = (entry.max_epochs for phase in phases for entry in phase.entries(source))
+    return min(filter(None, stated), default=default)
 
 
 class HeldOut(NamedTuple):
@@ -68,6 +75,9 @@ class BlendSources:
             for source in phase.shares:
                 sources.setdefault(source, phase.entries(source)[0])
         return sources
+
+    def max_epochs(self, source: Source) -> float:
+        return max_epochs(self.phases, source, self.settings.max_epochs)
 
     def check_distinct(self, warn: bool) -> None:
         """Each source starts at its own beginning, so two that share a file repeat its text."""

@@ -24,7 +24,7 @@ WEIGHT_BITS = 80
 _LISTS = ("datasets", "train", "valid", "test")
 _TEXT_KEYS = ("name", "path", "subset", "split", "text_field")
 _READING_KEYS = {"text_separator": checked_separator, "include": checked_patterns}
-_ENTRY_KEYS = (*_TEXT_KEYS, *_READING_KEYS, "weight", "category", "where", "dedup")
+_ENTRY_KEYS = (*_TEXT_KEYS, *_READING_KEYS, "weight", "category", "where", "dedup", "max_epochs")
 _FIXED_FIELDS = 4
 _NEAR_MISS = 0.8
 """The likeness from which an unknown key is taken for a slip: `subject` is not one of `subset`."""
@@ -77,7 +77,9 @@ class Entry:
     token_shards: bool = False
     """Whether its files are token shards, which are decoded."""
     keys: frozenset[str] = frozenset()
-    """Those that the blend file gives it, even as null."""
+    """The keys that the blend file gives it, even as null."""
+    max_epochs: float | None = None
+    """Its own limit, which is infinite if it is written as null. None leaves it to the blend."""
 
     def inheriting(self, settings: object) -> "Entry":
         """Take each optional field of its source that it does not set from these settings."""
@@ -120,7 +122,7 @@ class BlendFile:
         return shares(self.train)
 
     def missing_categories(self) -> list[tuple[str, Fraction | None, str]]:
-        """Each with its share of the complete recipe, where it has a weight, and a description."""
+        """Return each one's name, its share of the complete recipe, and its description."""
         missing = self.notes.get("_missing_categories")
         details = {
             name: value if isinstance(value, dict) else {"description": value}
@@ -135,7 +137,7 @@ class BlendFile:
 
 
 def shares(entries: list[Entry]) -> dict[Source, Fraction]:
-    """Each source's part of 1, in order of first mention. Sources of no weight are left out."""
+    """Return each source's share, in order of first mention. Those of no weight are left out."""
     total = sum(entry.weight for entry in entries)
     result: dict[Source, Fraction] = {}
     for entry in entries:
@@ -246,7 +248,19 @@ def _entry(path: Path, where: str, value: Any, warnings: list[str]) -> Entry:
     name = text.pop("name")
     source = Source(_location(text.pop("path"), path), **text)._replace(**_curation(where, value))
     notes = {key: item for key, item in value.items() if key == "category" or key.startswith("_")}
-    return Entry(name, source, weight, notes, where, keys=frozenset(value))
+    limit = _max_epochs(where, value["max_epochs"]) if "max_epochs" in value else None
+    return Entry(name, source, weight, notes, where, keys=frozenset(value), max_epochs=limit)
+
+
+def _max_epochs(where: str, value: Any) -> float:
+    if value is None:
+        return math.inf
+    if not (epochs := _number(value)):
+        raise InputError(
+            f"{where}: `max_epochs` cannot be {value!r}.\n"
+            "Give a number above zero, or null for no limit."
+        )
+    return float(epochs)
 
 
 def _curation(where: str, entry: dict[str, Any]) -> dict[str, Any]:
@@ -266,7 +280,7 @@ def _curation(where: str, entry: dict[str, Any]) -> dict[str, Any]:
 
 
 def _number(value: Any) -> Fraction | None:
-    """A weight as the decimal that was written, so that 0.1 is exactly a tenth."""
+    """Return the decimal that was written, so that 0.1 is exactly a tenth."""
     try:
         number = float(str(value))
     except ValueError:
@@ -275,7 +289,7 @@ def _number(value: Any) -> Fraction | None:
 
 
 def _location(location: str, blend_file: Path) -> str:
-    """One spelling for each place.
+    """Return the location in a standard spelling, so that equal places compare equal.
 
     A relative path starts from the working folder, like all others; but if nothing is there, from
     beside the blend file.

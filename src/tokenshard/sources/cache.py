@@ -14,16 +14,8 @@ from tokenshard.errors import InputError, changed_meanwhile, naming
 from tokenshard.files import fingerprint, locked, sha256_file
 from tokenshard.shards import source as token_shards
 from tokenshard.sources.blend_file import Entry, Source
-from tokenshard.sources.files import (
-    SLOW_SCAN,
-    Excerpt,
-    FetchFiles,
-    ReadOptions,
-    ScanFiles,
-    ScannedFile,
-    SourceFile,
-    documents_of,
-)
+from tokenshard.sources.chunks import Excerpt, ReadOptions, documents_of
+from tokenshard.sources.files import SLOW_SCAN, FetchFiles, ScanFiles, ScannedFile, SourceFile
 
 if TYPE_CHECKING:
     from tokenshard.sources.curator import Curator

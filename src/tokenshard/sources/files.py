@@ -1,17 +1,17 @@
 """One file of a source: fetching it, scanning it, and the chunks in which it is encoded."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenshard import console, documents, hub
-from tokenshard.documents import READER_VERSION, DocumentFile, Documents, Part, Reading, Span
-from tokenshard.documents.formats import detect, format_name
+from tokenshard.documents import READER_VERSION, DocumentFile
+from tokenshard.documents.formats import detect
 from tokenshard.documents.spans import LISTED_LINES
 from tokenshard.engine import receipts, storage
 from tokenshard.engine.ledger import Ledger
@@ -19,10 +19,11 @@ from tokenshard.engine.tasks import Plan, Reservation
 from tokenshard.errors import InputError, naming
 from tokenshard.files import discard, fingerprint, partial, sha256_file
 from tokenshard.parallel import ordered_map
+from tokenshard.sources.chunks import Chunk, Excerpt, ReadOptions
 from tokenshard.units import format_size, plural
 
 if TYPE_CHECKING:
-    from tokenshard.tokenizers import Tokenizer
+    pass
 
 _DOWNLOADS_AT_ONCE = 8
 _MOST_LISTED_LINES = 1000
@@ -31,115 +32,9 @@ SLOW_SCAN = 20e6
 
 
 @dataclass(frozen=True)
-class SavedTokenizer:
-    """A model in the data folder. Most jobs that know of one never have to load it."""
-
-    model: Path
-    options: dict[str, str] = field(default_factory=dict)
-    """Fields of `tokenizers.Options`."""
-
-    @cached_property
-    def loaded(self) -> "Tokenizer":
-        from tokenshard.tokenizers import Options, load
-
-        return load(self.model, storage.typed(self.options, Options))
-
-
-@dataclass(frozen=True)
-class Decoding:
-    """Token shards that are read as documents, in order, and the tokenizer that made them."""
-
-    paths: list[Path]
-    tokenizer: SavedTokenizer
-
-
-@dataclass(frozen=True)
-class ReadOptions:
-    """The settings that decide which documents a file holds."""
-
-    text_field: str
-    skip_bad: bool
-    decoding: Path | None = None
-    """A saved `Decoding`. It is kept apart from plans, since it names every file."""
-    text_separator: str | None = None
-    as_text: bool = False
-    """Whether `include` makes plain text of a file of no known format."""
-
-    def of_file(self, name: str) -> "ReadOptions":
-        """Drop what has no bearing on this file, so that changing it does not read it again."""
-        known = format_name(name)
-        if known is None and self.as_text:
-            return self
-        separator = self.text_separator if known == "text" else None
-        return replace(self, text_separator=separator, as_text=False)
-
-    @cached_property
-    def reading(self) -> Reading:
-        if self.decoding is None:
-            return Reading(
-                self.text_field,
-                self.skip_bad,
-                text_separator=self.text_separator,
-                include=("*",) if self.as_text else (),
-            )
-        from tokenshard.shards.source import TokenShards
-
-        if (saved := storage.load(self.decoding, Decoding)) is None:
-            raise discard(self.decoding)
-        shards = TokenShards(saved.paths, lambda: saved.tokenizer.loaded)
-        return Reading(self.text_field, self.skip_bad, shards)
-
-    @property
-    def interpretation(self) -> object:
-        """What decides which documents a file's bytes hold, where none is bad."""
-        is_usual = not (self.text_separator or self.as_text)
-        return self.text_field if is_usual else [self.text_separator, self.as_text]
-
-    def identity(self) -> list[object]:
-        """A setting is added only where it is set, so that earlier scans keep their keys."""
-        decoding = [self.decoding.name] if self.decoding else []
-        return [self.interpretation, self.skip_bad, *decoding]
-
-
-@dataclass(frozen=True)
-class Chunk:
-    """One span of a scanned file: the unit that is encoded, kept and deleted."""
-
-    path: Path
-    file_sha256: str
-    options: ReadOptions
-    span: Span
-    seekable: bool = True
-    """False if reaching it means decompressing all that comes before it in the file."""
-    keep: bytes | None = None
-    """Packed bits that say which documents curation keeps. The span counts only those."""
-
-    @cached_property
-    def name(self) -> str:
-        span = self.span
-        place = span.start, span.stop, span.checksum, span.first, span.docs
-        kept = [] if self.keep is None else [self.keep.hex()]
-        return fingerprint(self.file_sha256, self.options.interpretation, place, *kept)
-
-    def part(self, first: int = 0, stop: int | None = None) -> Part:
-        return Part(self.path, self.span.slice(first, stop), self.options.reading, self.keep)
-
-
-class Excerpt(NamedTuple):
-    """Documents `first` to `stop` of a chunk."""
-
-    chunk: Chunk
-    first: int
-    stop: int
-
-
-def documents_of(excerpts: Iterable[Excerpt]) -> Documents:
-    return Documents([chunk.part(first, stop) for chunk, first, stop in excerpts])
-
-
-@dataclass(frozen=True)
 class _SavedScan:
-    survey: documents.Survey
+    survey: documents.Scan
+    """The scan. This name, like that of the folder `surveys`, is part of the stored format."""
     seekable: bool = True
 
 
@@ -205,7 +100,7 @@ class SourceFile:
         expected = None if self.listed.local else receipts.read(self.path) or self._write_receipt()
         with naming(self.where), partial(self._skipped_path) as listing:
             with listing.open("w", encoding="utf-8", errors="backslashreplace") as skipped:
-                found = documents.survey(
+                found = documents.scan_file(
                     self.path, reading, span_bytes, threads, progress.advance, skipped
                 )
             if expected not in (None, found.sha256):
@@ -230,7 +125,7 @@ class SourceFile:
 @dataclass(frozen=True)
 class ScannedFile:
     file: SourceFile
-    scan: documents.Survey
+    scan: documents.Scan
     seekable: bool
 
     @cached_property

@@ -22,7 +22,8 @@ from tokenshard.engine.ledger import Ledger
 from tokenshard.engine.tasks import Plan, Reservation
 from tokenshard.errors import InputError, changed_meanwhile, naming
 from tokenshard.files import discard, fingerprint, write_bytes
-from tokenshard.sources.files import Chunk, Excerpt, ScannedFile, SourceFile, documents_of
+from tokenshard.sources.chunks import Chunk, Excerpt, documents_of
+from tokenshard.sources.files import ScannedFile, SourceFile
 from tokenshard.units import plural
 
 MATCHING_BYTES = 2**30

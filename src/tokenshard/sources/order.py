@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from tokenshard.errors import InputError
 from tokenshard.files import fingerprint
-from tokenshard.sources.files import Excerpt, ScannedFile, SourceFile
+from tokenshard.sources.chunks import Excerpt
+from tokenshard.sources.files import ScannedFile, SourceFile
 
 if TYPE_CHECKING:  # A shard's job needs only `Window`, and must start quickly.
     from tokenshard.sources.blend_file import Entry

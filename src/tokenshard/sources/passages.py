@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tokenshard.documents import Documents, Part, is_one_document
-from tokenshard.sources.files import Excerpt, ScannedFile
+from tokenshard.sources.chunks import Excerpt
+from tokenshard.sources.files import ScannedFile
 
 NO_LIMIT = 2**62
 LARGE_DOCUMENT = 2**20

@@ -7,7 +7,7 @@ from typing import Any
 
 from tokenshard import hub
 from tokenshard.advice import remedies
-from tokenshard.documents import Survey
+from tokenshard.documents import Scan
 from tokenshard.errors import InputError
 from tokenshard.files import combined_sha256, read_json
 from tokenshard.units import parse_count
@@ -74,15 +74,15 @@ def check_listed(
         )
 
 
-def check(path: Path, survey: Survey, sidecar: dict[str, Any], *, hash_too: bool) -> None:
+def check(path: Path, scan: Scan, sidecar: dict[str, Any], *, hash_too: bool) -> None:
     """Stop unless the documents at `path` are the ones that their sidecar describes."""
     wanted = sidecar.get("docs_sha256")
-    if hash_too and wanted and str(wanted).strip().lower() != survey.sha256:
-        raise wrong_hash(path, survey.sha256, wanted, sidecar_path(path))
+    if hash_too and wanted and str(wanted).strip().lower() != scan.sha256:
+        raise wrong_hash(path, scan.sha256, wanted, sidecar_path(path))
     count = count_in(sidecar, "num_docs")
-    if count is not None and count not in (survey.docs, survey.docs + survey.skipped_count):
+    if count is not None and count not in (scan.docs, scan.docs + scan.skipped_count):
         raise InputError(
-            f"{path}: it holds {survey.docs:,} documents, but {sidecar_path(path)} "
+            f"{path}: it holds {scan.docs:,} documents, but {sidecar_path(path)} "
             f"says {count:,}.\nFetch the documents again, or correct num_docs in the sidecar."
         )
 

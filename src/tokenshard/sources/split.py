@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from tokenshard.curation.signatures import digests
 from tokenshard.files import fingerprint
-from tokenshard.sources.files import Excerpt, ScannedFile, SourceFile, documents_of
+from tokenshard.sources.chunks import Excerpt, documents_of
+from tokenshard.sources.files import ScannedFile, SourceFile
 
 Hashes = NDArray[np.uint64]
 """One for each document's text."""

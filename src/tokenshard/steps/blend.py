@@ -21,8 +21,9 @@ from tokenshard.sources import order
 from tokenshard.sources.blend import BlendSources, Phase
 from tokenshard.sources.blend_file import Entry
 from tokenshard.sources.cache import MOST_GROWTH
+from tokenshard.sources.chunks import Chunk, Excerpt
 from tokenshard.sources.curated import chosen_files
-from tokenshard.sources.files import Chunk, Excerpt, SourceFile
+from tokenshard.sources.files import SourceFile
 from tokenshard.sources.forecast import Forecast, demand, estimate
 from tokenshard.sources.items import Items
 from tokenshard.steps.dropped import CuratedSource
@@ -135,7 +136,7 @@ class Blend(ShardSet):
         supply = forecast.supplies[entry.source]
         if epoch_tokens:
             supply.held_tokens += supply.tokens - epoch_tokens
-        fault = forecast.too_many_epochs(entry.source, self.settings.max_epochs, phase)
+        fault = forecast.too_many_epochs(entry.source, self.sources.max_epochs(entry.source), phase)
         plan = "\n".join(forecast.lines()).rstrip()
         return InputError(f"{fault} The plan of blends.{self.name}:\n\n{plan}")
 
@@ -155,10 +156,10 @@ class Blend(ShardSet):
             f.listed.size for source in forecast.supplies for f in forecast.downloads(source)
         )
         for source, entry in sources.trained_on.items():
-            too_many = forecast.epochs(source) > _CLEARLY_TOO_MANY * self.settings.max_epochs
+            too_many = forecast.epochs(source) > _CLEARLY_TOO_MANY * sources.max_epochs(source)
             judged = forecast.supplies[source].judged
             if too_many and size > _LARGE_DOWNLOAD and (judged is None or judged >= MOST_GROWTH):
-                phase = forecast.first_beyond(source, self.settings.max_epochs)
+                phase = forecast.first_beyond(source, sources.max_epochs(source))
                 raise self._too_many_epochs(entry, phase, None)
         wanted = [
             (s, _MARGIN * demand(sources.phases, key)) for key, s in forecast.supplies.items()

@@ -19,14 +19,9 @@ from tokenshard.files import combined_sha256, fingerprint
 from tokenshard.shards import source as token_shards
 from tokenshard.sources import order, sidecar
 from tokenshard.sources.cache import INLINE_BYTES, SourceCache
+from tokenshard.sources.chunks import Decoding, Excerpt
 from tokenshard.sources.curator import Curator, HeldDocuments
-from tokenshard.sources.files import (
-    SLOW_SCAN,
-    Decoding,
-    Excerpt,
-    ScannedFile,
-    SourceFile,
-)
+from tokenshard.sources.files import SLOW_SCAN, ScannedFile, SourceFile
 from tokenshard.sources.items import Items
 from tokenshard.steps.fetching import FetchPublishedDocuments, FormerDownloads
 from tokenshard.steps.listing import DOCUMENTS, FORMER, ITEMS, ListSources, docs_entry

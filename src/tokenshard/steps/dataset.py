@@ -19,7 +19,8 @@ from tokenshard.layout import folders, sequential
 from tokenshard.layout.folders import MAX_SHARDS, ShardName
 from tokenshard.layout.spool import Spool
 from tokenshard.sources import sidecar
-from tokenshard.sources.files import Chunk, Excerpt, SourceFile, describe_files
+from tokenshard.sources.chunks import Chunk, Excerpt
+from tokenshard.sources.files import SourceFile, describe_files
 from tokenshard.sources.items import Items, item_entries
 from tokenshard.steps.corpus import Corpus
 from tokenshard.steps.dropped import CuratedSource

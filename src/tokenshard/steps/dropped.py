@@ -13,7 +13,8 @@ from tokenshard.engine.storage import Json
 from tokenshard.layout.counting import CountTokens
 from tokenshard.layout.spool import Spool
 from tokenshard.sources.cache import SourceCache
-from tokenshard.sources.files import Chunk, SourceFile
+from tokenshard.sources.chunks import Chunk
+from tokenshard.sources.files import SourceFile
 from tokenshard.sources.items import Items
 from tokenshard.sources.judging import CuratedFile, marks_of, masked
 from tokenshard.units import plural

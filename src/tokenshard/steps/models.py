@@ -19,7 +19,7 @@ from tokenshard.files import fingerprint, partial_folder, sha256_file
 from tokenshard.formats import Vocabulary
 from tokenshard.layout.spool import Spool
 from tokenshard.manifest import writing
-from tokenshard.sources.files import SavedTokenizer
+from tokenshard.sources.chunks import SavedTokenizer
 from tokenshard.tokenizers import Options, Tokenizer, folders, saving, transforms
 
 ENCODING_VERSION = 1

@@ -11,7 +11,7 @@ from tokenshard.engine.tasks import Request
 from tokenshard.errors import InputError
 from tokenshard.hub import UnreachableError
 from tokenshard.sources import order
-from tokenshard.sources.blend import BlendSources, HeldOut, Phase, blend_file_at
+from tokenshard.sources.blend import BlendSources, HeldOut, Phase, blend_file_at, max_epochs
 from tokenshard.sources.blend_file import Entry, Source
 from tokenshard.sources.cache import SourceCache
 from tokenshard.sources.curated import judged_share, sampled_share
@@ -133,9 +133,10 @@ class Preview:
             self.faults.append(str(error))
             return
         forecast.supplies[source] = supply
-        if forecast.epochs(source) > self._max_epochs:
-            phase = forecast.first_beyond(source, self._max_epochs)
-            self.faults.append(forecast.too_many_epochs(source, self._max_epochs, phase))
+        most = max_epochs(self._phases, source, self._max_epochs)
+        if forecast.epochs(source) > most:
+            phase = forecast.first_beyond(source, most)
+            self.faults.append(forecast.too_many_epochs(source, most, phase))
 
     def _allow_for_curation(self, supply: Supply, entry: Entry) -> None:
         """Go by the files that a build has judged or, failing those, by `where` on a sample."""

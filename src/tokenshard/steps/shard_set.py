@@ -19,7 +19,8 @@ from tokenshard.layout.spool import Spool
 from tokenshard.manifest import NAME, writing
 from tokenshard.shards import boundaries
 from tokenshard.sources.cache import SourceCache
-from tokenshard.sources.files import Chunk, Excerpt, SourceFile
+from tokenshard.sources.chunks import Chunk, Excerpt
+from tokenshard.sources.files import SourceFile
 from tokenshard.sources.items import Items
 from tokenshard.steps.dropped import CuratedSource
 from tokenshard.steps.models import TokenizerStep

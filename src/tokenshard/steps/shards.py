@@ -30,7 +30,8 @@ from tokenshard.parallel import ordered_map
 from tokenshard.shards import boundaries
 from tokenshard.shards.encoding import warn_of_dropped_bytes
 from tokenshard.sources.cache import INLINE_BYTES, RANGE_BYTES
-from tokenshard.sources.files import SLOW_SCAN, Excerpt
+from tokenshard.sources.chunks import Excerpt
+from tokenshard.sources.files import SLOW_SCAN
 from tokenshard.steps import origins
 from tokenshard.steps.accounts import require_balance
 from tokenshard.steps.blend import Blend

@@ -10,8 +10,9 @@ from tokenshard.layout.folders import ShardName
 from tokenshard.layout.mixing import Lane, Mixture, mix
 from tokenshard.layout.pools import PooledSources, pools_of
 from tokenshard.sources import order
+from tokenshard.sources.chunks import Chunk
 from tokenshard.sources.curator import Curator, HeldDocuments
-from tokenshard.sources.files import Chunk, ScannedFile, SourceFile
+from tokenshard.sources.files import ScannedFile, SourceFile
 from tokenshard.steps.corpus import Corpus
 from tokenshard.steps.shard_set import Arrangement, ShardSet
 from tokenshard.steps.shuffling import add_shuffled, announce_full, pooled_sources

@@ -11,7 +11,8 @@ from tokenshard.advice import remedies
 from tokenshard.engine import storage
 from tokenshard.engine.storage import Json
 from tokenshard.manifest import writing
-from tokenshard.sources.files import Excerpt, SourceFile
+from tokenshard.sources.chunks import Excerpt
+from tokenshard.sources.files import SourceFile
 from tokenshard.sources.split import Hashes, HeldFile, KnownFile, Split, hashes_in, place_of
 from tokenshard.steps.blend import Blend
 from tokenshard.steps.dataset import Dataset

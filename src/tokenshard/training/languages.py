@@ -25,7 +25,7 @@ class Languages(Documents):
         """
         if isinstance(documents, cls):
             return documents
-        if documents.surveyed:
+        if documents.scanned:
             raise InputError(
                 "In the workflow, `parity` takes its languages from a blend file.\n"
                 "Name one as `train_on`, with a source for each language."

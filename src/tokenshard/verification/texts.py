@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tokenshard import console
-from tokenshard.documents import Batch, Documents, Part, Reading, survey
+from tokenshard.documents import Batch, Documents, Part, Reading, scan_file
 from tokenshard.errors import InputError
 from tokenshard.files import combined_sha256
 from tokenshard.formats import Tokens
@@ -41,16 +41,16 @@ def checked_documents(listing: Listing, paths: list[Path]) -> Documents:
     """Open the documents, and raise unless their hash and count match the manifest."""
     manifest, reading, threads = listing.manifest, reading_for(listing), available_cores()
     progress = console.Progress("Checking documents", sum(path.stat().st_size for path in paths))
-    surveys = [survey(path, reading, _SPAN_BYTES, threads, progress.advance) for path in paths]
-    found = combined_sha256([each.sha256 for each in surveys])
+    scans = [scan_file(path, reading, _SPAN_BYTES, threads, progress.advance) for path in paths]
+    found = combined_sha256([each.sha256 for each in scans])
     wanted = manifest.docs_meta and manifest.docs_meta.docs_sha256
     where = f"{paths[0]}{' and the others' if paths[1:] else ''}"
     remedy = "Give the documents from which the shards were made, or fetch them again."
     if wanted and wanted.lower() != found:
         raise InputError(f"{where}: the SHA-256 is {found}, not {wanted}.\n{remedy}")
-    if manifest.num_docs not in (None, docs := sum(each.docs for each in surveys)):
+    if manifest.num_docs not in (None, docs := sum(each.docs for each in scans)):
         raise InputError(f"{where}: {docs:,} documents, not {manifest.num_docs:,}.\n{remedy}")
-    pairs = zip(paths, surveys, strict=True)
+    pairs = zip(paths, scans, strict=True)
     return Documents([Part(path, span, reading) for path, each in pairs for span in each.spans])
 
 

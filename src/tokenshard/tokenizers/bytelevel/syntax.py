@@ -51,7 +51,7 @@ _CONTROLS = {"r": "\r", "n": "\n", "t": "\t", "f": "\f", "v": "\v"}
 _PUNCTUATION = frozenset("!\"#$%&'()*+,-./:;=?@[\\]^_`{|}~ ")  # \< and \> can be anchors.
 _QUANTIFIER = re.compile(r"(?:([*+?])|\{(\d{1,4})(,(\d{0,4}))?\})([+?]?)")
 _SHORT_QUANTIFIERS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
-_LIGATURES = re.compile("ss|st|ff|fi|fl", re.IGNORECASE)
+LIGATURES = re.compile("ss|st|ff|fi|fl", re.IGNORECASE)
 _OTHER_CASES = {"k": "\N{KELVIN SIGN}", "s": "\N{LATIN SMALL LETTER LONG S}"}
 _NEWLINE = CharSet.of("\n")
 _START, _END = Look(EVERYTHING, negated=True, behind=1), Look(EVERYTHING, negated=True)
@@ -162,7 +162,7 @@ class _Parser:
         if opening == "(?i:":
             text = self.pattern[start + len(opening) : self.at - 1]
             # Beyond single ASCII letters, each engine folds case in its own way.
-            if not text.isascii() or _LIGATURES.search(text) or re.search(r"[\\(^$.{-]|&&", text):
+            if not text.isascii() or LIGATURES.search(text) or re.search(r"[\\(^$.{-]|&&", text):
                 raise self.unknown(start)
             return _in_any_case(body)
         if opening == "(?>":

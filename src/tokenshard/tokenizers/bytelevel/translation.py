@@ -12,6 +12,7 @@ import regex
 
 from tokenshard.tokenizers.bytelevel import unicode
 from tokenshard.tokenizers.bytelevel.patterns import Dialect
+from tokenshard.tokenizers.bytelevel.syntax import LIGATURES
 
 _ESCAPE = r"\\[pP]\{[^}]*\}|\\x\{[0-9a-fA-F]{1,6}\}|\\x[0-7][0-9a-fA-F]|\\u[0-9a-fA-F]{4}|\\."
 _IN_SET = re.compile(rf"{_ESCAPE}|\[\^?[\]:]?|--|\|\||~~|.", re.DOTALL)
@@ -22,7 +23,6 @@ _ASSERTIONS = ("^", "$", r"\b", r"\A", r"\z", "(?=", "(?!", "(?<")
 _RANGE_OF_CLASS = re.compile(r"\\(?:[pP]\{[^}]*\}|[sSdDwW])-(?!\])|-(?:\\[pPsSdDwW]|\[)")
 _CLASSES = {"s": "space", "d": "Nd", "w": "word"}
 _ASCII_ALTERNATIVES = re.compile(r"[ -(*-\[\]-~]*\)")
-_LIGATURES = re.compile("ss|st|ff|fi|fl", re.IGNORECASE)
 
 
 class UnsupportedPatternError(ValueError):
@@ -74,7 +74,7 @@ def _translate(token: str, rest: str, dialect: Dialect, in_set: bool) -> str:
     if token == "(?i:":
         # Beyond single ASCII letters, each engine folds case in its own way.
         body = _ASCII_ALTERNATIVES.match(rest)
-        if not body or _LIGATURES.search(body[0]) or re.search(r"[(^iI-]", body[0]):
+        if not body or LIGATURES.search(body[0]) or re.search(r"[(^iI-]", body[0]):
             raise _unsupported(token + rest[: body.end() if body else 8])
     if token in ("^", "$") and not in_set:
         if dialect == "tiktoken":
