@@ -6,7 +6,7 @@
 # variants: [sp1024] # Built when no target is named.
 
 # --- Names: data/datasets/fineweb10B_sp1024/fineweb_train_000000.bin
-# data_dir: data
+data_dir: data
 # corpus: fineweb10B
 # prefix: fineweb
 
@@ -38,9 +38,9 @@
 # --- Shards
 # shard_size: 100_000_000
 # train_shards: null      # A count, or all. null: up to 80 of the published corpus; all of any other.
-# max_train_shards: null     # Like train_shards, but fewer are no error.
+# max_train_shards: null  # Like train_shards, but fewer are no error.
 # max_train_tokens: null  # Instead of train_shards.
-# format: llmc            # Or megatron.
+# format: llmc            # Or megatron, datatrove or olmo.
 # add_bos: null           # A start token before each document. null: only in llmc.
 # add_eos: null           # An end token after it. null: in every other format.
 # val_bytes: false        # Also write each validation token's source bytes.
@@ -83,7 +83,8 @@
 #     tokenizer: gpt2
 #     val_docs: 1000          # From each source.
 #     text_separator: null    # By default, the top level's.
-#     add_bos: null           # So are these five.
+#     format: llmc            # So are these six.
+#     add_bos: null
 #     add_eos: null
 #     where: null
 #     dedup: none

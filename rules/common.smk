@@ -3,6 +3,7 @@
 # A rule's `kind` is the class of its step or plan or, if users see its files, the first of them.
 
 import math
+import re
 
 from snakemake.settings.types import DeploymentMethod
 
@@ -40,6 +41,12 @@ def record(kind):
 
 def log_of(kind):
     return LOGS / kind.rule / "{name}" / "{key}.log"
+
+
+def blend_folders(*formats):
+    """Return the pattern of the folders of the blends that have one of these formats."""
+    names = [name for name, blend in settings.blends.items() if blend.format in formats]
+    return rf"blends/(?:{'|'.join(map(re.escape, names)) or '(?!)'})"
 
 
 def first_output(kind, wildcards):

@@ -7,13 +7,6 @@ from tokenshard.layout.decks import MakeDecks
 from tokenshard.layout.spool import EncodeRange
 from tokenshard.steps.shards import Finish, Layout, PlanRanges
 
-
-def blend_folders(*formats):
-    """Return the pattern of the folders of the blends that have one of these formats."""
-    names = [name for name, blend in settings.blends.items() if blend.format in formats]
-    return rf"blends/(?:{'|'.join(map(re.escape, names)) or '(?!)'})"
-
-
 # As in data/datasets/fineweb10B_sp1024/fineweb_train_000000.bin, or
 # data/blends/mix/phase1/train_000000.bin. A shard of some formats is more than one file.
 SHARD = FORMATS[settings.format].files(DATA / "{folder}" / "{shard}")
@@ -136,22 +129,28 @@ rule shard:
 for other in OTHER_FORMATS:
     files = FORMATS[other].files(DATA / "{folder}" / "{shard}")
 
-    use rule shard as shard_in_other_format with:
+    rule:
         name:
             f"shard_{other}"
         input:
             file_inputs(files[0], after=["layout", "tokenizer_file"]),
         output:
             files,
+        log:
+            LOGS / "shard" / "{folder}" / "{shard}.log",
         wildcard_constraints:
             folder=blend_folders(other),
             shard=rf"(?!{BYTES_STEM}\.).+",
+        conda:
+            ENVIRONMENT
         resources:
             mem_mb=megabytes(files[0]),
             runtime=minutes(files[0]),
             turns=1,
         params:
             job=job(files[0]),
+        shell:
+            "{params.job:q} {log:q} {threads}"
 
 
 rule val_bytes:

@@ -12,6 +12,37 @@ settings.load_profile("seeded")
 for name in [name for name in os.environ if name.startswith("MATCHED_FINEWEB_")]:
     del os.environ[name]
 
+EXPECTED_SKIPS = (
+    "the reference fixtures (../shared/fixtures) are absent",
+    "`make trainers` runs it",
+    "the reference is Python 3.11",
+    "a private SLURM needs root",
+    "cannot be fetched from the Hub",
+)
+"""What no installation can mend. In CI, a test that skips for any other reason fails."""
+
+
+def pytest_addoption(parser):
+    parser.addoption("--strict-skips", action="store_true", help="fail on an unexpected skip")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _failed_if_unexpected((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _failed_if_unexpected((yield), collector.config)
+
+
+def _failed_if_unexpected(report, config):
+    if report.skipped and config.getoption("--strict-skips"):
+        reason = str(report.longrepr)
+        if not any(expected in reason for expected in EXPECTED_SKIPS):
+            report.outcome, report.longrepr = "failed", f"An unexpected skip: {reason}"
+    return report
+
 
 @pytest.fixture(scope="session")
 def fixtures():

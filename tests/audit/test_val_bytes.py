@@ -39,7 +39,7 @@ def test_turning_it_on_and_off_leaves_token_shards_alone(tmp_path):
 
     whole = project.contents()
     counts[0].unlink()
-    assert set(project.run(val_bytes=True).jobs) == {"plan", "layout", "val_bytes", "finish"}
+    assert set(project.run(val_bytes=True).jobs) == {"val_bytes", "finish"}
     assert project.contents() == whole
 
     assert "shard" not in project.run().jobs

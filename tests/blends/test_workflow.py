@@ -47,7 +47,11 @@ def test_only_what_a_change_touches_is_redone(project):
     jobs = project.run(project.TARGET).jobs
     assert sorted(jobs) == ["finish", "layout", "plan", "shard"]
     changed = {name for name, stamp in project.stamps().items() if stamp != stamps[name]}
-    assert changed == {"manifest.json", "blends/mix/p2/train_000000.bin"}
+    assert changed == {
+        "manifest.json",
+        "blends/mix/p2/train_000000.bin",
+        "blends/mix/p2/origins/train_000000.origins.parquet",
+    }
     assert project.spooled() == spooled
     assert str(project.folder) not in json.dumps(project.manifest())
 

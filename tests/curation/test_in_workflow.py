@@ -270,7 +270,7 @@ def test_a_sample_takes_the_top_levels_keys_and_no_held_out_document(project):
     }
     project.make("tokenizers/own")
     with chdir(project.folder):
-        sample = list(project.new_build().get(BlendSample, "own").documents.texts())
+        sample = list(project.new_build().get(BlendSample, "own").text.documents().texts())
     chosen = [row for row in ROWS if row["score"] >= 4]
     held = chosen[:10] + [row for row in ROWS if row["score"] == 5][:3]
     allowed = list(set(texts(chosen)) - set(texts(held)))

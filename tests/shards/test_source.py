@@ -50,7 +50,7 @@ def test_documents_are_whole_wherever_the_shards_are_cut(texts, cuts):
 def test_a_document_runs_from_validation_into_training_but_not_over_a_gap(tmp_path, capsys):
     a, b, c, d = BYTES.encode("abcd")
     names = {"x_train_000001.bin": [b, 1, c], "x_train_000003.bin": [d], "x_val_000000.bin": [1, a]}
-    paths = source.in_stream_order([save(tmp_path, name, ids) for name, ids in names.items()])
+    paths = sorted((save(tmp_path, *each) for each in names.items()), key=source.stream_order)
     assert read(paths) == ["ab", "c", "d"]
     source.warn_of_losses(paths, BYTES)
     assert capsys.readouterr().err.count("begins inside a document") == 1

@@ -28,10 +28,10 @@ def is_isolated():
 
 def rerun_isolated(request, timeout):
     """Run the calling test in new namespaces, or skip it, saying why."""
+    if not shutil.which("unshare") or subprocess.run([*_UNSHARE, "true"]).returncode:
+        pytest.skip("a private SLURM needs root, to make namespaces")
     if missing := [program for program in _PROGRAMS if not shutil.which(program)]:
         pytest.skip(f"SLURM is absent (no {missing[0]}); on Debian, install: {PACKAGES}")
-    if subprocess.run([*_UNSHARE, "true"], capture_output=True).returncode:
-        pytest.skip("a private SLURM needs root, to make namespaces")
     test = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", request.node.nodeid]
     done = subprocess.run(
         [*_UNSHARE, "sh", "-c", '"$@"; exit', "init", *test],  # The shell reaps orphans.

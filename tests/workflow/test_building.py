@@ -46,8 +46,10 @@ def test_the_manifest_has_counts_hashes_and_the_sample(original, texts):
     (dataset,), (tokenizer,) = manifest["datasets"], manifest["tokenizers"]
     contents = original.contents()
     text = contents.pop("manifest.json").decode()
+    for name in ("tokenizer.json", "tokenizer.model", "tokenizer_config.json"):
+        del contents[f"tokenizers/sp400/{name}"]  # These are for transformers, and may be edited.
     hashes = {name: hashlib.sha256(data).hexdigest() for name, data in contents.items()}
-    assert dataset["files"] | tokenizer["files"] == hashes
+    assert dataset["files"] | dataset["origins"] | tokenizer["files"] == hashes
     assert manifest["docs_meta"]["docs_sha256"] == hashlib.sha256(jsonl(texts)).hexdigest()
     assert (dataset["stats"]["docs_val"], dataset["stats"]["docs_train"]) == (10, len(texts) - 10)
     sample = tokenizer["training"]["sample"]
@@ -88,7 +90,7 @@ def test_a_cap_cuts_inside_a_document_and_little_beyond_it_is_encoded(project, t
 
 
 def test_one_shard_is_a_target(built, original):
-    for path in built.data.glob(f"{DATASET}/*"):
+    for path in built.data.glob(f"{DATASET}/*.bin"):
         path.unlink()
     name = f"{DATASET}/fineweb_train_000001.bin"
     built.run(built.data / name)

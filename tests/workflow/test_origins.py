@@ -92,7 +92,7 @@ def test_a_blend_may_have_a_format_of_its_own(tmp_path):
     for name in ("mix", "off"):
         project.make(f"blends/{name}")
     outcome = project.run("data/blends/own", "--set-resources", "shard:runtime=77")
-    assert (outcome.jobs.count("shard_olmo"), outcome.output.count("runtime=77")) == (2, 2)
+    assert (outcome.jobs.count("shard_olmo"), outcome.output.count(", runtime=77")) == (2, 2)
     formats = {each["name"]: each["settings"]["format"] for each in project.manifest()["blends"]}
     assert formats == {"mix": "megatron", "own": "olmo", "off": "llmc"}
     assert check(project, "blends/own", "train", {"web": "web", "code": "code"})
@@ -158,4 +158,5 @@ def test_curation_leaves_the_lines_of_the_kept_documents(tmp_path):
     project.make(DATASET)
     project.make()
     assert 20 < check(project, DATASET, "train", {"mine": "web"}) < 150
-    assert check(project, "blends/mix", "train", {"web": "web", "code": "code"})
+    for phase in ("p1", "p2"):
+        assert check(project, f"blends/mix/{phase}", "train", {"web": "web", "code": "code"})

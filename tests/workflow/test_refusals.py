@@ -125,4 +125,4 @@ def test_a_failed_write_leaves_nothing_that_looks_finished(project, texts):
     assert "Traceback" not in limited.stderr
     assert not [name for name in project.files() if "_val_" not in name and "byte_260" not in name]
     project.run()
-    assert project.tokens("datasets/*/*").count(1) == 3 * len(texts)
+    assert project.tokens("datasets/*/*.bin").count(1) == 3 * len(texts)

@@ -47,11 +47,13 @@ def test_a_deleted_shard_alone_is_rebuilt(built, original):
 
 def test_a_cap_leaves_full_shards_untouched_and_no_surplus(built, original):
     before = built.stamps()
+    origins = "datasets/fineweb10B_sp400/origins/fineweb_train_{:06d}.origins.parquet"
+    touched = {"manifest.json", *(name.format(n) for name in (TRAIN, origins) for n in (1, 2))}
     built.run(max_train_tokens=9000)
-    assert rewritten(built, before) == {TRAIN.format(1), TRAIN.format(2), "manifest.json"}
+    assert rewritten(built, before) == touched
     assert built.tokens("datasets/*/*_train_*") == original.tokens("datasets/*/*_train_*")[:9000]
     built.run()
-    assert rewritten(built, before) == {TRAIN.format(1), TRAIN.format(2), "manifest.json"}
+    assert rewritten(built, before) == touched
     assert built.contents() == original.contents()
 
 
@@ -96,7 +98,7 @@ def test_a_touched_shard_is_not_written_again(built):
 
 def test_no_shard_waits_for_the_ranges_that_were_encoded(built):
     """If it took the earlier ranges as input, the graph would grow as the square."""
-    for path in built.data.glob("datasets/*/*"):
+    for path in built.data.glob("datasets/*/*.bin"):
         path.unlink()
     jobs = built.run("--dry-run").output.split("rule shard:")[1:]
     inputs = [job.split("input: ")[1].split("\n")[0] for job in jobs]

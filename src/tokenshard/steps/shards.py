@@ -136,10 +136,11 @@ class Layout(_ShardSetStep[LaidOut]):
     rule = "layout"
 
     def identity(self) -> object:
+        content = self._content()  # This waits for the listing of remote files, so it comes first.
         names = fingerprint([file.listed.name for file in self.shards.files()])
         true_counts = self.build.settings.val_bytes and source_bytes.VERSION
         sidecars = [surface_bytes.VERSION] if self.shards.has_sidecars else []
-        return self._content(), true_counts, names, *sidecars
+        return content, true_counts, names, *sidecars
 
     def inputs(self) -> list[Work]:
         plan = self.build.get(PlanRanges, *self._names)
