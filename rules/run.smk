@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 
-from tokenshard import console
+from tokenshard import console, startup
 from tokenshard.config.loading import load_settings, module_settings
 from tokenshard.engine.run import Run
 from tokenshard.engine.steps import Build
@@ -23,6 +23,8 @@ HOSTS_DEFAULT_TARGET = workflow.default_target
 _PROGRAM = Path(sys.argv[0])
 ON_COMMAND_LINE = "snakemake" in (_PROGRAM.name, _PROGRAM.parent.name)
 ARGUMENTS = sys.argv[1:] if ON_COMMAND_LINE and not IS_MODULE else []
+if ARGUMENTS:
+    startup.collect_seldom()
 RENAMED = {
     "verify": "checksum",
     "fetch_documents": "fetch",

@@ -11,6 +11,10 @@ import typer
 from tokenshard import SNAKEFILE
 
 WORKFLOW = Path(SNAKEFILE).parent
+_SNAKEMAKE = (
+    "import runpy, tokenshard.startup; tokenshard.startup.collect_seldom(); "
+    "runpy.run_module('snakemake', run_name='__main__', alter_sys=True)"
+)
 
 
 def start_workflow(arguments: Sequence[str]) -> NoReturn:
@@ -18,7 +22,7 @@ def start_workflow(arguments: Sequence[str]) -> NoReturn:
     from tokenshard.config.command_line import check_arguments
 
     check_arguments(arguments)
-    command = [sys.executable, "-P", "-m", "snakemake", f"--snakefile={SNAKEFILE}"]
+    command = [sys.executable, "-P", "-c", _SNAKEMAKE, f"--snakefile={SNAKEFILE}"]
     # Snakemake would prefer any `default` in the working folder. A later flag overrides this one.
     command.append(f"--workflow-profile={WORKFLOW / 'profiles' / 'default'}")
     flag = ""

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from pkgutil import resolve_name
 
-from tokenshard import console
+from tokenshard import console, startup
 from tokenshard.engine import locks, storage
 from tokenshard.engine.ledger import Ledger
 from tokenshard.engine.messages import Outbox
@@ -28,6 +28,9 @@ def run_task(path: Path, threads: int) -> None:
     if (saved := storage.load(path, SavedPlan)) is None:
         raise changed_meanwhile()
 
+    with startup.importing():
+        resolve_name(saved.kind)
+
     def work() -> Json:
         saved.run(ledger, threads)
         return {}
@@ -37,10 +40,11 @@ def run_task(path: Path, threads: int) -> None:
 
 def run_step(record: Path, threads: int, kind: str, settings_key: str) -> None:
     """Run the step of class `kind`, given as `module:name`, whose record this is."""
-    from tokenshard.config.settings import Settings  # Too slow to import for a task.
-    from tokenshard.engine.steps import Build, Pending
+    with startup.importing():
+        from tokenshard.config.settings import Settings  # Too slow to import for a task.
+        from tokenshard.engine.steps import Build, Pending
 
-    private, step_class = _private(record), resolve_name(kind)
+        private, step_class = _private(record), resolve_name(kind)
     if (config := storage.load(private / "settings" / f"{settings_key}.json", Json)) is None:
         raise changed_meanwhile()
     build = Build(Settings.model_validate(config), in_job=True, threads=threads)
