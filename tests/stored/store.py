@@ -16,35 +16,42 @@ from support.documents import jsonl, write
 from support.training import prose
 from support.workflow import Project
 
+BLEND = {
+    "tokenizer": "byte260",
+    "val_docs": 2,
+    "phases": [{"name": "one", "blend": "mix.json", "tokens": 3000}],
+}
 CONFIG = {
     "docs": "a.jsonl",
     "num_val_docs": 3,
     "shard_size": 4000,
     "tokenizers": {
         "sp330": {"trainer_overrides": {"normalization_rule_name": "identity"}},
+        "sp340_caseops": {"trainer_overrides": {"normalization_rule_name": "identity"}},
         "ranks": {"model": "ranks.tiktoken", "pattern": "gpt2"},
+        "fair": {"kind": "bpe", "vocab_size": 300, "train_on": "mix.json", "parity": {}},
     },
     "blends": {
-        "mix": {
-            "tokenizer": "byte260",
-            "val_docs": 2,
-            "phases": [{"name": "one", "blend": "mix.json", "tokens": 3000}],
-        }
+        "mix": BLEND,
+        "curated": BLEND | {"dedup": "near", "decontaminate": ["items.jsonl"], "format": "olmo"},
+        "shuffled": BLEND | {"where": "length(text) > 200", "shuffle": "full"},
+        "weighted": BLEND | {"format": "megatron"},
     },
 }
 RUNS = [  # Targets, and the settings that differ.
     (["datasets/fineweb10B_sp330"], {"val_bytes": True}),
     (["datasets/fineweb10B_bpe300"], {"format": "megatron"}),
     ([f"datasets/fineweb10B_{name}" for name in ("superbpe300", "boundless300", "ranks")], {}),
-    (["blends/mix"], {}),
+    (["datasets/fineweb10B_sp340_caseops"], {}),
+    (["datasets/fineweb10B_fair"], {"format": "datatrove", "shuffle": "file"}),
+    ([f"blends/{name}" for name in CONFIG["blends"]], {}),
 ]
 
 
 def stored(member):
-    """Megatron's blend.json holds this machine's paths, and is written again after any move."""
-    if {"logs", "locks", ".snakemake", "test.yaml", "blend.json", "blend.json.json"} & {
-        *Path(member.name).parts
-    }:
+    """Megatron's blend files hold this machine's paths, and are written again after any move."""
+    path = Path(member.name)
+    if {"logs", "locks", ".snakemake", "test.yaml"} & {*path.parts} or path.match("blend.*json"):
         return None
     member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
     return member
@@ -58,7 +65,8 @@ def main(archive):
         ranks = b"".join(b"%s %d\n" % (base64.b64encode(t), n) for n, t in enumerate(tokens))
         for name, content in {
             "a.jsonl": jsonl(prose(1, docs=30)),
-            "b.jsonl": jsonl(prose(2, docs=30)),
+            "b.jsonl": jsonl(prose(2, docs=30) + prose(2, docs=30)[10:15]),
+            "items.jsonl": jsonl(prose(2, docs=30)[5:8]),
             "mix.json": json.dumps({"datasets": sources}).encode(),
             "ranks.tiktoken": ranks,
             "runs.json": json.dumps([(targets, CONFIG | own) for targets, own in RUNS]).encode(),

@@ -27,7 +27,7 @@ def test_a_stored_build_verifies_and_needs_no_rebuilding(archive, tmp_path, monk
         kept = {
             n: s
             for n, s in project.stamps().items()
-            if not n.endswith(("manifest.json", "blend.json"))
+            if not n.endswith(("manifest.json", "blend.json", "blend.weighted.json"))
         }
         return kept, {path for rule in COSTLY for path in (steps / rule).rglob("*.json")}
 
@@ -37,10 +37,13 @@ def test_a_stored_build_verifies_and_needs_no_rebuilding(archive, tmp_path, monk
             complete(target, **config)
     after = state()
     gained = after[0].keys() - before[0].keys()
-    described = {name for name in gained if name.endswith(".origins.parquet")}
-    assert len(described) == len([name for name in before[0] if re.search(SHARD, name)])
-    gained = {name for name in gained - described if not name.endswith("blend.weighted.json")}
-    assert gained, "the folders for transformers"
+    if archive.name == "format1.tar.xz":
+        described = {name for name in gained if name.endswith(".origins.parquet")}
+        assert len(described) == len([name for name in before[0] if re.search(SHARD, name)])
+        gained -= described
+        assert gained, "the folders for transformers"
+    else:
+        assert not gained
     assert all(re.fullmatch(r"tokenizers/\w+/tokenizer(_config)?\.\w+", name) for name in gained)
     assert ({name: after[0][name] for name in before[0]}, after[1]) == before
     outcome = tokenshard(tmp_path, "verify", "data", "--docs", "a.jsonl")
