@@ -1,8 +1,9 @@
 """Run every benchmark, and rewrite the tables and the chart of docs/performance.md.
 
-CORPUS holds docs_selected.jsonl and sources/prose.jsonl. MODELS holds fineweb_1024_bpe.model,
-fineweb_8192_bpe.model, fineweb_8192_caseops.model, gpt2.tiktoken, o200k.tiktoken, and GPT-2's
-tokenizer.json as gpt2.json. Its folder `families` holds one model file of each family.
+CORPUS holds docs_selected.jsonl, sources/prose.jsonl and sources/code.jsonl. MODELS holds
+fineweb_1024_bpe.model, fineweb_8192_bpe.model, fineweb_8192_caseops.model, gpt2.tiktoken,
+o200k.tiktoken, and GPT-2's tokenizer.json as gpt2.json. Its folder `families` holds one model file
+of each family.
 """
 
 import json
@@ -36,11 +37,20 @@ BENCHMARKS = {
     "reading": f"read.py {{prose}} {SP1024} --megabytes 100",
     "training": "train.py {prose} --cases peers sentencepiece heldout --repeats 1",
     "scaling": "train.py {mixed} --cases large scaling --synthetic 4G --repeats 1",
+    "languages-size": "train_languages.py size {languages}",
+    "parity": "train_languages.py parity {mixed} --repeats 1",
+    "recipes": "train_languages.py recipes {mixed} --model {models}/gpt2.json",
+    "curation": "curate.py {prose} --items {corpus}/sources/code.jsonl --repeats 2",
+    "curated-builds": "curate.py {prose} --builds {models}/fineweb_8192_bpe.model"
+    " --megabytes 4000 --repeats 1",
     "workflow": "workflow.py {mixed} {models}/fineweb_8192_bpe.model",
-    "shuffling": "shuffle.py build --docs {mixed} --model {models}/fineweb_8192_bpe.model",
+    "origins": "origins.py {prose} {models}/fineweb_8192_bpe.model",
+    "durability": "durability.py {prose} {models}/fineweb_8192_bpe.model --repeats 2",
+    "shuffling": "shuffle.py build --docs {mixed} --model {models}/fineweb_8192_bpe.model"
+    " --repeats 2",
     "shuffling-trillion": "shuffle.py trillion",
     "trillion": "scale.py trillion",
-    "shards": "scale.py shards",
+    "shards": "scale.py shards --baseline={baseline}",
     "archive": "scale.py archive",
     "hub": "scale.py hub --docs {prose}",
     "blend": f"blend.py {{prose}} {SP1024}",
@@ -93,11 +103,16 @@ def main() -> None:
     parser.add_argument("models", type=Path)
     parser.add_argument("--only", nargs="*", choices=BENCHMARKS, default=BENCHMARKS)
     parser.add_argument("--results", type=Path, default=HERE.parent / "build/benchmarks")
+    parser.add_argument("--languages", default="20G", help="a size, or what languages.py wrote")
+    parser.add_argument("--baseline", default="", metavar="PYTHON", help="has the first release")
     flags = parser.parse_args()
     places = {
         "mixed": flags.corpus / "docs_selected.jsonl",
         "prose": flags.corpus / "sources/prose.jsonl",
+        "corpus": flags.corpus,
         "models": flags.models,
+        "languages": flags.languages,
+        "baseline": flags.baseline,
     }
     common = ["--peers", flags.peers, "--tokenizers-1", flags.tokenizers_1 or flags.peers]
     for name in flags.only:

@@ -1,6 +1,6 @@
 """Training time, peak memory and compression, on any JSONL file. Times include imports and files.
 
-peers          BPE beside tokenizers, rustbpe and gigatoken; SuperBPE and BoundlessBPE in --memory
+peers          BPE beside each of PEERS; SuperBPE and BoundlessBPE in --memory
 large          SuperBPE with a vocabulary of 128,000, in 1G
 sentencepiece  from word counts, beside the library on the text
 scaling        SuperBPE on a tenth, on the whole, and on --synthetic bytes of recombined sentences
@@ -17,7 +17,7 @@ from pathlib import Path
 import measure
 
 CASES = ["peers", "large", "sentencepiece", "scaling", "heldout"]
-PEERS = ["tokenizers", "rustbpe", "gigatoken"]
+PEERS = ["tokenizers", "rustbpe", "gigatoken", "gigabpe"]
 SAMPLE_BYTES = 2**29
 """The most text that the synthetic corpus takes its sentences from."""
 
@@ -58,6 +58,19 @@ def gigatoken(docs, vocab_size, pattern):
     from gigatoken import JsonlFileSource, train_bpe
 
     train_bpe(JsonlFileSource([docs]), vocab_size, ["<|endoftext|>"])
+
+
+def gigabpe(docs, vocab_size, pattern):
+    """It too has only GPT-2's pattern, and it reads plain text, which is written untimed."""
+    from gigabpe import train_tokenizer
+
+    with tempfile.TemporaryDirectory() as folder:
+        plain, out = Path(folder, "docs.txt"), f"{folder}/tokenizer.json"
+        with plain.open("w", encoding="utf-8", errors="replace") as file:
+            file.writelines(f"{text}\n" for text in texts(docs))
+        options = {"pretokenizer": "bytelevel", "special_tokens": ["<|endoftext|>"]}
+        with measure.timed():
+            train_tokenizer([str(plain)], vocab_size=vocab_size, output=out, **options)
 
 
 def sentencepiece(docs, vocab_size, threads, out):
