@@ -11,7 +11,7 @@ from tokenshard.manifest import NAME
 from tokenshard.manifest.listing import Entry, ListedBlend, Listing, Stream
 
 _DEEPEST = 3
-"""A phase's folder is `blends/<blend>/<phase>` within the data folder."""
+"""A phase's folder is `blends/<blend>/<phase>` within the data folder. A split's may be in it."""
 _REMEDY = "Build or download it again; `tokenshard verify` says what is wrong."
 
 
@@ -45,7 +45,7 @@ def open_dataset(
 
 def _listed(folder: Path) -> tuple[Listing, Entry, str | None] | None:
     """Find the manifest that lists this folder. Return it, the entry, and the phase if any."""
-    for root in [folder, *folder.parents[:_DEEPEST]]:
+    for root in [folder, *folder.parents[: _DEEPEST + (folder.name in SPLITS)]]:
         within = folder.relative_to(root).parts[:1]
         if within not in ((), ("datasets",), ("blends",)) or not (root / NAME).is_file():
             continue
@@ -53,6 +53,11 @@ def _listed(folder: Path) -> tuple[Listing, Entry, str | None] | None:
         for entry in listing.entries:
             if folder == listing.path(entry.path):
                 return listing, entry, None
+            if folder.name in SPLITS and _holds(listing, entry, folder):
+                raise InputError(
+                    f"{folder}: this is the folder of one split.\n"
+                    f'Open the folder above it, with split="{folder.name}".'
+                )
             if isinstance(entry, ListedBlend) and folder.parent == listing.path(entry.path):
                 if folder.name in (phases := [phase.name for phase in entry.phases]):
                     return listing, entry, folder.name
@@ -63,6 +68,13 @@ def _listed(folder: Path) -> tuple[Listing, Entry, str | None] | None:
             f"is unfinished or out of date.\nIt lists: {', '.join(paths) or 'nothing'}."
         )
     return None
+
+
+def _holds(listing: Listing, entry: Entry, folder: Path) -> bool:
+    """Return whether the entry's format keeps a split's shards in this folder."""
+    streams = [*entry.training, *entry.held_out]
+    is_own = any(listing.path(stream.glob).parent == folder for stream in streams)
+    return is_own and Path(entry.format.glob(folder.name)).parent.name == folder.name
 
 
 def _open_listed(

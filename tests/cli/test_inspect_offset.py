@@ -66,3 +66,8 @@ def test_a_long_document_is_shown_around_the_offset(tmp_path):
     assert rows["from here"].startswith("'HEREb")
     assert (rows["token"], "--json" in rows["note"]) == ("3,002 of the document's 6,005", True)
     assert inspect(path, 3001, "--json")["text"] == text
+
+
+def test_a_folder_is_not_a_shard(tmp_path):
+    with pytest.raises(InputError, match="Name one shard in it"):
+        inspect(tmp_path, 0)

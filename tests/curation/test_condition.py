@@ -69,6 +69,29 @@ def test_a_csv_cell_is_a_number_where_it_is_used_as_one():
     assert chosen("score IS NULL OR title IS NULL", table) == [2, 3]
 
 
+@pytest.mark.parametrize(
+    ("condition", "expected"),
+    [
+        ("id % 2 = 1", [0, 2]),
+        (f"id = {2**60 + 1}", [0]),
+        ("up > down", [0, 2]),
+        ("up BETWEEN down AND 10", [0, 2]),
+        ("edited > created", [1]),
+        ("up > 0 AND isfinite(up)", [0, 1, 2]),
+    ],
+)
+def test_csv_numbers_are_neither_rounded_nor_ordered_as_text(condition, expected):
+    cells = {
+        "id": [str(2**60 + 1), str(2**60 + 2), " +007", ""],
+        "up": ["10", "9", "2.5", ""],
+        "down": ["9", "10", "-3", "1"],
+        "created": ["2024-01-02"] * 4,
+        "edited": ["2024-01-01", "2024-10-01", "", ""],
+    }
+    schema = pa.schema(pa.field(name, pa.string(), metadata={"csv": "1"}) for name in cells)
+    assert chosen(condition, pa.table(cells, schema=schema)) == expected
+
+
 def test_the_fields_that_were_found_are_told():
     condition = Condition("scor > 1 OR meta.lnag = 'en' OR id = 4")
     assert condition.fields == ["scor", "meta.lnag", "id"]

@@ -289,3 +289,29 @@ def test_snakemake_runs_the_tasks_and_the_report_shows_the_counts(project):
     assert 'id="curation"' in page
     assert "score &gt;= 2" in page
     assert "needs the documents" not in page
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"where": "score >= 0", "num_val_docs": 240}, "is held out, or dropped by `where`."),
+        ({"num_val_docs": 240, "shuffle": "file"}, "no training tokens: every document is held"),
+        ({"seed": 1, "blends": {}}, "`seed` has no effect without `shuffle`"),
+    ],
+)
+def test_settings_that_come_to_nothing_draw_a_warning(project, capsys, config, message):
+    project.make(DATASET, **config)
+    assert message in capsys.readouterr().err
+
+
+def test_a_source_of_which_nothing_is_chosen_names_its_condition(project):
+    with pytest.raises(InputError, match=r"\(web\): where: 'score > 99' chooses no document"):
+        project.make(where="score > 99")
+
+
+def test_a_source_that_is_all_contaminated_names_that_key(project):
+    (project.folder / "web/long.txt").write_text(ITEMS[0])
+    project.phases((entries(web={"include": ["long.txt"]}), 100))
+    project.blend["val_docs"] = 0
+    with pytest.raises(InputError, match="Check `decontaminate`, or lower"):
+        project.make(decontaminate=[QUESTIONS])

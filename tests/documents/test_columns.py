@@ -81,6 +81,11 @@ def test_dictionaries_and_large_batches(tmp_path, kind):
         assert list(spanned(path, Reading(), 1).texts()) == texts
 
 
+def test_the_first_feather_format_is_not_taken_for_a_cut_file(tmp_path):
+    with pytest.raises(InputError, match="Feather of version 1"):
+        read(write(tmp_path / "a.feather", b"FEA1" + bytes(40) + b"FEA1"))
+
+
 @pytest.mark.parametrize("kind", ["stream", "feather"])
 def test_a_cut_or_joined_arrow_file_is_an_error(tmp_path, kind):
     data = save(tmp_path, kind, pa.table({"text": ["a"] * 9})).read_bytes()

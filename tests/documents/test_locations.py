@@ -264,6 +264,11 @@ def test_folders_that_datasets_saved(tmp_path, capsys):
     assert capsys.readouterr().err == f"{tmp_path}: reading the train split, without test.\n"
     assert list(open_documents(str(tmp_path / "test")).texts()) == ["held"]
     assert base_names(str(tmp_path), split="test") == ["data-00000-of-00001.arrow"]
+    assert list(open_documents(f"{tmp_path}/train/*.arrow").texts()) == ["one", "two"]
+    assert "Warning" not in capsys.readouterr().err
+    (tmp_path / "train/data-00000-of-00002.arrow").unlink()
+    assert list(open_documents(str(tmp_path)).texts()) == ["two"]
+    assert f"{tmp_path}/train: it has only 1 of the 2 files" in capsys.readouterr().err
     saved["train"].save_to_disk(tmp_path / "train")
     with pytest.raises(InputError, match="more than one `save_to_disk`"):
         list_files(str(tmp_path))

@@ -63,6 +63,16 @@ def test_a_mistake_is_explained(blend, within, arguments, message):
         open_dataset(blend.data / within, **arguments)
 
 
+def test_the_folder_of_one_split_points_to_the_one_above(tmp_path):
+    project = BlendProject(tmp_path, format="datatrove")
+    project.source("a", texts("a", 20))
+    project.phases(({"a": 1}, 100))
+    project.make()
+    for within, split in ("p1/train", "train"), ("val", "val"):
+        with pytest.raises(InputError, match=f'above it, with split="{split}"'):
+            open_dataset(project.data / "blends/mix" / within)
+
+
 def test_a_copy_needs_no_manifest_and_a_listed_shard_must_be_there(blend, tmp_path):
     whole = open_dataset(blend.data / "blends/mix/p1")[:].tolist()
     shutil.copytree(blend.data / "blends/mix/p1", tmp_path / "copy")

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from hashlib import md5
 from pathlib import Path
 
 import pytest
@@ -110,3 +111,11 @@ def test_a_folder_that_the_first_release_built(tmp_path, monkeypatch, warning):
     config["blends"]["mix"]["val_docs"] = 1
     complete("blends/mix", **config)
     assert warning().startswith(moved(2, 0))
+
+
+def test_a_stricter_condition_is_not_said_to_move_what_it_drops(project, warning):
+    write(Path("a/9.jsonl"), jsonl(B))
+    project.phases(({"a": 1}, 100))
+    project.make("blends/mix", where="length(text) > 0", seed=2)
+    project.make("blends/mix", where=f"md5(text) <> '{md5(A[0].encode()).hexdigest()}'", seed=2)
+    assert re.match(r"Up to 1 document moved from validation.*Keep `where`", warning())

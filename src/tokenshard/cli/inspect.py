@@ -48,6 +48,11 @@ def inspect(
     from tokenshard.formats import format_of, holds_byte_counts
     from tokenshard.tokenizers import Options, load
 
+    if shard.is_dir():
+        raise InputError(
+            f"{shard}: this is a folder.\nName one shard in it. For a position in the whole "
+            "dataset, use open_dataset(FOLDER).origin(N)."
+        )
     if holds_byte_counts(shard):
         _show_byte_counts(shard, offset, as_json)
         return

@@ -100,10 +100,10 @@ class Condition:
                 untyped[name] = f"to_json({_name(name)})"
             else:
                 chosen.found.update(map(".".join, paths))
-                typed[name] = _name(name)
-                if b"csv" in marks:
-                    kind = "DOUBLE" if (name,) in self._expression.numeric else "VARCHAR"
-                    typed[name] = f"nullif({_name(name)}, '')::{kind}"
+                typed[name] = f"nullif({_name(name)}, '')" if b"csv" in marks else _name(name)
+                is_number = (name,) in self._expression.numeric
+                if b"csv" in marks and (is_number or (name,) in self._expression.ranked):
+                    untyped[name] = _cell_as_json(typed.pop(name), must_be_number=is_number)
         for rows, shapes in self._groups(table, untyped):
             chosen.found.update(".".join(path) for path, shape in shapes.items() if shape)
             for name, source in untyped.items():
@@ -178,7 +178,8 @@ class Condition:
 def no_such_field(condition: str, name: str, found: set[str]) -> InputError:
     listed = ", ".join(map(repr, sorted(found)[:40]))
     hint = suggest(name, found)
-    remedy = hint if hint.endswith("?") else "A string stands in single quotes: lang = 'en'"
+    quotes = "Name one of those. A string stands in single quotes: lang = 'en'"
+    remedy = hint if hint.endswith("?") else quotes
     return refusal(condition, f"no document has the field {name!r} (they have {listed})", remedy)
 
 
@@ -196,6 +197,16 @@ def _string(text: str) -> str:
 
 def _pointer(keys: FieldPath) -> str:
     return _string("".join("/" + key.replace("~", "~0").replace("/", "~1") for key in keys) or "$")
+
+
+def _cell_as_json(cell: str, *, must_be_number: bool) -> str:
+    """Give a CSV cell the type that it is written with. A DOUBLE would round a 64-bit id."""
+    whole = f"regexp_full_match({cell}, ' *[+-]?[0-9]{{1,20}} *')"
+    number = "true" if must_be_number else f"isfinite(TRY_CAST({cell} AS DOUBLE))"
+    return (
+        f"CASE WHEN {whole} THEN {cell}::HUGEINT::VARCHAR::JSON "
+        f"WHEN {number} THEN to_json({cell}::DOUBLE) ELSE to_json({cell}) END"
+    )
 
 
 def _has(kind: Any, keys: FieldPath) -> bool:

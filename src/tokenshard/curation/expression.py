@@ -24,6 +24,7 @@ _VARYING = re.compile(
 )
 """What DuckDB does not call volatile, though it follows the clock, the settings or the release."""
 _ARITHMETIC = {"+", "-", "*", "/", "//", "%", "**", "^"}
+_BY_SIZE = re.compile(r"COMPARE_(LESSTHAN|GREATERTHAN|(NOT_)?BETWEEN)")
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Expression:
     """The fields that it reads."""
     numeric: set[FieldPath]
     """The fields that it uses in arithmetic, or compares with a number."""
+    ranked: set[FieldPath]
+    """The fields that it compares by size with another field."""
 
 
 def refusal(condition: str, cause: str, remedy: str) -> InputError:
@@ -63,7 +66,8 @@ def _parse(connection: "DuckDBPyConnection", condition: str) -> Expression:
     [root] = nodes[0][0]["select_list"]
     _refuse_impure(connection, condition, root)
     numeric = {path for node in _walk(root) for path in _used_as_numbers(node)}
-    return Expression(sql, list(dict.fromkeys(_paths(root, set()))), numeric)
+    ranked = {path for node in _walk(root) for path in _ranked(node)}
+    return Expression(sql, list(dict.fromkeys(_paths(root, set()))), numeric, ranked)
 
 
 def _without_positions(node: Node) -> Node:
@@ -151,3 +155,8 @@ def _used_as_numbers(node: Node) -> list[FieldPath]:
     operands = list(_children(node))
     compares = node["type"].startswith("COMPARE_") and any(map(_is_number, operands))
     return list(filter(None, map(_path, operands))) if compares or _is_number(node) else []
+
+
+def _ranked(node: Node) -> list[FieldPath]:
+    fields = list(filter(None, map(_path, _children(node))))
+    return fields if len(fields) > 1 and _BY_SIZE.match(node["type"]) else []

@@ -15,6 +15,7 @@ import numpy as np
 
 from tokenshard.documents import columns
 from tokenshard.documents.base import BLOCK_BYTES, Block, Format, Reading
+from tokenshard.errors import InputError
 
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
@@ -27,6 +28,11 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
         if file.read_at(6, 0) == b"ARROW1":
             yield file, pa.ipc.open_file(file, options=options)
             return
+        if file.read_at(4, 0) == b"FEA1":
+            raise InputError(
+                f"{path}: the file is Feather of version 1, which is not read.\n"
+                "Save it again, as version 2 or as Parquet."
+            )
         # The library takes a stream that is cut between two batches for a whole one.
         if file.read_at(8, max(file.size() - 8, 0)) != _END_OF_STREAM:
             raise pa.ArrowInvalid("its end is missing")

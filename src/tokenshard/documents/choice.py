@@ -20,6 +20,7 @@ from tokenshard.errors import InputError
 _LEAST_SHARE = 0.01
 """Reading less than this share of a folder, in files and in bytes, is taken for a mistake."""
 _SAVED_PART = re.compile(r"data-\d+-of-(\d+)\.arrow|dataset\.arrow")
+_SAVED_CACHE = re.compile(r"cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow")
 _USE_INCLUDE = 'Name the files to read with `include`, such as ["*.py"]'
 
 
@@ -75,17 +76,11 @@ class Choice:
 
     def without_saved_extras(self, found: list[str]) -> list[str]:
         """Leave out what `save_to_disk` keeps beside its rows, and by default its other splits."""
-        present, saved = set(found), defaultdict(set)
+        present, parts = set(found), defaultdict(list)
         for name in found:
-            part = _SAVED_PART.fullmatch(basename(name))
-            if part and join(dirname(name), "state.json") in present:
-                saved[dirname(name)].add(part[1])
-        for folder, totals in saved.items():
-            if len(totals) > 1 and not self.include:
-                raise InputError(
-                    f"{join(self.location, folder)}: it holds the files of more than one "
-                    "`save_to_disk`.\nName those that state.json lists with `include`."
-                )
+            if part := _SAVED_PART.fullmatch(basename(name)):
+                parts[dirname(name)].append(int(part[1] or 1))
+        saved = {folder for folder in parts if join(folder, "state.json") in present}
         other_splits = {
             folder
             for folder in saved
@@ -94,13 +89,32 @@ class Choice:
             and join(dirname(folder), "dataset_dict.json") in present
             and folder != join(dirname(folder), "train") in saved
         }
+        for folder in sorted(saved) if not self.include else ():
+            self._check_saved(folder, parts[folder])
         self.say_left_out(other_splits)
         return [
             name
             for name in found
             if dirname(name) not in other_splits
             and not (dirname(name) in saved and re.match(r"state\.json|cache-", basename(name)))
+            # A glob such as *.arrow finds what `map` cached, and not the state.json beside it.
+            and not (dirname(name) in parts and _SAVED_CACHE.fullmatch(basename(name)))
         ]
+
+    def _check_saved(self, folder: str, totals: list[int]) -> None:
+        """`totals` has, for each part in the folder, how many its name says that there are."""
+        where = join(self.location, folder).rstrip("/")
+        if len(set(totals)) > 1:
+            raise InputError(
+                f"{where}: it holds the files of more than one `save_to_disk`.\n"
+                "Name those that state.json lists with `include`."
+            )
+        if len(totals) < totals[0]:
+            console.warn(
+                f"{where}: it has only {len(totals):,} of the {totals[0]:,} files that "
+                "`save_to_disk` wrote. Copy the others or, if these are all that you want, name "
+                "them with `include`."
+            )
 
     def say_left_out(self, left: Collection[str]) -> None:
         if left:

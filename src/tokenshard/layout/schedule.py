@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tokenshard import console
 from tokenshard.engine.storage import Json
-from tokenshard.errors import InputError
+from tokenshard.errors import InputError, shortened
 from tokenshard.formats import ShardFormat
 from tokenshard.layout.folders import ShardName, require_few_enough
 from tokenshard.layout.mixing import EncodedSources, Lane, Mixed, Mixture, mix
@@ -72,7 +72,7 @@ class SourceLane(Lane):
                         scanned, blend.held, settings.file_seed, epoch
                     )
             if not self.docs:
-                raise order.nothing_left(self._entry)
+                raise order.nothing_left(self._entry, decontaminated=bool(settings.decontaminate))
             self._epoch_tokens = self._epoch_tokens or self.tokens
 
     def _in_turn(self, epoch: int) -> Iterator[order.Hold]:
@@ -196,6 +196,11 @@ class Schedule:
 
     def _held_windows(self, held: HeldOut) -> list[Window]:
         windows = list(held.windows(self._blend.cache))
+        if not windows and (where := held.entry.source.where):
+            raise InputError(
+                f"{held.entry.where}: where: {shortened(where, 200)!r} chooses no document.\n"
+                "Check the condition. To lift one that the entry inherits, set `where` to null."
+            )
         if not windows:
             raise InputError(f"{held.entry.where}: there are no documents.\nCheck the entry.")
         self._used.setdefault(held.entry.source, set()).update(window.file for window in windows)

@@ -119,11 +119,13 @@ def held_out(cache: "SourceCache", windows: Iterable[Window]) -> Held:
     return held
 
 
-def nothing_left(entry: "Entry") -> InputError:
-    if entry.source != entry.source.uncurated:
+def nothing_left(entry: "Entry", *, decontaminated: bool = False) -> InputError:
+    source = entry.source
+    used = {"where": source.where, "dedup": source.dedup, "decontaminate": decontaminated}
+    if keys := [f"`{key}`" for key, value in used.items() if value and value != "none"]:
         return InputError(
             f"{entry.where}: no document is left to train on, after curation and validation.\n"
-            "Check `where`, or lower `val_docs`."
+            f"Check {' and '.join(keys)}, or lower `val_docs`."
         )
     return InputError(
         f"{entry.where}: no document is left to train on, once validation is held out.\n"

@@ -136,7 +136,8 @@ class SampleSources:
         for source, share in self._shares.items():
             entry, drawn = self.trained_on[source], once[source]
             if not drawn.docs:
-                raise order.nothing_left(entry)
+                items = self._build.settings.decontaminate
+                raise order.nothing_left(entry, decontaminated=bool(items))
             if drawn.exhausted and not by_language:
                 drawn = draw(source, drawn.runs * MOST_REPEATS, total)
             if not by_language:

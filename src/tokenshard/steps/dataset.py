@@ -181,13 +181,14 @@ class Dataset(ShardSet):
     def arrange(self, threads: int) -> Arrangement:
         corpus, cap, whole = self.corpus, self.cap, self.format.whole_documents
         self._warn_of_leaks()
+        self._warn_of_idle_keys()
         val = sequential.Split(self.shard_size, whole)
         train = sequential.Split(self.shard_size, whole, 0 if self._shuffled else cap.tokens)
         scans = self.cache.in_order(corpus.kept)
         taken, dropped = sequential.fill(val, train, scans, corpus.val_docs, self.spool, threads)
         folders.require_few_enough(val.shards + train.shards, self.shard_size)
         if not self._shuffled:
-            self._require_enough(train.tokens, len(train.bounds) - 1)
+            self._check_enough(train.tokens, len(train.bounds) - 1)
         splits, checked = {"val": val, "train": train}, corpus.checksum.result.files
         summary = {
             "docs": {name: split.docs for name, split in splits.items()},
@@ -222,16 +223,20 @@ class Dataset(ShardSet):
                 share = (stop - start) / split.tokens
                 weights["train" if split is train else "valid"].append((share, name))
         if self._shuffled:
-            self._shuffled.add_to(arranged, cap.tokens, self._require_enough, threads)
+            self._shuffled.add_to(arranged, cap.tokens, self._check_enough, threads)
         return arranged
 
-    def _require_enough(self, tokens: int, shards: int) -> None:
+    def _check_enough(self, tokens: int, shards: int) -> None:
         if tokens < self.cap.required:
             raise InputError(
                 f"{self.name}: the documents give only {tokens:,} training tokens, in "
                 f"{shards:,} shards.\n"
                 + remedies("ask for no more with <max_train_tokens>", "with <train_shards>")
             )
+        if not tokens and self.cap.tokens != 0:
+            keys = [f"`{key}`" for key in self._settings.curation()]
+            cause = f"is held out, or dropped by {' or '.join(keys)}" if keys else "is held out"
+            console.warn(f"{self.name} has no training tokens: every document {cause}.")
 
     def _warn_of_leaks(self) -> None:
         corpus, step = self.corpus, self.tokenizer
@@ -245,6 +250,11 @@ class Dataset(ShardSet):
                 f"{step.name} was trained on validation documents of {self.name}. To leave "
                 f"them out, name the same local files in docs and in {step.settings.train_on}."
             )
+
+    def _warn_of_idle_keys(self) -> None:
+        settings = self._settings
+        if settings.seed and not self._shuffled and not settings.blends:
+            console.warn("`seed` has no effect without `shuffle`. Set that to file or full.")
 
     def validation(self) -> dict[str, list[Excerpt]]:
         return {self._settings.corpus: self.corpus.validation()}

@@ -68,8 +68,11 @@ class _Sources:
         scanned = self.shards.cache.scanned
         return {place_of(file): KnownFile.of(file, scanned.get(file.key)) for file in self.files}
 
-    def count_trained_on(self, held: HeldFile, wanted: Hashes) -> int:
-        """Count those of a file's former validation documents that training can now take."""
+    def count_trained_on(self, held: HeldFile, wanted: Hashes) -> tuple[int, bool]:
+        """Count those of a file's former validation documents that training can now take.
+
+        Also return whether the count is exact. If not, it is an upper bound.
+        """
         cache, missing = self.shards.cache, wanted
         for file in self.files:
             scanned = cache.scanned.get(file.key)
@@ -77,22 +80,24 @@ class _Sources:
             if not is_copy and place_of(file) != held.place:
                 continue
             if not cache.is_ready(file):  # No budget reaches it yet, so it is not read for this.
-                return len(wanted)
+                return len(wanted), not file.curator
             for excerpt in cache.get(file).excerpts():
                 if not len(missing := missing[~np.isin(missing, hashes_in([excerpt]))]):
-                    return len(wanted)
-        return len(wanted) - len(missing)
+                    return len(wanted), True
+        return len(wanted) - len(missing), True
 
 
 def _crossings(before: Split, now: Split, sources: _Sources) -> str | None:
     """Say how many documents have left and joined validation, if any have."""
     old, new = before.hashes, now.hashes
     left = joined = to_training = from_training = 0
-    is_exact = True
+    is_exact = all_judged = True
     for held in before.held:
         if len(leaving := held.hashes[~np.isin(held.hashes, new)]):
             left += len(leaving)
-            to_training += sources.count_trained_on(held, leaving)
+            crossed, is_known = sources.count_trained_on(held, leaving)
+            to_training += crossed
+            all_judged &= is_known
     for held in now.held:
         if len(joining := np.flatnonzero(~np.isin(held.hashes, old))):
             docs, is_known = before.training_docs_in(held)
@@ -104,6 +109,7 @@ def _crossings(before: Split, now: Split, sources: _Sources) -> str | None:
     others = {"new": joined - from_training, "gone": left - to_training}
     rest = ", and ".join(f"{n:,} {'is' if n == 1 else 'are'} {w}" for w, n in others.items() if n)
     return (
+        f"{'' if all_judged else 'Up to '}"
         f"{plural(to_training, 'document')} moved from validation to training, and "
         f"{'' if is_exact else 'up to '}{from_training:,} from training to validation"
         f"{rest and '; '}{rest}."
@@ -111,6 +117,11 @@ def _crossings(before: Split, now: Split, sources: _Sources) -> str | None:
 
 
 def _advice(shards: ShardSet, docs: int) -> str:
+    is_chosen = any(source.settings.get("where") for source in shards.curated_sources())
+    return _how_to_pin(shards, docs) + " Keep `where` as it is, too." * is_chosen
+
+
+def _how_to_pin(shards: ShardSet, docs: int) -> str:
     if isinstance(shards, Blend):
         return "To pin it, give every phase's blend file a `valid` list of files that never change."
     count = remedies(f"to pin it, set <num_val_docs>, which was {docs:,}")
