@@ -315,3 +315,12 @@ def test_a_source_that_is_all_contaminated_names_that_key(project):
     project.blend["val_docs"] = 0
     with pytest.raises(InputError, match="Check `decontaminate`, or lower"):
         project.make(decontaminate=[QUESTIONS])
+
+
+def test_a_file_that_names_the_field_otherwise_is_not_dropped_in_silence(project, capsys):
+    (project.folder / "web/6.jsonl").write_bytes(lines([{"text": "six", "grade": 5}]))
+    (project.folder / "web/7.jsonl").write_bytes(lines([{"text": "seven", "score": 0}]))
+    project.make(DATASET, where="score >= 2")
+    assert "of 6.jsonl, where no document has the field 'score'" in capsys.readouterr().err
+    project.make(DATASET, where="coalesce(score, grade) >= 2")
+    assert split(project, "train")[-1] == "six"

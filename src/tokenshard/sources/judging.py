@@ -1,7 +1,8 @@
 """The tasks of curation, and the files in which they leave what is kept."""
 
 import hashlib
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +18,7 @@ from tokenshard.curation.contamination import SHORTEST_WORDS, ItemIndex
 from tokenshard.curation.marks import Criteria, Marks
 from tokenshard.curation.verdicts import Candidate, Matches, judge
 from tokenshard.documents import Span, field_names
+from tokenshard.documents.names import listed
 from tokenshard.engine import storage
 from tokenshard.engine.ledger import Ledger
 from tokenshard.engine.tasks import Plan, Reservation
@@ -256,10 +258,28 @@ class JudgeFiles(Plan):
             if criteria.dedup != "none":
                 near = criteria.dedup == "near"
                 matches = Matches(held, files, near, MATCHING_BYTES, self.scratch)
+            emptied = []
             for file in files:
                 folder = verdict_folder(self.verdicts, scans[file.number])
                 if load_kept(folder) is None:
-                    _save(folder, scans[file.number], file, matches)
+                    kept = _save(folder, scans[file.number], file, matches)
+                    if kept.spans and not any(each.span.docs for each in kept.spans):
+                        emptied.append((scans[file.number].file, file.spans))
+            if criteria.where:
+                self._warn_of_absent_fields(emptied)
+
+    def _warn_of_absent_fields(self, emptied: list[tuple[SourceFile, Sequence[Marks]]]) -> None:
+        """Warn of files that were dropped whole, and may only name a field otherwise."""
+        lacking = defaultdict(list)
+        for file, spans in emptied:
+            found = {name for marks in spans for name in marks.fields()}
+            if absent := set(self.criteria.condition.fields) - found:
+                lacking[min(absent)].append(file.listed.name)
+        for name, files in lacking.items():
+            console.warn(
+                f"where: nothing is kept of {listed(files, 3)}, where no document has the field "
+                f"{name!r}. If it has another name there, write coalesce({name}, OTHER)."
+            )
 
     def _check_fields(self, spans: list[Marks]) -> None:
         found: set[str] = set()
@@ -276,7 +296,7 @@ class JudgeFiles(Plan):
             write_bytes(self.fields_found, b"")
 
 
-def _save(folder: Path, scanned: ScannedFile, file: Candidate, matches: Matches | None) -> None:
+def _save(folder: Path, scanned: ScannedFile, file: Candidate, matches: Matches | None) -> Kept:
     digest, spans, held = hashlib.sha256(scanned.scan.sha256.encode()), [], 0
     for number, verdict in enumerate(judge(file, matches)):
         chunk = masked(scanned.chunks[number], verdict.keep, file.spans[number])
@@ -287,4 +307,5 @@ def _save(folder: Path, scanned: ScannedFile, file: Candidate, matches: Matches 
             arrays.save(folder / f"{number}.npz", {"dropped": verdict.dropped})
     whole = all(each.keep is None for each in spans)
     sha256 = scanned.scan.sha256 if whole else digest.hexdigest()
-    storage.save(folder / "kept.json", Kept(sha256, spans, held))
+    storage.save(folder / "kept.json", kept := Kept(sha256, spans, held))
+    return kept
