@@ -163,6 +163,32 @@ def test_saving_never_leaves_another_tokenizer_in_front(tmp_path):
     assert load_tokenizer(tmp_path / "saved").transform is None
 
 
+def test_saving_says_what_the_folder_does_not_hold(tmp_path, capsys):
+    settings = {"vocab_size": 270, "special_tokens": ["<a>", "<b>"]}
+    (tmp_path / "chat_template.jinja").write_text("another model's")
+    train_tokenizer(prose(1, docs=5), **settings).save(tmp_path)
+    said = capsys.readouterr().err
+    assert "no start, end or padding token" in said
+    assert "chat_template.jinja was there before" in said
+    train_tokenizer(prose(1, docs=5), end_token="<b>", **settings).save(tmp_path)
+    said = capsys.readouterr().err
+    assert "no place for `end_token`" in said
+    assert "padding token" not in said
+
+
+@pytest.mark.parametrize("name", ["file", "file/below"])
+def test_saving_onto_a_file_is_refused(name, tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(InputError, match="file: this is a file"):
+        load_tokenizer("byte260").save(tmp_path / name)
+
+
+@pytest.mark.parametrize("text", [["a"], b"a", None])
+def test_encode_refuses_what_is_not_a_string(text):
+    with pytest.raises(InputError, match="Give one str"):
+        load_tokenizer("byte260").encode(text)
+
+
 @pytest.mark.parametrize("threads", [1, 3])
 def test_encode_batch_gives_each_texts_ids_in_order(trained, threads, monkeypatch):
     monkeypatch.setattr(base, "_BATCH_CHARACTERS", 500)
@@ -187,6 +213,12 @@ def test_training_on_strings_is_training_on_a_file_of_them(tmp_path):
     assert (limited.bos_id, limited.eos_id) == (398, 399)
 
 
+def test_train_tokenizer_extends_a_path(tmp_path):
+    path = bytelevel.write_tokenizer(tmp_path / "tokenizer.json")
+    size = load_tokenizer(path).vocab_size + 1
+    assert train_tokenizer(["жжж жжж"], vocab_size=size, extend=path).vocab_size == size
+
+
 @pytest.mark.parametrize(
     ("texts", "settings", "message"),
     [
@@ -196,6 +228,9 @@ def test_training_on_strings_is_training_on_a_file_of_them(tmp_path):
         (["a"], {"tau": 0.5}, "`tau` does not apply"),
         (["a"], {"kind": "wordpiece"}, "kind: Input should be"),
         (["a"], {"text_field": "body"}, "concerns files"),
+        ([], {"end_token": "<|endoftxt|>"}, "not among the special tokens"),
+        ([], {"kind": "sentencepiece", "delimiter": "<bos>"}, "not among the special tokens"),
+        ([], {"kind": "boundless", "delimiter": 300}, "outside a vocabulary of 300"),
     ],
 )
 def test_train_tokenizer_explains_mistakes(texts, settings, message):

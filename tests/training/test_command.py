@@ -79,6 +79,7 @@ def test_it_writes_the_model_and_its_companions_alone(docs, tmp_path, kind, name
         (".", [], "cannot be the model file"),
         ("t.json", ["--memory", "plenty"], "--memory: 'plenty' is not a size"),
         ("t.json", ["--memory", "20M"], "M is enough"),
+        ("t.json", ["--set", "delimiter=<bos>"], "not among the special tokens"),
     ],
 )
 def test_a_refusal_leaves_nothing_behind(docs, tmp_path, name, flags, message):

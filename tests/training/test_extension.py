@@ -4,6 +4,7 @@ import json
 
 import pytest
 import tokenizers
+from support.model_files import write_pair
 from support.training import prose, train
 from tokenizers import AddedToken, normalizers, pre_tokenizers, processors
 
@@ -129,3 +130,11 @@ def test_a_vocab_json_beside_the_merges_gives_the_ids(tmp_path, kind):
     before, after = (json.loads(path.read_bytes()) for path in (vocab, trained.files[2]))
     assert before.items() <= after.items()
     assert sorted(after.values()) == list(range(450))
+
+
+def test_files_without_a_pattern_are_refused_with_a_remedy_that_works(tmp_path):
+    pair = write_pair(tmp_path, config={"tokenizer_class": "CLIPTokenizer"})
+    ranks = train(tmp_path, OLD, kind="bpe", vocab_size=300).files[-1]
+    for kind, base in (("bpe", pair), ("bpe", ranks), ("superbpe", ranks)):
+        with pytest.raises(InputError, match=r"no pattern.*\nSet `extend` to the model's token"):
+            train(tmp_path, NEW, kind=kind, vocab_size=2000, extend=str(base))

@@ -64,6 +64,12 @@ def test_the_folder_comes_back_alone_and_a_users_edits_stay(build, project, caps
     assert retrained != before["tokenizers/fineweb_400_bpe.model"]
 
 
+def test_a_misspelt_end_token_stops_the_build_before_any_counting(build, project):
+    with pytest.raises(InputError, match="not among the special tokens"):
+        build("bpe400", entry={"end_token": "<|endoftxt|>"})
+    assert not (project.data / ".build/counts").exists()
+
+
 def test_a_ready_made_model_leaves_no_folder_of_the_one_trained_before(build, project):
     build("sp400", "tokenizers/{}")
     model = sentencepiece.save(sentencepiece.train(), project.folder)

@@ -169,6 +169,8 @@ class TrainTokenizer(_Training[Json], TokenizerStep):
         present = sorted({*self.present_files()} - {*self.files_for_transformers()})
         if not present:  # Else it may be done, and need no memory.
             training.check_memory(self.settings)
+        # The first release let `delimiter` name a learned token, even one in brackets.
+        training.check_boundaries(self.settings, ("end_token",))
         if not self.settings.train_on:
             self.build.get(Corpus).guard(present)
         if foreign := writing.in_the_way(self.build, present):

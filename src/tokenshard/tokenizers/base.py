@@ -24,6 +24,10 @@ _BATCH_CHARACTERS = 2**18
 """About how much text one thread takes at a time."""
 
 
+class NoPatternError(InputError):
+    """A model's files do not say how to split text."""
+
+
 @dataclass(frozen=True)
 class Encoded:
     """Document i is `ids[offsets[i] : offsets[i + 1]]`: the delimiter, then its tokens."""
@@ -92,6 +96,11 @@ class Tokenizer(ABC):
 
     def encode(self, text: str) -> Ids:
         """Return the ids of `text`, with no delimiter."""
+        if not isinstance(text, str):
+            raise InputError(
+                f"Cannot encode a value of type {type(text).__name__}.\n"
+                "Give one str, or give several to encode_batch."
+            )
         return self._encode(Batch.from_texts([text])).ids[1:]
 
     @overload

@@ -13,7 +13,8 @@ from tokenshard.tokenizers import transforms
 CONFIG = "tokenizer_config.json"
 ADDED_TOKENS = "added_tokens.json"
 SPECIAL_TOKENS = "special_tokens_map.json"
-SETTINGS = (CONFIG, SPECIAL_TOKENS, "chat_template.jinja")
+CHAT_TEMPLATE = "chat_template.jinja"
+SETTINGS = (CONFIG, SPECIAL_TOKENS, CHAT_TEMPLATE)
 """What transformers keeps beside a tokenizer."""
 CONVERSION = "tokenshard_conversion"
 """The config key for the `conversion_mark` of a tokenizer.json made from the model beside it."""

@@ -26,6 +26,8 @@ IMPOSING_MODEL_TYPES = (
 
 def save(tokenizer: Tokenizer, destination: str | os.PathLike[str]) -> None:
     folder, origin = Path(destination).expanduser(), tokenizer.origin
+    if file := next((path for path in (folder, *folder.parents) if path.is_file()), None):
+        raise InputError(f"{file}: this is a file.\nName a folder to save the tokenizer in.")
     with origin.unpacked() as source, files.partial_folder(folder) as staging:
         family = loading.identify(source)[0]
         if isinstance(source, str):
@@ -44,10 +46,21 @@ def save(tokenizer: Tokenizer, destination: str | os.PathLike[str]) -> None:
         transforms.companion(folder / family.usual_name).unlink(missing_ok=True)
     for caveat in caveats(tokenizer, folder):
         console.warn(f"{folder}: {caveat}")
+    warn_of_unsaved_choices(folder, origin.options)
+
+
+def warn_of_unsaved_choices(model: Path, options: loading.Options) -> None:
+    """Say that the start and end tokens which the user chose are not read back from `model`."""
+    chosen = {"delimiter": options.delimiter, "end_token": options.end_token}
+    if keys := [f"`{key}`" for key, token in chosen.items() if token is not None]:
+        console.warn(
+            f"{model}: a model file has no place for {' or '.join(keys)}. Wherever tokenshard "
+            "loads this tokenizer, make the same choice again."
+        )
 
 
 def _refuse_other_tokenizer(folder: Path, names: list[str]) -> None:
-    """Raise if a file in `folder` would be loaded instead of ours; warn if one adds tokens."""
+    """Raise if a file in `folder` would be loaded instead of ours; warn of leftovers."""
     preferred = USUAL_NAMES[: USUAL_NAMES.index(names[0])]
     for name in preferred:
         if name not in names and (folder / name).exists():
@@ -55,7 +68,7 @@ def _refuse_other_tokenizer(folder: Path, names: list[str]) -> None:
                 f"{folder / name}: this would be loaded in place of the tokenizer being saved.\n"
                 "Remove it, or save to another folder."
             )
-    for name in (folders.SPECIAL_TOKENS, folders.ADDED_TOKENS):
+    for name in (folders.SPECIAL_TOKENS, folders.ADDED_TOKENS, folders.CHAT_TEMPLATE):
         if name not in names and (folder / name).exists():
             console.warn(
                 f"{folder / name} was there before, and transformers will read it. "
@@ -129,6 +142,11 @@ def caveats(tokenizer: Tokenizer, folder: Path, destination: Path | None = None)
     if not (folder / "tokenizer.json").exists():
         return ["transformers cannot load this kind of tokenizer; load it with tokenshard."]
     found = []
+    if tokenizer.eos_id < 0 and not folders.read_config(folder / "tokenizer.json").get("eos_token"):
+        found.append(
+            "transformers gets no start, end or padding token, since no special token has a "
+            "well-known name. Name one of them as `delimiter`."
+        )
     if tokenizer.transform:
         found.append(
             f"transformers knows nothing of the text transform {tokenizer.transform.name}, so it "

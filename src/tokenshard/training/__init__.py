@@ -20,6 +20,7 @@ from tokenshard.units import plural
 __all__ = [
     "KINDS",
     "Trained",
+    "check_boundaries",
     "check_memory",
     "companions",
     "count",
@@ -82,6 +83,13 @@ def memory_request(settings: TokenizerSettings, sample_bytes: int) -> int:
 def check_memory(settings: TokenizerSettings) -> None:
     """Raise, with no document read, if `memory` cannot hold the vocabulary."""
     _trainer(settings).check_memory()
+
+
+def check_boundaries(
+    settings: TokenizerSettings, keys: tuple[str, ...] = ("delimiter", "end_token")
+) -> None:
+    """Raise, with no document read, if one of these settings names a token that will not exist."""
+    _trainer(settings).check_boundaries(keys)
 
 
 def counts_in_shares(settings: TokenizerSettings) -> bool:

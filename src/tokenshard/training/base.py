@@ -1,16 +1,20 @@
 """The interface that every kind of trainer has."""
 
+import re
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
 from tokenshard.config.tokenizer import TokenizerSettings
 from tokenshard.documents import Documents
-from tokenshard.errors import InputError
+from tokenshard.errors import InputError, suggest
 
 WORDS = "words.spill"
 """The name of the file of word counts in a folder of counts."""
+_BRACKETED = re.compile(r"<.+>|\[.+\]")
+"""How special tokens are spelled. Any other text may turn out to be a learned token."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,26 @@ class Trainer(ABC):
 
     def check_memory(self) -> None:  # noqa: B027
         """Refuse a `memory` that cannot hold the vocabulary, in whichever process it is trained."""
+
+    def special_names(self) -> Sequence[str] | None:
+        """Return the special tokens that the model will have, or None if they are not yet known."""
+        return None
+
+    def check_boundaries(self, keys: Sequence[str]) -> None:
+        """Refuse a start or end token that the model will lack, before hours go into training."""
+        names = self.special_names()
+        for key in keys:
+            token = str(getattr(self.settings, key) or "")
+            if token in (names or ()):
+                continue
+            if token.isdecimal() and int(token) >= self.vocab_size:
+                raise InputError(
+                    f"{key}: the id {token} is outside a vocabulary of {self.vocab_size:,}.\n"
+                    "Give a lower id, or the name of a special token."
+                )
+            if names is not None and _BRACKETED.fullmatch(token):
+                remedy = suggest(token, names) if names else "Add it to special_tokens."
+                raise InputError(f"{key}: {token!r} is not among the special tokens.\n{remedy}")
 
     @abstractmethod
     def count(self, job: Job, out: Path) -> None: ...

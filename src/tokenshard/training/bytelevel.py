@@ -66,6 +66,9 @@ class ByteLevelTrainer(Trainer):
         self._transform = settings.text_transform and transforms.find(settings.text_transform)
         self.budget = Budget(settings.memory)
 
+    def special_names(self) -> Sequence[str] | None:
+        return None if self.settings.extend else self.special_tokens
+
     def check_special_tokens(self) -> None:
         """Refuse, before training starts, special tokens that the model's file could not hold."""
         Vocabulary.from_merges((), special_tokens=self.special_tokens)
@@ -190,7 +193,10 @@ class ByteLevelTrainer(Trainer):
         )
         lexicon.size = size
         learner = parity.Learner(settings, languages, lexicon, job.scratch / "parity", self.budget)
-        return lexicon, {"merges_by_language": learner.run(paths, job.threads)}
+        chosen = learner.run(paths, job.threads)
+        shares = ", ".join(f"{name} {merges:,}" for name, merges in chosen.items())
+        console.say(f"Merges chosen by each language: {shares}.")
+        return lexicon, {"merges_by_language": chosen}
 
     def _learn_together(self, job: Job, paths: list[Path], size: int, rules: Rules) -> Lexicon:
         lexicon = Lexicon((bytes([byte]) for byte in self.alphabet), size)

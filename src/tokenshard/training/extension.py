@@ -10,6 +10,7 @@ from tokenshard import console, files, hub, tokenizers
 from tokenshard.config.tokenizer import TokenizerSettings
 from tokenshard.errors import InputError
 from tokenshard.tokenizers import Options, Tokenizer, folders
+from tokenshard.tokenizers.base import NoPatternError
 from tokenshard.tokenizers.bytelevel import alphabet, patterns, tokenizer_json
 from tokenshard.tokenizers.bytelevel.vocabulary import Vocabulary
 from tokenshard.training.budget import Budget
@@ -44,7 +45,11 @@ def _load(
     if path := local_model(location):
         budget.standing += (need := _READING_A_BYTE * path.stat().st_size)
         budget.require(need, f"to read {location}")
-    tokenizer = tokenizers.load(location, options)
+    try:
+        tokenizer = tokenizers.load(location, options)
+    except NoPatternError as error:  # Its remedy, `pattern`, cannot go with `extend`.
+        cause = str(error).splitlines()[0]
+        raise InputError(f"{cause}\nSet `extend` to the model's tokenizer.json.") from error
     vocabulary = getattr(tokenizer.plain, "vocabulary", None)
     if not isinstance(vocabulary, Vocabulary) or vocabulary.metaspace:
         raise InputError(

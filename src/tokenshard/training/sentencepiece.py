@@ -86,6 +86,9 @@ class SentencePieceTrainer(Trainer):
         )
         return [*symbols, *(marker for marker in markers if marker not in symbols)]
 
+    def special_names(self) -> Sequence[str] | None:
+        return None if self.settings.trainer_overrides else ("<pad>", "<s>", "</s>", "<unk>")
+
     def counting_settings(self) -> dict[str, Any]:
         if not self._by_words:
             return {"words": None, "version": VERSION}

@@ -37,8 +37,10 @@ def train_tokenizer(
     iterable is read once, into a temporary file.
     """
     given = {"kind": kind, "vocab_size": vocab_size, **settings}
+    given |= {key: os.fspath(path) for key, path in given.items() if isinstance(path, os.PathLike)}
     chosen = Overrides.checked(given, TRAINING_KEYS, "train_tokenizer")
     training.training_settings(chosen.tokenizer)  # A mistake fails before the texts are used up.
+    training.check_boundaries(chosen.tokenizer)
     with TemporaryDirectory(prefix="tokenshard-") as folder:
         if isinstance(texts, str | os.PathLike):
             documents = open_documents(os.fspath(texts), Reading(**chosen.reading))
@@ -95,6 +97,7 @@ def train_to_file(chosen: Overrides, docs: str, out: Path, threads: int) -> trai
     """
     settings = chosen.tokenizer
     recipe = training.counting_settings(settings), training.training_settings(settings)
+    training.check_boundaries(settings)
     earlier = _earlier_companions(out)
     names = [out, *_companions(out, str(settings.kind))]
     documents = _sample(open_documents(docs, Reading(**chosen.reading)), settings)
@@ -117,6 +120,7 @@ def train_to_file(chosen: Overrides, docs: str, out: Path, threads: int) -> trai
     names = list(moves.values())
     for left in filter(Path.exists, sorted(earlier - {*names})):
         console.warn(f"{left} is not of the new model. Delete it if it was the old one's.")
+    saving.warn_of_unsaved_choices(out, Options.of(settings))
     return training.Trained(names, trained.facts)
 
 

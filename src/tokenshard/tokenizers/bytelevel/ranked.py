@@ -22,7 +22,7 @@ from tokenshard.advice import remedies
 from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
 from tokenshard.tokenizers import delimiters
-from tokenshard.tokenizers.base import Encoded
+from tokenshard.tokenizers.base import Encoded, NoPatternError
 from tokenshard.tokenizers.bytelevel import nfc, patterns, rank_file, tokenizer_json
 from tokenshard.tokenizers.bytelevel.encoder import Encoder
 from tokenshard.tokenizers.bytelevel.known_ranks import END_OF_TEXT
@@ -141,7 +141,7 @@ def _recognised(data: bytes, source: Path | str) -> Vocabulary:
         if known.sha256 == digest:
             vocabulary = rank_file.vocabulary_of(tokens, known.pattern, known.special_tokens)
             return replace(vocabulary, nfc=known.nfc)
-    raise InputError(
+    raise NoPatternError(
         f"{source}: a rank file holds no pattern, and this is not one of OpenAI's, Llama's or "
         "Qwen's, whose patterns are known.\n"
         + remedies("give its tokenizer.json instead", "set `<pattern>` (and `special_tokens`)")

@@ -14,6 +14,7 @@ from tokenshard import console, files
 from tokenshard.advice import remedies
 from tokenshard.errors import InputError
 from tokenshard.tokenizers import folders, huggingface
+from tokenshard.tokenizers.base import NoPatternError
 from tokenshard.tokenizers.bytelevel import patterns, tokenizer_json
 from tokenshard.tokenizers.bytelevel.tokenizer_json import Json
 
@@ -65,7 +66,7 @@ def _splitting(path: Path, config: Json) -> _Splitting:
     )
     if stem not in _CLASSES:
         hint = f"Give {whole}" if whole != path and whole.exists() else "Give its tokenizer.json"
-        raise InputError(
+        raise NoPatternError(
             f"{path}: it holds no pattern, and that of {name}, which its {folders.CONFIG} names, "
             f"is not known.\n{remedies(hint, 'set `<pattern>`')}"
         )
