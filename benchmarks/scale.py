@@ -48,6 +48,13 @@ from tokenshard.layout.sequential import SequentialShard
 SequentialShard.run = lambda *_: None
 job.main(sys.argv[1:])
 """
+BARE_WORKFLOW = """
+rule all:
+    input: expand("out/{{number}}.bin", number=range({jobs}))
+rule shard:
+    output: "out/{{number}}.bin"
+    shell: "touch {{output}}"
+"""
 
 
 def run(python: str, *config: str) -> list[str]:
@@ -99,6 +106,8 @@ def trillion(flags: Namespace) -> Iterator[measure.Row]:
         start = [sys.executable, "-c", START_ONLY, str(plans[0]), "log", "1"]
         dry_run = [*run(sys.executable, *(f"{k}={v}" for k, v in config.items())), "--dry-run"]
         seconds, megabytes, _ = watch(dry_run, Path())
+        Path("bare.smk").write_text(BARE_WORKFLOW.format(jobs=len(plans)))
+        bare, *_ = watch([sys.executable, "-m", "snakemake", "-s", "bare.smk", "-n"], Path())
         yield {
             "files": files,
             "shards": len(plans),
@@ -106,6 +115,7 @@ def trillion(flags: Namespace) -> Iterator[measure.Row]:
             "a job's start, CPU s": min(cpu_seconds(start) for _ in range(5)),
             "dry run s": seconds,
             "dry run MB": megabytes,
+            "as many bare jobs, s": bare,
         }
 
 

@@ -3,6 +3,7 @@
 
 import logging
 import threading
+from collections import Counter
 
 from snakemake.settings.enums import Quietness
 from snakemake_interface_logger_plugins.common import LogEvent
@@ -15,6 +16,9 @@ from tokenshard.terminal.watcher import Watcher
 
 STOPPING = ("Terminating processes on user request", "Will exit after finishing")
 """How Snakemake's messages begin after Ctrl-C, and after SIGTERM."""
+DESCRIBED_JOBS = 10
+"""A dry run describes this many jobs of a rule. Describing one takes longer than planning it."""
+LISTED_INPUTS = 100
 
 
 def members(job):
@@ -94,6 +98,23 @@ def telling_failures(plugin, watcher):
     return dataclasses.replace(plugin, executor=Executor)
 
 
+def describing_few(plugin):
+    """Return the executor plugin of a dry run, changed to describe only the first of many jobs."""
+    seen, say = Counter(), logger.info
+
+    class Executor(plugin.executor):
+        def printjob(self, job):
+            seen[job.name] += 1
+            if len(job.input) > LISTED_INPUTS:
+                say(f"rule {job.name}: it waits for {len(job.input):,} files; -p lists them.")
+            elif seen[job.name] <= DESCRIBED_JOBS:
+                super().printjob(job)
+            elif seen[job.name] == DESCRIBED_JOBS + 1:
+                say(f"rule {job.name}: its other jobs are only counted; -p describes each.")
+
+    return dataclasses.replace(plugin, executor=Executor)
+
+
 def printer_to_replace():
     """Return the handler that prints Snakemake's messages, unless they are wanted."""
     asked = workflow.output_settings
@@ -136,7 +157,10 @@ def showing(execute):
         kind = arguments["executor_plugin"].common_settings
         try:
             with console.heard_by(transcript):
-                if PRINTER and not (kind.dryrun_exec or kind.touch_exec):
+                if PRINTER and kind.dryrun_exec:
+                    few = describing_few(arguments["executor_plugin"])
+                    execute(**arguments | {"executor_plugin": few})
+                elif PRINTER and not kind.touch_exec:
                     execute_watched(execute, **arguments)
                 else:
                     execute(**arguments)

@@ -44,6 +44,16 @@ def test_a_build_shows_its_warnings_and_then_what_was_built(project):
     assert "rule shard:" in log.read_text()
 
 
+def test_a_dry_run_counts_every_job_and_describes_a_few(project):
+    project.config["shard_size"] = 8
+    with chdir(project.folder):
+        complete(FOLDER, **project.config)
+    shards = [path.unlink() for path in project.data.glob(f"{FOLDER}/*.bin")]
+    outcome = project.run("--dry-run", detail=False)
+    assert outcome.jobs == ["shard"] * 10 and "rule finish: it waits for" in outcome.output
+    assert ["shard", str(len(shards))] in map(str.split, outcome.output.splitlines())
+
+
 def test_a_failure_shows_its_cause_alone(project):
     write(project.folder / "docs.jsonl", b"not JSON\n")
     outcome = project.attempt("--quiet", detail=False)

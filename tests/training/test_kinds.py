@@ -290,6 +290,16 @@ def test_a_full_word_table_spills_and_loses_nothing(tmp_path, room):
     assert (len(listed) > len(total)) == (room < 2**24)
 
 
+def test_words_that_evict_each_other_are_all_counted(tmp_path):
+    rng = random.Random(0)
+    letters = [rng.choices("ab\0\xff\u0800", k=rng.randint(1, 18)) for _ in range(100_000)]
+    words = rng.choices(list(map("".join, letters)), k=300_000)
+    with counting.counting_words(tmp_path / "words", 2**26) as count:
+        count(Batch.from_texts(words[:7]))
+        count(Batch.from_texts(words[7:]))
+    assert dict(counting.read_words(tmp_path / "words")) == Counter(map(str.encode, words))
+
+
 def test_counts_made_in_shares_add_up_to_the_whole(tmp_path):
     paths = [write_documents(tmp_path / f"{n}.jsonl", prose(n, docs=10 * n)) for n in range(1, 6)]
     settings, documents = TokenizerSettings(kind="bpe", vocab_size=300), Documents.whole(paths)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from tokenshard import console
+from tokenshard import console, startup
 from tokenshard.cli.options import Assignments, TextField
 from tokenshard.errors import InputError
 from tokenshard.parallel import available_cores
@@ -32,8 +32,9 @@ def train(
     assignments: Assignments = None,
 ) -> None:
     """Train a tokenizer on every document. If it is killed, the same command resumes."""
-    from tokenshard.config.overrides import TRAINING_KEYS, Overrides
-    from tokenshard.training.standalone import train_to_file
+    with startup.importing():
+        from tokenshard.config.overrides import TRAINING_KEYS, Overrides
+        from tokenshard.training.standalone import train_to_file
 
     chosen = Overrides.parse(
         assignments or [],

@@ -2,6 +2,7 @@
 
 import re
 import stat
+from functools import lru_cache
 from pathlib import Path, PurePath
 
 from tokenshard.documents.arrow import Arrow
@@ -49,6 +50,7 @@ def _suffix(name: str) -> str:
     return PurePath(uncompressed_name(name)).suffix.lower()
 
 
+@lru_cache(maxsize=2**16)  # Listing a folder asks several times for each file.
 def format_name(name: str) -> str | None:
     """Return the format that a file of this name has if it is found in a folder, or None."""
     suffix = _suffix(name)

@@ -11,8 +11,8 @@ from tokenshard.documents.choice import Choice
 from tokenshard.errors import InputError
 
 
-def _walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Links are followed, unless they lead back up. An unreadable folder is an error."""
+def _walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[str]:
+    """Yield the names of the files under a folder. Links are followed, unless they lead back up."""
     real = folder.resolve()
     if real in above:
         return
@@ -20,19 +20,19 @@ def _walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
         visible = [entry for entry in entries if not names.is_hidden(entry.name)]
     for entry in visible:
         if entry.is_dir():
-            yield from _walk(folder / entry.name, above | {real})
+            inner = _walk(folder / entry.name, above | {real})
+            yield from (f"{entry.name}/{name}" for name in inner)
         else:
-            yield folder / entry.name
+            yield entry.name
 
 
 def _glob(root: Path, parts: tuple[str, ...]) -> Iterator[Path]:
-    """The files that match, or lie in a folder that does. glob's own `**` would follow loops."""
+    """Yield the files that match, or lie in a folder that does. glob's `**` would follow loops."""
     deep = parts.index("**") if "**" in parts else len(parts)
     rest = "/".join(part if part == "**" else re.sub(r"\*+", "*", part) for part in parts[deep:])
     for name in glob.glob("/".join(parts[:deep]) or ".", root_dir=root):  # noqa: PTH207
         if (match := root / name).is_dir():
-            walked = (file.relative_to(match).as_posix() for file in _walk(match))
-            yield from map(match.joinpath, names.matching(walked, rest or "**"))
+            yield from map(match.joinpath, names.matching(_walk(match), rest or "**"))
         elif not rest:
             yield match
 
@@ -42,7 +42,7 @@ def find_names(choice: Choice) -> tuple[Path, list[str]]:
     location = choice.location
     path = Path(location).expanduser()
     if path.is_dir():
-        root, files = path, list(_walk(path))
+        root, found = path, list(_walk(path))
     elif path.exists():
         if choice.subset is not None:
             names.in_subset([path.name], choice.subset, location)
@@ -50,11 +50,12 @@ def find_names(choice: Choice) -> tuple[Path, list[str]]:
     elif names.is_glob(location):
         # A leading folder that exists is meant literally, even with brackets in its name.
         root = next(parent for parent in path.parents if parent.is_dir())
-        files = list(_glob(root, path.relative_to(root).parts))
+        files = _glob(root, path.relative_to(root).parts)
+        found = [file.relative_to(root).as_posix() for file in files]
     else:
         raise InputError(f"{location}: no such file or folder.\nCheck the path.")
 
     def size(name: str) -> int:
         return (root / name).stat().st_size if (root / name).exists() else 0  # A broken link.
 
-    return root, choice.of_folder([file.relative_to(root).as_posix() for file in files], size)
+    return root, choice.of_folder(found, size)

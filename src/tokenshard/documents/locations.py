@@ -28,6 +28,11 @@ class DocumentFile:
     hub_file: hub.RemoteFile | None = None
 
     @classmethod
+    def of_path(cls, path: Path, name: str) -> "DocumentFile":
+        state = path.stat()
+        return cls(name, state.st_size, f"{state.st_mtime_ns}-{state.st_ctime_ns}", str(path))
+
+    @classmethod
     def of_hub(cls, file: hub.RemoteFile) -> "DocumentFile":
         version = file.sha256 or file.blob_id or file.repo.commit
         return cls(file.path, file.size, version, str(file), file)
@@ -53,13 +58,7 @@ def list_files(
     choice = Choice(location, subset, split, include, recognise)
     if not is_remote(location):
         root, found = local.find_names(choice)
-        states = {name: (root / name).stat() for name in found}
-        return [
-            DocumentFile(
-                name, state.st_size, f"{state.st_mtime_ns}-{state.st_ctime_ns}", str(root / name)
-            )
-            for name, state in states.items()
-        ]
+        return [DocumentFile.of_path(root / name, name) for name in found]
     if hub.is_hub_path(location):
         return [DocumentFile.of_hub(file) for file in cards.hub_files(choice, revision)]
     if location.partition("://")[0] not in buckets.SCHEMES:

@@ -33,7 +33,7 @@ def is_hidden(name: str) -> bool:
 
 
 def is_sidecar(name: str) -> bool:
-    return bool(_SIDECAR.fullmatch(PurePosixPath(name).name))
+    return bool(_SIDECAR.fullmatch(_file_name(name)))
 
 
 def literal_folder(pattern: str) -> str:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from posixpath import dirname
 from typing import TYPE_CHECKING, TypeVar
 
 from tokenshard import console
@@ -243,7 +244,7 @@ def covering(files: Iterable[SourceFile], size: float) -> Iterator[SourceFile]:
 def _refuse_own_output(data_dir: Path, source: Source, files: Iterable[DocumentFile]) -> None:
     root, whole = data_dir.resolve(), not (source.subset or source.split)
     around = whole and root.is_relative_to(Path(source.path).expanduser().resolve())
-    folders = {Path(file.location).parent for file in files}
+    folders = map(Path, {dirname(file.location) for file in files})
     if around or any(path.resolve().is_relative_to(root / "tokenizers") for path in folders):
         raise InputError(
             f"{source.path}: these documents include what is built in {data_dir}.\n"

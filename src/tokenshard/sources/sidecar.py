@@ -12,16 +12,17 @@ from tokenshard.errors import InputError
 from tokenshard.files import combined_sha256, read_json
 from tokenshard.units import parse_count
 
+_SUFFIX = ".source_manifest.json"
 _COUNTS = ("num_docs", "docs_val", "num_val_docs")
 
 
 def sidecar_name(name: str) -> str:
     """`docs.source_manifest.json` for `docs.jsonl`."""
-    return str(PurePosixPath(name).with_suffix(".source_manifest.json"))
+    return str(PurePosixPath(name).with_suffix(_SUFFIX))
 
 
 def sidecar_path(documents: Path) -> Path:
-    return documents.with_name(sidecar_name(documents.name))
+    return documents.with_suffix(_SUFFIX)
 
 
 def read_sidecar(documents: Path) -> dict[str, Any] | None:

@@ -51,6 +51,7 @@ _TRIAL_PART = 32
 _ENTRY_SHARE = 0.23
 """The approximate share of a band's memory that the segments' entries take."""
 _MOST_STEPS_A_TOKEN = 20
+_STEPS_A_REPORT = 64
 _AMPLE = 2**32
 """Room, as address space alone, for the tables of one block."""
 TOO_LONG = f"Merges that make a token of over {LONGEST_TOKEN} bytes were skipped."
@@ -273,6 +274,7 @@ class _Learner:
         )
         steps = len(lexicon.steps)
         splits = self._merge(merger, floor, growth)
+        self._report()
         if self._ceiling < floor:
             footprint = table.footprint + merger.footprint
             self._width = next_width(self._width, footprint, free, sweeper.text)
@@ -315,14 +317,18 @@ class _Learner:
             occurrences[right] -= merged
             occurrences[number] += merged
             splits = self._delete(doomed, merger if floor == 1 else None) if doomed else []
-            self._progress.advance(len(lexicon.vocabulary) - self._reported)
-            self._reported = len(lexicon.vocabulary)
+            if len(lexicon.steps) % _STEPS_A_REPORT == 0:
+                self._report()
             growth -= TOKEN_BYTES + len(token)
             if splits or pooled or growth < 0:
                 return splits
         self._ceiling = floor - 1
         lexicon.wanted(self._ceiling)
         return []
+
+    def _report(self) -> None:
+        self._progress.advance(len(self._lexicon.vocabulary) - self._reported)
+        self._reported = len(self._lexicon.vocabulary)
 
     def _doomed(self, left: int, right: int, frequency: int) -> list[int]:
         tau = self._rules.tau or math.inf

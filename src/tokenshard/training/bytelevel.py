@@ -20,7 +20,7 @@ from tokenshard.tokenizers.bytelevel.vocabulary import MAX_IDS, Vocabulary
 from tokenshard.training import bands, extension, parity, passes
 from tokenshard.training.base import WORDS, Job, Trainer
 from tokenshard.training.budget import DEFAULT_MEMORY, MIB, Budget
-from tokenshard.training.counting import THREAD_TABLE, counting_words, word_batches
+from tokenshard.training.counting import THREAD_COUNTS, THREAD_TABLE, counting_words, word_batches
 from tokenshard.training.cutting import Cutter
 from tokenshard.training.languages import Languages
 from tokenshard.training.lexicon import Lexicon, Rules
@@ -140,7 +140,7 @@ class ByteLevelTrainer(Trainer):
             def work(batch: Batch) -> None:
                 count(pretokens(batch))
 
-            passes.read(job, "Counting words", work, cutter, self.budget, THREAD_TABLE, kept)
+            passes.read(job, "Counting words", work, cutter, self.budget, THREAD_COUNTS, kept)
 
     def prepare(self, batch: Batch) -> Batch:
         """Transform and normalize the text as the finished tokenizer will before splitting it."""

@@ -1,6 +1,7 @@
 """What a stage has learned, saved after each band so that a killed run loses at most one."""
 
 import io
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,7 +32,7 @@ class Checkpoint(NamedTuple):
         with io.BytesIO() as file:
             np.savez(
                 file,
-                steps=np.array(rows, np.int64),
+                steps=np.fromiter(chain.from_iterable(rows), np.int64).reshape(-1, 4),
                 occurrences=np.array(self.occurrences, np.int64),
                 position=np.array([self.band, self.ceiling, self.first_step], np.int64),
                 hot=np.zeros(0, np.uint8) if self.hot is None else self.hot,

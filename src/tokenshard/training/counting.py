@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenshard.documents.batch import PADDING, Batch
-from tokenshard.training import _sweeps, spill
+from tokenshard.training import _recent, _sweeps, spill
 from tokenshard.training._merger import Full
 from tokenshard.training._table import Table
 from tokenshard.training.budget import MIB
@@ -19,6 +19,8 @@ from tokenshard.training.spill import END, Block, Weights
 T = TypeVar("T")
 
 THREAD_TABLE = 6 * MIB
+THREAD_COUNTS = THREAD_TABLE + _recent.FOOTPRINT
+"""What each thread holds in `counting_words`."""
 
 
 class PerThread(Generic[T]):
@@ -69,6 +71,21 @@ class SharedTable:
                     self._make_room()
             done += 1
 
+    def add_rare(
+        self,
+        text: NDArray[np.uint8],
+        starts: NDArray[np.int64],
+        stops: NDArray[np.int64],
+        amounts: Weights,
+    ) -> None:
+        """Add words that seldom repeat, and so would gain nothing from a small table."""
+        done = 0
+        with self._lock:
+            while done < len(starts):
+                done += self._table.add_words(text, starts[done:], stops[done:], amounts[done:])
+                if done < len(starts):
+                    self._make_room()
+
     def finish(self) -> Table:
         """Return the complete table. Call this only after every thread has finished adding."""
         while self._small.all:
@@ -106,10 +123,19 @@ def counting_words(path: Path, room: int) -> Iterator[Callable[..., None]]:
                 writer.write(Block(_sweeps.byte_sequences(text, sizes), counts))
 
         def count(words: Batch, counts: Weights | None = None) -> None:
-            shared.add(words.text, words.offsets[:-1], words.offsets[1:], counts)
+            text, bounds = words.text, words.offsets
+            if counts is not None:
+                shared.add(text, bounds[:-1], bounds[1:], counts)
+                return
+            for long, evicted in recent.get().add(text, bounds):
+                shared.add_rare(*evicted)
+                shared.add(text, bounds[long], bounds[long + 1])
 
-        shared = SharedTable(room, write)
+        shared, recent = SharedTable(room, write), PerThread(_recent.RecentWords)
         yield count
+        while recent.all:
+            for evicted in recent.all.pop().drain():
+                shared.add_rare(*evicted)
         write(shared.finish())
 
 

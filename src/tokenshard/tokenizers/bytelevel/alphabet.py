@@ -18,7 +18,7 @@ _BYTES = codecs.charmap_build(_CHARACTERS)
 
 
 def spell(token: bytes) -> str:
-    return token.decode("latin-1").translate(_CHARACTERS)
+    return codecs.charmap_decode(token, "strict", _CHARACTERS)[0]
 
 
 def unspell(written: str) -> bytes:

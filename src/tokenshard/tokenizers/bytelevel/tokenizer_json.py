@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
+import msgspec
+
 from tokenshard import files
 from tokenshard.errors import InputError
 from tokenshard.tokenizers.bytelevel import alphabet, patterns
@@ -222,7 +224,7 @@ def write(vocabulary: Vocabulary, path: Path) -> None:
             "merges": _written_merges(vocabulary),
         },
     }
-    _write(path, json.dumps(document, ensure_ascii=False, indent=2) + "\n")
+    _write(path, msgspec.json.format(json.dumps(document, ensure_ascii=False), indent=2) + "\n")
 
 
 def write_vocab(vocabulary: Vocabulary, path: Path) -> None:
@@ -256,8 +258,8 @@ def _written_ids(vocabulary: Vocabulary) -> dict[str, int]:
     return ids | dict(vocabulary.special_tokens)
 
 
-def _written_merges(vocabulary: Vocabulary) -> list[list[str]]:
-    return [list(map(alphabet.spell, pair)) for pair in vocabulary.merged_bytes()]
+def _written_merges(vocabulary: Vocabulary) -> list[tuple[str, str]]:
+    return [(alphabet.spell(a), alphabet.spell(b)) for a, b in vocabulary.merged_bytes()]
 
 
 def _write(path: Path, text: str) -> None:
