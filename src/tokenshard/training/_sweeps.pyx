@@ -3,13 +3,14 @@
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from tokenshard.tokenizers.core._simd cimport load64, prefetch
+from tokenshard.tokenizers.core._simd cimport load64, lowest_bit, prefetch
 from tokenshard.training._pairs cimport END, pair_hash
 
 import numpy as np
 
 cdef enum:
     AHEAD = 16  # Items prefetched.
+    BATCH = 64  # Pairs whose heat fills one word.
     WIDTH = 4  # Bytes a token.
     RUN = 16  # Tokens copied at once.
 
@@ -62,8 +63,8 @@ def tally_pairs(const uint32_t[::1] tokens, const uint64_t[::1] weights, uint64_
     cdef uint64_t weight
     with nogil:
         for i in range(size - 1):
-            if i + AHEAD + 1 < size:
-                prefetch(&counts[pair_hash(tokens[i + AHEAD], tokens[i + AHEAD + 1], bits)])
+            if i + BATCH + 1 < size:
+                prefetch(&counts[pair_hash(tokens[i + BATCH], tokens[i + BATCH + 1], bits)])
             weight = weights[sequence] if weighted else 1
             weight *= (tokens[i] != END) & (tokens[i + 1] != END)
             counts[pair_hash(tokens[i], tokens[i + 1], bits)] += weight
@@ -108,15 +109,31 @@ def cut(const uint32_t[::1] tokens, const uint8_t[::1] hot, int token_bits):
     cdef int bits = (8 * len(hot)).bit_length() - 1
     cdef Py_ssize_t size = tokens.shape[0], found = 0, first, last, i
     cdef uint32_t[::1] edges = np.empty(size + 1, np.uint32)
-    cdef size_t at
-    cdef uint32_t is_hot, was_hot = 0, plain = (1U << token_bits) - 1
-    with nogil:
-        for i in range(size - 1):  # Without a branch, since heat is unpredictable.
-            at = pair_hash(tokens[i] & plain, tokens[i + 1] & plain, bits)
-            is_hot = (hot[at >> 3] >> (at & 7)) & (tokens[i] != END) & (tokens[i + 1] != END)
-            edges[found] = i
-            found += is_hot ^ was_hot
-            was_hot = is_hot
+    cdef uint32_t hashes[2][BATCH]
+    cdef uint32_t at, plain = (1U << token_bits) - 1
+    cdef uint64_t heat, changes, was_hot = 0
+    cdef const uint32_t* pairs
+    cdef Py_ssize_t batch, count
+    with nogil:  # The bits of one batch of pairs are fetched while those of the last are read.
+        for batch in range((size + BATCH - 2) // BATCH + 1):
+            pairs = &tokens[0] + batch * BATCH
+            for i in range(min(<Py_ssize_t>BATCH, size - 1 - batch * BATCH)):
+                hashes[batch & 1][i] = at = pair_hash(pairs[i] & plain, pairs[i + 1] & plain, bits)
+                prefetch(&hot[at >> 3])
+            if not batch:
+                continue
+            first, pairs, heat = (batch - 1) * BATCH, pairs - BATCH, 0
+            count = min(<Py_ssize_t>BATCH, size - 1 - first)
+            for i in range(count):  # Without a branch, since heat is unpredictable.
+                at = hashes[~batch & 1][i]
+                heat |= <uint64_t>(
+                    (hot[at >> 3] >> (at & 7)) & (pairs[i] != END) & (pairs[i + 1] != END)
+                ) << i
+            changes, was_hot = heat ^ (heat << 1 | was_hot), heat >> (BATCH - 1)
+            while changes:
+                edges[found] = first + lowest_bit(changes)
+                found += 1
+                changes &= changes - 1
     spans = np.empty((2, found // 2), np.int64)
     cdef int64_t[:, ::1] out = spans
     with nogil:
