@@ -281,7 +281,7 @@ def test_counts_serve_any_size_and_transition():
 @pytest.mark.parametrize("room", [2**11, 2**14, 2**24])
 def test_a_full_word_table_spills_and_loses_nothing(tmp_path, room):
     words = [word for text in prose(6) for word in text.split()] + ["long" * 50]
-    words += [word * 9 for word in words]  # Short words are added up before they reach the table.
+    words += [word.ljust(17, "_") for word in words]  # Only long ones go straight to the table.
     with counting.counting_words(tmp_path / "words", room) as count:
         count(Batch.from_texts(words))
     listed, total = list(counting.read_words(tmp_path / "words")), Counter()
