@@ -297,6 +297,8 @@ def test_snakemake_runs_the_tasks_and_the_report_shows_the_counts(project):
         ({"where": "score >= 0", "num_val_docs": 240}, "is held out, or dropped by `where`."),
         ({"num_val_docs": 240, "shuffle": "file"}, "no training tokens: every document is held"),
         ({"seed": 1, "blends": {}}, "`seed` has no effect without `shuffle`"),
+        ({"text_separator": "\n", "blends": {}}, "`text_separator` has no effect on `docs`"),
+        ({"decontaminate": ["validation"], "num_val_docs": 0}, "validation, which is empty"),
     ],
 )
 def test_settings_that_come_to_nothing_draw_a_warning(project, capsys, config, message):

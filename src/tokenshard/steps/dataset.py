@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tokenshard import console
 from tokenshard.advice import command, remedies
+from tokenshard.config.curation import VALIDATION
 from tokenshard.documents import Documents
 from tokenshard.engine.steps import Build
 from tokenshard.engine.storage import Json
@@ -255,6 +256,11 @@ class Dataset(ShardSet):
         settings = self._settings
         if settings.seed and not self._shuffled and not settings.blends:
             console.warn("`seed` has no effect without `shuffle`. Set that to file or full.")
+        is_parted = any(file.options.text_separator for file in self.corpus.files)
+        if settings.text_separator and not is_parted and not settings.blends:
+            console.warn("`text_separator` has no effect on `docs`, which has no plain text file.")
+        if VALIDATION in settings.decontaminate and self.corpus.checksum.result.val_docs == 0:
+            console.warn("`decontaminate` names validation, which is empty. Set num_val_docs.")
 
     def validation(self) -> dict[str, list[Excerpt]]:
         return {self._settings.corpus: self.corpus.validation()}
