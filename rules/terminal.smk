@@ -106,11 +106,11 @@ def describing_few(plugin):
         def printjob(self, job):
             seen[job.name] += 1
             if len(job.input) > LISTED_INPUTS:
-                say(f"rule {job.name}: it waits for {len(job.input):,} files; -p lists them.")
+                say(f"{job.name} waits for {len(job.input):,} files; -p lists them.")
             elif seen[job.name] <= DESCRIBED_JOBS:
                 super().printjob(job)
             elif seen[job.name] == DESCRIBED_JOBS + 1:
-                say(f"rule {job.name}: its other jobs are only counted; -p describes each.")
+                say(f"The other jobs of {job.name} are only counted; -p describes each.")
 
     return dataclasses.replace(plugin, executor=Executor)
 

@@ -50,7 +50,7 @@ def test_a_dry_run_counts_every_job_and_describes_a_few(project):
         complete(FOLDER, **project.config)
     shards = [path.unlink() for path in project.data.glob(f"{FOLDER}/*.bin")]
     outcome = project.run("--dry-run", detail=False)
-    assert outcome.jobs == ["shard"] * 10 and "rule finish: it waits for" in outcome.output
+    assert outcome.jobs == ["shard"] * 10 and "finish waits for" in outcome.output
     assert ["shard", str(len(shards))] in map(str.split, outcome.output.splitlines())
 
 
