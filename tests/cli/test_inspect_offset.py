@@ -51,7 +51,7 @@ def test_a_document_is_followed_across_shards(tmp_path, recorded):
         first, stop = np.searchsorted(starts, [low + 1, low + size]) - [1, 0]
         if recorded:
             own = origins_of(starts[first:stop] - low, first_line=first + 1)
-            origins.write(format_.origins_path(stem), own, len(ids))
+            origins.write(format_.origins_path(stem), [own], len(ids))
     found = inspect(tmp_path / "train_000002.bin", 3, "--json")
     assert found["text"] == TEXTS[2]
     assert not recorded or (found["line"], found["start"], found["stop"]) == (3, -7, 16)

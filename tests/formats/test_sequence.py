@@ -57,7 +57,13 @@ def test_a_shard_that_changes_is_refused(tmp_path):
 def test_origins_are_found_in_any_group_of_rows(tmp_path):
     starts, path = np.arange(-2, 400_000, 3), tmp_path / "a.parquet"
     names = [("web", "a"), ("web", "b\udcff"), ("猫", "a")]
-    origins.write(path, origins_of(starts, names), 400_000)
+    whole = origins_of(starts, names)
+    origins.write(
+        path, [whole.rows(slice(n, n + 999)) for n in range(0, len(starts), 999)], 400_000
+    )
+    from_parts = path.read_bytes()
+    origins.write(path, [whole], 400_000)
+    assert path.read_bytes() == from_parts
     table = pq.read_table(path)
     assert table.slice(1, 1).to_pylist() == [
         {"token": 1, "source": "web", "file": "b\\udcff", "line": 2}

@@ -25,5 +25,5 @@ def write_shard(stem, name, documents, vocab_size=260, **described):
     for path in (paths[0], format_.origins_path(stem)):
         path.parent.mkdir(parents=True, exist_ok=True)
     format_.write(paths, [Piece(ids, starts)], Vocabulary(vocab_size, BOS, EOS, "org/m"), origins)
-    origins_file.write(format_.origins_path(stem), origins, len(ids))
+    origins_file.write(format_.origins_path(stem), [origins], len(ids))
     return paths

@@ -1,9 +1,10 @@
 """Where each document of a shard came from, kept in one Parquet file for each shard."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
@@ -45,6 +46,16 @@ class Origins:
     """For each document, a position in `names`."""
     lines: NDArray[np.int64]
 
+    @classmethod
+    def joined(cls, parts: Sequence["Origins"]) -> "Origins":
+        """Join parts that have the same `names`."""
+        columns = ((part.starts, part.files, part.lines) for part in parts)
+        starts, files, lines = map(np.concatenate, zip(*columns, strict=True))
+        return cls(starts, parts[0].names, files, lines)
+
+    def rows(self, which: slice | NDArray[np.intp]) -> "Origins":
+        return Origins(self.starts[which], self.names, self.files[which], self.lines[which])
+
 
 def is_origins_file(path: PurePath) -> bool:
     return path.parent.name == FOLDER and path.name.endswith(SUFFIX)
@@ -64,10 +75,48 @@ def is_ours(path: Path) -> bool:
         return False
 
 
-def write(path: Path, origins: Origins, tokens: int) -> None:
-    """Write the origins of a shard that holds `tokens` tokens."""
-    import pyarrow as pa
+def write(path: Path, parts: Iterable[Origins], tokens: int) -> None:
+    """Write the origins of a shard of `tokens` tokens, given in order, in parts of any size."""
     import pyarrow.parquet as pq
+
+    groups, batches = [], map(_record_batch, _in_groups(parts))
+    first = next(batches)
+    with (
+        path.open("wb") as file,
+        pq.ParquetWriter(
+            file,
+            first.schema,
+            compression="zstd",
+            use_dictionary=["source", "file"],
+            column_encoding=dict.fromkeys(["token", "line"], "DELTA_BINARY_PACKED"),
+            write_statistics=["token"],
+            write_page_checksum=True,
+            store_schema=False,
+        ) as writer,
+    ):
+        for rows in chain([first], batches):
+            writer.write_batch(rows)
+            groups.append((rows["token"][0].as_py(), len(rows)))
+        stated = {"version": VERSION, "tokens": tokens, "groups": groups}
+        writer.add_key_value_metadata({_KEY: json.dumps(stated)})
+
+
+def _in_groups(parts: Iterable[Origins]) -> Iterator[Origins]:
+    """Yield the rows in groups of one size, so that the file does not depend on the parts."""
+    waiting, count = list[Origins](), 0
+    for part in parts:
+        while count + len(part.starts) >= _GROUP_ROWS:
+            room = _GROUP_ROWS - count
+            yield Origins.joined([*waiting, part.rows(slice(room))])
+            waiting, count, part = [], 0, part.rows(slice(room, None))
+        waiting.append(part)
+        count += len(part.starts)
+    if count:
+        yield Origins.joined(waiting)
+
+
+def _record_batch(origins: Origins) -> Any:
+    import pyarrow as pa
 
     # pa.array() would import pandas, which takes longer than all the rest.
     def numbers(values: NDArray[Any], kind: str) -> Any:
@@ -87,25 +136,7 @@ def write(path: Path, origins: Origins, tokens: int) -> None:
 
     sources, files = (names([pair[side] for pair in origins.names]) for side in (0, 1))
     columns = [numbers(origins.starts, "int64"), sources, files, numbers(origins.lines, "int64")]
-    rows = pa.RecordBatch.from_arrays(columns, list(_COLUMNS))
-    with (
-        path.open("wb") as file,
-        pq.ParquetWriter(
-            file,
-            rows.schema,
-            compression="zstd",
-            use_dictionary=["source", "file"],
-            column_encoding=dict.fromkeys(["token", "line"], "DELTA_BINARY_PACKED"),
-            write_statistics=["token"],
-            write_page_checksum=True,
-            store_schema=False,
-        ) as writer,
-    ):
-        writer.write_batch(rows, _GROUP_ROWS)
-        parts = np.split(origins.starts, range(_GROUP_ROWS, len(rows), _GROUP_ROWS))
-        groups = [(int(part[0]), len(part)) for part in parts]
-        stated = {"version": VERSION, "tokens": tokens, "groups": groups}
-        writer.add_key_value_metadata({_KEY: json.dumps(stated)})
+    return pa.RecordBatch.from_arrays(columns, list(_COLUMNS))
 
 
 def find(path: Path, tokens: int, offset: int) -> Origin:

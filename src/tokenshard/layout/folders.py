@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -96,16 +96,17 @@ class ShardPlan(Plan):
     def distinct_names(self) -> list[tuple[str, str]]:
         return list(dict.fromkeys(self.names))
 
-    def origins(self) -> Origins:
-        numbers = {name: number for number, name in enumerate(self.distinct_names)}
-        lines_of = lru_cache(_CHUNKS_KEPT)(self.spool.lines)
-        columns = [
-            (starts, np.full(len(starts), numbers[name], np.int32), lines_of(chunk)[documents])
-            for name, chunk, documents, starts in map(self._with_tokens, self.placements())
-        ]
-        starts, files, lines = map(np.concatenate, zip(*columns, strict=True))
-        order = np.argsort(starts, kind="stable")
-        return Origins(starts[order], list(numbers), files[order], lines[order])
+    def origins(self) -> Iterator[Origins]:
+        """Yield the origins of the shard's documents in order, in one or more parts."""
+        whole = Origins.joined([*self._placed_origins(lru_cache(_CHUNKS_KEPT)(self.spool.lines))])
+        yield whole.rows(np.argsort(whole.starts, kind="stable"))
+
+    def _placed_origins(self, lines_of: Callable[[Chunk], NDArray[np.int64]]) -> Iterator[Origins]:
+        names = self.distinct_names
+        numbers = {name: number for number, name in enumerate(names)}
+        for name, chunk, documents, starts in map(self._with_tokens, self.placements()):
+            files = np.full(len(starts), numbers[name], np.int32)
+            yield Origins(starts, names, files, lines_of(chunk)[documents])
 
     def _with_tokens(self, placed: Placed) -> Placed:
         """Leave out empty documents, if no delimiter gives them a place."""
@@ -138,7 +139,7 @@ class ShardPlan(Plan):
         with ExitStack() as stack:
             temporaries = [stack.enter_context(partial(path)) for path in self.paths]
             format_ = FORMATS[self.format]
-            origins = self.origins() if format_.states_origins else None
+            origins = Origins.joined([*self.origins()]) if format_.states_origins else None
             format_.write(temporaries, self._counted(threads), self.vocabulary, origins)
             for temporary, path in zip(temporaries, self.paths, strict=True):
                 ledger.install(temporary, path, self.build_key)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from tokenshard.formats import Piece
+from tokenshard.formats.origins import Origins
 from tokenshard.layout.folders import MAX_SHARDS, Placed, ShardPlan
 from tokenshard.layout.spool import Spool
 from tokenshard.sources.chunks import Chunk, Excerpt
@@ -139,6 +140,10 @@ class SequentialShard(ShardPlan):
             documents = np.arange(first - (offsets[first] > start), last)
             yield Placed(name, chunk, documents, offsets[documents] - start + before)
             before += stop - start
+
+    def origins(self) -> Iterator[Origins]:
+        """The placements are in order already, so only one chunk's are held at a time."""
+        return self._placed_origins(self.spool.lines)
 
     def pieces(self, threads: int) -> Iterator[Piece]:
         for chunk, start, stop, _, _ in self.slices:

@@ -63,7 +63,7 @@ class ShuffledShard(ShardPlan):
         offsets, mixture = table.offsets(), self.mixture
         return offsets - (offsets[1] - mixture.carried_tokens if mixture.carried else 0)
 
-    def origins(self) -> Origins:
+    def origins(self) -> Iterator[Origins]:
         stores, windows, table = self._documents()
         table = table.take(np.flatnonzero(table.rows["length"]))  # An empty one has no place.
         files = {
@@ -76,7 +76,7 @@ class ShuffledShard(ShardPlan):
         pairs = [divmod(code, 2**32) for code in distinct.tolist()]
         names = [(self.names[window][0], files[window, number]) for window, number in pairs]
         starts = self._offsets(table)[:-1]
-        return Origins(starts, names, inverse.astype(np.int32), table.rows["line"])
+        yield Origins(starts, names, inverse.astype(np.int32), table.rows["line"])
 
     def pieces(self, threads: int) -> Iterator[Piece]:
         stores, _, table = self._documents()
