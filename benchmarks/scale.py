@@ -127,13 +127,11 @@ def shards(flags: Namespace) -> Iterator[measure.Row]:
             config = "docs=docs.jsonl", "num_val_docs=0", f"shard_size={2_000_000 // count}"
             return cpu_seconds(run(python, *config, f"data_dir={data}"))
 
-    cases = [("this", sys.executable, flags.shards)]
-    cases += [("baseline", flags.baseline, flags.shards[:1])] if flags.baseline else []
-    for name, python, counts in cases:
-        one = cost(python, 1)
-        for count in counts:
-            each = (cost(python, count) - one) / (count - 1)
-            yield {"version": name, "shards": count, "CPU s a shard": each}
+    cases = [("baseline", flags.baseline, flags.shards[0])] if flags.baseline else []
+    cases += [("this", sys.executable, count) for count in flags.shards]
+    for name, python, count in cases:  # The two that are compared run one right after the other.
+        each = (cost(python, count) - cost(python, 1)) / (count - 1)
+        yield {"version": name, "shards": count, "CPU s a shard": each}
 
 
 def archive(flags: Namespace) -> Iterator[measure.Row]:

@@ -139,7 +139,7 @@ def execute_watched(execute, executor_plugin, **others):
     try:
         with watcher.refreshing():
             execute(executor_plugin=executor_plugin, **others)
-        watcher.tell_success()
+        watcher.tell_success(bool(workflow.dag_settings.until or workflow.dag_settings.omit_from))
     except (KeyboardInterrupt, WorkflowError) as error:
         watcher.stopped |= isinstance(error, KeyboardInterrupt)
         if watcher.tell_failure():

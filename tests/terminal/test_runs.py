@@ -54,6 +54,11 @@ def test_a_dry_run_counts_every_job_and_describes_a_few(project):
     assert ["shard", str(len(shards))] in map(str.split, outcome.output.splitlines())
 
 
+def test_a_narrowed_run_does_not_claim_that_all_is_built(project):
+    output = project.run("--until", "layout", detail=False).output
+    assert "work may be left" in output and "up to date" not in output
+
+
 def test_a_failure_shows_its_cause_alone(project):
     write(project.folder / "docs.jsonl", b"not JSON\n")
     outcome = project.attempt("--quiet", detail=False)

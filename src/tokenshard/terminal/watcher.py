@@ -127,7 +127,7 @@ class Watcher:
             thread.join()
             self._transcript.display.erase()
 
-    def tell_success(self) -> None:
+    def tell_success(self, is_narrowed: bool = False) -> None:
         """Name the files that no step has spoken of, and say how long the run took."""
         described = {Path(line.partition(": ")[0]) for line in self._transcript.heard("result")}
         for folder, names in self._written.items():
@@ -136,6 +136,11 @@ class Watcher:
                 console.conclude(f"{folder}: wrote {files}.")
         if self._any_started:
             console.conclude(f"Finished in {format_duration(self._now())}.")
+        elif is_narrowed:
+            console.conclude(
+                "No job ran. --until and --omit-from know only the jobs up to the next checkpoint, "
+                "so work may be left: name a file or a folder as the target instead."
+            )
         else:
             console.conclude("Nothing to be done: all that was asked for is up to date.")
 
