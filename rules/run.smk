@@ -7,6 +7,7 @@ import sys
 from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 
+from snakemake.dag import DAG
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 
 from tokenshard import console, startup
@@ -132,6 +133,24 @@ def noting_rejections(plugin, rejections):
     return dataclasses.replace(plugin, executor=Executor)
 
 
+def merging_once(merge):
+    """Snakemake merges its groups anew whenever the graph changes, until one holds every job."""
+
+    def merge_new_groups(dag):
+        merged = {
+            job: group
+            for job, group in dag._group.items()
+            if len(group.jobs) > 1 and all(each.rule is job.rule for each in group.jobs)
+        }
+        dag._group = {job: group for job, group in dag._group.items() if job not in merged}
+        merge(dag)
+        dag._group |= merged
+        for group in set(merged.values()):
+            group.finalize()
+
+    return merge_new_groups
+
+
 class Outputs:
     """Snakemake deletes a job's outputs before it runs, and touches them afterwards."""
 
@@ -164,7 +183,9 @@ def holding_data_folder(execute):
             follow_renamed(workflow.group_settings.overwrite_groups)
             for key in ("forcerun", "until", "omit_from"):
                 setattr(dag, key, {RENAMED.get(name, name) for name in getattr(dag, key)})
+        merge = DAG._update_group_components
         if not kind.local_exec:
+            DAG._update_group_components = merging_once(merge)
             # A cluster runs the members of a group one after another. This tells Snakemake so,
             # and it then reserves the cores of one member, and the time of them all.
             workflow.resource_scopes["turns"] = "local"
@@ -177,6 +198,7 @@ def holding_data_folder(execute):
             if state.changing and not (dag.until or dag.omit_from or dag.allowed_rules):
                 check_promises()
         finally:
+            DAG._update_group_components = merge
             outputs.accept_touches()
             if this_run.writing:
                 with suppress(InputError, KeyError):  # The failures must be shown in any case.
