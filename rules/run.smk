@@ -4,10 +4,9 @@
 import dataclasses
 import os
 import sys
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from types import SimpleNamespace
 
-from snakemake.dag import DAG
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 
 from tokenshard import console, startup
@@ -133,8 +132,15 @@ def noting_rejections(plugin, rejections):
     return dataclasses.replace(plugin, executor=Executor)
 
 
-def merging_once(merge):
-    """Snakemake merges its groups anew whenever the graph changes, until one holds every job."""
+@contextmanager
+def merging_once():
+    """Snakemake merges its groups anew whenever the graph changes, until one holds every job.
+
+    This replaces a private method, so only a run on a cluster may depend on it.
+    """
+    from snakemake.dag import DAG
+
+    merge = DAG._update_group_components
 
     def merge_new_groups(dag):
         merged = {
@@ -148,7 +154,11 @@ def merging_once(merge):
         for group in set(merged.values()):
             group.finalize()
 
-    return merge_new_groups
+    DAG._update_group_components = merge_new_groups
+    try:
+        yield
+    finally:
+        DAG._update_group_components = merge
 
 
 class Outputs:
@@ -183,9 +193,7 @@ def holding_data_folder(execute):
             follow_renamed(workflow.group_settings.overwrite_groups)
             for key in ("forcerun", "until", "omit_from"):
                 setattr(dag, key, {RENAMED.get(name, name) for name in getattr(dag, key)})
-        merge = DAG._update_group_components
         if not kind.local_exec:
-            DAG._update_group_components = merging_once(merge)
             # A cluster runs the members of a group one after another. This tells Snakemake so,
             # and it then reserves the cores of one member, and the time of them all.
             workflow.resource_scopes["turns"] = "local"
@@ -194,11 +202,13 @@ def holding_data_folder(execute):
         if state.changing:
             scheduler_plugin = watching(scheduler_plugin, outputs.see)
         try:
-            execute(executor_plugin=executor_plugin, scheduler_plugin=scheduler_plugin, **others)
+            with nullcontext() if kind.local_exec else merging_once():
+                execute(
+                    executor_plugin=executor_plugin, scheduler_plugin=scheduler_plugin, **others
+                )
             if state.changing and not (dag.until or dag.omit_from or dag.allowed_rules):
                 check_promises()
         finally:
-            DAG._update_group_components = merge
             outputs.accept_touches()
             if this_run.writing:
                 with suppress(InputError, KeyError):  # The failures must be shown in any case.

@@ -1,7 +1,6 @@
 """The workflow on a real SLURM. It takes a few minutes, mostly of waiting."""
 
 import json
-import os
 import subprocess
 from contextlib import chdir
 
@@ -80,13 +79,10 @@ def test_a_cancelled_job_is_retried_and_the_bytes_are_a_local_builds(request, tm
 @pytest.mark.parametrize(
     ("account", "cause"), [("known", "QOSMaxSubmitJobPerUserLimit"), ("other", "account other")]
 )
-def test_a_rejected_submission_ends_the_run_with_its_message(tmp_path, account, cause):
+def test_a_rejected_submission_ends_the_run_with_its_message(tmp_path, stand_ins, account, cause):
     """Stand-ins for SLURM's commands reject a group of shards, whose message Snakemake drops."""
-    programs = dict.fromkeys(("sacct", "squeue", "sinfo", "scancel", "scontrol", "sshare"), "")
-    programs["sacctmgr"] = "echo known"
-    programs["sbatch"] = "echo sbatch: error: QOSMaxSubmitJobPerUserLimit >&2; exit 1"
-    for name, line in programs.items():
-        write(tmp_path / "bin" / name, f"#!/bin/sh\n{line}\n".encode()).chmod(0o755)
+    rejection = "echo sbatch: error: QOSMaxSubmitJobPerUserLimit >&2; exit 1"
+    environment = stand_ins(sacctmgr="echo known", sbatch=rejection)
     project = Project(tmp_path, docs="docs.jsonl", variants=["byte260"])
     write(tmp_path / "docs.jsonl", jsonl(prose(0, docs=5)))
     with chdir(tmp_path):
@@ -94,7 +90,6 @@ def test_a_rejected_submission_ends_the_run_with_its_message(tmp_path, account, 
     for path in project.data.glob("datasets/*/*.bin"):
         path.unlink()
     site = ("--default-resources", f"slurm_account={account}", "slurm_partition=batch")
-    environment = os.environ | {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}"}
     flags = [flag for flag in SUBMIT if flag != "--slurm-no-account"]
     message = project.fail(*flags, "--retries=0", *site, env=environment, detail=False)
     assert message.startswith("The cluster rejected a job.")
