@@ -40,7 +40,7 @@ from tokenshard.training.sweeps import Heat, Rewriting, Split, Sweeper
 
 TOKEN_BYTES = 600
 """What Python holds for each token learned, beside its spelling, and to save it."""
-TABLE_SHARE = 0.4
+_TABLE_SHARE = 0.4
 """The share of free memory for the segments; the merger needs at least as much again."""
 BYTES_A_TOKEN = 32
 """About what a band takes for each token of its segments."""
@@ -82,8 +82,16 @@ def _aim(free: int, text: Spill) -> int:
     return int(min(0.7 * free, max(4 * text.size, 64 * MIB)))
 
 
-def next_width(width: float, footprint: int, free: int, text: Spill) -> float:
-    """Return the next band's width, after one of `width` took `footprint` and reached its floor."""
+def gather(sweeper: Sweeper, heat: Heat, free: int, wanted: int) -> tuple[Table, int]:
+    """Return a band's segments, and the bytes to keep free for the `wanted` tokens to come."""
+    growth = min(free // 8, (TOKEN_BYTES + LONGEST_TOKEN) * wanted)
+    return sweeper.gather(heat, int(_TABLE_SHARE * max(free - growth, 0))), growth
+
+
+def next_width(width: float, reached_floor: bool, footprint: int, free: int, text: Spill) -> float:
+    """Return the next band's width, after one of `width` took `footprint` of `free` bytes."""
+    if not reached_floor:
+        return max(float(width**0.5), NARROWEST)
     return min(max(width * float((_aim(free, text) / footprint) ** 0.7), NARROWEST), WIDEST)
 
 
@@ -259,8 +267,7 @@ class _Learner:
         free = self._budget.free()
         uncut = floor == 1 and rules.deletes
         heat = Heat() if uncut else sweeper.heat(floor)
-        growth = min(free // 8, (TOKEN_BYTES + LONGEST_TOKEN) * self._wanted())
-        table = sweeper.gather(heat, int(TABLE_SHARE * max(free - growth, 0)))
+        table, growth = gather(sweeper, heat, free, self._wanted())
         if floor in self._forecasts:
             self._correction = min(max(table.entry_bytes / self._forecasts[floor], 0.5), 2)
         merger = Merger(
@@ -275,11 +282,8 @@ class _Learner:
         steps = len(lexicon.steps)
         splits = self._merge(merger, floor, growth)
         self._report()
-        if self._ceiling < floor:
-            footprint = table.footprint + merger.footprint
-            self._width = next_width(self._width, footprint, free, sweeper.text)
-        else:
-            self._width = max(self._width**0.5, NARROWEST)
+        footprint = table.footprint + merger.footprint
+        self._width = next_width(self._width, self._ceiling < floor, footprint, free, sweeper.text)
         if len(lexicon.steps) == steps:  # Only banned pairs, or collisions, were that common.
             self._width = WIDEST
             return None

@@ -208,18 +208,15 @@ class Learner:
         ]
         heat = sweeper.heat_in_any(floors, self._token_bits)
         free = self._budget.free()
-        growth = min(free // 8, (bands.TOKEN_BYTES + LONGEST_TOKEN) * self._wanted())
-        table = sweeper.gather(heat, int(bands.TABLE_SHARE * max(free - growth, 0)))
+        table, growth = bands.gather(sweeper, heat, free, self._wanted())
         room = max(self._budget.free() - growth, 0)
         merger = Merger(
             table, room, floors, True, lexicon.spellings, SPELLING_ORDER, None, self._token_bits
         )
         steps = len(lexicon.steps)
-        if self._merge(merger, floors, growth):
-            footprint = table.footprint + merger.footprint
-            self._width = bands.next_width(self._width, footprint, free, sweeper.text)
-        else:
-            self._width = max(self._width**0.5, bands.NARROWEST)
+        reached_floor = self._merge(merger, floors, growth)
+        footprint = table.footprint + merger.footprint
+        self._width = bands.next_width(self._width, reached_floor, footprint, free, sweeper.text)
         self._lengths -= merger.saved
         for number, floor in enumerate(floors):
             best = merger.pop(number)
