@@ -17,7 +17,7 @@ import tempfile
 import time
 from argparse import Namespace
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager
 from pathlib import Path
 from typing import Any
@@ -175,6 +175,13 @@ def from_hub(flags: Namespace) -> Iterator[measure.Row]:
 CASES = {"trillion": trillion, "shards": shards, "archive": archive, "hub": from_hub}
 
 
+def report_case(case: Callable[[Namespace], Iterator[measure.Row]], flags: Namespace) -> None:
+    """Run `case` in a temporary working directory, and report its rows."""
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        rows = list(case(flags))
+    measure.report(rows, flags.json)
+
+
 def main() -> None:
     parser = measure.parser(__doc__)
     parser.add_argument("case", choices=CASES)
@@ -183,9 +190,7 @@ def main() -> None:
     parser.add_argument("--docs", type=lambda text: Path(text).resolve(), help="prose, for `hub`")
     parser.add_argument("--size", type=parse_size, default=10**10)
     flags = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        rows = list(CASES[flags.case](flags))
-    measure.report(rows, flags.json)
+    report_case(CASES[flags.case], flags)
 
 
 if __name__ == "__main__":

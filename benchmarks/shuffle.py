@@ -5,11 +5,9 @@ trillion  the layout of 25,000 files and a trillion tokens, on made-up scans and
 """
 
 import shutil
-import tempfile
 import time
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import chdir
 from pathlib import Path
 from unittest.mock import patch
 
@@ -89,9 +87,7 @@ def main() -> None:
     parser.add_argument("--span-docs", type=int, default=360, help="in each 16 MiB of text")
     parser.add_argument("--shuffle", nargs="+", default=["file", "full"])
     flags = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        rows = list(CASES[flags.case](flags))
-    measure.report(rows, flags.json)
+    scale.report_case(CASES[flags.case], flags)
 
 
 if __name__ == "__main__":
