@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from tokenshard.formats import read_shard
 from tokenshard.tokenizers import Tokenizer
+from tokenshard.tokenizers.base import META_SPACE
 
 TOLERANCE = 0.001
 """A larger difference shows in the third decimal of a score near 1, where records are decided."""
 
-_META_SPACE = "▁"
 _BLOCK_TOKENS = 2**18
 
 
@@ -42,12 +42,12 @@ class PieceTable:
             if piece.type in (piece.CONTROL, piece.UNKNOWN, piece.UNUSED):
                 self._bytes[index], self._boundary[index] = 0, True
             elif piece.type != piece.BYTE:
-                self._leading_space[index] = piece.piece.startswith(_META_SPACE)
-                self._bytes[index] = len(piece.piece.removeprefix(_META_SPACE).encode())
+                self._leading_space[index] = piece.piece.startswith(META_SPACE)
+                self._bytes[index] = len(piece.piece.removeprefix(META_SPACE).encode())
         texts = [piece.piece for piece in pieces]
-        if _META_SPACE not in texts and self._leading_space.any():
+        if META_SPACE not in texts and self._leading_space.any():
             self.cause = "the vocabulary has no lone ▁, so a space can count as three bytes"
-        elif any(_META_SPACE in text[1:] for text in texts):
+        elif any(META_SPACE in text[1:] for text in texts):
             self.cause = "a ▁ inside a piece counts as three bytes"
 
     def count(self, runs: Iterable[NDArray[np.integer[Any]]]) -> int:

@@ -20,8 +20,14 @@ if TYPE_CHECKING:
     from tokenshard.tokenizers.loading import Origin
     from tokenshard.tokenizers.transforms import Transform
 
+META_SPACE = "▁"
+"""What SentencePiece, and the models converted from it, write for a space."""
 _BATCH_CHARACTERS = 2**18
 """About how much text one thread takes at a time."""
+
+
+class UnsupportedError(Exception):
+    """The kernel cannot give the library's ids for this model. The message says why."""
 
 
 class NoPatternError(InputError):

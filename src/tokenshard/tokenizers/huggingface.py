@@ -13,12 +13,12 @@ from tokenshard import console, files
 from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
 from tokenshard.tokenizers import delimiters
-from tokenshard.tokenizers.base import Encoded, Ids, Tokenizer
+from tokenshard.tokenizers.base import META_SPACE, Encoded, Ids, Tokenizer, UnsupportedError
 from tokenshard.tokenizers.bytelevel import alphabet, byte_fallback, tokenizer_json
 from tokenshard.tokenizers.bytelevel.encoder import Encoder
 from tokenshard.tokenizers.bytelevel.tokenizer import ByteLevel, library_errors
 from tokenshard.tokenizers.bytelevel.tokenizer_json import Json, steps
-from tokenshard.tokenizers.bytelevel.vocabulary import MAX_IDS, UnsupportedError, Vocabulary
+from tokenshard.tokenizers.bytelevel.vocabulary import MAX_IDS, Vocabulary
 
 _BYTE_TOKEN = re.compile("<0x([0-9A-F]{2})>")
 
@@ -237,7 +237,7 @@ def _drops_text(document: Json) -> bool:
 def _spell(token: str, subword_prefix: str | None) -> bytes:
     if byte := _BYTE_TOKEN.fullmatch(token):
         return bytes.fromhex(byte[1])
-    return token.removeprefix(subword_prefix or "").replace("▁", " ").encode()
+    return token.removeprefix(subword_prefix or "").replace(META_SPACE, " ").encode()
 
 
 def _stated_delimiters(document: Json) -> tuple[str | None, str | None]:
@@ -268,8 +268,3 @@ def load(source: Path | str, delimiter: str | None) -> KernelTokenizer | Library
             return LibraryTokenizer(path, files.read_json(path), str(reason), delimiter)
     except tokenizer_json.MALFORMED as error:
         raise tokenizer_json.damaged(path, error) from error
-
-
-def export(source: Path | str, folder: Path) -> list[Path]:
-    load(source, None)
-    return [files.write_bytes(folder / Path(source).name, Path(source).read_bytes())]

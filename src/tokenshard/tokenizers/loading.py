@@ -47,10 +47,18 @@ class Family:
     """The options that its files do not hold, and that its `export` takes."""
     converts: bool = False
     """Whether it has no `load`, since its `export` writes another family's file."""
+    copied: bool = False
+    """Whether it has no `export`, since its model is one file that is copied as it is."""
 
     @property
     def module(self) -> FamilyModule:
         return cast(FamilyModule, importlib.import_module(f"{__package__}.{self.module_name}"))
+
+    def export(self, source: Source, folder: Path, **additions: Any) -> list[Path]:
+        if not self.copied:
+            return self.module.export(source, folder, **additions)
+        self.module.load(source, None)  # A damaged model is refused.
+        return [files.write_bytes(folder / Path(source).name, Path(source).read_bytes())]
 
 
 _VOCAB_ENTRY = rb'\s*"(?:[^"\\]|\\.)*"\s*:\s*\d+\s*'
@@ -59,7 +67,7 @@ FAMILIES = (  # The first match wins.
     Family("byte260", rb'\s*\{.{0,400}"pure_byte"', names=("byte260",)),
     # A protobuf whose first field is a piece, whose own first field is its text.
     Family("sentencepiece", rb"\n[\x80-\xff]?[\x01-\x7f]\n[\x80-\xff]?[\x01-\x7f][^{]"),
-    Family("bytelevel.boundless", rb"BoundlessBPE "),
+    Family("bytelevel.boundless", rb"BoundlessBPE ", copied=True),
     Family(
         "bytelevel.ranked",
         rb'[A-Za-z0-9+/]+=*[ \t]+\d+\r?\n|\{\s*"tiktoken_bundle"',
@@ -76,8 +84,9 @@ FAMILIES = (  # The first match wins.
         "bytelevel.tekken",
         rb'\s*\{.*("default_num_special_tokens"\s*:|"token_(str|bytes)"\s*:\s*")',
         usual_name="tekken.json",
+        copied=True,
     ),
-    Family("huggingface", rb"\s*\{", usual_name="tokenizer.json"),
+    Family("huggingface", rb"\s*\{", usual_name="tokenizer.json", copied=True),
 )
 NAMES = tuple(name for family in FAMILIES for name in family.names)
 
@@ -200,7 +209,7 @@ def export(
         raise InputError(
             f"{source}: this model has its own {key.replace('_', ' ')}, or none.\nRemove `{key}`."
         )
-    written = family.module.export(source, folder, **options.additions)
+    written = family.export(source, folder, **options.additions)
     beside = isinstance(source, Path)
     if transform := options.text_transform or (beside and transforms.saved(Path(source))):
         written.append(transforms.save(transform, written[0]))

@@ -16,6 +16,7 @@ from tokenshard.formats import Tokens
 from tokenshard.manifest.listing import Entry, Listing
 from tokenshard.parallel import available_cores
 from tokenshard.tokenizers import Encoded, Tokenizer
+from tokenshard.tokenizers.base import META_SPACE
 from tokenshard.verification.scanning import BLOCK_TOKENS
 
 _SPAN_BYTES = 4 * 2**20
@@ -132,4 +133,4 @@ def decode(tokenizer: Tokenizer, encoded: Encoded) -> Batch:
     batch = tokenizer.decode_batch(encoded)
     if not tokenizer.kind.startswith("sentencepiece"):
         return batch
-    return Batch.from_texts(text.replace("▁", " ") for text in batch.texts())
+    return Batch.from_texts(text.replace(META_SPACE, " ") for text in batch.texts())

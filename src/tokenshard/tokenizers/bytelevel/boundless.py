@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenshard import files
 from tokenshard.documents.batch import Batch
 from tokenshard.tokenizers import delimiters
 from tokenshard.tokenizers.base import Encoded, id_dtype
@@ -168,8 +167,3 @@ def _rows(merges: Sequence[Operation]) -> NDArray[np.uint32]:
 
 def load(source: Path | str, delimiter: str | None) -> Boundless:
     return Boundless(boundless_file.read(Path(source)), delimiter, source)
-
-
-def export(source: Path | str, folder: Path) -> list[Path]:
-    load(source, None)
-    return [files.write_bytes(folder / Path(source).name, Path(source).read_bytes())]

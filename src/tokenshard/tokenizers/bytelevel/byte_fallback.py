@@ -8,17 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from tokenshard.tokenizers.base import META_SPACE, UnsupportedError
 from tokenshard.tokenizers.bytelevel import alphabet, tokenizer_json
 from tokenshard.tokenizers.bytelevel._listing import Listing
 from tokenshard.tokenizers.bytelevel.tokenizer_json import Json, steps
-from tokenshard.tokenizers.bytelevel.vocabulary import (
-    Metaspace,
-    Pairs,
-    UnsupportedError,
-    Vocabulary,
-)
+from tokenshard.tokenizers.bytelevel.vocabulary import Metaspace, Pairs, Vocabulary
 
-META_SPACE = "▁"
 _NFC = {"type": "NFC"}
 _PREPEND = {"type": "Prepend", "prepend": META_SPACE}
 _REPLACE = {"type": "Replace", "pattern": {"String": " "}, "content": META_SPACE}

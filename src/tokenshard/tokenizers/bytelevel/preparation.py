@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenshard.documents.batch import Batch
+from tokenshard.tokenizers.base import UnsupportedError
 from tokenshard.tokenizers.bytelevel import nfc
 from tokenshard.tokenizers.bytelevel._stretches import AddedTokens, prefix_space, replace_metaspace
-from tokenshard.tokenizers.bytelevel.vocabulary import UnsupportedError, Vocabulary
+from tokenshard.tokenizers.bytelevel.vocabulary import Vocabulary
 
 
 class Stretches(NamedTuple):

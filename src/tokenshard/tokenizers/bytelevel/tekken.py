@@ -27,11 +27,6 @@ def load(source: Path | str, delimiter: str | None) -> Ranked:
         raise tokenizer_json.damaged(path, error) from error
 
 
-def export(source: Path | str, folder: Path) -> list[Path]:
-    load(source, None)
-    return [files.write_bytes(folder / Path(source).name, Path(source).read_bytes())]
-
-
 def _read(path: Path) -> tuple[Json, list[bytes] | None]:
     """Return the file's JSON; and, if it is laid out as usual, its tokens in place of `vocab`."""
     try:

@@ -11,12 +11,12 @@ import msgspec
 
 from tokenshard import files
 from tokenshard.errors import InputError
+from tokenshard.tokenizers.base import UnsupportedError
 from tokenshard.tokenizers.bytelevel import alphabet, patterns
 from tokenshard.tokenizers.bytelevel._listing import Listing, lift
 from tokenshard.tokenizers.bytelevel.patterns import Family, Grammar
 from tokenshard.tokenizers.bytelevel.pretokenizer import Pretokenizer
 from tokenshard.tokenizers.bytelevel.vocabulary import MAX_IDS, AddedToken, Pairs, Vocabulary
-from tokenshard.tokenizers.bytelevel.vocabulary import UnsupportedError as UnsupportedError
 
 Json = dict[str, Any]
 

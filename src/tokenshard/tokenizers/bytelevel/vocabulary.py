@@ -15,10 +15,6 @@ MAX_IDS = 2**23
 """Far above any real vocabulary, and within what the kernel's tables hold."""
 
 
-class UnsupportedError(Exception):
-    """The kernel cannot encode this model exactly. The message says why."""
-
-
 class Pairs(Sequence[tuple[int, int]]):
     """Pairs of ids that stay in an array, since a model may list half a million."""
 

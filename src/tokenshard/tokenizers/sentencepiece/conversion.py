@@ -21,8 +21,9 @@ from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 
 from tokenshard import files
 from tokenshard.documents.batch import Batch
+from tokenshard.tokenizers.base import META_SPACE
 from tokenshard.tokenizers.bytelevel import nfc
-from tokenshard.tokenizers.sentencepiece.vocabulary import META_SPACE, Piece
+from tokenshard.tokenizers.sentencepiece.vocabulary import Piece
 
 Json = dict[str, Any]
 

@@ -14,16 +14,10 @@ from tokenshard import files
 from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
 from tokenshard.tokenizers import delimiters
-from tokenshard.tokenizers.base import Encoded, Ids, Tokenizer
+from tokenshard.tokenizers.base import META_SPACE, Encoded, Ids, Tokenizer, UnsupportedError
 from tokenshard.tokenizers.core.pool import WorkerPool
 from tokenshard.tokenizers.sentencepiece._encoder import Encoder, Model
-from tokenshard.tokenizers.sentencepiece.vocabulary import (
-    META_SPACE,
-    Piece,
-    UnsupportedError,
-    read_vocabulary,
-    vocab_file,
-)
+from tokenshard.tokenizers.sentencepiece.vocabulary import Piece, read_vocabulary, vocab_file
 
 
 class SentencePiece(Tokenizer):

@@ -5,14 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 
+from tokenshard.tokenizers.base import META_SPACE, UnsupportedError
+
 Piece = ModelProto.SentencePiece
 
-META_SPACE = "▁"
 _MAX_NESTED_SYMBOLS = 64  # The library overlooks the longer ones.
-
-
-class UnsupportedError(Exception):
-    """The kernel cannot give the library's ids for this model. The message says why."""
 
 
 @dataclass(frozen=True)
