@@ -20,11 +20,16 @@ rule parts:
     input: expand("part{number}", number=range(8))
 
 rule part:
-    input: "decided"
+    input: "ready"
     output: "part{number}"
     group: "parts"
     resources: runtime=5, turns=1
     shell: "touch {output}"
+
+rule between:  # The jobs right after a checkpoint are made anew, and so are their groups.
+    input: "decided"
+    output: touch("ready")
+    localrule: True
 
 checkpoint decide:
     output: touch("decided")
