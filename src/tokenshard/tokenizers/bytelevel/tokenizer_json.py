@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
@@ -192,6 +192,20 @@ def _string(value: str) -> str:
     return value.encode().decode()
 
 
+def opening(special_tokens: Mapping[str, int]) -> Json:
+    """Return the first keys of a tokenizer.json, up to its added tokens."""
+    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
+    return {
+        "version": "1.0",
+        "truncation": None,
+        "padding": None,
+        "added_tokens": [
+            {"id": index, "content": text, **flags, "special": True}
+            for text, index in special_tokens.items()
+        ],
+    }
+
+
 def write(vocabulary: Vocabulary, path: Path) -> None:
     """Write a tokenizer.json, of a vocabulary that `Vocabulary.from_merges` made."""
     byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
@@ -200,15 +214,8 @@ def write(vocabulary: Vocabulary, path: Path) -> None:
         {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
         for pattern in vocabulary.splits
     ]
-    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
     document = {
-        "version": "1.0",
-        "truncation": None,
-        "padding": None,
-        "added_tokens": [
-            {"id": index, "content": text, **flags, "special": True}
-            for text, index in vocabulary.special_tokens.items()
-        ],
+        **opening(vocabulary.special_tokens),
         "normalizer": {"type": "NFC"} if vocabulary.nfc else None,
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*splits, byte_level]},
         "post_processor": None,

@@ -13,7 +13,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from sentencepiece import SentencePieceNormalizer
@@ -22,10 +21,9 @@ from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 from tokenshard import files
 from tokenshard.documents.batch import Batch
 from tokenshard.tokenizers.base import META_SPACE
-from tokenshard.tokenizers.bytelevel import nfc
+from tokenshard.tokenizers.bytelevel import nfc, tokenizer_json
+from tokenshard.tokenizers.bytelevel.tokenizer_json import Json
 from tokenshard.tokenizers.sentencepiece.vocabulary import Piece
-
-Json = dict[str, Any]
 
 _BARRIER, _GAP = "\ufdd0\ufdd1", "\ufdd2\ufdd3"
 """Pairs of noncharacters. Where the text holds such a pair, one is put inside it too, so that
@@ -40,15 +38,8 @@ _ANY = r"[\s\S]"
 
 def write(model_path: Path, path: Path) -> None:
     model = ModelProto.FromString(model_path.read_bytes())
-    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
     document = {
-        "version": "1.0",
-        "truncation": None,
-        "padding": None,
-        "added_tokens": [
-            {"id": index, "content": text, **flags, "special": True}
-            for text, index in _pieces(model, Piece.CONTROL, Piece.UNKNOWN).items()
-        ],
+        **tokenizer_json.opening(_pieces(model, Piece.CONTROL, Piece.UNKNOWN)),
         "normalizer": {"type": "Sequence", "normalizers": list(_normalizers(model))},
         "pre_tokenizer": _symbol_splitter(model),
         "post_processor": None,
