@@ -17,7 +17,7 @@ module data:
 use rule * from data
 
 rule parts:
-    input: expand("part{number}", number=range(8))
+    input: expand("part{number}", number=range(40))
 
 rule part:
     input: "ready"
@@ -48,13 +48,13 @@ main()
 def test_groups_keep_their_size_when_a_checkpoint_changes_the_graph(tmp_path, stand_ins):
     environment = stand_ins(sbatch='echo "$@" >> submitted; exit 1')
     (tmp_path / "Snakefile").write_text(HOST)
-    command = [sys.executable, "-m", "snakemake", "parts", "--keep-going", "--jobs=8"]
+    command = [sys.executable, "-m", "snakemake", "parts", "--keep-going", "--jobs=40"]
     command += ["--executor=slurm", "--slurm-no-account", "--slurm-status-command=squeue"]
     command += ["--slurm-init-seconds-before-status-checks=1", "--seconds-between-status-checks=1"]
     command += ["--default-resources", "slurm_partition=batch", "--group-components", "parts=2"]
     outcome = execute(command, tmp_path, environment)
     submitted = (tmp_path / "submitted").read_text().splitlines()
-    assert [" -t 10 " in line for line in submitted] == [True] * 4, outcome.output
+    assert [" -t 10 " in line for line in submitted] == [True] * 20, outcome.output
 
 
 def test_a_local_run_does_not_need_the_private_method(tmp_path):
