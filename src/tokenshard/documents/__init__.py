@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):
-        """Import the listing of files on first use, since a job that only reads needs no Hub."""
+        """Import `locations` on first use, so that jobs that only read skip the Hub's code."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module("tokenshard.documents.locations"), name)

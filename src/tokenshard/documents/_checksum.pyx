@@ -1,4 +1,4 @@
-"""A quick checksum of documents, to notice that a file has changed. It resists no attacker."""
+"""A fast checksum of documents, used to notice that a file has changed. It is not cryptographic."""
 
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy, memset
@@ -11,7 +11,7 @@ cdef uint64_t ODD = 0x9E3779B97F4A7C15ULL
 
 
 cdef inline uint64_t mix(uint64_t state, uint64_t word) noexcept nogil:
-    """One to one in each argument, so a change to a single word always shows."""
+    """Mix `word` into `state`. It is one to one in each argument, so no change to one is lost."""
     state = (state ^ word) * ODD
     return state << 29 | state >> 35
 
@@ -41,7 +41,7 @@ cdef uint64_t hash_document(const uint8_t* text, size_t size) noexcept nogil:
 
 
 def checksum(const uint8_t[::1] text not None, const int64_t[::1] offsets not None):
-    """A polynomial in the documents' hashes, so that batches can be joined by `extend`."""
+    """Return a polynomial in the documents' hashes. `extend` combines those of two batches."""
     cdef uint64_t total = 0
     cdef Py_ssize_t i
     with nogil:
@@ -51,5 +51,5 @@ def checksum(const uint8_t[::1] text not None, const int64_t[::1] offsets not No
 
 
 def extend(earlier, later, later_docs):
-    """The checksum of two runs of documents, one after the other."""
+    """Return the checksum of two consecutive runs of documents, given the checksum of each."""
     return (earlier * pow(<object>ODD, later_docs, 1 << 64) + later) % (1 << 64)

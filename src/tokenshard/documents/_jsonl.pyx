@@ -1,8 +1,8 @@
-"""JSON lines to text. A line is accepted exactly if Python's `json` accepts it.
+"""Extracts the text from JSON lines. A line is accepted exactly if Python's `json` accepts it.
 
 A first pass marks quotes, backslashes and control characters in a bitmap. The second walks the
-grammar, and copies each string from mark to mark. Every line ends in a newline, which no token
-may hold, so no loop needs to watch for the end of the data.
+grammar, and copies each string from mark to mark. Every line ends in a newline, which no JSON token
+may contain, so no loop needs to check for the end of the data.
 """
 
 from array import array
@@ -43,22 +43,23 @@ cdef struct Scanner:
     const uint8_t* field
     size_t field_size
     bint dotted
-    const uint8_t* names  # Of the other fields that are wanted, end to end.
+    const uint8_t* names  # The names of the other wanted fields, concatenated.
     const int64_t* bounds
     size_t name_count
-    size_t at  # The next byte to read; after a problem, where it lies.
-    uint8_t* out  # Just past the last string decoded. Never ahead of `at`: escapes only shrink.
-    size_t surrogates  # Lone ones in the last string decoded.
+    size_t at  # The offset of the next byte to read or, after an error, of the error.
+    # The end of the last decoded string. It never overtakes `at`, since decoding only shrinks.
+    uint8_t* out
+    size_t surrogates  # The number of lone surrogates in the last decoded string.
 
-cdef uint8_t[256] UNESCAPED  # Zero where a byte makes no two-character escape.
-cdef int32_t[256] HEX  # Negative where a byte is no digit.
+cdef uint8_t[256] UNESCAPED  # The byte that each two-character escape stands for, or 0.
+cdef int32_t[256] HEX  # The value of each hexadecimal digit, or -1 for other bytes.
 for _byte in range(256):
     UNESCAPED[_byte] = dict(zip(b'"\\/bfnrt', b'"\\/\b\f\n\r\t')).get(_byte, 0)
     HEX[_byte] = int(chr(_byte), 16) if _byte in b"0123456789abcdefABCDEF" else -1
 
 
 cdef void mark_portably(const uint8_t* data, size_t size, uint8_t* marks) noexcept nogil:
-    """Like `mark_avx2`, eight bytes to a word, but leaves UTF-8 to `first_bad_utf8`."""
+    """Fill `marks` as `mark_avx2` does, eight bytes at a time, but without validating UTF-8."""
     cdef uint64_t ones = 0x0101010101010101ULL, word, low, plain
     cdef size_t i
     for i in range(size // 8):
@@ -84,7 +85,7 @@ cdef inline int32_t escaped_unit(const uint8_t* escape) noexcept nogil:
 
 
 cdef inline uint8_t* put_utf8(uint8_t* out, int32_t code) noexcept nogil:
-    """Writes four bytes, whatever the character's width."""
+    """Encode `code` as UTF-8 and return its end. Four bytes are always written to `out`."""
     cdef uint32_t word
     cdef size_t width
     if code < 0x80:
@@ -128,7 +129,7 @@ cdef Problem read_string(Scanner* scanner, uint8_t* out) noexcept nogil:
         if data[at + 1] != b"u":
             scanner.at = at
             return BAD_ESCAPE
-        while True:  # These escapes come in runs, which need no bitmap.
+        while True:  # Unicode escapes tend to come in runs, which are decoded without the bitmap.
             code = escaped_unit(data + at)
             if code < 0:
                 scanner.at = at
@@ -143,7 +144,7 @@ cdef Problem read_string(Scanner* scanner, uint8_t* out) noexcept nogil:
                     code = 0xFFFD
                     scanner.surrogates += 1
             out = put_utf8(out, code)
-            run = data[at] == b" "  # Without a branch: words end unpredictably.
+            run = data[at] == b" "  # Copy a space without a branch, which would mispredict.
             out[0] = c" "
             at += run
             out += run
@@ -158,7 +159,7 @@ cdef Problem read_string(Scanner* scanner, uint8_t* out) noexcept nogil:
 
 
 cdef inline uint8_t peek(Scanner* scanner) noexcept nogil:
-    """The next byte that is not white space."""
+    """Skip white space, and return the next byte without consuming it."""
     while scanner.data[scanner.at] in b" \t\r":
         scanner.at += 1
     return scanner.data[scanner.at]
@@ -200,10 +201,10 @@ cdef bint take_scalar(Scanner* scanner) noexcept nogil:
 
 cdef struct Document:
     uint8_t* start
-    uint8_t* stop  # Other strings are decoded from here on, and forgotten.
+    uint8_t* stop  # The end of the text. Other strings are decoded after it, as scratch.
     size_t surrogates
-    Problem lack  # Why there is no text so far.
-    bint named_outright  # A top-level key is the whole of the field's name, dots and all.
+    Problem lack  # Why no text has been found so far, or NONE once it has.
+    bint named_outright  # Whether a top-level key equals the field's full name, dots included.
     int64_t* values  # For each of the scanner's names, where its value starts and stops.
 
 
@@ -222,7 +223,7 @@ cdef Problem read_member(
 ) noexcept nogil:
     """Read `"key": value`, and keep the value if it is the text. The last such value wins.
 
-    `path` is what remains of a dotted field's name, or NULL if this object is not on its way.
+    `path` is the rest of a dotted field name, or NULL if the field cannot be inside this object.
     """
     cdef const uint8_t* field_end = scanner.field + scanner.field_size
     cdef const uint8_t* onward = NULL
@@ -323,9 +324,10 @@ def scan(
 ):
     """Read the lines in `buffer[:size]`, overwriting the `SPARE_BYTES` that must follow them.
 
-    Returns the text, its offsets, the numbers of lines and of lone surrogates, and for each bad
-    line its index, its problem, and where it starts, goes wrong and stops. Then come each
-    document's line, and where in the buffer its value for each of `names` starts and stops.
+    Returns a tuple of: the text; its offsets; the number of lines; the number of lone surrogates; a
+    row for each bad line, with its index, its problem, and the offsets of its start, its error and
+    its end; each document's line; and, for each document, the start and stop in the buffer of its
+    value for each of `names`.
     """
     if size + SLACK > <size_t>buffer.shape[0]:
         raise ValueError("the buffer has no spare bytes")
@@ -371,7 +373,8 @@ def scan(
                 if bad < stop:
                     problem, scanner.at = BAD_UTF8, bad
             if not problem:
-                take(&scanner, b"\xef\xbb\xbf", 3)  # On any line, since files get joined.
+                # Skip a byte-order mark on any line, since files are often concatenated.
+                take(&scanner, b"\xef\xbb\xbf", 3)
                 if peek(&scanner) != b"\n":
                     document.start = document.stop = scanner.out = &text[offsets[docs]]
                     if scanner.name_count:

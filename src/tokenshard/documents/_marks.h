@@ -15,7 +15,7 @@
 static int has_avx2(void) { return __builtin_cpu_supports("avx2"); }
 
 /* Keiser and Lemire's method (Validating UTF-8 in less than one instruction per byte): each fault
-   is a bit, which three nibbles of a pair of adjacent bytes must all allow. */
+   is a bit, and is reported if the lookups of three nibbles of two adjacent bytes all set it. */
 enum {
     SHORT = 1,      /* A lead byte, then no continuation. */
     STRAY = 2,      /* ASCII, then a continuation. */
@@ -24,7 +24,7 @@ enum {
     SURROGATE = 16, /* ED A0..BF */
     OVERLONG2 = 32, /* C0..C1 80..BF */
     FOUR_80 = 64,   /* F0 or F5..FF, then 80..8F */
-    TWO_TAILS = -128, /* Two continuations: right only within three or four bytes. */
+    TWO_TAILS = -128, /* Two continuations: valid only inside a three- or four-byte character. */
     ANY = SHORT | STRAY | TWO_TAILS,
     HUGE_LEAD = ANY | LARGE | FOUR_80,
     TAIL = STRAY | OVERLONG2 | TWO_TAILS,

@@ -46,7 +46,7 @@ cdef inline size_t line_break(const uint8_t* data, size_t at, size_t size) noexc
 cdef Match find(
     const uint8_t* data, size_t at, size_t size, const uint8_t* separator, size_t length
 ) noexcept nogil:
-    """Find the next separator. It holds no CR, and each LF in it also stands for CRLF."""
+    """Find the next separator, which must contain no CR. Each LF in it also matches CRLF."""
     cdef size_t start = find_byte(data, at, size, separator[0]), stop, step, i
     while start < size:
         stop = start + 1
@@ -85,7 +85,7 @@ def separator_ends(const uint8_t[::1] buffer not None, size_t size, bytes separa
 
 
 def is_utf8(const uint8_t[::1] buffer not None, size_t size, bint simd=True):
-    """Check `buffer[:size]`, which zeros must follow."""
+    """Say whether `buffer[:size]` is valid UTF-8. `SLACK` zero bytes must follow it."""
     cdef const uint8_t* data = checked(buffer, size + SLACK)
     cdef size_t marked = size // 32 * 32 + 32
     cdef uint8_t[::1] marks = np.empty(marked // 8, np.uint8)
@@ -116,10 +116,11 @@ cdef size_t copy_with_lf(const uint8_t* data, size_t at, size_t stop, uint8_t* o
 
 
 def split(const uint8_t[::1] buffer not None, size_t size, bytes separator not None):
-    """Part `buffer[:size]`, which zeros must follow, into documents.
+    """Split `buffer[:size]` into documents. `SLACK` zero bytes must follow it.
 
-    Returns the text, its offsets, each document's line, the number of newlines, and the line of
-    the first invalid byte of each document that is left out for one.
+    Returns the text, its offsets, each document's line, the number of newlines, and a list of
+    faults. A document with invalid UTF-8 is left out, and the line of its first invalid byte is
+    added to that list.
     """
     cdef bint valid = is_utf8(buffer, size)
     cdef const uint8_t* data = &buffer[0]
@@ -158,10 +159,11 @@ def split(const uint8_t[::1] buffer not None, size_t size, bytes separator not N
 
 
 def csv_rows(const uint8_t[::1] buffer not None, size_t size, uint8_t delimiter):
-    """Find the rows of `buffer[:size]`, as RFC 4180 lays them out. CR alone also ends one.
+    """Find the rows of `buffer[:size]`, following RFC 4180. A lone CR also ends a row.
 
-    Returns three arrays: where each row ends, how many lines have ended by then, and its cells.
-    These are 0 if all are blank and unquoted, or else `UNCLOSED_QUOTE` or `STRAY_QUOTE`.
+    Returns three arrays: where each row ends, how many lines have ended by then, and its number of
+    cells. That number is 0 if every cell is blank and unquoted, and is `UNCLOSED_QUOTE` or
+    `STRAY_QUOTE` if the row is malformed.
     """
     cdef const uint8_t* data = checked(buffer, size)
     cdef size_t most = 1, i

@@ -17,7 +17,7 @@ cdef inline uint64_t load_word(const uint8_t* source) noexcept nogil:
 
 
 cdef inline size_t first_bad_utf8(const uint8_t* data, size_t at, size_t stop) noexcept nogil:
-    """Where the first malformed character starts, or `stop`. Needs an ASCII byte at `stop`."""
+    """Return where the first malformed character starts, or `stop`. `data[stop]` must be ASCII."""
     cdef uint8_t lead, least, most
     cdef size_t width, i
     while at < stop:

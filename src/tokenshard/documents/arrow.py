@@ -1,6 +1,7 @@
-"""Arrow's own files, as `datasets` saves them or as Feather: a row is a document.
+"""Arrow files, as saved by `datasets` or as Feather. Each row is a document.
 
-Positions are indexes of record batches in the file format, and their offsets in the stream format.
+A position is the index of a record batch in Arrow's file format, and the byte offset of one in its
+stream format.
 """
 
 import os
@@ -33,7 +34,7 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
                 f"{path}: the file is Feather of version 1, which is not read.\n"
                 "Save it again, as version 2 or as Parquet."
             )
-        # The library takes a stream that is cut between two batches for a whole one.
+        # pyarrow does not notice that a stream was truncated between two batches.
         if file.read_at(8, max(file.size() - 8, 0)) != _END_OF_STREAM:
             raise pa.ArrowInvalid("its end is missing")
         file.seek(0)
@@ -87,7 +88,11 @@ class Arrow(Format):
                     yield Block(parse, file_bytes // pieces)
 
     def decoder_bytes(self, path: Path, reading: Reading) -> int:
-        """A record batch is held whole, beside the one before it. The first speaks for the rest."""
+        """Return the memory for pyarrow's code and two record batches.
+
+        Each batch is held whole, along with the previous one. The first batch's size is used as the
+        estimate for all of them.
+        """
         with _opened(path) as (file, reader):
             sizes = (batch.nbytes for batch, _, _ in _batches(file, reader, 0, None))
             return columns.CODE_BYTES + 2 * int(next(sizes, 0))

@@ -15,21 +15,21 @@ from tokenshard.errors import InputError
 from tokenshard.units import format_size
 
 BLOCK_BYTES = 2**20
-"""How much is read at a time: little enough to stay in a core's cache until it is encoded."""
+"""The bytes read at a time. A block is small enough to stay in a CPU's cache until encoded."""
 MAX_DOCUMENT_BYTES = 256 * 2**20
 
 EMPTY = Batch.from_texts([])
 
 
 class Fault(NamedTuple):
-    """A line, or row, that is no document."""
+    """A line or row that cannot be read as a document."""
 
     line: int
-    """Counted from 0 within its block."""
+    """The line's number within its block, counted from 0."""
     cause: str
     remedy: str
     skippable: bool = True
-    """False where the rest of the file is lost with it."""
+    """False if the fault also makes the rest of the file unreadable."""
     error: Callable[[str], InputError] = InputError
 
 
@@ -48,7 +48,11 @@ def too_large(
     longest: int,
     remedy: str = "Split it into smaller documents, one JSON object a line.",
 ) -> Fault:
-    """Under a lowered limit it is never skipped: memory must not decide what is read."""
+    """Return the fault for a document that is larger than `longest`.
+
+    The fault cannot be skipped if the limit was lowered to save memory, because the memory budget
+    must not change which documents are read.
+    """
     cause = f"the document is larger than the limit of {format_size(longest)}"
     return Fault(
         line, cause, remedy, longest == MAX_DOCUMENT_BYTES, partial(TooLargeError, size=size)
@@ -64,19 +68,19 @@ def changed(path: Path) -> InputError:
 
 @dataclass(frozen=True)
 class Parsed:
-    """What one block holds."""
+    """The result of parsing one block."""
 
     batch: Batch
     lines: int
-    """Lines or rows, blank and bad ones too."""
+    """The number of lines or rows in the block, including blank and bad ones."""
     end: int | None = None
     """The position after the block, if reading can start there."""
     source_bytes: int = 0
-    """Its size with markup, where that is more than its text."""
+    """The block's size including markup, if that is larger than its text."""
     faults: Sequence[Fault] = ()
     surrogates: int = 0
     numbers: NDArray[np.int64] | None = None
-    """Each document's line, where they are not simply one a line. Use `line_numbers`."""
+    """Each document's line, or None if document i is on line i. Read it with `line_numbers`."""
     fields: Any = None
     """A pyarrow Table with a row for each document, if `Reading.fields` asks for any that exist.
 
@@ -93,9 +97,9 @@ class Parsed:
 
 class Block(NamedTuple):
     parse: Callable[[], Parsed]
-    """Does the heavy work. Called once, on any thread, perhaps after later blocks were made."""
+    """Parses the block. It is called once, on any thread, perhaps after later blocks were made."""
     file_bytes: int
-    """Its share of the file's size, for progress."""
+    """The block's share of the file's size, used to report progress."""
 
 
 class Format(ABC):
@@ -106,14 +110,17 @@ class Format(ABC):
     def blocks(
         self, path: Path, reading: "Reading", start: int, stop: int | None, block_bytes: int
     ) -> Iterator[Block]:
-        """The documents between two positions, in blocks of about `block_bytes`.
+        """Yield the documents between two positions, in blocks of about `block_bytes`.
 
         Positions are in the format's own unit. `start` is 0 or some `Parsed.end`; `stop` is
         another, or None for the end of the file.
         """
 
     def decoder_bytes(self, path: Path, reading: "Reading") -> int:
-        """The memory that reading this file takes beside its blocks, under a lowered `longest`."""
+        """Return the memory needed to read this file, not counting its blocks.
+
+        The estimate assumes that `reading.longest` has been lowered.
+        """
         return 0
 
     def field_names(self, path: Path, reading: "Reading") -> list[str]:
@@ -128,17 +135,17 @@ class Reading:
     text_field: str = "text"
     skip_bad: bool = False
     format: Format | None = None
-    """By default, each file's own name and first bytes decide."""
+    """The format of every file. If None, it is detected from each file's name and first bytes."""
     longest: int = MAX_DOCUMENT_BYTES
-    """The most bytes in a line or row; at least two blocks."""
+    """The size limit of a line or row, in bytes. It must be at least twice `BLOCK_BYTES`."""
     text_separator: str | None = None
-    """The string that parts the documents of a plain text file. Without it the file is one."""
+    """The string between documents in a plain text file. If None, each file is one document."""
     include: tuple[str, ...] = ()
-    """The patterns that chose the files. With any, a file of no known format is plain text."""
+    """The patterns that selected the files. If set, files of unknown format are read as text."""
     fields: tuple[str, ...] = ()
-    """The top-level fields or columns to give beside the text, in `Parsed.fields`."""
+    """The top-level fields or columns to return in `Parsed.fields`, in addition to the text."""
     stream: bool = False
-    """Give a text file that is one document as consecutive pieces of about a block, at any size.
+    """Whether to read a one-document text file, of any size, in pieces of about a block.
 
     A piece ends at a line's end, or between two characters of a line that is longer than a block.
     """

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tokenshard.documents import _text
 
 PADDING = 64
-"""Readable bytes, of any value, after a batch's last document: kernels load whole blocks."""
+"""The readable bytes, of any value, that follow a batch's text, so kernels can load past it."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Batch:
 
     @classmethod
     def from_texts(cls, texts: Iterable[str]) -> "Batch":
-        """A lone surrogate becomes U+FFFD."""
+        """Build a batch from strings, replacing each lone surrogate with U+FFFD."""
         encoded = [_utf8(text) for text in texts]
         offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
         return cls(np.frombuffer(b"".join([*encoded, bytes(PADDING)]), np.uint8), offsets)
@@ -44,7 +44,7 @@ class Batch:
         return int(self.offsets[-1] - self.offsets[0])
 
     def slice(self, start: int, stop: int) -> "Batch":
-        """Documents `start` to `stop`, without a copy; so `offsets[0]` need not be 0."""
+        """Return a view of documents `start` to `stop`. Its `offsets[0]` need not be 0."""
         return Batch(self.text, self.offsets[start : stop + 1])
 
     def select(self, mask: NDArray[np.bool_]) -> "Batch":

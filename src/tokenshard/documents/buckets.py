@@ -15,7 +15,7 @@ _CHUNK = 32 * 2**20
 
 @contextmanager
 def _explained(location: str) -> Iterator[None]:
-    """Each backend has exceptions of its own, with no common base."""
+    """Turn any backend's exception into a message for the user. They share no base class."""
     scheme = location.partition("://")[0]
     try:
         yield
@@ -50,7 +50,10 @@ def _version(info: dict[str, Any]) -> str:
 
 
 def listing(location: str) -> tuple[str, dict[str, tuple[int, str]]]:
-    """A folder's URL, and the size and version of each file at `location`, by its name there."""
+    """List the files at `location`.
+
+    Return the URL of their folder, and each file's size and version by its name in that folder.
+    """
     scheme, _, path = location.rstrip("/").partition("://")
     folder = names.literal_folder(path)
     with _explained(location):
@@ -65,7 +68,7 @@ def listing(location: str) -> tuple[str, dict[str, tuple[int, str]]]:
 
 
 def download(url: str, size: int, version: str, to: Path) -> None:
-    """Append to `to` what it lacks of this version of the file."""
+    """Download this version of a file to `to`, resuming after the bytes that are already there."""
 
     def check_version() -> None:
         with _explained(url):

@@ -1,4 +1,7 @@
-"""Finding files of documents on the Hub. A whole repository gives those that `datasets` reads."""
+"""Finding document files on the Hub.
+
+For a whole repository, the files chosen are those that the `datasets` library would read.
+"""
 
 import re
 from collections import Counter
@@ -22,11 +25,11 @@ _FRONT_MATTER = re.compile(r"\s*---[ \t]*\r?\n(.*?)^---", re.DOTALL | re.MULTILI
 _NO_DATA = ("config.json", "requirements.txt")
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 _TIE_ORDER = (".csv", ".json", ".jsonl", ".arrow", ".parquet")
-"""Between suffixes that are equally common, a later one wins, and these win over all others."""
+"""Breaks ties between equally common suffixes. Later ones win, and all beat unlisted ones."""
 
 
 def _configs(repo: hub.Repo) -> dict[str, dict[str, Any]]:
-    """Read the card's front matter, and the file of YAML that overrides it."""
+    """Return the subsets in the card's front matter, or in `.huggingface.yaml`, which wins."""
     import yaml
 
     card, override = (
@@ -35,7 +38,7 @@ def _configs(repo: hub.Repo) -> dict[str, dict[str, Any]]:
     )
     front, configs = _FRONT_MATTER.match(card), None
     for text in front[1] if front else "", override:
-        # Every scalar stays text: real subsets are called `3` and `no`.
+        # Load every scalar as a string, because real subsets have names such as `3` and `no`.
         metadata = yaml.load(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
         configs = metadata.get("configs", configs) if isinstance(metadata, dict) else configs
     # Old cards list bare names, which say nothing of files.
@@ -103,7 +106,11 @@ def _tidy(path: str) -> str:
 
 
 def _is_asked_for(name: str, glob: str) -> bool:
-    """Hidden names, folders such as `__pycache__` and a project's own files must be spelled out."""
+    """Say whether `glob` really asks for a file that it matches.
+
+    Hidden names, folders such as `__pycache__` and project files such as `config.json` count only
+    if the glob spells them out.
+    """
 
     def special(path: str) -> int:
         *folders, last = path.split("/")
@@ -115,7 +122,7 @@ def _is_asked_for(name: str, glob: str) -> bool:
 
 
 def _globbed(listing: Listing, globs: list[str], location: str) -> dict[str, hub.RemoteFile]:
-    """Return the files that a card's globs match. A folder that matches gives nothing."""
+    """Return the files that a card's globs match. Matching a folder does not select its files."""
     found: dict[str, hub.RemoteFile] = {}
     for glob in globs:
         literal = not names.is_glob(glob)
@@ -131,10 +138,11 @@ def _globbed(listing: Listing, globs: list[str], location: str) -> dict[str, hub
 
 
 def _in_inferred_split(found: list[str], folder: str, choice: Choice) -> list[str]:
-    """Return the split's files by their names within `folder`.
+    """Drop the files of other splits, inferring the splits from the names within `folder`.
 
-    Files of unknown formats do not decide, so that a `train.py` makes no split. Where the library
-    knows no such split, files that are named for none are training files.
+    Files of unknown formats play no part in the inference, so `train.py` does not create a split.
+    If `datasets` would not find the requested split, files named for no split count as training
+    files.
     """
     within = {name.removeprefix(f"{folder}/"): name for name in found}
     known = [name for name in within if choice.recognise(name) and not names.is_sidecar(name)]
@@ -190,7 +198,11 @@ def _whole_repository(repo: hub.Repo, listing: Listing, choice: Choice) -> list[
 
 
 def hub_files(choice: Choice, revision: str) -> list[hub.RemoteFile]:
-    """A path within the repository is taken as any folder is; the card speaks for the whole."""
+    """Return the document files at a Hub location.
+
+    A path within a repository is treated like any other file or folder. The dataset card is used
+    only when the location is the whole repository.
+    """
     where = hub.parse(choice.location)
     if re.match(r"hf://(?:[^/@]+/){0,2}[^/@]+@", choice.location):
         revision = where.revision

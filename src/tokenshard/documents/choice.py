@@ -18,7 +18,7 @@ from tokenshard.documents.formats import (
 from tokenshard.errors import InputError
 
 _LEAST_SHARE = 0.01
-"""Reading less than this share of a folder, in files and in bytes, is taken for a mistake."""
+"""It is an error to read less than this share of both a folder's files and its bytes."""
 _SAVED_PART = re.compile(r"data-\d+-of-(\d+)\.arrow|dataset\.arrow")
 _SAVED_CACHE = re.compile(r"cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow")
 _USE_INCLUDE = 'Name the files to read with `include`, such as ["*.py"]'
@@ -35,7 +35,7 @@ class Choice:
     recognise: Callable[[str], bool] = is_recognised
 
     def of_file(self, name: str) -> list[str]:
-        """Take a file that is named outright, whatever its format."""
+        """Accept a file that the user named directly, whatever its format."""
         if self.include and not names.included([name], self.include):
             raise self._nothing_included([name])
         return [name]
@@ -75,7 +75,10 @@ class Choice:
         return chosen
 
     def without_saved_extras(self, found: list[str]) -> list[str]:
-        """Leave out what `save_to_disk` keeps beside its rows, and by default its other splits."""
+        """Drop the metadata and cache files that `save_to_disk` writes beside its data.
+
+        Splits other than `train` are dropped too, unless `split` or `include` is set.
+        """
         present, parts = set(found), defaultdict(list)
         for name in found:
             if part := _SAVED_PART.fullmatch(basename(name)):
@@ -102,7 +105,10 @@ class Choice:
         ]
 
     def _check_saved(self, folder: str, totals: list[int]) -> None:
-        """`totals` has, for each part in the folder, how many its name says that there are."""
+        """Check that a folder holds the files of exactly one complete `save_to_disk`.
+
+        `totals` has, for each data file in the folder, the number of files that its name states.
+        """
         where = join(self.location, folder).rstrip("/")
         if len(set(totals)) > 1:
             raise InputError(
@@ -123,7 +129,11 @@ class Choice:
             )
 
     def _included(self, found: list[str]) -> list[str]:
-        """A pattern takes a manifest or a licence of a known format only by its very name."""
+        """Return the files that `include` matches, sorted.
+
+        A sidecar in a known format, such as a manifest or a licence, is included only if a pattern
+        is its exact name.
+        """
         chosen = sorted(
             name
             for name in set(names.included(found, self.include))
@@ -189,7 +199,10 @@ class Choice:
 
 
 def _first_choices(known: list[str]) -> list[str]:
-    """Keep a table of metadata, or the like, from joining a corpus that it lies beside."""
+    """Drop files in second-choice formats, unless there are no others.
+
+    This keeps a CSV of metadata, for example, out of the corpus that it lies beside.
+    """
     return [name for name in known if not is_second_choice(name)] or known
 
 

@@ -1,4 +1,4 @@
-"""Documents from Arrow's tables, as which Parquet, Arrow and CSV files all arrive."""
+"""Reading documents from Arrow tables, into which Parquet, Arrow and CSV files are all parsed."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ from tokenshard.documents.batch import PADDING, Batch
 from tokenshard.errors import InputError
 
 CODE_BYTES = 24 * 2**20
-"""The size of the library's code, which is paged in as it decodes."""
+"""The memory taken by pyarrow's code, which is paged in while it decodes."""
 LIST_REMEDY = (
     "A document is one string. Join the list into one first; for a chat, apply its template."
 )
@@ -33,7 +33,7 @@ def arrow() -> Any:
 
 @contextmanager
 def explained(path: Path, format_name: str) -> Iterator[None]:
-    """Turn the library's complaints about a file into a message."""
+    """Turn pyarrow's errors about a malformed file into an `InputError`."""
     try:
         yield
     except (arrow().ArrowException, OSError, UnicodeDecodeError) as error:
@@ -61,7 +61,10 @@ def require_column(
 
 
 def text_path(path: Path, schema: Any, text_field: str) -> list[str]:
-    """Return the names that lead to the text: the column of that very name, or a dotted path."""
+    """Return the field names that lead to the text.
+
+    `text_field` is taken as a column's name if there is such a column, and else as a dotted path.
+    """
     pa = arrow()
     names = [text_field] if text_field in schema.names else text_field.split(".")
     kind, reached = pa.struct(schema), ""
@@ -96,7 +99,7 @@ def text_column(path: Path, table: Any, text_field: str) -> Any:
 
 
 def _bad_utf8(column: Any, first: int = 0) -> list[int]:
-    """Return the rows that are not UTF-8, found by halving."""
+    """Return the rows that are not valid UTF-8, found by bisection."""
     pa = arrow()
     try:
         column.view(pa.large_string()).validate(full=True)
@@ -153,7 +156,10 @@ def parse(path: Path, table: Any, reading: Reading, end: int | None) -> Parsed:
 
 
 def json_table(names: Sequence[str], buffer: memoryview, places: Any) -> Any:
-    """Make a table of JSON texts. `places[row, name]` is a range of `buffer`; empty means null."""
+    """Build a table whose cells are the JSON text of each named field.
+
+    `places[row, column]` is the cell's start and stop in `buffer`. An empty range means null.
+    """
     pa = arrow()
     arrays = []
     for starts, stops in places.transpose(1, 2, 0):

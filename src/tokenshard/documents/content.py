@@ -1,6 +1,6 @@
-"""The bytes that a file holds, decompressed, and cut into runs of whole documents.
+"""Decompressing a file and cutting its content into blocks of whole documents.
 
-Positions are offsets in those bytes.
+Positions are byte offsets in the decompressed content.
 """
 
 import codecs
@@ -23,7 +23,7 @@ from tokenshard.documents.base import EMPTY, Block, Fault, Format, Parsed, Readi
 _PIECE = 2**17
 _MAGIC_BYTES = 6
 _WINDOW_BITS = 31
-"""The largest window that is accepted, which `zstd --long=31` writes."""
+"""The base-2 logarithm of the largest window accepted, as written by `zstd --long=31`."""
 WIDE_MARKS = {  # UTF-32's mark begins with UTF-16's, so it comes first.
     codecs.BOM_UTF32_LE: "UTF-32-LE",
     codecs.BOM_UTF32_BE: "UTF-32-BE",
@@ -93,8 +93,8 @@ def unpacked(
 ) -> Iterator[bytes]:
     """Yield the content of every member of an archive, or of a plain file, in bounded pieces.
 
-    `bz2.open` and `lzma.open` take a damaged member for the end of the file, and `igzip.open`
-    drops what it decoded before an error. So the members are joined here.
+    The members are joined here because `bz2.open` and `lzma.open` treat a damaged member as the end
+    of the file, and `igzip.open` drops what it decoded before an error.
     """
     pieces = iter(partial(file.read, _PIECE), b"")
     if compression is None:
@@ -142,7 +142,7 @@ def as_utf8(pieces: Iterator[bytes]) -> Iterator[bytes]:
 
 
 class Content:
-    """Reads a file forwards. `held` has the bytes from `position` on that were read ahead."""
+    """A forward-only reader of a file. `held` buffers the bytes read ahead from `position`."""
 
     def __init__(self, path: Path, compression: Compression | None, transcode: bool) -> None:
         self._file = path.open("rb")
@@ -189,7 +189,7 @@ class Content:
 
 
 _parked = threading.local()
-"""Where each thread's last read stopped, so that an archive's next span goes on from there."""
+"""Each thread's last `Content`, kept so that an archive's next span can resume from it."""
 
 
 @dataclass(frozen=True)
@@ -200,7 +200,10 @@ class Sequential(Format):
     seekable: bool = False
 
     def decoder_bytes(self, path: Path, reading: Reading) -> int:
-        """Find the least window under which the archive starts. It speaks for the whole."""
+        """Return the smallest window with which a zstd or xz archive starts to decompress.
+
+        The rest of the archive is assumed to need no larger a window. Other files count as 0.
+        """
         if self.compression and self.compression.name in ("zstd", "xz"):
             for bits in range(20, _WINDOW_BITS + 1):
                 with path.open("rb") as file, suppress(ContentError):
@@ -263,7 +266,7 @@ class Cutter(ABC):
     """Knows where a format's documents end, and how to parse a run of whole ones."""
 
     transcodes = True
-    """Whether UTF-16 and UTF-32 are read as well."""
+    """Whether UTF-16 and UTF-32 files are accepted, and converted to UTF-8."""
 
     @abstractmethod
     def last_end(self, data: bytearray, size: int) -> int:
@@ -271,10 +274,13 @@ class Cutter(ABC):
 
     @abstractmethod
     def parser(self, data: bytearray, start: int, end: int) -> Callable[[], Parsed]:
-        """Return the parser of the bytes between two positions. `SPARE_BYTES` follow them."""
+        """Return a function that parses `data`, the content from position `start` to `end`.
+
+        `data` ends with `SPARE_BYTES` extra bytes.
+        """
 
     def pass_over(self, content: Content, longest: int) -> Parsed:
-        """Move past a line that is over the limit, without holding it, and give its fault."""
+        """Skip a line that is over the limit, without buffering it, and return its fault."""
         start, size = content.position, 0
         while content.fill(1) and not (size := content.held.find(b"\n") + 1):
             content.take(len(content.held))

@@ -1,7 +1,7 @@
 """CSV and TSV: the first line names the columns, and each row after it is a document.
 
-Rows are found here, so that a file can be read from the middle and a fault has its line. pyarrow
-parses them.
+This module finds the row boundaries itself, so that reading can start in the middle of a file and
+each fault has a line number. pyarrow then parses the rows.
 """
 
 import codecs
@@ -36,7 +36,7 @@ class _Rows(Cutter):
 
     def last_end(self, data: bytearray, size: int) -> int:
         ends = _text.csv_rows(data, size, ord(self.delimiter))[0]
-        return int(ends[-2]) if len(ends) > 1 else 0  # The last row may go on.
+        return int(ends[-2]) if len(ends) > 1 else 0  # The last row may be incomplete.
 
     def parser(self, data: bytearray, start: int, end: int) -> Callable[[], Parsed]:
         return partial(self._parse, data, start, end)
@@ -75,7 +75,11 @@ class _Rows(Cutter):
         )
 
     def _fault(self, line: int, cells: int, lines: int) -> Fault:
-        """A quote that is out of place may have swallowed rows, which cannot then be counted."""
+        """Return the fault for a malformed row.
+
+        It cannot be skipped if a misplaced quote may have swallowed other rows, because those could
+        not be counted.
+        """
         if cells == _text.UNCLOSED_QUOTE:
             remedy = f"If the file was cut short, fetch it again. Or else: {_QUOTE_IT}"
             return Fault(line, "a quote is never closed", remedy, skippable=False)
@@ -90,7 +94,7 @@ class _Rows(Cutter):
 
         used = {self.reading.text_field, *self.reading.fields}
         wanted = {str(at): name for at, name in enumerate(self.names) if name in used}
-        # The library drops a byte-order mark wherever it starts to read, but not after a newline.
+        # pyarrow drops a byte-order mark at the start of its input. A leading newline stops that.
         data = b"\n" + rows.data + b"\n"
         with columns.explained(self.path, "CSV"):
             table = arrow_csv.read_csv(
@@ -114,7 +118,7 @@ class _Rows(Cutter):
 @dataclass(frozen=True)
 class Csv(Sequential):
     delimiter: str = ","
-    """Spreadsheets also write semicolons or tabs under the name CSV, so the header decides."""
+    """The delimiter to try first. The header decides, as a "CSV" may use semicolons or tabs."""
 
     def blocks(
         self, path: Path, reading: Reading, start: int, stop: int | None, block_bytes: int
@@ -132,7 +136,7 @@ class Csv(Sequential):
         return cutter.names if cutter else []
 
     def _cutter(self, path: Path, reading: Reading) -> _Rows | None:
-        """Read the header, which is the first row that is not blank. An empty file has none."""
+        """Make a cutter from the header, the first non-blank row. Return None for an empty file."""
         content = Content(path, self.compression, transcode=True)
         if not content.fill(_HEADER_BYTES) and content.error:
             fault, line = content.error.fault, content.held.count(b"\n") + 1

@@ -1,4 +1,4 @@
-"""Which format a file has. Its first bytes outrank its name."""
+"""Detecting a file's format. Its first bytes take precedence over its name."""
 
 import re
 import stat
@@ -64,13 +64,13 @@ def is_recognised(name: str) -> bool:
 
 
 def is_second_choice(name: str) -> bool:
-    """Whether a folder gives this file only if it has no documents in the other formats."""
+    """Say whether this file is read only if its folder has no files in a preferred format."""
     compression = _ARCHIVE_SUFFIXES.get(PurePath(name).suffix.lower())
     return bool({format_name(name), compression} & _SECOND_CHOICE)
 
 
 def detect(path: Path, reading: Reading | None = None) -> Format:
-    """Return a file's format. If its name and first bytes say nothing else, that is JSON lines."""
+    """Return a file's format, which is JSON lines unless its name or first bytes say otherwise."""
     if reading and reading.format:
         return reading.format
     if not stat.S_ISREG(path.stat().st_mode):
@@ -110,7 +110,7 @@ def detect(path: Path, reading: Reading | None = None) -> Format:
 
 
 def is_one_document(path: Path, reading: Reading) -> bool:
-    """Whether the file is plain text that no separator parts."""
+    """Say whether the file is plain text read with no separator, and so is a single document."""
     return not reading.text_separator and isinstance(detect(path, reading), Text)
 
 

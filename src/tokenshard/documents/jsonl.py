@@ -26,7 +26,7 @@ from tokenshard.errors import InputError
 
 HEAD_BYTES = 4096
 _NAMING_LINES = 1000
-_OVERRUN = 2**14  # Read past a block in the hope of finding its last line's end.
+_OVERRUN = 2**14  # The bytes read past a block, which usually reach the end of its last line.
 _ONE_A_LINE = "Write one JSON object a line; if the file was cut short, fetch it again."
 _AT_A_BYTE = {
     Problem.BAD_UTF8: ("invalid UTF-8", "Save the file as UTF-8."),
@@ -37,7 +37,7 @@ _AT_A_BYTE = {
     Problem.EXTRA: ("invalid JSON: more follows the first value", _ONE_A_LINE),
     Problem.TOO_DEEP: (f"nested beyond the limit of {_jsonl.MAX_DEPTH} levels", "Flatten it."),
 }
-# An array whose first line is whole, before a line with an object, is just one bad line.
+# A first line that is a complete array, followed by an object, counts as just one bad line.
 _ARRAY = re.compile(rb"\s*\[(?![^\n]*\]\s*\n\s*\{)")
 _INDENTED = re.compile(rb'\s*\{\s*\n\s*"')
 _CR_ALONE = re.compile(rb"[^\n]*\}\r\{[^\n]*\Z")
@@ -80,7 +80,7 @@ def parse_lines(buffer: memoryview, size: int, reading: Reading, end: int | None
 
 @dataclass
 class _Faults(Sequence[Fault]):
-    """A block's faults, each put into words only when it is read, since there may be many."""
+    """A block's faults. There may be many, so each message is built only when it is accessed."""
 
     problems: NDArray[np.int64]
     data: bytes
@@ -122,7 +122,7 @@ def _explain(problem: Problem, line: bytes, at: int, text_field: str) -> tuple[s
 
 
 def _buffer(size: int) -> bytearray:
-    """Room for `size` bytes. Each thread keeps one for ordinary blocks, to spare page faults."""
+    """Return a buffer for `size` bytes. Each thread reuses one for blocks, to avoid page faults."""
     if size > 2 * BLOCK_BYTES:
         return bytearray(size + SPARE_BYTES)
     if not hasattr(_buffers, "kept"):
@@ -144,7 +144,7 @@ class _File:
         return os.pread(self._descriptor, HEAD_BYTES, 0)
 
     def parse(self, start: int, stop: int) -> Parsed:
-        """The lines that begin in `start:stop`."""
+        """Parse the lines that begin at a byte offset in `start:stop`."""
         origin = max(start - 1, 0)
         reach = min(stop + _OVERRUN, self.size)
         buffer = _buffer(reach - origin)

@@ -27,7 +27,10 @@ def _walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[str]:
 
 
 def _glob(root: Path, parts: tuple[str, ...]) -> Iterator[Path]:
-    """Yield the files that match, or lie in a folder that does. glob's `**` would follow loops."""
+    """Yield the files that match a glob, or that lie in a folder that matches it.
+
+    `**` is expanded here, because the `glob` module would follow loops of symbolic links.
+    """
     deep = parts.index("**") if "**" in parts else len(parts)
     rest = "/".join(part if part == "**" else re.sub(r"\*+", "*", part) for part in parts[deep:])
     for name in glob.glob("/".join(parts[:deep]) or ".", root_dir=root):  # noqa: PTH207
@@ -38,7 +41,7 @@ def _glob(root: Path, parts: tuple[str, ...]) -> Iterator[Path]:
 
 
 def find_names(choice: Choice) -> tuple[Path, list[str]]:
-    """Return a folder, and the sorted names in it of the documents that are asked for."""
+    """Return a root folder, and the sorted relative names of the files that `choice` selects."""
     location = choice.location
     path = Path(location).expanduser()
     if path.is_dir():

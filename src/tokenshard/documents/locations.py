@@ -19,10 +19,10 @@ from tokenshard.units import format_size
 @dataclass(frozen=True)
 class DocumentFile:
     name: str
-    """Relative to the folder listed, or to the repository. Files are read in this order."""
+    """The path within the listed folder or the repository. Files are read in order of name."""
     size: int
     version: str
-    """Changes when the content does: a hash, an ETag or, for a local file, its times."""
+    """A value that changes with the content: a hash, an ETag or a local file's timestamps."""
     location: str
     """A path on this machine, or a URL."""
     hub_file: hub.RemoteFile | None = None
@@ -54,7 +54,10 @@ def list_files(
     recognise: Callable[[str], bool] = is_recognised,
     include: Sequence[str] = (),
 ) -> list[DocumentFile]:
-    """The files of documents at `location`, sorted; at least one. A path's own `@revision` wins."""
+    """Return the document files at `location`, sorted. There is always at least one.
+
+    An `@revision` in the location overrides `revision`.
+    """
     choice = Choice(location, subset, split, include, recognise)
     if not is_remote(location):
         root, found = local.find_names(choice)
@@ -84,11 +87,11 @@ def find_files(
 
 
 def fetch(file: DocumentFile, to: Path) -> Path:
-    """Where `file` can be read: in place if it is local, and else at `to`.
+    """Return a local file's own path, or download a remote file to `to` and return that.
 
-    `to` appears only when whole, and is then never fetched again: so its name must depend on the
-    file's version, as `cached_path` does. An interrupted download resumes, and of several jobs
-    that ask at once, one downloads.
+    `to` appears only once it is complete, and is never fetched again. Its name must therefore
+    depend on the file's version, as `cached_path` ensures. An interrupted download resumes. If
+    several jobs ask at once, only one downloads.
     """
     if file.local:
         return Path(file.location)
@@ -102,7 +105,7 @@ def fetch(file: DocumentFile, to: Path) -> Path:
             hub.download(file.hub_file, staging)
         else:
             buckets.download(file.location, file.size, file.version, staging)
-            sync(staging)  # No hash would show what a power cut had lost.
+            sync(staging)  # A bucket gives no hash that would reveal data lost in a power cut.
         if staging.stat().st_size != file.size:
             staging.unlink()
             raise InputError(
@@ -113,7 +116,7 @@ def fetch(file: DocumentFile, to: Path) -> Path:
 
 
 def cached_path(file: DocumentFile, folder: Path) -> Path:
-    """A place under `folder` for this version of a remote file, which keeps the file's name."""
+    """Return a path under `folder` for this version of a remote file, keeping the file's name."""
     origin = file.hub_file.repo.repo_id if file.hub_file else file.location
     key = fingerprint(origin, file.size, file.version)
     return inside(folder / key, PurePosixPath(file.name).name, file.location)
@@ -126,7 +129,7 @@ def _is_sound(file: DocumentFile, copy: Path) -> bool:
 
 
 def open_documents(location: str, reading: Reading | None = None) -> Documents:
-    """Every document at `location`. Remote files are first fetched to the user's cache."""
+    """Return all the documents at `location`, first fetching remote files to the user's cache."""
     include = reading.include if reading else ()
     if not is_remote(location):
         return Documents.whole(find_files(location, include=include), reading)

@@ -37,7 +37,7 @@ def is_sidecar(name: str) -> bool:
 
 
 def literal_folder(pattern: str) -> str:
-    """The folder under which all matches of a glob lie; a plain path is returned whole."""
+    """Return the folder that contains all matches of a glob. A plain path is returned unchanged."""
     return re.split(r"/?[^/]*[*?[]", pattern, maxsplit=1)[0]
 
 
@@ -53,7 +53,7 @@ def matching(names: Iterable[str], pattern: str, in_folders: bool = True) -> lis
 
 
 def included(names: list[str], include: Sequence[str]) -> list[str]:
-    """Return the names that any pattern matches. One without a slash applies at any depth."""
+    """Return the names that any pattern matches. A pattern without a slash matches at any depth."""
     found: set[str] = set()
     for pattern in include:
         whole = pattern.removeprefix("./").strip("/")
@@ -75,13 +75,13 @@ def no_such(what: str, name: str, known: Collection[str], location: str) -> Inpu
 
 
 def _stem(name: str) -> str:
-    """`data/en-train-00000-of-00002.jsonl.gz` is a file of `en`."""
+    """Return the subset a file is named for: `en` for `data/en-train-00000-of-00002.jsonl.gz`."""
     stem = re.sub(r"\.\w+$", "", uncompressed_name(PurePosixPath(name).name))
     return _PART_NUMBER.sub("", stem, count=1)
 
 
 def in_subset(names: list[str], subset: str, location: str) -> list[str]:
-    """The files in a folder called exactly `subset`, at any depth; else those named for it."""
+    """Return the files in a folder named `subset`, at any depth, or else the files named for it."""
     found = [name for name in names if f"/{subset}/" in f"/{name}"]
     if found := found or [name for name in names if _stem(name) == subset]:
         return found
@@ -109,12 +109,15 @@ def _with_word(names: list[str], split: str, part: Callable[[str], str]) -> list
 
 
 def _named_for(names: list[str], split: str) -> list[str]:
-    """A folder's name outranks a file's."""
+    """Return the files with the split's word in a folder's name or, if none, in their own name."""
     return _with_word(names, split, _folders) or _with_word(names, split, _file_name)
 
 
 def in_split(names: list[str], split: str, location: str) -> list[str]:
-    """The files named for `split`. Those named for no split at all are training files."""
+    """Return the files named for `split`.
+
+    If no file is named for `train`, the files that are named for no split are the training files.
+    """
     if found := _named_for(names, split):
         return found
     known = {name: files for name in _SPLIT_WORDS if (files := _named_for(names, name))}
@@ -129,8 +132,9 @@ def in_split(names: list[str], split: str, location: str) -> list[str]:
 def inferred_splits(names: list[str]) -> dict[str, list[str]]:
     """Return each split's files as the `datasets` library infers them, where no card lists them.
 
-    The first of these to find any file decides for all splits: `data/SPLIT-00000-of-00001.*`, a
-    word in a folder's name, and a word in a file's name. Failing those, every file is for training.
+    Three rules are tried in order, and the first that matches any file decides all the splits:
+    `data/SPLIT-00000-of-00001.*`, a split's word in a folder's name, and a split's word in a file's
+    name. If none matches, every file is a training file.
     """
     sharded = defaultdict(list)
     for name in names:

@@ -10,10 +10,10 @@ from tokenshard.documents import base, columns
 from tokenshard.documents.base import Block, Format, Parsed, Reading
 
 _WHOLE_GROUP_BYTES = 16 * 2**20
-"""Row groups up to this size are decoded side by side; larger ones are streamed, for memory."""
+"""Row groups up to this size are decoded in parallel. Larger ones are streamed to save memory."""
 _MOST_ROWS = 2**12
 _PAGE_ROWS = 1024
-"""Writers close a page at about 1 MiB, but pyarrow's looks only after so many rows."""
+"""Writers close a page at about 1 MiB, but pyarrow checks the size only after this many rows."""
 
 
 @contextmanager
@@ -60,7 +60,7 @@ def _parse_group(
 
 
 def _streamed(path: Path, file: Any, group: int, leaves: list[int], field: str) -> Iterator[Any]:
-    """Yield a row group in pieces of about a block. Each shows how many rows to take next."""
+    """Yield a row group in pieces of about a block. Each piece's size sets the next one's rows."""
     for rows in file.reader.iter_batches(1, [group], leaves, use_threads=False):
         size = max(rows.nbytes, columns.text_column(path, rows, field).nbytes, 1)
         fitting = len(rows) * base.BLOCK_BYTES // size
@@ -85,7 +85,8 @@ class Parquet(Format):
                 size = _group_bytes(metadata.row_group(group), leaves)
                 if not rows:
                     continue
-                # Dictionary encoding hides how large the text is, so many rows count as large too.
+                # Dictionary encoding hides the text's size, so a group of many rows is streamed
+                # too.
                 if size <= _WHOLE_GROUP_BYTES and rows <= 2**14 and not frugal:
                     parse = partial(_parse_group, path, metadata, group, leaves, reading)
                     yield Block(parse, int(rows * file_bytes_a_row))
@@ -97,7 +98,10 @@ class Parquet(Format):
                     yield Block(parse, int(len(piece) * file_bytes_a_row))
 
     def decoder_bytes(self, path: Path, reading: Reading) -> int:
-        """A page is held compressed and not, beside a dictionary that may be as large."""
+        """Return the memory for pyarrow's code and four times the largest estimated page.
+
+        A page is held both compressed and decompressed, with a dictionary that may be as large.
+        """
         page = 0
         with _opened(path) as file:
             leaves = _leaves(path, file, reading)

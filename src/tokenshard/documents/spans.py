@@ -15,7 +15,7 @@ from tokenshard.parallel import ordered_map
 from tokenshard.units import format_size, plural
 
 READER_VERSION = 1
-"""Raise it whenever a file could give other documents or other spans."""
+"""Increase this whenever a change could make a file give different documents or spans."""
 SPAN_BYTES = 256 * 2**20
 LISTED_LINES = 20
 """How many of a file's skipped lines are remembered."""
@@ -23,18 +23,18 @@ LISTED_LINES = 20
 
 @dataclass(frozen=True)
 class Span:
-    """A run of whole documents of one file. It names no path, so it survives a move."""
+    """A run of whole documents in one file. It holds no path, so the file can be moved."""
 
     start: int
     stop: int | None
-    """Positions in the format's own unit; None is the end of the file."""
+    """`start` and `stop` are positions in the format's own unit. None means the end of the file."""
     line: int
     """The number of the line at `start`, from 1."""
     checksum: int
-    """Of all the documents from `start` to `stop`."""
+    """The checksum of all the documents from `start` to `stop`, even in a slice."""
     docs: int
     text_bytes: int
-    """Exact for a whole span; for a slice, in proportion to its documents."""
+    """The size of the text. For a slice, it is estimated from its share of the documents."""
     first: int = 0
     """How many documents after `start` are left out."""
 
@@ -61,7 +61,7 @@ class Findings:
     def add(
         self, parsed: Parsed, path: Path, line: int, reading: Reading, listing: TextIO | None = None
     ) -> None:
-        """Take in a block that starts at `line`. Raises at a fault that may not be skipped."""
+        """Record the findings of a block that starts at `line`. Raise at an unskippable fault."""
         for fault in parsed.faults:
             if not (reading.skip_bad and fault.skippable):
                 raise fault.error(f"{path}:{line + fault.line}: {fault.cause}.\n{fault.remedy}")
@@ -99,7 +99,7 @@ class Scan(Findings):
     sha256: str
     size: int
     spans: list[Span]
-    """None is empty."""
+    """The file's spans, each of which has at least one document."""
 
     @property
     def docs(self) -> int:
@@ -111,7 +111,7 @@ class Scan(Findings):
 
     @property
     def checksum(self) -> int:
-        """Of all its documents. It does not depend on how they are cut into spans."""
+        """The checksum of all the file's documents, however they are cut into spans."""
         total = 0
         for span in self.spans:
             total = _checksum.extend(total, span.checksum, span.docs)
@@ -119,7 +119,7 @@ class Scan(Findings):
 
 
 def file_state(path: Path) -> tuple[int, int, int]:
-    """Something that changes when a file is written to or replaced."""
+    """Return the inode, size and mtime, which change when a file is written to or replaced."""
     status = path.stat()
     return status.st_ino, status.st_size, status.st_mtime_ns
 
@@ -165,10 +165,13 @@ def scan_file(
     progress: Callable[[int], None] | None = None,
     listing: TextIO | None = None,
 ) -> Scan:
-    """Read all of `path`. `progress` is told of the bytes passed, and `listing` of skipped lines.
+    """Parse and hash all of `path`, and cut it into spans.
 
-    A text file that is one document beyond the limit still gets its span, since training streams
-    it. Reading that span whole is what fails.
+    `progress` is called with the bytes read for each block, and skipped lines are written to
+    `listing`.
+
+    A text file that is a single document over the size limit still gets a span, because training
+    can stream it. The error comes only when that span is read as one document.
     """
     may_stream = not (reading.stream or reading.skip_bad) and is_one_document(path, reading)
     is_plain = may_stream and detect(path, reading).seekable

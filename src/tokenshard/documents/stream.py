@@ -34,11 +34,13 @@ _ALL = 2**62
 class Part(NamedTuple):
     path: Path
     span: Span | None
-    """None is the whole file, not scanned."""
+    """The span to read, or None to read the whole of a file that was not scanned."""
     reading: Reading
     keep: bytes | None = None
-    """Packed bits, one for every document between the span's positions: only those that are set
-    are read. The span's counts are then of these alone."""
+    """A packed bit mask over all the documents between the span's positions.
+
+    Only documents whose bit is set are read, and the span's counts cover only those.
+    """
 
 
 class Rows(NamedTuple):
@@ -47,7 +49,7 @@ class Rows(NamedTuple):
     batch: Batch
     part: Part
     lines: NDArray[np.int64]
-    """The line or row at which each starts, from 1, counting blank and skipped ones."""
+    """The line or row where each document starts, from 1, counting blank and skipped lines."""
     fields: Any
     """See `Parsed.fields`."""
 
@@ -62,7 +64,7 @@ class Rows(NamedTuple):
 
 @dataclass
 class Window:
-    """Leaves out `skip` documents, then lets whole ones through while both limits last."""
+    """Skips `skip` documents, then passes whole ones until `docs` or `text_bytes` is used up."""
 
     skip: int = 0
     docs: int = _ALL
@@ -87,7 +89,7 @@ class Documents:
     def __init__(self, parts: Sequence[Part]) -> None:
         self.parts = list(parts)
         self.findings: dict[Path, Findings] = {}
-        """For files that were not scanned: filled, with warnings, when each is first read."""
+        """The findings of each unscanned file, recorded and warned about when it is first read."""
         self._windows: list[Window] = []
 
     @classmethod
@@ -100,7 +102,7 @@ class Documents:
 
     @property
     def docs(self) -> int:
-        """Needs a scan. An upper bound once `head` has limited the bytes."""
+        """The number of documents. It needs a scan, and is an upper bound under a byte limit."""
         docs = sum(span.docs for span in self._spans())
         for window in self._windows:
             docs = min(max(docs - window.skip, 0), window.docs)
@@ -108,23 +110,23 @@ class Documents:
 
     @property
     def text_bytes(self) -> int:
-        """Needs a scan. Exact for whole spans, and an estimate once any is cut."""
+        """The size of the text. It needs a scan, and is an estimate if any span is cut."""
         return min([sum(span.text_bytes for span in self._spans()), *self._byte_limits()])
 
     @property
     def size(self) -> int:
-        """About as many bytes as `map` reports: of text if scanned, and else of the files."""
+        """About the bytes that `map` reports as progress: text if scanned, else file sizes."""
         sizes = (p.span.text_bytes if p.span else p.path.stat().st_size for p in self.parts)
         return min([sum(sizes), *self._byte_limits()])
 
     def after(self, docs: int) -> "Documents":
-        """All but the first `docs`."""
+        """Return all the documents but the first `docs`."""
         if self.scanned and not self._windows:
             return self._sliced(docs, _ALL)
         return self._through(Window(skip=docs))
 
     def head(self, docs: int | None = None, text_bytes: int | None = None) -> "Documents":
-        """The most leading whole documents that keep within both limits."""
+        """Return as many whole leading documents as fit within both limits."""
         result = self
         if docs is not None:
             simple = self.scanned and not self._windows
@@ -132,14 +134,15 @@ class Documents:
         return result if text_bytes is None else result._through(Window(text_bytes=text_bytes))
 
     def windows(self) -> list[Window]:
-        """Fresh copies of the limits that `after` and `head` have left to be applied in reading."""
+        """Return fresh copies of the limits from `after` and `head` that apply while reading."""
         return [replace(window) for window in self._windows]
 
     def refusing(self, longest: int) -> "Documents":
-        """The same documents; but a longer line raises `TooLargeError`, before it is held.
+        """Return the same documents, with a limit of `longest` bytes on a line or row.
 
-        A thread then holds at most twice `longest`, or 8 MiB, and one `decoder_bytes` more.
-        Parquet decodes a long row before it can refuse it.
+        A longer line raises `TooLargeError` before it is held in memory. A thread then holds at
+        most twice `longest`, or 8 MiB, plus one `decoder_bytes`. Parquet is an exception: it must
+        decode a long row before it can refuse it.
         """
         longest = min(max(longest, 2 * BLOCK_BYTES), MAX_DOCUMENT_BYTES)
         result = copy(self)
@@ -147,7 +150,7 @@ class Documents:
         return result
 
     def decoder_bytes(self) -> int:
-        """The most that any one file's decoder holds. Its library is loaded by asking."""
+        """Return the most memory that any one file's decoder needs. This imports the decoders."""
         files = {part.path: part.reading for part in self.parts}
         return max(
             (detect(path, r).decoder_bytes(path, r) for path, r in files.items()),
@@ -160,10 +163,10 @@ class Documents:
         threads: int = 1,
         progress: Callable[[int], None] | None = None,
     ) -> Iterator[T]:
-        """`work` of each batch, in order. No batch is empty, and `work` may keep its batch.
+        """Yield `work(batch)` for each batch, in order.
 
-        A span is checked against its scan once all of it is read, so nothing made from it
-        may be put in place before this iterator ends.
+        No batch is empty, and `work` may keep its batch. A span is checked against its scan only
+        after all of it is read, so do not install any output before this iterator ends.
         """
         return self.map_rows(lambda rows: work(rows.batch), threads, progress)
 
@@ -221,10 +224,11 @@ class Documents:
 
 
 def _keep_freed_memory() -> None:
-    """glibc hands memory back once twice the largest block yet freed lies unused (see mallopt).
+    """Keep glibc from returning freed memory to the system after every batch.
 
-    That can be after every batch, and faulting the pages in again halves the reading speed.
-    Freeing one larger block, never touched, lifts the threshold.
+    glibc trims the heap once its unused part is twice the largest block freed so far (see mallopt).
+    Faulting those pages in again halves the reading speed. Allocating and freeing one larger block,
+    without touching it, raises the threshold.
     """
     np.empty(8 * BLOCK_BYTES, np.uint8)
 
@@ -260,19 +264,19 @@ class _Turn(NamedTuple):
 
 
 _END = Block(lambda: Parsed(EMPTY, 0), 0)
-"""Follows each part's last block."""
+"""The sentinel block that follows each part's last block."""
 
 
 class _Pass:
-    """One reading of the documents.
+    """One pass over the documents.
 
-    Blocks are parsed side by side. Which documents a block gives, and its line numbers, depend on
-    the blocks before it; so each thread then waits its turn for a moment of book-keeping.
+    Blocks are parsed in parallel. Which documents a block gives, and their line numbers, depend on
+    the blocks before it, so each thread then waits its turn to do that brief book-keeping.
     """
 
     def __init__(self, windows: list[Window], findings: dict[Path, Findings]) -> None:
         self._windows, self._findings = windows, findings
-        self._last: _Cursor | None = None  # The part in which a window closed.
+        self._last: _Cursor | None = None  # The part in which a limit was reached.
         self._failed = False
 
     def turns(self, parts: Iterable[Part]) -> Iterator[_Turn]:
@@ -296,9 +300,10 @@ class _Pass:
                 format_ = detect(path, reading)
                 for block in format_.blocks(path, reading, start, stop, BLOCK_BYTES):
                     if self._last and not (span and cursor is self._last):
-                        break  # A span is read to its end all the same, for its checksum.
+                        break  # A span is still read to its end, to verify its checksum.
                     yield cursor, block
-            except Exception as error:  # In its turn, so that threads never change which is met.
+            # Raise it in block order, so that the error reported does not depend on thread timing.
+            except Exception as error:
                 yield cursor, Block(lambda error=error: _raise(error), 0)  # type: ignore[misc]
             yield cursor, _END
 
@@ -338,7 +343,8 @@ class _Pass:
             raise changed(path)
         unexpected = span and not reading.skip_bad and any(f.skippable for f in parsed.faults)
         if unexpected and not is_one_document(path, reading):
-            raise changed(path)  # The scan lets no fault pass but a text file's size.
+            # The scan would have failed on any fault but an oversized text file.
+            raise changed(path)
         cursor.findings.add(parsed, path, cursor.line, reading)
         rows = Rows(parsed.batch, cursor.part, cursor.line + parsed.line_numbers(), parsed.fields)
         if keep is not None:
@@ -362,7 +368,8 @@ class _Pass:
                 raise changed(path)
         elif file_state(path) != cursor.state:
             raise changed(path)
-        elif self._findings.get(path) != cursor.findings:  # Or else an earlier pass has warned.
+        # If they are equal, an earlier pass has already warned.
+        elif self._findings.get(path) != cursor.findings:
             for message in cursor.findings.messages(path, cursor.docs):
                 console.warn(message)
                 self._findings[path] = cursor.findings

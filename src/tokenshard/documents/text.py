@@ -1,4 +1,4 @@
-"""Plain text. A file is one document, unless a separator parts it."""
+"""Plain text. Each file is one document, unless `text_separator` splits it."""
 
 import codecs
 from collections.abc import Callable, Iterator
@@ -48,7 +48,7 @@ def _parse_piece(data: bytearray, end: int | None) -> Parsed:
 
 def _parse_whole(content: Content, longest: int) -> Parsed:
     if content.fill(longest + 1):
-        while content.fill(1):  # The refusal gives the size that would be needed.
+        while content.fill(1):  # Read to the end, so that the error can give the full size.
             content.take(len(content.held))
         return Parsed(EMPTY, 1, faults=[too_large(0, content.position, longest, _PART_IT)])
     data = content.held
