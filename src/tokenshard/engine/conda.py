@@ -24,11 +24,13 @@ def environment_file(workflow: Path, folder: Path) -> Path:
     environment = yaml.safe_load((workflow / "envs" / "tokenshard.yaml").read_bytes())
     requirements = [
         f"--constraint {shlex.quote(str(constraints))}",
-        # In a temporary folder: the checkout's own holds the build of an editable install.
+        # Build in a temporary folder, since the checkout's build folder belongs to the editable
+        # install.
         f"tokenshard[tokenizers]{_origin()} --config-settings=build-dir=",
     ]
     environment["dependencies"].append({"pip": requirements})
-    environment["dependencies"][0] = "python={}.{}".format(*sys.version_info)  # As a wheel needs.
+    # A wheel needs the Python version for which it was built.
+    environment["dependencies"][0] = "python={}.{}".format(*sys.version_info)
     path = folder / f"tokenshard-{fingerprint(code, environment)}.yaml"
     if not path.exists():
         with atomic(path) as temporary:
@@ -37,7 +39,7 @@ def environment_file(workflow: Path, folder: Path) -> Path:
 
 
 def _origin() -> str:
-    """Where pip took this installation from, as the end of a requirement."""
+    """Return the end of a pip requirement that names where this installation came from."""
     installed = distribution("tokenshard")
     origin = json.loads(installed.read_text("direct_url.json") or "{}")
     if vcs := origin.get("vcs_info"):

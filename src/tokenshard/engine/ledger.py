@@ -12,7 +12,7 @@ from tokenshard.errors import InputError
 from tokenshard.files import partial, sha256_file, sync, write_json
 
 Origin = Literal["built", "downloaded", "adopted"]
-"""An adopted file was already there, with the very bytes that we built."""
+"""How a file arrived. An adopted file was already there, identical to the one that we built."""
 
 
 class FileRecord(msgspec.Struct, frozen=True, rename={"build_key": "recipe"}):
@@ -38,7 +38,10 @@ class Ledger:
         return storage.load(self._record_path(path), FileRecord)
 
     def untouched(self, path: Path, build_key: str | None = None) -> bool:
-        """Say whether `path` is as we left it, and has this key. None of the file is read."""
+        """Say whether `path` has its recorded size and mtime, and `build_key` if one is given.
+
+        The file's content is not read.
+        """
         record = self.written(path)
         keyed = record is not None and build_key in (None, record.build_key)
         return record is not None and keyed and _same_state(record, path)
@@ -51,7 +54,10 @@ class Ledger:
         return record if _same_state(record, path) or sha256_file(path) == record.sha256 else None
 
     def confirm(self, path: Path, build_key: str, *former_keys: str) -> FileRecord | None:
-        """Return the record of `path` if it has one of these keys, and bring it up to date."""
+        """Return the record of `path` if the file is unchanged and has one of these keys.
+
+        The record is updated to `build_key` and to the file's current mtime.
+        """
         record = self.written(path)
         if record is None or record.build_key not in (build_key, *former_keys):
             return None
@@ -60,7 +66,7 @@ class Ledger:
         return self.current(path) and self.note(path, build_key, record.origin, record.sha256)
 
     def accept_touch(self, path: Path) -> None:
-        """Note the time that Snakemake gives an output after its job, without hashing it again."""
+        """Record the mtime that Snakemake gives an output after its job, without rehashing it."""
         record = self.written(path)
         if record and path.is_file() and path.stat().st_size == record.size:
             self.note(path, record.build_key, record.origin, record.sha256)
@@ -91,7 +97,7 @@ class Ledger:
     def adopt(
         self, path: Path, build_key: str, sha256: str, origin: Origin = "built"
     ) -> FileRecord | None:
-        """Enter the file at `path` under this key, if it is there and has this hash."""
+        """Record the file at `path` under this key, if it exists and has this hash."""
         present = self.current(path)
         if not path.is_file() or sha256 != (present.sha256 if present else sha256_file(path)):
             return None
@@ -107,7 +113,7 @@ class Ledger:
         origin: Origin = "built",
         sha256: str | None = None,
     ) -> FileRecord:
-        """Force a finished file to disk and move it into place, unless its bytes are there."""
+        """Sync a finished file to disk and move it to `path`, unless an identical file is there."""
         sha256 = sha256 or sha256_file(temporary)
         if adopted := self.adopt(path, build_key, sha256, origin):
             temporary.unlink()
@@ -129,7 +135,7 @@ class Ledger:
             self.install(temporary, path, build_key)
 
     def note(self, path: Path, build_key: str, origin: Origin, sha256: str) -> FileRecord:
-        """Enter a file that is already in place."""
+        """Record a file that is already in place."""
         status = path.stat()
         record = FileRecord(origin, build_key, sha256, status.st_size, status.st_mtime_ns)
         storage.save(self._record_path(path), record, durable=True)

@@ -25,7 +25,7 @@ def claim_data_folder(root: Path) -> Iterator[None]:
 
 @contextmanager
 def keeping_still(root: Path) -> Iterator[None]:
-    """Keep runs out of a data folder while it is read. Writes nothing: it may be read-only."""
+    """Keep runs out of a data folder while it is read. The folder may be read-only."""
     if not (lock := root / PRIVATE / "lock").exists():
         yield
         return

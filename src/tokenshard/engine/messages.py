@@ -1,7 +1,7 @@
 """How a job's messages and progress reach the main process, from any node.
 
-Each message is a file in `.build/messages/<kind>/`. It is named by its text, so a message that many
-jobs give is kept once.
+Each message is a file in `.build/messages/<kind>/`. The file is named by a hash of its text, so a
+message that many jobs send is stored only once.
 """
 
 import json
@@ -32,14 +32,14 @@ class _Box:
     def __init__(self, private: Path) -> None:
         self._folder = private / "messages"
         self._watched = self._folder / "watched"
-        """It exists while the main process shows the jobs' notes and progress for them."""
+        """This file exists while the main process displays the jobs' notes and progress."""
 
     def _report_path(self, log: str) -> Path:
         return self._folder / "progress" / f"{fingerprint(log)}.json"
 
 
 class Outbox(_Box, console.Listener):
-    """A job's end. The job is known by the path of its log."""
+    """The sending side, used by a job. A job is identified by the path of its log."""
 
     def __init__(self, private: Path, log: str) -> None:
         super().__init__(private)
@@ -84,10 +84,10 @@ def _is_part_of(inner: console.Progress, outer: console.Progress | None) -> bool
 
 
 class Inbox(_Box):
-    """The main process's end. Use it only while the run holds the data folder."""
+    """The receiving side, used by the main process. Use it only while the data folder is locked."""
 
     def reset(self) -> None:
-        """Discard what a killed run left, but for its warnings, which nobody has seen yet."""
+        """Discard the messages that a killed run left, except warnings, which nobody has seen."""
         self._watched.unlink(missing_ok=True)
         for kind in ("note", "result", "error", "progress"):
             shutil.rmtree(self._folder / kind, ignore_errors=True)
@@ -110,7 +110,7 @@ class Inbox(_Box):
 
     def reports(self, logs: Iterable[str]) -> dict[str, Report]:
         """Return the latest report of each of these jobs that has made one."""
-        # On NFS, a file that was once asked for in vain stays missing until its folder is listed.
+        # NFS caches a failed lookup until the folder is listed again, so list it first.
         present = {*(self._folder / "progress").glob("*.json")}
         paths = {log: path for log in logs if (path := self._report_path(log)) in present}
         return {log: report for log, path in paths.items() if (report := _read(path))}

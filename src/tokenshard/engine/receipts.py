@@ -1,7 +1,7 @@
 """The hash that each download under `.build/` had when it arrived.
 
-A job does not hash a download again before it reads it, since the reader checks each span. It does
-so only if reading fails, to tell a damaged copy from a faulty original.
+A job does not hash a download again before reading it, since the reader checks each span. It hashes
+the download only if reading fails, to tell a damaged copy from a faulty original.
 """
 
 import re
@@ -14,7 +14,7 @@ from tokenshard.errors import DamagedError, InputError
 from tokenshard.files import discard, sha256_file
 
 _NAME = ".sha256.json"
-"""There is one in a folder, since all its files are the same download under other names."""
+"""The receipt's name. A folder has only one, as its files are one download under several names."""
 _PRIVATE_FILE = re.compile(re.escape(storage.PRIVATE) + r"/((?:\w+/)+)([^:\n]+)")
 
 

@@ -28,7 +28,7 @@ _MOST_REQUESTS = 1000
 
 
 class Build:
-    """A data folder, and the settings to which it is being built."""
+    """A data folder, and the settings with which it is being built."""
 
     def __init__(self, settings: Settings, *, in_job: bool = False, threads: int = 1) -> None:
         self.settings, self.threads = settings, threads
@@ -39,7 +39,7 @@ class Build:
         self._made: dict[tuple[object, ...], object] = {}
 
     def get(self, kind: Callable[..., T], *names: str) -> T:
-        """Return this build's one `kind(self, *names)`, so that nothing is worked out twice."""
+        """Return `kind(self, *names)`, which is created once for each build and then cached."""
         if (kind, *names) not in self._made:
             self._made[kind, *names] = kind(self, *names)
         return cast(T, self._made[kind, *names])
@@ -57,7 +57,7 @@ class Pending(Exception):  # noqa: N818
 
 
 class Step(ABC, Generic[ResultT]):
-    """One job. Its `names` say which, and are enough to make it again in another process.
+    """One job. Its `names` identify it, and are enough to recreate it in another process.
 
     Any method may read another step's `result`, and so raise `Pending`. Every step's rule is
     therefore a checkpoint.
@@ -65,7 +65,7 @@ class Step(ABC, Generic[ResultT]):
 
     rule: ClassVar[str]
     version: ClassVar[int] = 1
-    """Raise it when the code would give another result, since Snakemake cannot see the package."""
+    """Increase this when a code change alters the result. Snakemake does not track the package."""
 
     def __init__(self, build: Build, *names: str) -> None:
         self.build = build
@@ -76,7 +76,7 @@ class Step(ABC, Generic[ResultT]):
 
     @abstractmethod
     def identity(self) -> object:
-        """Return all that determines the result, as JSON. Threads and memory never do."""
+        """Return everything that determines the result, as JSON. Leave out threads and memory."""
 
     def former_identities(self) -> Iterator[object]:
         """Yield the identities under which earlier releases recorded the same result."""
@@ -91,7 +91,7 @@ class Step(ABC, Generic[ResultT]):
         """Do the work, or raise `Request`. It may be run again after a kill at any point."""
 
     def outputs_intact(self, result: ResultT) -> bool:
-        """Say whether what the step left in the data folder is still there. Change nothing."""
+        """Say whether the step's output files are still intact. This must not change any file."""
         return True
 
     def resources(self) -> Reservation:
@@ -121,10 +121,10 @@ class Step(ABC, Generic[ResultT]):
 
     @property
     def record(self) -> Path:
-        """The record that holds the result or, if there is none yet, the name for the next one.
+        """The path of the record that holds the result or, if there is none, of the next record.
 
-        Asking for a new name makes Snakemake run the step again with nothing deleted, so a dry run
-        tells the truth and changes nothing.
+        Asking Snakemake for a new path makes it run the step again without deleting anything, so a
+        dry run is accurate and changes nothing.
         """
         while not self._result and (stored := storage.load(self._record, Json)) is not None:
             if "request" not in stored:
@@ -142,7 +142,10 @@ class Step(ABC, Generic[ResultT]):
 
     @cached_property
     def _record(self) -> Path:
-        """What an earlier run requested is not resumed: the step asks again for what it lacks."""
+        """The path of a valid record under the current or a former key, or else of the next one.
+
+        An earlier run's request is not resumed. The step runs again and requests what it lacks.
+        """
         former = (fingerprint(self.version, each) for each in self.former_identities())
         for keys in ([self.key], former):
             for key in keys:

@@ -22,7 +22,7 @@ R = TypeVar("R")
 
 
 class Reservation(NamedTuple):
-    """What a job asks of a scheduler. The time is for a slow node, and leaves out start-up."""
+    """The resources that a job requests. `seconds` assumes a slow node, and excludes start-up."""
 
     seconds: float = 0
     memory: int = 2 * 2**30
@@ -49,11 +49,11 @@ class Work(Protocol):
 
 
 class Plan(ABC):
-    """All that one task must know. Subclasses are dataclasses, in modules that import quickly."""
+    """All that a task needs to run. Subclasses are dataclasses, in modules that import quickly."""
 
     rule: ClassVar[str]
     stage: ClassVar[int] = 0
-    """Among tasks that are requested together, it waits for those of earlier stages."""
+    """When tasks are requested together, each waits for those with a lower `stage`."""
 
     @abstractmethod
     def run(self, ledger: Ledger, threads: int) -> None:
@@ -72,7 +72,7 @@ class Request(Exception):  # noqa: N818
 
 
 def gathered(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """Do `work` on each item. If any raise `Request`, raise one request for all that they lack."""
+    """Apply `work` to each item. If any calls raise `Request`, raise one with all their plans."""
     results, plans = [], list[Plan]()
     for item in items:
         try:
@@ -95,7 +95,11 @@ class SavedPlan:
     fields: Any
 
     def run(self, ledger: Ledger, threads: int) -> None:
-        """A task that only fills a cache gives up at damage, and leaves the rest to its step."""
+        """Run the plan.
+
+        If a task that only fills a cache meets a damaged file that has been discarded, it warns and
+        ends normally. Its step then requests whatever is still missing.
+        """
         plan: Plan = storage.typed(self.fields, resolve_name(self.kind))
         try:
             with receipts.checked_on_failure(ledger.private):
@@ -160,9 +164,9 @@ class Issued:
     """Tasks that fill a cache under `.build/`. The only declared output of each is its record."""
 
     key: str
-    """New for each issue, so that no earlier record counts."""
+    """A random key for each set of issued tasks, so that earlier records never count as done."""
     names: dict[str, list[str]]
-    """By rule. The tasks of each rule wait for those of the rule before it."""
+    """The tasks' names, by rule. Each rule's tasks wait for those of the rules before it."""
 
     @classmethod
     def save(cls, ledger: Ledger, owner: str, plans: Sequence[Plan]) -> "Issued":
