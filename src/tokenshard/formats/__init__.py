@@ -11,7 +11,7 @@ from tokenshard.formats.megatron import Megatron
 from tokenshard.formats.olmo import Olmo
 
 DEFAULT_FORMAT: ShardFormat = Llmc()
-"""Also the format of `tokenshard encode`, of `val_bytes` and of parameter-golf's export."""
+"""This is also the format of `tokenshard encode`, `val_bytes` and parameter-golf's export."""
 
 FORMATS: dict[str, ShardFormat] = {
     each.name: each for each in (DEFAULT_FORMAT, Megatron(), Datatrove(), Olmo())
@@ -46,7 +46,7 @@ def is_trainer_file(path: PurePath) -> bool:
 
 def holds_byte_counts(path: Path) -> bool:
     """Say whether this is a file of `val_bytes` or a byte sidecar, which only look like shards."""
-    # An indexed file of that name is a blend's source called `bytes`.
+    # If it has an `.idx`, it is a real shard of a blend's source that is named `bytes`.
     named = re.fullmatch(r"(.*_)?bytes_[0-9]{6}\.bin", path.name)
     return bool(named) and not path.with_suffix(".idx").exists()
 

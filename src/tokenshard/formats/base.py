@@ -16,7 +16,7 @@ from tokenshard.formats.origins import Origin, Origins
 from tokenshard.ids import Ids, id_dtype
 
 Tokens = NDArray[np.integer[Any]]
-"""Ids as a file stores them. One format's are signed."""
+"""Token ids as a file stores them. Megatron's 32-bit ids are signed."""
 Bounds = NDArray[np.int64]
 """The position at which each document of a shard begins, and then the shard's token count."""
 Weights = Mapping[str, Sequence[tuple[float, Path]]]
@@ -50,8 +50,9 @@ class Delimiters(NamedTuple):
 class Piece(NamedTuple):
     """A stretch of a token stream.
 
-    With a format's default delimiters, one comes before each document, whichever side the format
-    puts it on. With any others, the documents are exactly as they are to be written.
+    With a format's default delimiters, each document in `ids` is preceded by one delimiter, even if
+    the format writes it after the document. With any other delimiters, `ids` holds the documents
+    exactly as they will be written.
     """
 
     ids: Ids
@@ -81,7 +82,7 @@ class Shard:
         return np.fromfile(self.path, self.dtype, stop - start, offset=offset)
 
     def blocks(self, size: int, on_header: Callable[[bytes], object] = len) -> Iterator[Tokens]:
-        """Read `size` tokens at a time. Unlike a map, this keeps the process small."""
+        """Yield `size` tokens at a time. Unlike a memory map, this keeps resident memory low."""
         with self.path.open("rb") as file:
             on_header(file.read(self.header_bytes))
             while data := file.read(size * self.dtype.itemsize):
@@ -96,13 +97,16 @@ class Shard:
         return self.format.origins_path(self.format.stem_of(self.path) or self.path)
 
     def origin(self, offset: int) -> Origin:
-        """Return the document to which the token at `offset` belongs, as far as it is here."""
+        """Return the origin of the token at `offset`. Its `stop` is clipped to this shard."""
         if not self.origins_path.exists():
             raise self.no_origins()
         return origins_file.find(self.origins_path, self.tokens, offset)
 
     def recorded_bounds(self) -> Bounds:
-        """Return the bounds from the index or else the origins, where the first may be negative."""
+        """Return the document bounds from the index or, if there is none, from the origins file.
+
+        In the origins, the first bound is negative if its document began in an earlier shard.
+        """
         if (bounds := self.bounds()) is not None:
             return bounds
         if not self.origins_path.exists():
@@ -118,7 +122,7 @@ class Shard:
 
 
 class ShardFormat(ABC):
-    """Everything in which one trainer's files differ from another's.
+    """The interface for everything that differs between trainers' file formats.
 
     A shard is one or more files that share a stem, which is their path without a suffix.
     """
@@ -126,13 +130,13 @@ class ShardFormat(ABC):
     name: str
     """The value of the setting `format`."""
     title: str
-    """The name that people read."""
+    """The format's name in messages and reports."""
     summary: str
-    """What a dataset card says of the files, in Markdown."""
+    """The description of the files in a dataset card, in Markdown."""
     suffixes: tuple[str, ...]
-    """One for each file of a shard. The first file holds the tokens."""
+    """The suffix of each file of a shard. The first file holds the tokens."""
     delimiter_first: bool
-    """By default, a start token comes before each document if True; else an end token follows."""
+    """True if by default a start token precedes each document, False if an end token follows it."""
     whole_documents: bool
     """Whether a shard must begin where a document does."""
     mixes_sources: bool = True
@@ -200,9 +204,9 @@ class ShardFormat(ABC):
         return self.delimiters(vocabulary) == self.delimiters(unset)
 
     def stated(self, vocabulary: Vocabulary, names: Sequence[tuple[str, str]]) -> object:
-        """Return the names that a shard's files hold beside its tokens, or None if they hold none.
+        """Return the names that a shard's files store in addition to tokens, or None if none.
 
-        `names` has the source and the name of each file from which its documents come.
+        `names` has the source and the name of each file from which the shard's documents come.
         """
         return names if self.states_origins else None
 
@@ -220,7 +224,8 @@ class ShardFormat(ABC):
     def open(self, path: Path, vocab_size: int | None = None) -> Shard:
         """Open a shard, given any of its files, and check its size.
 
-        `vocab_size` saves reading the index of a format that does not state its type of token.
+        If a format does not store its token dtype, passing `vocab_size` avoids reading the index to
+        work it out.
         """
 
     def tokens_in(self, size: int, vocab_size: int) -> int:
@@ -248,11 +253,11 @@ class ShardFormat(ABC):
         return []
 
     def warnings(self, tokens: Mapping[Path, int]) -> list[str]:
-        """Say what the trainer will trip on, given the size of each shard of one split."""
+        """Return warnings about shards the trainer may reject, given one split's token counts."""
         return []
 
     def _files_beside(self, path: Path) -> list[Path]:
-        """Return all the files of a shard, given any of them, once each is known to exist."""
+        """Return all the files of a shard, given any one of them. Raise if any is missing."""
         files = self.files(self.stem_of(path) or path)
         path.stat()
         if missing := [file for file in files if not file.is_file()]:
@@ -265,16 +270,18 @@ class ShardFormat(ABC):
     def _write_documents(
         self, path: Path, pieces: Iterable[Piece], vocabulary: Vocabulary, dtype: np.dtype[Any]
     ) -> Bounds:
-        """Write whole documents as bare tokens, and leave those that have none out of the bounds.
+        """Write whole documents as tokens with no header, and return their bounds.
 
-        One that a cap has cut still gets its end token, unless only its start token fits.
+        Documents with no tokens are left out of the bounds. A document that a token cap has
+        truncated still gets its end token, unless only its start token fits.
         """
         shifted, (start, end) = self.is_default(vocabulary), self.delimiters(vocabulary)
         tokens, starts = 0, []
         with path.open("wb") as file:
             for piece in pieces:
                 ids = piece.ids.astype(dtype)
-                if shifted:  # The delimiter before each document ends the one before it.
+                # Each document's leading delimiter becomes the previous one's end token.
+                if shifted:
                     ids[piece.starts] = end
                 file.write(ids[int(shifted and not tokens) :].data)
                 starts.append(piece.starts + tokens)

@@ -18,9 +18,9 @@ HEADER_BYTES = 1024
 MAX_TOKENS = 2**31 - 1
 _FIELDS = struct.Struct("<3i")
 _MAGIC_AND_VERSION = {2: (20240520, 1), 4: (20240801, 7)}
-"""By the bytes in a token."""
+"""The header's magic number and version, by the number of bytes in a token."""
 _BATCHES = (4 * 1024, 8 * 64 * 1024)
-"""Processes x B x T in llm.c: by default, and when it trains GPT-2 on eight GPUs."""
+"""llm.c's batch size (processes x B x T) by default, and when it trains GPT-2 on eight GPUs."""
 
 
 class Header(NamedTuple):
@@ -31,7 +31,7 @@ class Header(NamedTuple):
 
 
 def read_header(path: Path) -> Header:
-    """The header of a shard whose size agrees with it."""
+    """Read a shard's header, and check that the file's size agrees with it."""
     if path.is_fifo() or path.is_char_device():
         raise InputError(f"{path}: not a regular file.\nSave the shard to a file first.")
     with path.open("rb") as file:
@@ -63,7 +63,7 @@ class Llmc(ShardFormat):
     delimiter_first, whole_documents = True, False
 
     def recognises(self, path: Path) -> bool:
-        """The header decides, since `tokenshard encode` gives a shard any name that it is told."""
+        """Check the header and not the name, since `tokenshard encode` accepts any output name."""
         if not path.is_file():
             return False
         with path.open("rb") as file:
@@ -82,7 +82,7 @@ class Llmc(ShardFormat):
         return f"{self.title}, magic {magic}, version {version}, {shard.dtype.name}"
 
     def warnings(self, tokens: Mapping[Path, int]) -> list[str]:
-        """Warn only where the other shards could fill a usual batch and the last could not."""
+        """Warn if the last shard is too small for a usual batch that the first shard could fill."""
         sizes = list(tokens.values())
         if not sizes or not any(sizes[-1] <= batch < sizes[0] for batch in _BATCHES):
             return []

@@ -77,10 +77,12 @@ class Megatron(ShardFormat):
         return bounds
 
     def companion_files(self, weights: Weights) -> dict[str, Any]:
-        """Megatron reads prefixes from its own working directory, so they are absolute.
+        """Return the content of `blend.json` and `blend.weighted.json`.
 
-        Its --full-validation refuses weights on "valid", and without them it never repeats a
-        sample. So there is a file of each kind.
+        The prefixes are absolute, because Megatron resolves them from its own working directory.
+
+        Only the second file has weights on "valid". Megatron's --full-validation refuses such
+        weights, but without them Megatron never repeats a sample.
         """
         if any(len(entries) > _MAX_PREFIXES for entries in weights.values()):
             raise InputError(f"Megatron blends at most {_MAX_PREFIXES:,} files.\nRaise shard_size.")

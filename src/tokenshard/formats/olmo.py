@@ -71,7 +71,10 @@ def _rows(bounds: Bounds, origins: Origins) -> Iterator[bytes]:
 
 
 def _text(name: str) -> str:
-    """Keep a name on one line, as OLMo-core needs, and from becoming a spreadsheet's formula."""
+    """Escape a name for CSV so it stays on one line, for OLMo-core, and is never a formula.
+
+    Spreadsheets would evaluate a name that starts with one of `=+-@`.
+    """
     name = re.sub(r"[\x00-\x1f]", lambda found: f"\\x{ord(found[0]):02x}", name).replace('"', '""')
     return f"./{name}" if name.startswith(tuple("=+-@")) else name
 

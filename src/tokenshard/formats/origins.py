@@ -17,9 +17,9 @@ FOLDER, SUFFIX = "origins", ".origins.parquet"
 VERSION = 1
 _COLUMNS = {"token": "int64", "source": "string", "file": "string", "line": "int64"}
 _KEY = b"tokenshard"
-"""Of the metadata: the version, the shard's tokens, and each group's first token and size."""
+"""The metadata key for the version, the token count, and each row group's first token and rows."""
 _GROUP_ROWS = 2**16
-"""Finding one document reads one group of rows, however many the shard has."""
+"""The rows in a row group. Looking up a document reads only one group, however large the shard."""
 
 
 class Origin(NamedTuple):
@@ -67,7 +67,7 @@ def files_under(folder: Path) -> list[Path]:
 
 
 def is_ours(path: Path) -> bool:
-    """Say whether this release wrote the file, by what the file itself says."""
+    """Say whether the file's own metadata and columns show it to be an origins file we can read."""
     try:
         with _opened(path, None):
             return True
@@ -102,7 +102,7 @@ def write(path: Path, parts: Iterable[Origins], tokens: int) -> None:
 
 
 def _in_groups(parts: Iterable[Origins]) -> Iterator[Origins]:
-    """Yield the rows in groups of one size, so that the file does not depend on the parts."""
+    """Regroup the rows by `_GROUP_ROWS`, so that the file does not depend on the parts' sizes."""
     waiting, count = list[Origins](), 0
     for part in parts:
         while count + len(part.starts) >= _GROUP_ROWS:
@@ -140,7 +140,10 @@ def _record_batch(origins: Origins) -> Any:
 
 
 def find(path: Path, tokens: int, offset: int) -> Origin:
-    """Return the document at `offset` in a shard of `tokens` tokens. It stops within the shard."""
+    """Return the origin of the token at `offset` in a shard of `tokens` tokens.
+
+    Its `stop` is clipped to the end of the shard.
+    """
     with _opened(path, tokens) as (file, groups):
         firsts = [first for first, _ in groups]
         number = int(np.searchsorted(firsts, offset, "right")) - 1

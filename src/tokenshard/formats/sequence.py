@@ -14,7 +14,7 @@ from tokenshard.formats.base import Shard, Tokens
 from tokenshard.formats.origins import Origin
 
 _MOST_MAPS = 128
-"""Each map holds a file open, and a process may often have only 1,024."""
+"""The most shards mapped at once. Each holds a file open, and the usual limit is 1,024 files."""
 
 
 class TokenSequence:
