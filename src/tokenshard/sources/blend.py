@@ -19,7 +19,7 @@ from tokenshard.units import plural
 
 
 def blend_file_at(build: Build, path: str) -> BlendFile:
-    """Through `Build.get`, each file is read once."""
+    """Load a blend file. Call this through `Build.get`, so that each file is read only once."""
     return load_blend_file(Path(path).expanduser())
 
 
@@ -33,7 +33,7 @@ class Phase(NamedTuple):
         return self.file.training_shares()
 
     def entries(self, source: Source) -> list[Entry]:
-        """Return the names under which this phase takes a source."""
+        """Return this phase's training entries for a source, except those of zero weight."""
         return [entry for entry in self.file.train if entry.source == source and entry.weight]
 
 
@@ -80,7 +80,10 @@ class BlendSources:
         return max_epochs(self.phases, source, self.settings.max_epochs)
 
     def check_distinct(self, warn: bool) -> None:
-        """Each source starts at its own beginning, so two that share a file repeat its text."""
+        """Refuse two training sources with the same files and, if `warn`, warn of shared files.
+
+        Each source is read from its own beginning, so two that share a file repeat its text.
+        """
         require_one_separator(file for entry in self.entries for file in self.cache.files(entry))
         seen: list[tuple[Entry, set[object]]] = []
         for source, entry in self.trained_on.items():
@@ -103,7 +106,7 @@ class BlendSources:
             seen.append((entry, files))
 
     def held_by(self, phase: Phase) -> Iterator[HeldOut]:
-        """Yield what a phase's file holds out, entries of no weight included."""
+        """Yield what a phase's blend file holds out, including entries whose weight is zero."""
         file = phase.file
         if not file.valid and self.settings.val_docs:
             yield from (HeldOut("val", entry, self.settings.val_docs) for entry in file.train)

@@ -27,7 +27,7 @@ _READING_KEYS = {"text_separator": checked_separator, "include": checked_pattern
 _ENTRY_KEYS = (*_TEXT_KEYS, *_READING_KEYS, "weight", "category", "where", "dedup", "max_epochs")
 _FIXED_FIELDS = 4
 _NEAR_MISS = 0.8
-"""The likeness from which an unknown key is taken for a slip: `subject` is not one of `subset`."""
+"""The similarity at which an unknown key counts as a typo. `subject` for `subset` falls short."""
 
 
 class Source(NamedTuple):
@@ -40,7 +40,7 @@ class Source(NamedTuple):
     # Any further field is optional: an entry that does not set it inherits the config's key.
     text_separator: str | None = None
     include: tuple[str, ...] | None = None
-    """This one is not inherited: at the top level it concerns `docs` alone."""
+    """Unlike the other optional fields, this is not inherited: the top-level key is for `docs`."""
     where: str | None = None
     dedup: str = "none"
 
@@ -54,17 +54,17 @@ class Source(NamedTuple):
         return {key: value for key, value in values.items() if value != self._field_defaults[key]}
 
     def identity(self) -> list[object]:
-        """Return what stands for it in a key."""
+        """Return the value that represents this source in a key."""
         return [*self[:_FIXED_FIELDS], *filter(None, [self.options()])]
 
     def described(self) -> dict[str, Any]:
-        """Return what the manifest says of it."""
+        """Return the source's description for the manifest."""
         return dict(zip(self._fields, self[:_FIXED_FIELDS], strict=False)) | self.options()
 
 
 @dataclass(frozen=True, eq=False)
 class Entry:
-    """A source under the name that a blend file gives it. The corpus has one too."""
+    """A source under the name that a blend file gives it. The corpus is also given an entry."""
 
     name: str
     source: Source
@@ -77,12 +77,12 @@ class Entry:
     token_shards: bool = False
     """Whether its files are token shards, which are decoded."""
     keys: frozenset[str] = frozenset()
-    """The keys that the blend file gives it, even as null."""
+    """The keys that the blend file sets for this entry, including those set to null."""
     max_epochs: float | None = None
-    """Its own limit, which is infinite if it is written as null. None leaves it to the blend."""
+    """The entry's own limit. It is infinite if written as null, and None to use the blend's."""
 
     def inheriting(self, settings: object) -> "Entry":
-        """Take each optional field of its source that it does not set from these settings."""
+        """Return a copy whose source takes its unset optional fields from `settings`."""
         names = (
             key for key in Source._fields[_FIXED_FIELDS:] if key not in {*self.keys, "include"}
         )
@@ -104,10 +104,10 @@ class BlendFile:
     """Keys that start with an underscore."""
     warnings: list[str]
     digest: str
-    """Of its content, whatever its layout and encoding."""
+    """A hash of the file's parsed JSON, which ignores its formatting and encoding."""
 
     def inheriting(self, settings: object) -> "BlendFile":
-        """Return the file as it is read under a blend's settings, or the top level's."""
+        """Return a copy whose entries inherit from a blend's settings or the top-level settings."""
         lists = self.train, self.valid, self.test
         train, valid, test = ([entry.inheriting(settings) for entry in each] for each in lists)
         return replace(self, train=train, valid=valid, test=test)
@@ -122,7 +122,7 @@ class BlendFile:
         return shares(self.train)
 
     def missing_categories(self) -> list[tuple[str, Fraction | None, str]]:
-        """Return each one's name, its share of the complete recipe, and its description."""
+        """Return the name, share of the full recipe and description of each missing category."""
         missing = self.notes.get("_missing_categories")
         details = {
             name: value if isinstance(value, dict) else {"description": value}
@@ -137,7 +137,7 @@ class BlendFile:
 
 
 def shares(entries: list[Entry]) -> dict[Source, Fraction]:
-    """Return each source's share, in order of first mention. Those of no weight are left out."""
+    """Return each source's share, in order of first mention. Zero-weight entries are left out."""
     total = sum(entry.weight for entry in entries)
     result: dict[Source, Fraction] = {}
     for entry in entries:
@@ -177,7 +177,7 @@ def load_blend_file(path: Path) -> BlendFile:
 
 
 def _unknown_keys(mapping: dict[str, Any], known: tuple[str, ...], where: str) -> list[str]:
-    """Return a warning for each, but refuse a near miss of a key that `mapping` lacks."""
+    """Return a warning for each unknown key. Raise if one looks like a typo of a missing key."""
     unknown = [key for key in mapping if key not in known and not key.startswith("_")]
     lacking = [key for key in known if key not in mapping]
     for key in unknown:
@@ -291,8 +291,8 @@ def _number(value: Any) -> Fraction | None:
 def _location(location: str, blend_file: Path) -> str:
     """Return the location in a standard spelling, so that equal places compare equal.
 
-    A relative path starts from the working folder, like all others; but if nothing is there, from
-    beside the blend file.
+    A relative path is resolved from the working folder, like any other path. If nothing is there,
+    it is resolved from the blend file's folder.
     """
     if location.startswith("hf://"):
         location = re.sub(r"@main(?=/|$)", "", location.replace("hf://datasets/", "hf://"), count=1)
@@ -301,7 +301,7 @@ def _location(location: str, blend_file: Path) -> str:
     path = Path(location).expanduser()
     if not _is_there(path) and _is_there(blend_file.parent / path):
         path = blend_file.parent / path
-    # A link's own name is kept, since names decide formats and shuffles.
+    # A symbolic link keeps its own name, since a file's name decides its format and its shuffle.
     path = path.resolve() if path.name in ("", "..") else path.parent.resolve() / path.name
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 

@@ -24,17 +24,17 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 LISTING_VERSION = 1
 RANGE_BYTES = 512 * 2**20
-"""The text that is worth a thread of a job."""
+"""The amount of text that justifies one thread of a job."""
 INLINE_BYTES = 2**30
-"""A step scans this much for itself, rather than wait for a job that would."""
+"""A step scans up to this many bytes itself, instead of requesting a job to do it."""
 MOST_GROWTH = 8
-"""What curation keeps of some files is trusted for only so many times more of them."""
+"""The share that curation keeps of some files is extrapolated to at most this many times more."""
 _SPAN_BYTES = 16 * 2**20
 _FEWEST_RANGES, _MOST_RANGES, _SMALLEST_RANGE = 16, 1024, 64 * 2**20
 
 
 class SourceCache:
-    """The corpus, the blends and the tokenizers' samples of a data folder share one."""
+    """The sources' files. A data folder's corpus, blends and tokenizer samples share one cache."""
 
     def __init__(self, build: Build) -> None:
         self.folder, self._build = build.private / "sources", build
@@ -46,7 +46,7 @@ class SourceCache:
         self.scratch = build.settings.scratch_dir or build.private / "scratch"
 
     def files(self, entry: Entry, pin: bool = True) -> list[SourceFile]:
-        """List a source. A remote one is listed once and for all, unless `pin` is false."""
+        """List a source's files. A remote listing is saved and reused, unless `pin` is false."""
         if entry not in self._listings:
             with naming(entry.where):
                 remote = is_remote(entry.source.path)
@@ -75,7 +75,8 @@ class SourceCache:
         )
 
     def _local(self, entry: Entry) -> list[DocumentFile]:
-        with console.muted(self._build.in_job):  # The main process has named what is not read.
+        # The main process has already warned of unread files.
+        with console.muted(self._build.in_job):
             files = self._list(entry)
         _refuse_own_output(self._build.root, entry.source, files)
         return files
@@ -86,7 +87,7 @@ class SourceCache:
             files = self._list(entry)
             if not pin:
                 return files
-            with locked(path.with_suffix(".lock")):  # The first job's listing is everyone's.
+            with locked(path.with_suffix(".lock")):  # All jobs use the first listing saved.
                 if not path.exists():
                     storage.save(path, files, durable=True)
         if (pinned := storage.load(path, list[DocumentFile])) is None:
@@ -129,7 +130,10 @@ class SourceCache:
         follows: Callable[[T], bool] | None = None,
         smallest: int = 0,
     ) -> list[list[T]]:
-        """Group items in runs that are each worth a job. One that `follows` starts no run."""
+        """Group consecutive items into ranges that are each large enough for a job.
+
+        An item for which `follows` is true stays in the same range as the item before it.
+        """
         total = sum(map(size, items))
         usual = min(max(total // _FEWEST_RANGES, _SMALLEST_RANGE), RANGE_BYTES)
         limit = filled = self._build.settings.range_size or max(
@@ -201,7 +205,7 @@ class SourceCache:
         return self.scanned[file.key]
 
     def text_bytes(self, excerpt: Excerpt) -> int:
-        """Return its exact size. Part of a chunk is read for that once, and then remembered."""
+        """Return an excerpt's exact size. A partial chunk is read once, and its size is saved."""
         chunk, first, stop = excerpt
         if stop - first == chunk.span.docs:
             return chunk.span.text_bytes
@@ -217,10 +221,11 @@ class SourceCache:
         wanted: float = 0,
         measure: Callable[[ScannedFile], float] = lambda scanned: 0,
     ) -> Iterator[ScannedFile]:
-        """Yield the files, scanned, for as long as the caller goes on.
+        """Yield the files in order, fetching and scanning them only as the caller needs them.
 
-        On meeting one that is not ready, this requires as many as should bring the sum of `measure`
-        to `wanted`. Beyond that it requires an eighth more, so that a poor estimate costs few runs.
+        At a file that is not ready, this requires as many files as should bring the sum of
+        `measure` to `wanted`. Once that sum is reached, it requires an eighth more bytes than it
+        has yielded, so that a poor estimate causes few reruns of the step.
         """
         size, found = 0, 0.0
         for at, file in enumerate(files):
@@ -234,7 +239,7 @@ class SourceCache:
 
 
 def covering(files: Iterable[SourceFile], size: float) -> Iterator[SourceFile]:
-    """Yield the fewest leading files that have so many bytes, and at least one."""
+    """Yield the fewest leading files whose sizes add up to `size`, and always at least one."""
     for file in files:
         yield file
         if (size := size - file.listed.size) <= 0:

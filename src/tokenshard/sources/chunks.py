@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class SavedTokenizer:
-    """A model in the data folder. Most jobs that know of one never have to load it."""
+    """A tokenizer model in the data folder. It is loaded lazily, since most jobs never need it."""
 
     model: Path
     options: dict[str, str] = field(default_factory=dict)
@@ -45,13 +45,13 @@ class ReadOptions:
     text_field: str
     skip_bad: bool
     decoding: Path | None = None
-    """A saved `Decoding`. It is kept apart from plans, since it names every file."""
+    """The path of a saved `Decoding`. It lists every file, so it is kept out of the plans."""
     text_separator: str | None = None
     as_text: bool = False
-    """Whether `include` makes plain text of a file of no known format."""
+    """Whether a file of unknown format is read as plain text, because `include` is set."""
 
     def of_file(self, name: str) -> "ReadOptions":
-        """Drop what has no bearing on this file, so that changing it does not read it again."""
+        """Drop the options that do not affect this file, so changing them causes no rescan."""
         known = format_name(name)
         if known is None and self.as_text:
             return self
@@ -76,12 +76,12 @@ class ReadOptions:
 
     @property
     def interpretation(self) -> object:
-        """What decides which documents a file's bytes hold, where none is bad."""
+        """The options that decide which documents a file holds, assuming that none is bad."""
         is_usual = not (self.text_separator or self.as_text)
         return self.text_field if is_usual else [self.text_separator, self.as_text]
 
     def identity(self) -> list[object]:
-        """A setting is added only where it is set, so that earlier scans keep their keys."""
+        """Return the options for a key. Unset ones are omitted, so older scans keep their keys."""
         decoding = [self.decoding.name] if self.decoding else []
         return [self.interpretation, self.skip_bad, *decoding]
 

@@ -53,7 +53,7 @@ class CuratedSources:
         )
 
     def identity(self) -> list[object]:
-        """Return what a key needs beside the sources: nothing, without `decontaminate`."""
+        """Return what `decontaminate` adds to a key, which is nothing if it is not set."""
         return [self.items.identity()] if self.items else []
 
     @cached_property
@@ -72,10 +72,10 @@ class CuratedSources:
         return bool(self.items or entry.source != entry.source.uncurated)
 
     def files(self, entry: Entry) -> list[SourceFile]:
-        """Return a source's files with only what may be trained on, after any held out that lead.
+        """Return a source's files, curated to their leading held-out documents and training text.
 
-        A source with no keys of its own is curated too if a condition has chosen what is held out,
-        since those documents need not be the leading ones.
+        A source with no curation keys of its own is also curated if a `where` condition chose the
+        held-out documents, since those need not be a file's leading ones.
         """
         if entry not in self._files:
             files, source = self._cache.files(entry), entry.source
@@ -97,7 +97,7 @@ def judged_share(cache: SourceCache, files: Sequence[SourceFile]) -> tuple[int, 
 
 
 def sampled_share(files: Sequence[SourceFile], where: str) -> float | None:
-    """Return the share of text that a condition chooses at the start of the files at hand."""
+    """Estimate the share of text that `where` selects, from the start of the available files."""
     condition, chosen, size = Criteria(where).condition, 0, 0
     for file in (file for file in files if file.at_hand and size < _SAMPLE_BYTES):
         part = Part(file.path, None, file.options.reading)

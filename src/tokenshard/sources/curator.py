@@ -1,7 +1,8 @@
 """Curating one source, a few files at a time, as they are needed.
 
-A `Curator` gives each file a twin that holds only the documents that are kept. The `SourceCache`
-makes a twin ready like any other file, so ordering, encoding and training need not know of it.
+A `Curator` gives each file a curated counterpart that holds only the kept documents. The
+`SourceCache` prepares that like any other file, so ordering, encoding and training need not know
+about curation.
 """
 
 import hashlib
@@ -31,7 +32,7 @@ from tokenshard.sources.judging import (
 from tokenshard.sources.order import Hold
 
 CURATION_VERSION = 1, WORDS_VERSION
-"""Raise it whenever the same settings could keep other documents."""
+"""Increase this whenever the same settings could keep different documents."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class HeldDocuments:
     """Exactly which documents are held out, whatever condition chose them."""
 
     bits: dict[str, bytes]
-    """Packed bits for each file, by its SHA-256 or, where only that one file is meant, its key."""
+    """A packed bit mask for each file, by SHA-256, or by file key to exclude identical files."""
     files: list[SourceFile]
 
     @classmethod
@@ -56,7 +57,7 @@ class HeldDocuments:
 
 
 class Curator:
-    """`files` are in the order in which a copy counts as later than its original."""
+    """Curates one source. Of two duplicates, the one earlier in `files` counts as the original."""
 
     def __init__(
         self,
@@ -66,7 +67,7 @@ class Curator:
         held: HeldDocuments | None = None,
         items: Items | None = None,
     ) -> None:
-        """Without `held` it only chooses by `where`, but makes all marks in the same reading."""
+        """Without `held`, only `where` is applied, but all marks are still made in one pass."""
         self._cache, self._files, self.items = cache, files, items
         self._examined = replace(criteria, items=items.index if items else None)
         self._criteria = self._examined if held else Criteria(criteria.where)
@@ -87,7 +88,7 @@ class Curator:
 
     @property
     def names(self) -> list[str]:
-        """The files' names, by the numbers that verdicts give them."""
+        """The files' names, indexed by the file numbers that verdicts use."""
         return [file.listed.name for file in self._files]
 
     def number(self, file: SourceFile) -> int:
@@ -106,7 +107,11 @@ class Curator:
         return CuratedFile.of(file, whole, kept, folder) if kept else None
 
     def _judged(self, files: Sequence[SourceFile]) -> tuple[list[int], list[int]]:
-        """Return the files that are matched first for their held-out documents, and the rest."""
+        """Return the numbers of the files needed to judge `files`, as two lists.
+
+        The first has the files whose held-out documents are matched before all others. The second
+        has the files to judge, which with `dedup` includes every earlier file.
+        """
         numbers = sorted(map(self.number, files))
         if self._criteria.dedup == "none":
             return [], numbers
@@ -121,7 +126,7 @@ class Curator:
         return originals
 
     def plans(self, files: Sequence[SourceFile]) -> list[Plan]:
-        """Return the tasks after which these files are ready, once their `originals` are."""
+        """Return the plans that make these files ready. Their `originals` must be ready first."""
         cache, folder, examined = self._cache, self._folder, self._examined
         if self.items:
             cache.perform(self.items.plans())

@@ -12,7 +12,7 @@ from tokenshard.formats import DEFAULT_FORMAT, Shard, ShardFormat
 
 
 def staging_path(path: Path) -> Path:
-    """Return where an unfinished download waits: on the same disk, and in no trainer's glob."""
+    """Return the path of an unfinished download: on the same disk, but outside trainers' globs."""
     return path.with_name(f".{path.name}.download")
 
 
@@ -43,7 +43,7 @@ class Download(Plan):
     build_key: str
     sha256: str | None = None
     is_shard: bool = False
-    """Whether it has llm.c's header. Other shards are opened once all their files are here."""
+    """Whether the file has an llm.c header to check. Other shards are checked once complete."""
 
     def run(self, ledger: Ledger, threads: int) -> None:
         file, path = self.file, ledger.root / self.name

@@ -34,7 +34,7 @@ SLOW_SCAN = 20e6
 @dataclass(frozen=True)
 class _SavedScan:
     survey: documents.Scan
-    """The scan. This name, like that of the folder `surveys`, is part of the stored format."""
+    """The scan. This field's name and the folder name `surveys` are part of the stored format."""
     seekable: bool = True
 
 
@@ -48,7 +48,7 @@ class SourceFile:
     where: str = field(default="", compare=False)
     """The blend file and entry that name it, for messages."""
     curator: str = field(default="", compare=False)
-    """The name of a `Curator`, if this stands for only what that one keeps of the file."""
+    """The name of a `Curator`, if this object stands for only the documents that it keeps."""
 
     @cached_property
     def path(self) -> Path:
@@ -79,7 +79,10 @@ class SourceFile:
             self._write_receipt()
 
     def _write_receipt(self) -> str:
-        """Return the SHA-256 that the download must have. A bucket states none to go by."""
+        """Record and return the download's expected SHA-256.
+
+        A bucket provides no hash, so its files are hashed as they arrived.
+        """
         if remote := self.listed.hub_file:
             sha256 = remote.sha256 or hub.sha256_if_same(remote, self.path)
         else:
@@ -90,7 +93,7 @@ class SourceFile:
         return sha256
 
     def scanned(self) -> "ScannedFile | None":
-        """Return the saved scan, if there is one. It outlives a change of `range_size`."""
+        """Return the saved scan, if there is one. It stays valid when `range_size` changes."""
         saved = storage.load(self._scan_path, _SavedScan)
         return ScannedFile(self, saved.survey, saved.seekable) if saved else None
 
@@ -136,7 +139,7 @@ class ScannedFile:
 
     @cached_property
     def content(self) -> str:
-        """Changes with the documents, and not with the file's name, time or spans."""
+        """A hash that changes with the documents, but not with the file's name, mtime or spans."""
         return fingerprint(self.scan.sha256, self.scan.docs, self.scan.checksum)
 
     @property
@@ -145,7 +148,7 @@ class ScannedFile:
         return self
 
     def numbers(self, stop: int) -> NDArray[np.int64]:
-        """Return the numbers that its first `stop` documents have in the original."""
+        """Return the index in the uncurated file of each of the first `stop` documents."""
         return np.arange(stop)
 
     def held_docs(self, held: dict[str, int]) -> int:
@@ -164,7 +167,10 @@ class ScannedFile:
 
 
 def require_one_separator(files: Iterable[SourceFile]) -> None:
-    """Documents are held out by their number in a file, so all must part it alike."""
+    """Raise if two entries split the same file with different separators.
+
+    Documents are held out by their index in a file, so every entry must split it the same way.
+    """
     first: dict[Path, SourceFile] = {}
     for file in files:
         other = first.setdefault(file.path.absolute(), file)
@@ -225,7 +231,7 @@ class ScanFiles(Plan):
         return Reservation(self.size / SLOW_SCAN, threads=4 if self.size > 2**30 else 2)
 
     def run(self, ledger: Ledger, threads: int) -> None:
-        """Each file is hashed on a thread of its own, beside those that parse it."""
+        """Scan the files. Each is hashed on its own thread, in addition to the parsing threads."""
         progress = console.Progress("Checking", self.size)
         at_once = max(min(threads // 2, len(self.files)), 1)
 

@@ -26,21 +26,21 @@ _USUAL_COMPRESSION = {".gz": 2.7, ".gzip": 2.7, ".zst": 2.8, ".zstd": 2.8, ".par
 
 @dataclass
 class Supply:
-    """What a source has to give."""
+    """An estimate of the tokens that a source can provide."""
 
     files: list[SourceFile]
-    """In the order of the first epoch."""
+    """The source's files, in the order of the first epoch."""
     tokens_per_byte: float
-    """Of its files."""
+    """The tokens for each byte of the files as they are stored."""
     sampled: bool
-    """Whether that was measured; else it is a rule of thumb."""
+    """True if `tokens_per_byte` was measured, and False if it is a rule of thumb."""
     held_tokens: float = 0
     kept: float = 1
     """The share of its text that curation is expected to keep."""
     judged: int | None = None
-    """How many of its files show that share, if it is curated."""
+    """The number of judged files on which `kept` is based, or None if the source is not curated."""
     whole: bool = False
-    """Whether any of its tokens call for all of its files."""
+    """Whether taking any tokens requires all of the files, as a full shuffle does."""
 
     @property
     def tokens(self) -> float:
@@ -56,13 +56,16 @@ class Supply:
             self.judged, self.kept = judged_share(cache, self.files)
 
     def files_in_reach(self, tokens: float) -> list[SourceFile]:
-        """Return `files_for`, but not many more than have been judged."""
+        """Return `files_for(tokens)`, limited to about `MOST_GROWTH` times the judged files."""
         most = None if self.judged is None or self.whole else MOST_GROWTH * self.judged + 1
         return list(islice(self.files_for(tokens), most))
 
 
 def usual_bytes_per_token(vocab_size: int) -> float:
-    """Roughly as on English web text: 1 for bytes, 2.4 at 1,024 ids, 4.4 at 32,768 and beyond."""
+    """Estimate the bytes in a token of English web text.
+
+    The result is 1 for a byte vocabulary, 2.4 at 1,024 ids, and 4.4 at 32,768 ids or more.
+    """
     return 1 if vocab_size < 300 else min(2.4 + 0.4 * (vocab_size.bit_length() - 11), 4.4)
 
 
@@ -72,7 +75,10 @@ def estimate(
     val_docs: int,
     tokenizer: Tokenizer | int,
 ) -> Supply:
-    """Sample the files that are at hand. A tokenizer not yet made is given as its size."""
+    """Estimate a source's supply by sampling the files that are already on this machine.
+
+    For a tokenizer that does not exist yet, pass its vocabulary size as `tokenizer`.
+    """
     files, whole = shuffled_files(files, settings.file_seed, 0), settings.shuffle == "full"
     tokens = docs = file_bytes = text_bytes = 0.0
     for file in islice((file for file in files if file.at_hand), _SAMPLE_FILES):
@@ -81,7 +87,7 @@ def estimate(
             for block in detect(path, reading).blocks(path, reading, 0, None, BLOCK_BYTES):
                 parsed = block.parse()
                 batch = parsed.batch
-                if not (docs or len(batch)):  # A wrong `text_field` shows before any download.
+                if not (docs or len(batch)):  # Report a wrong `text_field` before any download.
                     Findings().add(parsed, path, line, reading)
                 line += parsed.lines
                 docs += len(batch)
@@ -109,19 +115,19 @@ def demand(phases: Sequence[Phase], source: Source) -> float:
 
 @dataclass
 class Forecast:
-    """A source that is absent from `supplies` could not be listed."""
+    """A blend's demand on each source. `supplies` omits sources that could not be listed."""
 
     phases: Sequence[Phase]
     supplies: dict[Source, Supply]
     held_files: dict[Source, list[SourceFile]] = field(default_factory=dict)
-    """Those that validation needs."""
+    """The files of each source that validation needs."""
 
     def epochs(self, source: Source, phases: int | None = None) -> float:
-        """By the end of so many phases."""
+        """Return the epochs of `source` used by the first `phases` phases, or by all of them."""
         return demand(self.phases[:phases], source) / self.supplies[source].tokens
 
     def first_beyond(self, source: Source, epochs: float) -> Phase:
-        """Return the phase in which a source passes so many epochs, as it does by the last."""
+        """Return the first phase in which a source exceeds `epochs`. There must be such a phase."""
         numbered = enumerate(self.phases, start=1)
         return next(phase for count, phase in numbered if self.epochs(source, count) > epochs)
 
@@ -134,7 +140,7 @@ class Forecast:
         )
 
     def downloads(self, source: Source, phases: int | None = None) -> set[SourceFile]:
-        """The files not yet fetched that so many phases need."""
+        """Return the unfetched files needed by the first `phases` phases, or by all of them."""
         tokens = demand(self.phases[:phases], source)
         files = {*self.supplies[source].files_for(tokens), *self.held_files.get(source, ())}
         return {file for file in files if tokens and not file.at_hand}

@@ -38,7 +38,10 @@ def item_entries(decontaminate: Sequence[str | ItemsSettings]) -> list[Entry]:
 
 
 def _warn_of_mistakes(location: str, files: Sequence[SourceFile]) -> None:
-    """Either mistake would leave test questions in the training data, with no other sign."""
+    """Warn if a benchmark is read as one item, or consists only of training files.
+
+    Either mistake would silently leave test questions in the training data.
+    """
     first = files[0]
     if len(files) == 1 and is_one_document(first.path, first.options.reading):
         console.warn(
@@ -53,7 +56,7 @@ def _warn_of_mistakes(location: str, files: Sequence[SourceFile]) -> None:
 
 
 class Items:
-    """All but `identity` may request the fetching and scanning of the items' files."""
+    """The items of `decontaminate`. All methods but `identity` may request fetches and scans."""
 
     def __init__(
         self,
@@ -65,13 +68,13 @@ class Items:
         self._entries = item_entries(decontaminate)
 
     def identity(self) -> object:
-        """Return what changes with the benchmarks' files, once remote ones have been listed."""
+        """Return a value that changes with the benchmarks' files. List remote benchmarks first."""
         states = [(e.source.identity(), self._cache.local_state(e)) for e in self._entries]
         return states, self._cache.pins(self._entries), VALIDATION in self._decontaminate
 
     @cached_property
     def _files(self) -> list[tuple[str, ScannedFile, int]]:
-        """Each file's name, and how many of its leading documents are items."""
+        """Each file's name, its scan, and how many of its leading documents are items."""
         cache, entries, found = self._cache, self._entries, []
         cache.require(file for entry in entries for file in cache.files(entry))
         for entry in entries:

@@ -32,7 +32,7 @@ MATCHING_BYTES = 2**30
 _SLOW_BYTES_PER_SECOND = 20e6
 _SLOW_DOCS_PER_SECOND = 100e3
 _INDEX_BYTES_A_BYTE = 10
-"""At most: a run costs 20 bytes, and a word takes at least two."""
+"""An upper bound on index bytes per byte of text: a run costs 20, and a word is at least 2 long."""
 
 
 def marks_of(folder: Path, chunk: Chunk, criteria: Criteria) -> Marks:
@@ -50,7 +50,7 @@ def masked(chunk: Chunk, mask: NDArray[np.bool_], marks: Marks) -> Chunk:
 
 class KeptSpan(NamedTuple):
     span: Span
-    """Its counts are of the documents that are kept."""
+    """The span, whose counts cover only the documents that are kept."""
     keep: bytes | None
     dropped: int
 
@@ -60,10 +60,10 @@ class Kept:
     """What curation keeps of one file."""
 
     sha256: str
-    """Of the file, if all of it is kept, and else of that hash and the mask."""
+    """The file's SHA-256 if every document is kept, and otherwise a hash of that and the mask."""
     spans: list[KeptSpan]
     held: int
-    """So many leading documents of those kept are held out."""
+    """How many of the leading kept documents are held out."""
 
 
 def verdict_folder(parent: Path, scanned: ScannedFile) -> Path:
@@ -119,9 +119,10 @@ class CuratedFile(ScannedFile):
         return np.concatenate(found)
 
     def dropped(self, docs: int) -> Iterator[tuple[Chunk, NDArray[np.void], int]]:
-        """Yield what is dropped before the last of `docs` kept ones, or ever, if those are all.
+        """Yield the documents dropped before the last of the first `docs` kept documents.
 
-        Each item is a whole chunk, its `DROPPED` rows, and how many of those come so early.
+        If `docs` covers every kept document, all dropped documents count. Each item is an uncurated
+        chunk, all its `DROPPED` rows, and the number of those rows that come before that point.
         """
         left = (
             int(self.numbers(docs).max(initial=0))
@@ -181,7 +182,7 @@ def places_path(index: Path) -> Path:
 
 @dataclass(frozen=True)
 class ExamineRange(Plan):
-    """Reads chunks once, for all the marks that they lack."""
+    """Reads each chunk once, to compute all the marks that it still lacks."""
 
     rule, stage = "examine", 3
 
@@ -218,7 +219,7 @@ class JudgedFile(NamedTuple):
 
 @dataclass(frozen=True)
 class JudgeFiles(Plan):
-    """Matches the files' marks, and saves what is kept of each that has no verdict yet."""
+    """Matches the files' marks, and saves what is kept of each file that has no verdict yet."""
 
     rule, stage = "judge", 4
 
@@ -227,13 +228,13 @@ class JudgeFiles(Plan):
     scratch: Path
     criteria: Criteria
     held_files: list[JudgedFile]
-    """The source's own files from which documents are held out. Those count as the earliest."""
+    """The source's files with held-out documents, which count as the earliest of any duplicates."""
     files: list[JudgedFile]
     docs: int
     fields_found: Path
-    """It exists once each of the condition's fields has been met in the source."""
+    """A marker file that exists once every field of the condition has been seen in the source."""
     others: list[SourceFile]
-    """More files of the source, in which a field is looked for before it is called absent."""
+    """Other files of the source, which are searched for a field before it is reported missing."""
 
     def resources(self) -> Reservation:
         return Reservation(
@@ -269,7 +270,7 @@ class JudgeFiles(Plan):
                 self._warn_of_absent_fields(emptied)
 
     def _warn_of_absent_fields(self, emptied: list[tuple[SourceFile, Sequence[Marks]]]) -> None:
-        """Warn of files that were dropped whole, and may only name a field otherwise."""
+        """Warn of files that were dropped entirely and lack a field, perhaps named differently."""
         lacking = defaultdict(list)
         for file, spans in emptied:
             found = {name for marks in spans for name in marks.fields()}

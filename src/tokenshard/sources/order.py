@@ -21,18 +21,21 @@ if TYPE_CHECKING:  # A shard's job needs only `Window`, and must start quickly.
     from tokenshard.sources.cache import SourceCache
 
 WINDOW_DOCS = 4096
-"""A window stays within one file: across files, it could force a small budget to fetch many."""
+"""The most documents in a window.
+
+A window stays within one file, because otherwise a small budget could force many downloads.
+"""
 
 Held = dict[str, int]
-"""How many leading documents are held out, by a file's SHA-256: so in all sources with it."""
+"""The number of leading documents held out, by file SHA-256, so it applies in every source."""
 Hold = tuple[ScannedFile, int]
 """A file, and how many of its leading documents are held out."""
 
 
 class Window(NamedTuple):
-    """Documents `first` to `stop` of a file, shuffled; and of those, `begin` to `end`.
+    """Documents `first` to `stop` of a file, shuffled, and then sliced from `begin` to `end`.
 
-    A window of a pool has the pool in place of the file, and its `first` and `stop` are sort keys.
+    In a window of a pool, `file` is the pool's key, and `first` and `stop` are sort keys.
     """
 
     file: str
@@ -47,7 +50,7 @@ class Window(NamedTuple):
         return cls(file, first, stop, shuffle, 0, stop - first)
 
     def positions(self) -> NDArray[np.int64]:
-        """Of its documents, counted from `first`."""
+        """Return the indexes of the window's documents in reading order, counted from `first`."""
         if self.shuffle is None:
             return np.arange(self.begin, self.end)
         return np.argsort(sort_keys(self.shuffle, 0, self.stop - self.first))[self.begin : self.end]
@@ -66,7 +69,7 @@ def sort_keys(salt: int, first: int, stop: int) -> NDArray[np.uint64]:
 
 
 def shuffled_files(files: Sequence[SourceFile], seed: int | None, epoch: int) -> list[SourceFile]:
-    """With no seed they stay as they are."""
+    """Return the files in their shuffled order for an epoch, or unshuffled if `seed` is None."""
     if seed is None:
         return list(files)
     return sorted(files, key=lambda file: fingerprint(seed, epoch, file.listed.name))
@@ -75,7 +78,7 @@ def shuffled_files(files: Sequence[SourceFile], seed: int | None, epoch: int) ->
 def training_windows(
     scanned: ScannedFile, held: Held, seed: int | None, epoch: int
 ) -> list[Window]:
-    """With no seed they are not shuffled."""
+    """Cut a file's training documents into windows, which are shuffled unless `seed` is None."""
     docs, name = scanned.scan.docs, scanned.file.listed.name
     return [
         Window.whole(

@@ -12,13 +12,13 @@ from tokenshard.sources.files import ScannedFile
 
 NO_LIMIT = 2**62
 LARGE_DOCUMENT = 2**20
-"""A text file over this size may be many documents, so taking or losing it whole is reported."""
+"""A text file over this size may be many documents, so using or losing all of it is reported."""
 
 
 class Passage(NamedTuple):
     excerpt: Excerpt
     cut: int = 0
-    """If set, it is a text file, of which only the lines within so many bytes are taken."""
+    """If nonzero, the excerpt is a text file, and only lines within this many bytes are taken."""
 
     def part(self) -> Part:
         part = self.excerpt.chunk.part(self.excerpt.first, self.excerpt.stop)
@@ -29,7 +29,7 @@ class Passage(NamedTuple):
 
     @property
     def size(self) -> int:
-        """About its bytes of text."""
+        """The approximate size of the passage's text, in bytes."""
         chunk, first, stop = self.excerpt
         return self.cut or chunk.span.text_bytes * (stop - first) // max(chunk.span.docs, 1)
 
@@ -37,7 +37,7 @@ class Passage(NamedTuple):
 @dataclass(frozen=True)
 class SampleText:
     passages: list[list[Passage]]
-    """One list in all; or one for each language, and then any for each one's parallel text."""
+    """One list or, with `languages`, one per language and then one per parallel text, if any."""
     languages: list[str] = field(default_factory=list)
 
     @property
@@ -118,7 +118,10 @@ def _is_cut(excerpt: Excerpt, room: Limits) -> bool:
 
 
 def _fitting(excerpt: Excerpt, room: Limits) -> tuple[int, int]:
-    """How many of its documents fit, and their bytes. A chunk is read only if that is needed."""
+    """Return how many of an excerpt's documents fit in `room`, and their size in bytes.
+
+    The chunk is read only if its span's totals do not give the answer.
+    """
     chunk, first, stop = excerpt
     span = chunk.span
     if stop - first == span.docs <= room.docs and span.text_bytes <= room.text_bytes:

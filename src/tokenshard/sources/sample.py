@@ -34,9 +34,9 @@ MOST_REPEATS = 4
 class Draw(NamedTuple):
     runs: list[DocumentRun]
     description: Json
-    """For the manifest."""
+    """The description of the sample in the manifest."""
     apart: list[list[DocumentRun]]
-    """With `parity`: each language's runs, and then any of each one's parallel text."""
+    """With `parity`, the runs of each language, then those of each one's parallel text, if any."""
 
 
 def _warn_of_a_missed_share(entry: Entry, drawn: Taken, share_bytes: float) -> None:
@@ -75,14 +75,15 @@ class SampleSources:
 
     @cached_property
     def paths(self) -> set[Path]:
-        """The local files that it may sample."""
+        """The local files from which the sample may be drawn."""
         return self._local_files(self.trained_on.values())
 
     @cached_property
     def held_out(self) -> list[HeldOut]:
-        """All that any blend could hold out of this sample.
+        """Everything that any blend could hold out, and that this sample must therefore exclude.
 
-        A source counts even at no weight, so that a change of weights never retrains a tokenizer.
+        A source counts even if its weight is zero, so that changing weights never retrains a
+        tokenizer.
         """
         own = [*self.file.valid, *self.file.test]
         found = [HeldOut("val", entry, None) for entry in own if entry.weight]
@@ -129,7 +130,8 @@ class SampleSources:
 
         once = dict(zip(self._shares, gathered(read_once, self._shares), strict=True))
         self.file.warn()
-        # The sample is no larger than the best-stocked source allows; the others repeat to match.
+        # The source with the most text for its share limits the sample's size. The others are
+        # repeated to fill their shares.
         largest = max(once[source].text_bytes / share for source, share in self._shares.items())
         total = min(largest, Fraction(most_bytes))
         texts, sources = [], []
@@ -173,7 +175,10 @@ class SampleSources:
         return fingerprint(READER_VERSION, content)
 
     def _parallel(self) -> list[Entry]:
-        """The `valid` entry of each language's name, or none if there is no such list."""
+        """Return each language's parallel text, which is the `valid` entry with its name.
+
+        The result is empty if no entry of `valid` is named for a language.
+        """
         names = [self.trained_on[source].name for source in self._shares]
         valid = [entry for entry in self.file.valid if entry.weight]
         if len(set(names)) < len(names):

@@ -1,4 +1,4 @@
-"""The sidecar: what the documents' maker says they should be."""
+"""The sidecar: a JSON file in which the documents' publisher states their hash and counts."""
 
 import json
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ _COUNTS = ("num_docs", "docs_val", "num_val_docs")
 
 
 def sidecar_name(name: str) -> str:
-    """`docs.source_manifest.json` for `docs.jsonl`."""
+    """Return a file's sidecar name, such as `docs.source_manifest.json` for `docs.jsonl`."""
     return str(PurePosixPath(name).with_suffix(_SUFFIX))
 
 
@@ -50,7 +50,7 @@ def validated(sidecar: object, path: object) -> dict[str, Any]:
 
 
 def count_in(sidecar: dict[str, Any] | None, *keys: str) -> int | None:
-    """The first of these counts that the sidecar has."""
+    """Return the count under the first of `keys` that the sidecar has, or None."""
     values = [sidecar[key] for key in keys if sidecar and sidecar.get(key) is not None]
     return parse_count(values[0]) if values else None
 
@@ -58,7 +58,7 @@ def count_in(sidecar: dict[str, Any] | None, *keys: str) -> int | None:
 def check_listed(
     files: Sequence[hub.RemoteFile | None], sidecar: dict[str, Any] | None, stated: str | None
 ) -> None:
-    """Stop before a download if the Hub's hashes already show that it would be refused."""
+    """Raise before downloading if the Hub's hashes already differ from the expected SHA-256."""
     hashes = [file.sha256 for file in files if file and file.sha256]
     wanted = stated or str((sidecar or {}).get("docs_sha256") or "").strip().lower()
     if wanted and len(hashes) == len(files) and wanted != (listed := combined_sha256(hashes)):

@@ -16,7 +16,7 @@ from tokenshard.sources.chunks import Excerpt, documents_of
 from tokenshard.sources.files import ScannedFile, SourceFile
 
 Hashes = NDArray[np.uint64]
-"""One for each document's text."""
+"""A 64-bit hash of each document's text."""
 _NONE = np.zeros(0, np.uint64)
 
 
@@ -25,7 +25,7 @@ def hashes_in(excerpts: Iterable[Excerpt]) -> Hashes:
 
 
 def place_of(file: SourceFile) -> str:
-    """Return a name that outlasts a change of the file, or of its revision."""
+    """Return a name for the file that stays the same when its content or revision changes."""
     listed = file.listed
     if listed.hub_file:
         return f"hf://{listed.hub_file.repo.repo_id}/{listed.name}"
@@ -35,7 +35,7 @@ def place_of(file: SourceFile) -> str:
 class KnownFile(NamedTuple):
     size: int
     sha256: str | None = None
-    """None if the build never opened it."""
+    """The file's hash, or None if the build never opened it."""
     docs: int = 0
     is_curated: bool = False
 
@@ -48,7 +48,7 @@ class KnownFile(NamedTuple):
 
 
 class HeldFile(NamedTuple):
-    """The leading documents of one file."""
+    """The held-out leading documents of one file, recorded as their hashes."""
 
     place: str
     size: int
@@ -65,7 +65,7 @@ class Split:
     key: str
     held: list[HeldFile]
     training: dict[str, KnownFile]
-    """By place."""
+    """The files that the build could train on, keyed by `place_of`."""
 
     @classmethod
     def of(
@@ -103,7 +103,7 @@ class Split:
     def training_docs_in(self, later: HeldFile) -> tuple[float, bool]:
         """Return how many leading documents of a later build's file were in these training files.
 
-        The second value is false where that is only the most that there can be.
+        The second value is True if the count is exact, and False if it is only an upper bound.
         """
         for known in self.training.values():
             if known.sha256 == later.sha256:
