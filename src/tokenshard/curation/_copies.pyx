@@ -1,4 +1,4 @@
-"""Signs documents, and finds equal signatures. `reference.py` has the plain twins."""
+"""Computes documents' signatures, and finds equal ones. `reference.py` has Python equivalents."""
 
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
@@ -18,7 +18,7 @@ cdef enum:
     SHINGLE = 5
     BANDS = 14
     ROWS = 8
-    AHEAD = 16  # How many entries early a slot is fetched.
+    AHEAD = 16  # How many entries ahead a table slot is prefetched.
 
 
 cdef inline uint64_t rotate(uint64_t value, int bits) noexcept nogil:
@@ -79,7 +79,7 @@ cdef void minhash(
     if words.stop < SHINGLE:
         if words.stop:
             shingles[0] = hash_run(words.hashes, words.stop)
-        else:  # Texts without a word have nothing in common, unless they are the same.
+        else:  # A text with no words is hashed whole, so that it matches only an identical text.
             shingles[0] = digest(text, words.end - text)[0]
         lower(minima, factors, shingles, 1, simd)
 
@@ -119,7 +119,7 @@ def partition(
     uint64_t[:, ::1] out not None,
     int64_t[::1] starts not None,
 ):
-    """Copy the rows to `out`, grouped by the high half of their first word, and else in order.
+    """Copy the rows to `out`, stably grouped by the high half of their first word.
 
     `starts` must come as zeros. Group p is then `out[starts[p] : starts[p + 1]]`.
     """
@@ -142,10 +142,11 @@ def match(
     uint64_t[::1] earliest not None,
     uint64_t flag,
 ):
-    """Enter each row in `table`; if its key is there, lower its document's `earliest` instead.
+    """Insert each row into `table` or, if its key is there, update its document's `earliest`.
 
-    A row is a key of one or two words, then a document's number. Numbers start at 1, since 0 marks
-    a vacant slot, and never fall. `flag` is added to the number of the document that was matched.
+    A row is a key of one or two words, followed by a document's number. Numbers start at 1, since 0
+    marks a vacant slot, and must not decrease. On a match, `earliest[document]` is lowered to the
+    number of the matched document plus `flag`.
     """
     cdef Py_ssize_t i, last = entries.shape[1] - 1, rows = entries.shape[0]
     cdef size_t at, _tries, slots = table.shape[0]

@@ -1,7 +1,8 @@
 """Indexes the runs of words in items, and looks for them in documents. See `reference.py`.
 
-The index is a hash table from a run to the first item that has it. A Bloom filter of each run's
-last `SHORTEST` words stands before it, so most words of a document cost one look at the filter.
+The index is a hash table from a run to the first item that contains it. A Bloom filter of each
+run's last `SHORTEST` words is checked first, so most words of a document cost only one lookup in
+the filter.
 """
 
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
@@ -22,7 +23,7 @@ cdef struct Index:
     uint64_t* bloom
     size_t bloom_words
     uint64_t* runs
-    uint32_t* items  # Counted from 1; 0 marks a vacant slot, of which there must be one.
+    uint32_t* items  # Item numbers, from 1. 0 marks a vacant slot, and at least one must stay so.
     size_t slots
 
 
@@ -40,7 +41,7 @@ cdef inline uint64_t bloom_bits(uint64_t ending) noexcept nogil:
 
 
 cdef inline size_t slot_of(const Index* index, uint64_t run) noexcept nogil:
-    """The slot that holds the run, or else the vacant one where it belongs."""
+    """Return the slot that holds the run, or else the vacant slot where it belongs."""
     cdef size_t at = (run >> 32) * index.slots >> 32
     while index.items[at] and index.runs[at] != run:
         at = at + 1 if at + 1 < index.slots else 0
@@ -59,7 +60,7 @@ cdef inline void enter(
 
 
 cdef uint32_t first_item(const Index* index, Words* words) noexcept nogil:
-    """The item of the run that ends first in the document, the longest such; or 0."""
+    """Return the item of the match that ends first in the document, or 0. Longer runs win ties."""
     cdef uint64_t[ROOM] endings
     cdef Py_ssize_t i, first, length
     cdef uint64_t bits, run
@@ -111,7 +112,7 @@ def add_items(
     tuple arrays not None,
     uint32_t before,
 ):
-    """Index these items, which follow `before` others. There must be more slots than runs."""
+    """Index these items, numbered from `before + 1`. The table must have more slots than runs."""
     cdef Index index = view(arrays[0], arrays[1], arrays[2])
     cdef Words words
     cdef Py_ssize_t i, last
@@ -133,7 +134,7 @@ def find_items(
     tuple arrays not None,
     int64_t[::1] out not None,
 ):
-    """Write the number of the item that each document matches first, from 0, or else -1."""
+    """Write to `out` the number, from 0, of each document's first matching item, or -1 if none."""
     cdef Index index = view(arrays[0], arrays[1], arrays[2])
     cdef Words words
     cdef Py_ssize_t i

@@ -4,10 +4,10 @@ from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from libc.string cimport memmove
 
 cdef enum:
-    STRETCH = 2048  # Bytes read at a time. They end at most as many words, and two more.
+    STRETCH = 2048  # The bytes read at a time. At most `STRETCH + 2` words end in one stretch.
     REMEMBERED = 13  # Words kept from one stretch for the next.
     ROOM = REMEMBERED + STRETCH + 3
-    CODE = 0x1FFFFF  # The bits of an entry of `words.letters()`.
+    CODE = 0x1FFFFF  # The mask of the code point in an entry of `words.letters()`.
     MARK_BIT = 30
     ALONE_BIT = 31
 
@@ -23,7 +23,7 @@ cdef struct Words:
 
 
 cdef inline uint64_t mix(uint64_t value) noexcept nogil:
-    """MurmurHash3's finalizer: one to one, and each bit depends on all."""
+    """Apply MurmurHash3's finalizer, a bijection whose every output bit depends on all inputs."""
     value = (value ^ value >> 33) * 0xFF51AFD7ED558CCDULL
     value = (value ^ value >> 33) * 0xC4CEB9FE1A85EC53ULL
     return value ^ value >> 33
@@ -45,7 +45,7 @@ cdef inline uint64_t hash_run(const uint64_t* hashes, Py_ssize_t count) noexcept
 cdef inline uint32_t take_wide(
     const uint32_t* letters, const uint8_t** at, const uint8_t* end
 ) noexcept nogil:
-    """Pass one character that is not ASCII, and return its entry."""
+    """Consume one non-ASCII character, and return its entry in `letters`."""
     cdef const uint8_t* lead = at[0]
     cdef int i, size = 2 + (lead[0] >= 0xE0) + (lead[0] >= 0xF0)
     cdef uint32_t code = lead[0] & (0x7F >> size)
@@ -64,7 +64,10 @@ cdef inline void begin(Words* words, const uint8_t* text, Py_ssize_t size) noexc
 
 
 cdef inline bint advance(Words* words) noexcept nogil:
-    """Read the next stretch, if there is one. The last words read before it stay before it."""
+    """Read the next stretch, or return False if the document has ended.
+
+    Up to `REMEMBERED` of the preceding words are kept in `hashes[:first]`.
+    """
     cdef const uint32_t* letters = words.letters
     cdef const uint8_t* at = words.at
     cdef const uint8_t* end = words.end
