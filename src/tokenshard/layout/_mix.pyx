@@ -1,4 +1,4 @@
-"""Choosing each next document, and copying the chosen ones."""
+"""The kernels that choose the source of each next document, and copy the chosen documents."""
 
 import numpy as np
 
@@ -14,7 +14,8 @@ cdef extern from * nogil:
 
 cdef struct Lane:
     int128 weight
-    int128 owed  # weight * total - (sum of weights) * taken: within a few documents of zero.
+    # `owed` is weight * total - (sum of weights) * taken. It stays within a few documents of zero.
+    int128 owed
     const int64_t* lengths
     int64_t size
     int64_t at
@@ -25,9 +26,10 @@ cdef int128 widen(number):
 
 
 cdef class Mixer:
-    """Takes each document from the lane that is owed the most tokens; on a tie, from the first.
+    """Interleaves the documents of several lanes, one for each source, in proportion to weights.
 
-    Weights are positive whole numbers with a sum below 2**80, so all arithmetic is exact.
+    Each document is taken from the lane that is owed the most tokens, or from the first such lane
+    on a tie. Weights are positive whole numbers with a sum below 2**80, so all arithmetic is exact.
     """
 
     cdef Lane* lanes
@@ -51,16 +53,16 @@ cdef class Mixer:
         free(self.lanes)
 
     def supply(self, Py_ssize_t lane, const int64_t[::1] lengths not None):
-        """Give a lane the lengths of its next documents, at least one."""
+        """Give a lane the lengths of its next documents. There must be at least one."""
         self.held[lane] = lengths
         self.lanes[lane].lengths = &lengths[0]
         self.lanes[lane].size = lengths.shape[0]
         self.lanes[lane].at = 0
 
     def take(self, int64_t tokens, Py_ssize_t most_docs):
-        """Take documents until they hold `tokens` or more, or the lane that is next runs dry.
+        """Take up to `most_docs` documents, until they hold `tokens` or the next lane is empty.
 
-        Returns each document's lane, their tokens, and the dry lane or else -1.
+        Return the lane of each document, their total tokens, and the empty lane, or -1 if none.
         """
         picks_array = np.empty(most_docs, np.int32)
         cdef int32_t[::1] picks = picks_array
@@ -104,7 +106,7 @@ cdef class Copier:
     cdef list held  # Keeps each lane's arrays and memory alive.
 
     def __cinit__(self, Py_ssize_t lanes, Py_ssize_t width):
-        """`width` is the bytes in a token."""
+        """`width` is the size of a token in bytes."""
         self.width = width
         self.held = [None] * lanes
         self.queues = <Queue*>calloc(lanes, sizeof(Queue))
@@ -133,7 +135,10 @@ cdef class Copier:
         self.queues[lane] = Queue(&addresses[0], &lengths[0], lengths.shape[0], 0)
 
     def copy(self, const int32_t[::1] picks not None, uint8_t[::1] out not None):
-        """Join the next document of each lane in `picks`. Returns the token where each starts."""
+        """Copy into `out` the next document of each lane in `picks`, and return their offsets.
+
+        The offsets are in tokens.
+        """
         starts_array = np.empty(picks.shape[0], np.int64)
         cdef int64_t[::1] starts = starts_array
         cdef Py_ssize_t i, lanes = len(self.held), tokens = 0, room = out.shape[0] // self.width
@@ -153,6 +158,7 @@ cdef class Copier:
                 starts[i] = tokens
                 tokens += queue.lengths[queue.at]
                 queue.at += 1
-                if queue.at < queue.size:  # It is far away, and wanted again soon.
+                # The lane's next document is far away in memory, and will be needed soon.
+                if queue.at < queue.size:
                     prefetch(<const uint8_t*>queue.addresses[queue.at])
         return starts_array

@@ -1,4 +1,4 @@
-"""Copying documents out of a file that is read from front to back, each to a place of its own."""
+"""Copying documents from a sequentially read file to their positions in an output buffer."""
 
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcpy
@@ -12,9 +12,9 @@ def scatter(
     const int64_t[::1] places not None,
     uint8_t[::1] out not None,
 ):
-    """Copy bytes `starts[i]` to `stops[i]` of a file to `places[i]`, as far as `block` has them.
+    """Copy bytes `starts[i]` to `stops[i]` of a file into `out`, at offset `places[i]`.
 
-    The block begins at byte `at` of the file.
+    Only the bytes that lie in `block` are copied. The block begins at byte `at` of the file.
     """
     cdef Py_ssize_t i
     cdef int64_t low, high, place

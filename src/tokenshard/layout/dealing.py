@@ -1,8 +1,9 @@
-"""Deciding how the documents of each pool reach the shards. No choice made here changes a byte.
+"""Deciding how the documents of each pool reach the shards. No choice here affects the output.
 
-A small pool is read straight from the spool. A large one is first dealt into decks, a few chunks to
-each. If a shard would then take little from each of very many, they are merged, in as many rounds
-as it takes. So every job has bounded memory, a bounded number of inputs, and long reads.
+A small pool is read straight from the spool. A large one is first sorted into decks, each made from
+a few chunks. If a shard would then read a little from each of very many decks, the decks are
+merged, in as many rounds as it takes. So every job has bounded memory, a bounded number of inputs,
+and long reads.
 """
 
 from bisect import bisect_left, bisect_right
@@ -27,13 +28,16 @@ DECK_BYTES = 256 * 2**20
 _LONG_READ = 2**20
 _FEWEST_MERGED = 16
 _MOST_REREADS = 3
-"""A pool that the shards would read more often than this is dealt, however small it is."""
+"""A pool that the shards would read more often than this gets decks, however small it is."""
 _LEAST_SHARE = 1 / 16
-"""Where a cap wants less of a pool than this, a deck does not take yet more chunks to fill it."""
+"""When a cap uses only a share of a pool, each deck is made from more chunks so that it is full.
+
+A share smaller than this one does not raise the number of chunks any further.
+"""
 
 
 def joined(mixture: Mixture) -> Mixture:
-    """Return the same mixture with one window for each pool of a lane."""
+    """Return the mixture with each lane's consecutive windows of one pool joined into one."""
 
     def join(run: list[Window]) -> Iterator[Window]:
         for _, group in groupby(run, key=lambda window: window.file):
@@ -45,7 +49,7 @@ def joined(mixture: Mixture) -> Mixture:
 
 
 class _Stack(NamedTuple):
-    """Decks that hold consecutive ranges of the keys of the same chunks."""
+    """Decks made from the same chunks, each of which holds the next range of sort keys."""
 
     names: list[str]
     bounds: list[int]
@@ -66,7 +70,7 @@ class Dealer:
     def __init__(
         self, decks: Decks, pools: Mapping[str, Pool], mixtures: Iterable[Mixture], deck_bytes: int
     ) -> None:
-        """The mixtures are those of all the shards, `joined`."""
+        """`mixtures` has the mixture of every shard, after `joined` has been applied to it."""
         self._decks, self._pools, self._deck_bytes = decks, pools, deck_bytes
         self._width = id_dtype(decks.spool.vocab_size).itemsize
         self._most_merged = max(deck_bytes // _LONG_READ, _FEWEST_MERGED)
@@ -146,7 +150,10 @@ class Dealer:
             )
 
     def _trace(self, wanted: set[str]) -> tuple[set[str], set[str]]:
-        """Return the decks that are wanted or lead to a missing one, and those that are missing."""
+        """Return the decks that are still useful, and those among them that are missing.
+
+        A deck is useful if it is in `wanted`, or is an input of a useful deck that is missing.
+        """
         useful, missing = set[str](), set[str]()
         while wanted:
             absent = {name for name in wanted if not self._decks.has(name)}
@@ -160,7 +167,10 @@ def _covering(stacks: Iterable[_Stack], low: int, high: int) -> Inputs:
 
 
 def _groups(pool: Pool, sizes: list[int], limit: float) -> Iterator[tuple[list[Member], int]]:
-    """Yield consecutive members whose sizes add up to at most `limit`, and that sum."""
+    """Yield groups of consecutive members, each with its total size.
+
+    A group's size is at most `limit`, unless it has only one member.
+    """
     group, filled = list[Member](), 0
     for member, size in zip(pool.members, sizes, strict=True):
         if group and filled + size > limit:

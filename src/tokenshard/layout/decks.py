@@ -1,7 +1,7 @@
-"""Decks: the files through which a pool is shuffled when it is too large for one job.
+"""Decks: the intermediate files used to shuffle a pool that is too large for one job.
 
-A deck holds documents in the order of their keys, so any range of keys is one long read. It is made
-from some chunks, or from one range of some other decks.
+A deck holds documents in the order of their sort keys, so any range of keys is one long read. It is
+made from some chunks, or by merging one range of keys from other decks.
 """
 
 import json
@@ -40,7 +40,7 @@ class Inputs(NamedTuple):
 
 
 class DeckPlan(NamedTuple):
-    """A deck holds the documents of its inputs whose keys are from `low` and below `high`."""
+    """The plan of a deck, which holds the documents of `inputs` with `low <= key < high`."""
 
     inputs: Inputs
     low: int
@@ -80,7 +80,7 @@ class Decks:
         return [*spooled, *(_Deck(self, name) for name in inputs.decks)]
 
     def done_with(self, inputs: Inputs) -> None:
-        """Free the chunks, which nothing else is expected to read."""
+        """Delete the chunks in `inputs` unless the spool is kept. No other job should need them."""
         for member in () if self.keeps_spool else inputs.members:
             member.release(self.spool)
 
@@ -89,17 +89,19 @@ class Decks:
             path.unlink(missing_ok=True)
 
     def release_all(self) -> None:
-        """Delete the decks. Their plans stay, as the shards' do."""
+        """Delete the decks but keep their plans, just as the shards' plans are kept."""
         for path in self.folder.glob("*"):
             if path.suffix != ".plan":
                 path.unlink(missing_ok=True)
 
     def make(self, name: str) -> None:
-        """Write the deck, unless it is there and sound. Jobs that want the same one take turns."""
+        """Write the deck unless an intact copy exists. Jobs that want the same deck take turns."""
         with locked(self.folder / f"{name}.lock"):
             if _Deck(self, name).is_sound():
                 return
-            self.release(name)  # If this job is stopped, the next run shares out the work.
+            # Delete the damaged deck first. If this job is stopped, the next run sees that the deck
+            # is missing and can spread the rebuilding over several jobs.
+            self.release(name)
             if (plan := storage.load(self.plan_path(name), DeckPlan)) is None:
                 raise discard(self.plan_path(name))
             self._write(name, plan)
@@ -129,7 +131,7 @@ def _checksums(data: memoryview) -> list[int]:
 
 
 class _Deck:
-    """A deck, as a store."""
+    """Reads a deck through the `Store` protocol."""
 
     def __init__(self, decks: Decks, name: str) -> None:
         self._decks, self._name = decks, name
@@ -205,10 +207,10 @@ class MakeDecks(Plan):
     decks: Decks
     names: list[str]
     text_bytes: int
-    """The text behind the tokens that it reads."""
+    """The size of the text from which the tokens that this task reads were encoded."""
 
     def resources(self) -> Reservation:
-        """It may have to encode its documents again."""
+        """Reserve enough time to encode the documents again, in case their chunks are gone."""
         return Reservation(self.text_bytes / self.decks.spool.bytes_per_second)
 
     def run(self, ledger: Ledger, threads: int) -> None:

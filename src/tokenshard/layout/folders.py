@@ -24,14 +24,14 @@ from tokenshard.sources.chunks import Chunk
 
 MAX_SHARDS = 20_000
 TRUE_COUNTS, SIDECARS = "bytes", "val_bytes"
-"""What stands for the split in the name of a file of `val_bytes`, and of a byte sidecar."""
+"""The words that replace the split in the names of `val_bytes` files and of byte sidecars."""
 _LARGEST_SHARD = 2**31 - 1
 _TEXT_BYTES_PER_TOKEN = 5
 _CHUNKS_KEPT = 16
 
 
 def require_few_enough(shards: int, shard_size: int, about: bool = False) -> None:
-    """Refuse too many shards, and name a size that leaves room for a poor estimate."""
+    """Raise if there are too many shards, and suggest a shard size with a margin for error."""
     if shards > MAX_SHARDS:
         least = 1.25 * shards * shard_size / MAX_SHARDS
         unit = 10 ** int(math.log10(least))
@@ -43,7 +43,7 @@ def require_few_enough(shards: int, shard_size: int, about: bool = False) -> Non
 
 
 def trainer_files(folder: Path) -> list[Path]:
-    """Return whatever under `folder` a trainer could take for part of its data."""
+    """Return every file under `folder` that a trainer could take for part of its data."""
     return sorted(filter(is_trainer_file, folder.rglob("[!.]*")), key=str)
 
 
@@ -55,7 +55,7 @@ class ShardName(NamedTuple):
     phase: str = ""
 
     def stem(self, format_: ShardFormat) -> Path:
-        """Return the stem within the folder of its dataset or blend."""
+        """Return the shard's path without a suffix, relative to its dataset's or blend's folder."""
         return Path(self.phase, format_.stem(self.split, self.number, self.prefix, self.source))
 
 
@@ -65,7 +65,7 @@ class Placed(NamedTuple):
     name: tuple[str, str]
     chunk: Chunk
     documents: NDArray[np.int64]
-    """Their numbers within the chunk."""
+    """The number of each document within the chunk."""
     starts: NDArray[np.int64]
     """A start is negative if the document began in an earlier shard."""
 
@@ -83,7 +83,7 @@ class ShardPlan(Plan):
     tokens: int
     spool: Spool
     names: list[tuple[str, str]] = field(default_factory=list, kw_only=True)
-    """The source and the name of a file, for each part of the plan."""
+    """The source name and the file name of each slice or window of the plan."""
 
     @abstractmethod
     def pieces(self, threads: int) -> Iterator[Piece]: ...
@@ -109,7 +109,7 @@ class ShardPlan(Plan):
             yield Origins(starts, names, files, lines_of(chunk)[documents])
 
     def _with_tokens(self, placed: Placed) -> Placed:
-        """Leave out empty documents, if no delimiter gives them a place."""
+        """Leave out empty documents if there are no delimiters, since they then have no tokens."""
         if self.spool.delimiters != (None, None):
             return placed
         some = np.diff(self.spool.index(placed.chunk).offsets)[placed.documents] > 0
@@ -120,7 +120,7 @@ class ShardPlan(Plan):
         return FORMATS[self.format].files(self.stem)
 
     def resources(self) -> Reservation:
-        """It may have to encode its documents again."""
+        """Reserve enough time to encode the documents again, in case their chunks are gone."""
         return Reservation(self.tokens * _TEXT_BYTES_PER_TOKEN / self.spool.bytes_per_second)
 
     def _counted(self, threads: int) -> Iterator[Piece]:

@@ -1,4 +1,4 @@
-"""Putting documents in the order of their keys, while every file is read from front to back."""
+"""Gathering documents in the order of their sort keys, while reading each file sequentially."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,9 +14,9 @@ from tokenshard.sources.chunks import Excerpt
 from tokenshard.sources.order import sort_keys
 
 ROW = np.dtype([("key", "<u8"), ("length", "<i8"), ("line", "<i8"), ("file", "<i4")])
-"""What is known of a document beside its tokens. Files are numbered within their pool."""
+"""The metadata of one document. Files are numbered within their pool."""
 DOCUMENT_BYTES = 160
-"""The memory that it takes to put one document in order, beside its tokens."""
+"""The memory needed to sort one document, not counting its tokens."""
 Rows = NDArray[np.void]
 
 
@@ -24,17 +24,17 @@ class Store(Protocol):
     """A file of tokens, whose documents have keys."""
 
     def find(self, low: int, high: int) -> tuple[Rows, NDArray[np.int64]]:
-        """Return the documents with keys from `low` and below `high`, and where each starts."""
+        """Return the documents with `low <= key < high`, and the token at which each starts."""
 
     def read(self, start: int, stop: int) -> Iterator[Ids]:
-        """Yield tokens `start` to `stop`, checked."""
+        """Yield tokens `start` to `stop`, verified against their checksums."""
 
     def names(self) -> dict[int, str]:
         """Return the name of each file from which its documents come, by number."""
 
 
 def within(keys: NDArray[np.uint64], low: int, high: int) -> NDArray[np.intp]:
-    """Return the positions of the keys from `low` and below `high`, which may be 2**64."""
+    """Return the positions of the keys with `low <= key < high`. `high` may be 2**64."""
     return np.flatnonzero((keys >= np.uint64(low)) & (keys <= np.uint64(high - 1)))
 
 
@@ -53,14 +53,14 @@ class Member(NamedTuple):
         return sort_keys(self.salt, self.before, self.before + stop - first)
 
     def release(self, spool: Spool) -> None:
-        """Delete the chunk's tokens, unless validation has some of them."""
+        """Delete the chunk's tokens, unless some of its documents are held out for validation."""
         if not self.excerpt.first:
             spool.release(self.excerpt.chunk)
 
 
 @dataclass(frozen=True)
 class Spooled:
-    """A member of a pool, as a store."""
+    """Reads a member of a pool from the spool, through the `Store` protocol."""
 
     spool: Spool
     member: Member
@@ -111,11 +111,11 @@ class Table(NamedTuple):
         return Table(self.rows[first:stop], self.stores[first:stop], self.starts[first:stop])
 
     def offsets(self) -> NDArray[np.int64]:
-        """Return where each document begins if they are joined, and then the token count."""
+        """Return each document's offset if they were concatenated, followed by the token count."""
         return np.append(0, np.cumsum(self.rows["length"]))
 
     def gather(self, stores: Sequence[Store], dtype: np.dtype[Any]) -> Ids:
-        """Join the documents' tokens, with one pass over the part of each store that has them."""
+        """Concatenate the documents' tokens, reading the needed part of each store once."""
         offsets, width = self.offsets(), dtype.itemsize
         out = np.empty(offsets[-1], dtype)
         order = np.lexsort((self.starts, self.stores))

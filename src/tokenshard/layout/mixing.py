@@ -1,4 +1,8 @@
-"""The mixed order. Sources are interleaved first by their lengths alone, then shard by shard."""
+"""The mixed order, which interleaves the documents of several sources.
+
+The interleaving is first worked out from the documents' lengths alone. Each shard's job then
+repeats its own part of it, and copies the tokens.
+"""
 
 import mmap
 import resource
@@ -22,7 +26,7 @@ from tokenshard.sources.files import ScannedFile
 from tokenshard.sources.order import Window
 
 PIECE_TOKENS = 2**18
-"""Few enough to stay in a core's cache until they are written."""
+"""The size of a piece, which is small enough to stay in a core's cache until it is written."""
 _PIECE_DOCS = 2**16
 _MAPPED_BYTES = 320 * 2**20
 _NONE = np.zeros(0, np.int64)
@@ -36,7 +40,7 @@ class Places(NamedTuple):
     start: NDArray[np.int64]
     length: NDArray[np.int64]
     document: NDArray[np.int64]
-    """Each one's number within its chunk."""
+    """The number of each document within its chunk."""
 
 
 def places(spool: Spool, window: Window, excerpts: Iterable[Excerpt], threads: int = 1) -> Places:
@@ -55,13 +59,13 @@ def places(spool: Spool, window: Window, excerpts: Iterable[Excerpt], threads: i
 
 @dataclass(frozen=True)
 class EncodedSources:
-    """The lengths of documents. Whatever is not yet encoded is encoded when it is asked for."""
+    """Gives the lengths of documents, encoding on demand any chunk that is not yet in the spool."""
 
     files: Mapping[str, ScannedFile]
     spool: Spool
     threads: int
     dropped_bytes: dict[str, int] = field(default_factory=dict)
-    """For each chunk that was asked for."""
+    """The bytes of text that the tokenizer dropped, for each chunk whose index has been read."""
 
     def excerpts(self, window: Window) -> list[Excerpt]:
         return list(self.files[window.file].excerpts(window.first, window.stop))
@@ -95,14 +99,17 @@ class Mixture:
     carried: Window | None = None
     """The document that began in an earlier shard."""
     carried_tokens: int = 0
-    """How much of it is still to write."""
+    """How many tokens of the carried document remain to be written."""
 
     @property
     def windows(self) -> list[Window]:
         return [*([self.carried] if self.carried else []), *(w for run in self.runs for w in run)]
 
     def ranks(self, lengths: Sequence[NDArray[np.int64]]) -> NDArray[np.int64]:
-        """Run the mixer again on the lengths of each run's documents, and return their places."""
+        """Replay the mixer on each lane's document lengths, and return each document's rank.
+
+        The result lists the documents lane by lane. A rank is a position in the mixed order.
+        """
         mixer, picked = Mixer(self.weights, self.taken), [_NONE]
         for lane, own in enumerate(lengths):
             if len(own):
@@ -129,7 +136,7 @@ class Mixture:
 
 
 class Lane:
-    """One source's documents, and how far they are used."""
+    """One source's stream of documents, and how much of it has been taken."""
 
     def __init__(self, sources: EncodedSources, windows: Iterable[Window]) -> None:
         self._sources, self._windows = sources, iter(windows)
@@ -143,7 +150,7 @@ class Lane:
         self.lengths = self._sources.lengths(self.window)
 
     def take(self, docs: int) -> tuple[Window, int]:
-        """The next documents of the current window, and their tokens."""
+        """Take the next `docs` documents. Return them as a window, with their token count."""
         middle = self.window.begin + docs
         taken, self.window = self.window._replace(end=middle), self.window._replace(begin=middle)
         tokens, self.lengths = int(self.lengths[:docs].sum()), self.lengths[docs:]
@@ -157,9 +164,9 @@ class Mixed:
     shards: list[Mixture] = field(default_factory=list)
     docs: list[int] = field(default_factory=list)
     tokens: list[int] = field(default_factory=list)
-    """Written from each lane."""
+    """The number of tokens written from each lane."""
     dropped_tokens: int = 0
-    """The rest of the document at which the budget ended."""
+    """The tokens cut from the end of the document in which the budget ran out."""
 
 
 def _extend(run: list[Window], window: Window) -> None:
@@ -171,7 +178,10 @@ def _extend(run: list[Window], window: Window) -> None:
 def mix(
     lanes: Sequence[Lane], weights: list[int], budget: int, shard_size: int, whole_documents: bool
 ) -> Mixed:
-    """Take `budget` tokens. With `whole_documents`, a shard runs on to the end of its last."""
+    """Mix `budget` tokens from the lanes, and divide them into shards.
+
+    With `whole_documents`, each shard is extended to the end of its last document.
+    """
     mixed = Mixed(docs=[0] * len(lanes), tokens=[0] * len(lanes))
     mixer = Mixer(weights, mixed.tokens)
     for index, lane in enumerate(lanes):
@@ -209,7 +219,7 @@ def mix(
 
 
 def _allow_many_open_files() -> None:
-    """Each map holds its file open, and the usual soft limit of 1,024 may be too few."""
+    """Raise the limit on open files. Each mmap holds one, and the usual 1,024 may be too few."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = 2**16 if hard == resource.RLIM_INFINITY else hard
     with suppress(ValueError, OSError):
@@ -217,7 +227,7 @@ def _allow_many_open_files() -> None:
 
 
 class _Reader:
-    """Maps one window a lane into memory. A system call for each document is slower."""
+    """Memory-maps one window for each lane, which is faster than a system call per document."""
 
     def __init__(self, spool: Spool, lanes: int) -> None:
         _allow_many_open_files()
@@ -225,7 +235,7 @@ class _Reader:
         self._copier = Copier(lanes, self._dtype.itemsize)
         self._allowance = _MAPPED_BYTES // lanes
         self._too_large: dict[int, list[mmap.mmap]] = {}
-        """The maps of lanes beyond their allowance, whose pages are let go after every piece."""
+        """The maps of lanes that exceed their allowance. Their pages are freed after each piece."""
 
     def open(self, lane: int, window: Window, excerpts: list[Excerpt]) -> NDArray[np.int64]:
         """Check and map a window's tokens, and return the lengths of its documents."""
@@ -233,10 +243,12 @@ class _Reader:
         maps, extent = [], 0
         for number, chunk in enumerate(found.chunks):
             if not (mine := (found.chunk == number) & (found.length > 0)).any():
-                maps.append(mmap.mmap(-1, 1))  # It only holds the chunk's place.
+                # A placeholder, which keeps `maps` aligned with the chunks.
+                maps.append(mmap.mmap(-1, 1))
                 continue
             low, high = found.start[mine].min(), (found.start + found.length)[mine].max()
-            # A disk also serves this one long read far sooner than the shuffled short ones.
+            # This read verifies the checksums. It also fills the page cache, far faster than the
+            # short reads in shuffled order would.
             deque(self._spool.read(chunk, int(low), int(high)), maxlen=0)
             extent += int(high - low) * self._dtype.itemsize
             with self._spool.open(chunk) as file:
@@ -259,7 +271,7 @@ class _Reader:
 class MixedShard(ShardPlan):
     mixture: Mixture
     excerpts: list[list[Excerpt]]
-    """For each of the mixture's `windows`."""
+    """The excerpts that make up each of the mixture's `windows`."""
 
     def placements(self) -> Iterator[Placed]:
         mixture, windows = self.mixture, self.mixture.windows

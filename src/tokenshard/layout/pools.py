@@ -26,13 +26,13 @@ KEYS = 2**64
 """Every key is below this."""
 _WINDOW_DOCS, _WINDOW_TEXT_BYTES = 2**14, 2**26
 _SORTED_DOCS = 2**22
-"""About as many as are sorted in memory at once."""
+"""The approximate number of documents that are sorted in memory at once."""
 _UNSPILLED_BYTES = 2**26
 _PAIR = np.dtype([("key", "<u8"), ("length", "<i8")])
 
 
 def even_bounds(high: int, parts: int) -> list[int]:
-    """Return the bounds of so many equal ranges of the keys below `high`."""
+    """Return the bounds that divide the keys below `high` into `parts` equal ranges."""
     return [high * number // parts for number in range(parts + 1)]
 
 
@@ -42,7 +42,7 @@ class Pool:
     seed: int
     epoch: int
     tokens: list[int] = field(default_factory=list)
-    """Those of each member, once it has been added to `PooledSources`."""
+    """The token count of each member. It is filled in when the pool is added to `PooledSources`."""
 
     @cached_property
     def salt(self) -> int:
@@ -51,7 +51,7 @@ class Pool:
 
     @cached_property
     def content(self) -> str:
-        """Changes with its documents, their order and their origins, and not with its chunks."""
+        """A hash of the pool's documents, their order and their origins. Chunking has no effect."""
         files = [(s.content, s.file.options.interpretation, held) for s, held in self.files]
         return fingerprint(self.salt, files)
 
@@ -74,14 +74,17 @@ class Pool:
 
 
 def pools_of(holds: Iterable[Hold], settings: ShuffleSettings, epoch: int) -> Iterator[Pool]:
-    """Yield the pools of one epoch, given its files in turn. Under `file`, none is taken early."""
+    """Yield the pools of one epoch, given its files in order.
+
+    Under `shuffle: file`, a file is taken from `holds` only when its pool is asked for.
+    """
     for files in [list(holds)] if settings.shuffle == "full" else ([hold] for hold in holds):
         yield Pool(files, settings.seed, epoch)
 
 
 @contextmanager
 def spill_in(scratch: Path) -> Iterator[IO[bytes]]:
-    """A file with no name, which stays in memory while it is small."""
+    """Yield an anonymous temporary file, which stays in memory while it is small."""
     scratch.mkdir(parents=True, exist_ok=True)
     with SpooledTemporaryFile(_UNSPILLED_BYTES, dir=str(scratch)) as file:
         yield file
@@ -99,7 +102,7 @@ def _in_order(parts: Sequence[NDArray[np.void]]) -> NDArray[np.void]:
 
 @dataclass(frozen=True, kw_only=True)
 class PooledSources(EncodedSources):
-    """The lengths of documents, in windows of pools as well as those of files."""
+    """Gives the lengths of documents for windows of pools, as well as for windows of files."""
 
     scratch: Path
     spill: IO[bytes]
@@ -109,7 +112,7 @@ class PooledSources(EncodedSources):
     """Where each window begins in `spill`, by its pool and its lowest key."""
 
     def add(self, pool: Pool) -> list[Window]:
-        """Encode what is missing of a pool, and return its windows in order."""
+        """Encode any of the pool's chunks that are missing, and return its windows in order."""
         if not (docs := pool.docs):
             return []
         text_bytes = sum(scanned.scan.text_bytes for scanned, _ in pool.files)

@@ -21,7 +21,10 @@ from tokenshard.sources.files import ScannedFile, describe_files
 from tokenshard.sources.order import Window
 
 TooManyEpochs = Callable[[Entry, Phase, int | None], InputError]
-"""Makes the error, given a source, the phase, and the tokens in an epoch if they are known."""
+"""Builds the error for a source that needs too many epochs.
+
+Its arguments are the source's entry, the phase, and the tokens in one epoch if that is known.
+"""
 
 
 class SourceLane(Lane):
@@ -41,11 +44,11 @@ class SourceLane(Lane):
         """The files that were opened, by key."""
         self.pools: set[str] = set()
         self.phase = blend.phases[0]
-        """The one that is being mixed."""
+        """The phase that is being mixed."""
 
     @property
     def epochs(self) -> float:
-        """By documents. Files not yet opened are taken to be like those that were."""
+        """The epochs used so far, counted in documents. Unopened files are estimated by size."""
         if not self.docs:
             return 0
         return self.docs * self._seen_size / (self._seen_docs * self._size)
@@ -92,7 +95,7 @@ def _label(entries: list[Entry]) -> str:
 
 
 def _slugs(entries: list[Entry]) -> dict[Source, str]:
-    """For each source, a name that is safe and distinct as part of a file's."""
+    """Return a distinct name for each source that is safe to use in a file name."""
     slugs: dict[Source, str] = {}
     for entry in entries:
         slug = stem = re.sub(r"[^A-Za-z0-9.+-]+|\.\.+", "-", entry.name)[:80]
@@ -105,7 +108,11 @@ def _slugs(entries: list[Entry]) -> dict[Source, str]:
 
 
 class Schedule:
-    """It asks for lengths as it goes, and so encodes or requests what the estimates missed."""
+    """Works out which documents each shard of a blend holds.
+
+    It asks for document lengths as it goes, and so encodes or requests whatever the estimates
+    missed.
+    """
 
     def __init__(
         self,
@@ -123,7 +130,7 @@ class Schedule:
         """By phase and split, the name of the source of each file and pool."""
         self.shards: dict[ShardName, Mixture] = {}
         self.weights: dict[str, dict[str, list[tuple[float, ShardName]]]] = {}
-        """For a trainer that mixes for itself: by phase and split, each shard's weight."""
+        """Each shard's weight, by phase and split, for a trainer that does its own mixing."""
         self._lanes = {
             source: SourceLane(blend, encoded, entry, too_many)
             for source, entry in blend.trained_on.items()
@@ -147,7 +154,7 @@ class Schedule:
         ]
 
     def label(self, shard: ShardName, window: Window) -> str:
-        """Return the name of the source from which a shard has this window."""
+        """Return the name of the source to which a shard's window belongs."""
         if (part := (shard.phase, shard.split)) not in self._labels:
             blend = self._blend
             labels = {

@@ -12,7 +12,7 @@ from tokenshard.layout.folders import MAX_SHARDS, Placed, ShardPlan
 from tokenshard.layout.spool import Spool
 from tokenshard.sources.chunks import Chunk, Excerpt
 
-if TYPE_CHECKING:  # A shard's job starts sooner without it.
+if TYPE_CHECKING:  # A shard's job starts faster without this import.
     from tokenshard.sources.files import ScannedFile
 
 
@@ -23,9 +23,9 @@ class Slice(NamedTuple):
     start: int
     stop: int
     file: str = ""
-    """The `content` of the chunk's file."""
+    """The `content` hash of the chunk's file."""
     before: int = 0
-    """The tokens of that file which come before the chunk."""
+    """The number of tokens in that file before the chunk."""
 
 
 def slices_of(spool: Spool, excerpts: Iterable[Excerpt]) -> Iterator[Slice]:
@@ -34,7 +34,7 @@ def slices_of(spool: Spool, excerpts: Iterable[Excerpt]) -> Iterator[Slice]:
 
 
 def divide(slices: Iterable[Slice], sizes: Iterable[int]) -> Iterator[list[Slice]]:
-    """Cut a stream of slices into runs of these many tokens."""
+    """Cut a stream of slices into consecutive runs, whose token counts are `sizes`."""
     stream, rest = (each for each in slices if each.start < each.stop), None
     for size in sizes:
         run = []
@@ -48,7 +48,7 @@ def divide(slices: Iterable[Slice], sizes: Iterable[int]) -> Iterator[list[Slice
 
 
 def content(slices: Sequence[Slice]) -> list[tuple[str, int, int]]:
-    """Describe slices by their places in files, which do not depend on how those were chunked."""
+    """Describe slices as token ranges of their files, which do not depend on the chunking."""
     places: list[tuple[str, int, int]] = []
     for _, start, stop, file, before in slices:
         start += before
@@ -68,7 +68,7 @@ class Split:
     slices: list[Slice] = field(default_factory=list)
     starts: list[int] = field(default_factory=list)
     shards: int = 0
-    """At most. A long document can leave fewer, where documents stay whole."""
+    """An upper bound on the shard count. If documents stay whole, a long one can make it fewer."""
     docs: int = 0
     tokens: int = 0
 
@@ -85,7 +85,8 @@ class Split:
         end = int(offsets[-1] if self.cap is None else min(offsets[-1], self.cap))
         starts = np.arange(-(-self.tokens // size) * size, end, size)
         self.shards += len(starts)
-        if self.shards <= MAX_SHARDS:  # Beyond that the build is refused, and only counted.
+        # Beyond the limit the build will be refused, so the shards are only counted.
+        if self.shards <= MAX_SHARDS:
             moved = offsets[np.searchsorted(offsets, starts)] if self.whole_documents else starts
             self.starts += moved.tolist()
         self.slices.append(whole._replace(start=start, stop=start + end - self.tokens))
@@ -106,9 +107,10 @@ def fill(
     spool: Spool,
     threads: int,
 ) -> tuple[list["ScannedFile"], int]:
-    """Give `val` the leading documents and `train` the rest, taking no file beyond its cap.
+    """Give `val` the first `val_docs` documents and `train` the rest, until its cap is reached.
 
-    Return the files that were taken, and the bytes that their vocabulary dropped.
+    No file beyond the cap is read. Return the files that were taken, and the number of bytes that
+    the tokenizer dropped from them.
     """
     taken, dropped_bytes, stream = [], 0, iter(files)
     while (val.docs < val_docs or not train.full) and (scanned := next(stream, None)):
@@ -128,7 +130,11 @@ def fill(
 
 @dataclass(frozen=True)
 class SequentialShard(ShardPlan):
-    """It frees the chunks that it alone uses, so that the disk stays near the output's size."""
+    """A shard of consecutive slices.
+
+    Writing it deletes the chunks that no other shard uses, so disk use stays near the output's
+    size.
+    """
 
     slices: list[Slice]
 
@@ -142,7 +148,7 @@ class SequentialShard(ShardPlan):
             before += stop - start
 
     def origins(self) -> Iterator[Origins]:
-        """The placements are in order already, so only one chunk's are held at a time."""
+        """Yield the origins one chunk at a time, since the placements are already in order."""
         return self._placed_origins(self.spool.lines)
 
     def pieces(self, threads: int) -> Iterator[Piece]:

@@ -22,14 +22,14 @@ SEGMENT_BYTES = 256 * 2**20
 
 @dataclass(frozen=True)
 class ShuffledShard(ShardPlan):
-    """Each window of its mixture is a range of one pool's keys, and `names` has its source."""
+    """A shard whose windows are each a range of one pool's keys. `names` has their sources."""
 
     mixture: Mixture
     decks: Decks
     inputs: list[Inputs]
-    """For each of the mixture's `windows`."""
+    """Where to read each of the mixture's `windows` from."""
     own: list[int]
-    """The windows whose chunks no other shard reads."""
+    """The indexes of the windows whose chunks no other shard reads."""
 
     def resources(self) -> Reservation:
         usual = super().resources()
@@ -65,7 +65,8 @@ class ShuffledShard(ShardPlan):
 
     def origins(self) -> Iterator[Origins]:
         stores, windows, table = self._documents()
-        table = table.take(np.flatnonzero(table.rows["length"]))  # An empty one has no place.
+        # An empty document has no position in the shard.
+        table = table.take(np.flatnonzero(table.rows["length"]))
         files = {
             (window, number): name
             for window, store in zip(windows, stores, strict=True)
@@ -89,7 +90,8 @@ class ShuffledShard(ShardPlan):
             for low in range(max(base, 0), end, PIECE_TOKENS):
                 high = min(low + PIECE_TOKENS, end)
                 starts = offsets[slice(*offsets.searchsorted([low, high]))] - low
-                yield Piece(ids[low - base : high - base].copy(), starts)  # A view would pin it.
+                # Copy the piece, since a view would keep the whole segment in memory.
+                yield Piece(ids[low - base : high - base].copy(), starts)
             del ids
         for window in self.own:
             self.decks.done_with(self.inputs[window])

@@ -1,4 +1,4 @@
-"""The spool: encoded chunks, kept under names that say what they hold, until shards take them."""
+"""The spool: encoded chunks, named by their content and kept until the shards are written."""
 
 import shutil
 import zlib
@@ -26,18 +26,21 @@ _UNKNOWN = -1
 
 
 class _Steps(NamedTuple):
-    """The documents that do not lie one line after the one before, and how many lines after."""
+    """A sparse encoding of the documents' line numbers.
+
+    It lists each document that is not exactly one line after the previous one, with the difference.
+    """
 
     documents: list[int]
     lines: list[int]
 
 
 class Index(NamedTuple):
-    """What stays known of a chunk after its tokens are deleted."""
+    """The metadata of an encoded chunk, which is kept after its tokens are deleted."""
 
     dropped_bytes: int
     checksums: NDArray[np.int64]
-    """The CRC-32 of each block of its tokens, so that a shard reads only its own."""
+    """The CRC-32 of each block of tokens, so that a shard reads only the blocks that it uses."""
     offsets: NDArray[np.int64]
     """The position of each document's first token, and then the token count."""
 
@@ -54,11 +57,12 @@ class Spool:
     vocab_size: int
     tokenizer: SavedTokenizer
     bytes_per_second: float
-    """How fast a thread of a slow node encodes."""
+    """How many bytes of text one thread of a slow node encodes in a second."""
     delimiters: Delimiters | None = None
-    """What stands around each document. None leaves one place before it, for the format to fill.
+    """The tokens that go before and after each document.
 
-    With neither token an empty document has no tokens, and so may a whole chunk.
+    None reserves one position before each document, for the format to fill. If there is neither a
+    start nor an end token, an empty document has no tokens, and a whole chunk may have none.
     """
 
     def tokens_path(self, chunk: Chunk) -> Path:
@@ -68,7 +72,7 @@ class Spool:
         return self.folder / f"{chunk.name}.offsets"
 
     def has(self, chunk: Chunk) -> bool:
-        """Say whether it was ever encoded."""
+        """Return whether the chunk was ever encoded, even if its tokens have since been deleted."""
         path = self._index_path(chunk)
         return path.exists() or path.with_suffix(".index").exists()
 
@@ -82,13 +86,16 @@ class Spool:
         return self._encode(chunk, threads, progress)
 
     def _fits_tokens(self, chunk: Chunk, index: Index) -> bool:
-        """Check an index of version 1 against the delimiters, and give it a checksum if it fits."""
+        """Check a version 1 index against the delimiters in the chunk's tokens.
+
+        If they agree, save the index again with a checksum.
+        """
         if index.offsets[0] or (np.diff(index.offsets) <= 0).any():
             return False
         try:
             ids = np.fromfile(self.tokens_path(chunk), id_dtype(self.vocab_size))
         except FileNotFoundError:
-            return True  # It is compared with the tokens if they are ever needed again.
+            return True  # The index is checked if the chunk is ever encoded again.
         if len(ids) != index.tokens or (ids[index.offsets[:-1]] != ids[0]).any():
             return False
         self._save(chunk, index)
@@ -114,7 +121,7 @@ class Spool:
         return index if -(-size // _BLOCK_BYTES) == blocks else None
 
     def lines(self, chunk: Chunk) -> NDArray[np.int64]:
-        """Return each document's line. A chunk that version 1 encoded is read again for them."""
+        """Return each document's line number, rereading the chunk if version 1 encoded it."""
         if (steps := storage.load(self._lines_path(chunk), _Steps)) is None:
             steps = self._save_lines(chunk, [row.lines for row in Documents([chunk.part()]).rows()])
         differences = np.ones(chunk.span.docs, np.int64)
@@ -155,7 +162,7 @@ class Spool:
         raise self._differs(chunk)
 
     def open(self, chunk: Chunk, threads: int = 1) -> BinaryIO:
-        """Open the file of tokens. Only what `read` has yielded is known to be sound."""
+        """Open the chunk's token file. Only the ranges that `read` has yielded are verified."""
         while True:  # Another job may release the chunk at any moment.
             try:
                 return self.tokens_path(chunk).open("rb")
@@ -170,7 +177,7 @@ class Spool:
             path.unlink(missing_ok=True)
 
     def remove_predecessors(self) -> None:
-        """Remove the spools beside this one, which are of a tokenizer or reading since replaced."""
+        """Remove the sibling spools, whose tokenizer or reading options have been replaced."""
         for folder in self.folder.parent.glob("*"):
             if folder != self.folder:
                 shutil.rmtree(folder, ignore_errors=True)
@@ -209,7 +216,10 @@ class Spool:
         )
 
     def join_former_halves(self, chunk: Chunk, val_docs: int) -> None:
-        """Version 1 indexed the chunk in which validation ends as two. Join them, if they exist."""
+        """Join the two indexes that version 1 kept for the chunk in which validation ends.
+
+        Do nothing unless both exist.
+        """
         spans = chunk.span.slice(0, val_docs), chunk.span.slice(val_docs)
         val, train = (self._saved_index(replace(chunk, span=span)) for span in spans)
         if val and train and not self.has(chunk):

@@ -1,4 +1,4 @@
-"""The true size of the validation text, token by token."""
+"""Counting the bytes of source text that each validation token stands for."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
