@@ -38,7 +38,7 @@ _MOST_COMPRESSION = 3
 _CLEARLY_TOO_MANY = 1.5
 """An estimate of epochs stops a large download only if it is this far beyond the limit."""
 _MARGIN = 1.02
-"""A little more than the estimate is prepared, since a shortfall makes the layout start again."""
+"""Estimates are raised by this factor, since a shortfall makes the layout start again."""
 
 
 class Blend(ShardSet):
@@ -70,7 +70,7 @@ class Blend(ShardSet):
         return self.settings.add_bos, self.settings.add_eos
 
     def guard(self, advice: str = "") -> None:
-        """Say, before any job, all that the blend files and the data folder already show."""
+        """Report, before any job runs, the problems visible in the blend files and data folder."""
         phases, size = self.sources.phases, self.shard_size
         for file in {phase.file.path: phase.file for phase in phases}.values():
             file.warn()
@@ -90,7 +90,7 @@ class Blend(ShardSet):
         return self.build.get(ListSources, self.section, self.name).if_needed
 
     def identity(self) -> object:
-        """The keys that sources inherit are part of those."""
+        """Settings that the sources inherit are left out, as each source's identity has them."""
         return (
             READER_VERSION,
             self.settings.model_dump(
@@ -144,7 +144,8 @@ class Blend(ShardSet):
         sources, cache, seed = self.sources, self.cache, self.settings.file_seed
         sources.check_distinct(warn=False)
         first = [f for held in sources.held_out for f in cache.files(held.entry)[: held.docs and 1]]
-        for entry in sources.trained_on.values():  # One file of each gives a true estimate.
+        # Reading one file of each source gives an estimate based on real data.
+        for entry in sources.trained_on.values():
             first.append(order.shuffled_files(cache.files(entry), seed, 0)[0])
         cache.require(first)
         windows = [window for held in sources.held_out for window in held.windows(cache)]
@@ -169,7 +170,7 @@ class Blend(ShardSet):
         if self.settings.shuffle == "full":
             announce_full(self.name, files)
         cache.require(files)
-        if unjudged:  # More is now known of what is kept.
+        if unjudged:  # Estimate again, now that more is known about what curation keeps.
             yield from self.expected_chunks()
             return
         sources.check_distinct(warn=True)

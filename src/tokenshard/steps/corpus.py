@@ -1,4 +1,4 @@
-"""The corpus: finding its files, checking them, and parting validation from training."""
+"""The corpus: finding its files, checking them, and separating validation from training."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -46,10 +46,10 @@ class FileSummary:
 @dataclass(frozen=True)
 class Checked:
     files: list[FileSummary]
-    """Those of the whole corpus, or of as many leading files as were needed."""
+    """A summary of every file of the corpus, or of as many leading files as were needed."""
     val_docs: int
     val_bytes: int
-    """At least the bytes of text in validation."""
+    """An upper bound on the bytes of text in validation."""
 
 
 class Corpus:
@@ -58,7 +58,7 @@ class Corpus:
 
     @cached_property
     def _downloaded(self) -> FetchPublishedDocuments | FormerDownloads | None:
-        """The step that has put the files in the data folder, if one does."""
+        """The step that downloads the corpus into the data folder, or None if no step does."""
         if self._settings.docs is None:
             if self._settings.include:
                 raise InputError(
@@ -95,7 +95,7 @@ class Corpus:
     def inputs(self) -> list[Work]:
         """Return the work that must be done before any file can be read."""
         fetching: Work | None = self._downloaded
-        if isinstance(fetching, FormerDownloads):  # No rule makes these any more.
+        if isinstance(fetching, FormerDownloads):  # No rule runs `FormerDownloads` any more.
             fetching = self.build.get(ListSources, DOCUMENTS, FORMER)
         found = fetching, self._listing, self.decoder and self.decoder.model
         return [*filter(None, found), *self.item_listing]
@@ -151,18 +151,19 @@ class Corpus:
 
     @cached_property
     def is_lazy(self) -> bool:
-        """Whether its files are fetched only as they are needed, so that totals may be unknown."""
+        """Whether files are fetched only when needed, in which case totals may be unknown."""
         must_read_all = self._settings.docs_sha256 or self.decoder
         return bool(self._listing and not must_read_all and len(self._listed) > 1)
 
     def guard(self, replaced: Iterable[Path]) -> None:
-        """Raise, before any job, if a build that may replace these files would spoil its input."""
+        """Raise, before any job runs, if the build would read one of the files in `replaced`."""
         settings, named = self._settings, []
         if self.is_local and self._listed and self.decoder:  # Listing them checks the location.
             named = [file.location for file in self._listed]
         if (name := settings.docs_tokenizer) is not None:
             variant = settings.tokenizers.get(name)
-            named.append((variant and variant.model) or name)  # A file, or the folder that has it.
+            # This is the model file, or the folder that contains it.
+            named.append((variant and variant.model) or name)
         inputs = {Path(location).expanduser().resolve() for location in named}
         for path in replaced if inputs else ():
             if inputs & {path.resolve(), path.resolve().parent}:
@@ -173,15 +174,16 @@ class Corpus:
 
     @cached_property
     def interpretation(self) -> object:
-        """All that decides which documents given bytes hold."""
+        """Everything that determines how the files' bytes are parsed into documents."""
         decoder = self.decoder and self.decoder.reading_identity
         parting = filter(None, [self._settings.text_separator])
         return documents.READER_VERSION, self._settings.text_field, decoder, *parting
 
     def content(self, files: Sequence[FileSummary]) -> str:
-        """Return a hash that changes with these documents, and not with names or times.
+        """Return a hash of these files' documents, which ignores file names and times.
 
-        A name can decide how the bytes are read, so what they were found to hold counts too.
+        A file's name can decide how its bytes are parsed, so the hash also covers the number of
+        documents and the size of their text.
         """
         docs, text_bytes = sum(f.docs for f in files), sum(f.text_bytes for f in files)
         sha256 = combined_sha256([file.sha256 for file in files])
@@ -201,7 +203,7 @@ class Corpus:
         return Items(self.cache, named, self.holds) if named else None
 
     def curation(self) -> list[object]:
-        """Return what a key needs beside the files: nothing, unless they are curated."""
+        """Return the curation settings that a step's key must include, or [] if there are none."""
         for listing in self.item_listing:
             listing.result  # noqa: B018
         keys = self._settings.curation()
@@ -209,7 +211,7 @@ class Corpus:
 
     @cached_property
     def chosen(self) -> list[SourceFile]:
-        """Its files, with only the documents that `where` chooses."""
+        """The corpus's files, holding only the documents that `where` chooses."""
         criteria, files = Criteria(self._settings.where, self._settings.dedup), self.files
         return Curator(self.cache, files, criteria).curated(files) if criteria.where else files
 
@@ -218,7 +220,7 @@ class Corpus:
 
     @cached_property
     def kept(self) -> list[SourceFile]:
-        """Its files, with only validation and then the documents that are trained on."""
+        """The corpus's files, holding only validation and the training documents that are kept."""
         criteria = Criteria(self._settings.where, self._settings.dedup)
         if criteria.dedup == "none" and not self.items:
             return self.chosen
@@ -239,7 +241,10 @@ class Corpus:
 
     @property
     def held_out(self) -> order.Held:
-        """The leading documents that are validation. Under `where`, see `holds` instead."""
+        """The number of leading validation documents in each file, by the file's hash.
+
+        It is empty when `where` is set. Use `holds` in that case.
+        """
         held: order.Held = {}
         left = 0 if self._settings.where else self.val_docs
         for file in self.checksum.result.files:
@@ -256,7 +261,10 @@ class Corpus:
 def sample_share(
     settings: TokenizerSettings, checked: Checked, docs: int, text_bytes: int
 ) -> float:
-    """Return 1 or more if so much of the corpus is sure to contain a tokenizer's whole sample."""
+    """Return how much of a tokenizer's sample a prefix of the corpus of this size covers.
+
+    A result of 1 or more means that the prefix is sure to contain the whole sample.
+    """
     held_docs, held_bytes = (
         (0, 0) if settings.train_on_val else (checked.val_docs, checked.val_bytes)
     )
@@ -269,8 +277,9 @@ def sample_share(
 class Checksum(Step[Checked]):
     """Checks the corpus against its stated hash and count, and decides what is held out.
 
-    Of a lazy corpus it reads what validation needs. If its name goes on with a variant's, it also
-    reads and curates what that tokenizer is trained on.
+    If the corpus is fetched lazily, only the files that validation needs are read. If the step's
+    name ends with a variant's name, it also reads and curates the files that the variant's
+    tokenizer is trained on.
     """
 
     rule = "checksum"

@@ -11,13 +11,13 @@ from tokenshard.files import fingerprint, partial_folder
 from tokenshard.sources.passages import Passage, SampleText
 
 SHARE_BYTES = 2 * 2**30
-"""The text that is worth a job of its own."""
+"""The amount of text that justifies a separate job."""
 SLOW_BYTES_PER_SECOND = 1e6
 _MOST_SHARES = 256
 
 
 def shares_of(text: SampleText) -> list[SampleText]:
-    """Divide the passages among jobs, in order. An archive is never parted between two."""
+    """Divide the passages among jobs, in order. A file that is not seekable stays in one job."""
     limit = text.size / min(max(round(text.size / SHARE_BYTES), 1), _MOST_SHARES)
     shares: list[list[list[Passage]]] = []
     passed, last = 0, None
@@ -33,7 +33,7 @@ def shares_of(text: SampleText) -> list[SampleText]:
 
 
 def share_name(share: SampleText) -> str:
-    """It names the very documents, since another `range_size` may divide a sample otherwise."""
+    """Return a hash of the share's exact documents, since `range_size` affects the division."""
     return fingerprint(
         [
             [(chunk.name, first, stop, cut) for (chunk, first, stop), cut in passages]
@@ -50,7 +50,7 @@ class CountShare(Plan):
     text: SampleText
     folder: Path
     total: Path
-    """Where the sum of all the shares goes. A variant with the same words may have made it."""
+    """The folder for the sum of all shares. Another variant with the same words may make it."""
     memory: int
 
     def resources(self) -> Reservation:

@@ -34,14 +34,14 @@ from tokenshard.units import plural
 DEFAULT_PUBLISHED_SHARDS = 80
 _SAMPLED_CHUNKS = 16
 _CAUTION = 0.97
-"""Estimates are lowered by this factor: a chunk too many costs less than a chunk too few."""
+"""Estimates are lowered by this factor, since an extra chunk costs less than a missing one."""
 
 
 class Cap(NamedTuple):
     tokens: int | None
     """The most training tokens to write."""
     required: int = 0
-    """Fewer than this is an error."""
+    """The build fails if the documents give fewer training tokens than this."""
 
 
 def variant_of(build: Build, name: str) -> str:
@@ -91,7 +91,10 @@ class Dataset(ShardSet):
 
     @property
     def has_sidecars(self) -> bool:
-        """Only CaseOps trainers know to skip these files when they look for validation shards."""
+        """Whether byte sidecars are written, which is only for CaseOps tokenizers.
+
+        Other trainers do not know to skip these files when they look for validation shards.
+        """
         by_pieces = self.tokenizer.result["kind"].startswith("sentencepiece")
         return bool(self.tokenizer.transform and by_pieces and self.format is DEFAULT_FORMAT)
 
@@ -135,7 +138,10 @@ class Dataset(ShardSet):
 
     @property
     def _corpus_bytes(self) -> float:
-        """Text and a byte for each document. Unread files are presumed like the others."""
+        """The estimated size of the corpus's text, plus one byte for each document.
+
+        Files that have not been read are assumed to resemble those that have.
+        """
         checked, sizes = self.corpus.checksum.result.files, [f.listed.size for f in self.files()]
         read = sum(file.text_bytes + file.docs for file in checked)
         return read * sum(sizes) / sum(sizes[: len(checked)])
@@ -164,10 +170,10 @@ class Dataset(ShardSet):
                 wanted -= _size(chunk)
 
     def _tokens_per_byte(self) -> float:
-        """Encode the start of a few chunks, spread over the files that have been checked."""
+        """Estimate tokens per byte from the start of a few chunks spread over the checked files."""
         scans = self.corpus.leading(len(self.corpus.checksum.result.files))
         chunks = [c for scanned in scans for c in scanned.chunks[: None if scanned.seekable else 1]]
-        if self.cap.tokens is not None:  # No file beyond the cap's reach need be opened.
+        if self.cap.tokens is not None:  # Avoid opening files that lie beyond the cap.
             chunks = chunks[: 1 + 5 * self.cap.tokens // max(map(_size, chunks))]
         tokens = size = 0
         for chunk in chunks[:: len(chunks) // _SAMPLED_CHUNKS + 1]:

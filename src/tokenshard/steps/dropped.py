@@ -26,13 +26,17 @@ class CuratedSource(NamedTuple):
     name: str
     settings: Json
     files: Sequence[SourceFile]
-    """Its curated files. Where two stand for the same file, the later one that was read counts."""
+    """The source's curated files. If two have the same name, the later of those read is used."""
 
 
 def _dropped(
     cache: SourceCache, source: CuratedSource, reach: Mapping[str, int]
 ) -> Iterator[tuple[CuratedFile, Chunk, NDArray[np.void]]]:
-    """Yield each file, a chunk of its dropped documents, and the rows of those that were passed."""
+    """Yield the dropped documents of a source, one chunk at a time.
+
+    Each item has the file, the chunk masked to its dropped documents, and the rows of those that
+    lie within `reach`.
+    """
     read = {file.listed.name: file for file in source.files if file.key in reach}
     cache.require(read.values())
     for _, file in sorted(read.items()):
@@ -53,10 +57,11 @@ def write_list(
     reach: Mapping[str, int],
     items: Items | None,
 ) -> Json:
-    """List the dropped documents, and return their counts for the manifest.
+    """Write the list of dropped documents, and return their counts for the manifest.
 
-    `reach` says how many leading documents the shards take of each file, by its key. Only what was
-    dropped before the last of those is counted, so the counts do not depend on how far jobs read.
+    `reach` maps each file's key to the number of its leading documents that the shards take. Only
+    documents dropped before the last of those are counted, so the counts do not depend on how far
+    the jobs read.
     """
     chunks = {c.name: c for source in sources for _, c, _ in _dropped(cache, source, reach)}
     ranges = cache.in_ranges(

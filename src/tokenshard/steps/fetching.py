@@ -27,7 +27,7 @@ class Resolved:
 
 @dataclass(frozen=True)
 class Fetched:
-    """Files are given by their names in the data folder."""
+    """The files that were downloaded, each given by its name in the data folder."""
 
     documents: list[str]
     commit: str | None
@@ -36,7 +36,7 @@ class Fetched:
 
 
 class ResolveRevision(Step[Resolved]):
-    """The one commit from which everything published is taken. It is asked for once."""
+    """Resolves `revision`, once, to the commit from which every published file is taken."""
 
     rule = "resolve_revision"
 
@@ -60,7 +60,7 @@ class ResolveRevision(Step[Resolved]):
         return hub.Repo(self.build.settings.repo_id, self.result.commit)
 
     def remote_path(self, name: str) -> str:
-        """Where the repository keeps a file of the data folder."""
+        """Return the path in the repository of a file that is named as in the data folder."""
         return str(PurePosixPath(self.build.settings.remote_root, name))
 
 
@@ -98,13 +98,14 @@ class FetchPublishedDocuments(Step[Fetched]):
         names = {PUBLISHED_DOCS: docs}
         if sidecar:
             names = {sidecar_name(PUBLISHED_DOCS): sidecar} | names
-        # Those that are here go first: someone else's documents must not be given our sidecar.
+        # Check the files that already exist first, so that our sidecar is never downloaded beside
+        # someone else's documents.
         for name in sorted(names, key=lambda name: not (root / name).exists()):
             Download(names[name], name, self.key).run(self.build.ledger, threads)
         return Fetched([PUBLISHED_DOCS], docs.repo.commit, tuple(names))
 
     def outputs_intact(self, result: Fetched) -> bool:
-        """Their times do not matter, since `checksum` reads them again if those change."""
+        """Check sizes and build keys. Times are ignored, as `checksum` rereads a touched file."""
 
         def is_there(path: Path) -> bool:
             record = self.build.ledger.written(path)
@@ -114,7 +115,7 @@ class FetchPublishedDocuments(Step[Fetched]):
         return all(is_there(self.build.root / name) for name in result.files)
 
     def require_unchanged(self, scans: Sequence[ScannedFile]) -> None:
-        """Stop unless the documents, as they were scanned, are still the commit's."""
+        """Raise if a scanned file differs from the one that was downloaded from the commit."""
         stated = self.build.settings.docs_sha256
         for scanned in scans:
             record = self.build.ledger.written(scanned.file.path)
@@ -128,7 +129,10 @@ class FetchPublishedDocuments(Step[Fetched]):
 
 
 class FormerDownloads(Step[Fetched]):
-    """Version 1 fetched all of a remote corpus at once. While those files last, they are used."""
+    """The record of version 1's download of a whole remote corpus.
+
+    Those files are used for as long as they exist.
+    """
 
     rule = "fetch_documents"
 
@@ -148,7 +152,11 @@ class FormerDownloads(Step[Fetched]):
         return self.done and self.outputs_intact(self.result)
 
     def require_unchanged(self, scans: Sequence[ScannedFile]) -> None:
-        """Remove a file that is no longer the commit's. Its folder is named by the Hub's hash."""
+        """If a file no longer matches the commit, delete it and raise.
+
+        Each file's folder is named after the Hub's hash of it, which is what the file is checked
+        against.
+        """
         if not (commit := self.result.commit):
             return
         repo = hub.Repo(hub.parse(str(self.build.settings.docs)).repo_id, commit)
@@ -160,10 +168,14 @@ class FormerDownloads(Step[Fetched]):
                 return cached_path(DocumentFile.of_hub(remote), path.parent.parent) == path
 
             if not (fits(scanned.scan.sha256, None) or fits(None, hub.blob_id(path))):
-                raise InputError(str(discard(path)))  # The next run has another list of files.
+                # With this file gone, the next run uses another list of files.
+                raise InputError(str(discard(path)))
 
     def hub_files(self) -> list[DocumentFile]:
-        """Ask the Hub which files these were, even if they are gone. Without a record, none."""
+        """Ask the Hub for the files that version 1 downloaded, even if they have been deleted.
+
+        Return [] if there is no record of that download.
+        """
         records = self.record.parent.glob(f"{self.key}.*.json")
         stored = storage.load(max(records, default=self.record), Json)
         if not stored or not (fetched := storage.typed(stored["result"], Fetched)).commit:

@@ -1,4 +1,4 @@
-"""Noticing that version 1 chose other files of a Hub dataset than are chosen now."""
+"""Detecting that version 1 chose different files of a Hub dataset from those chosen now."""
 
 import shlex
 from pathlib import Path

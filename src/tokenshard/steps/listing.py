@@ -1,4 +1,4 @@
-"""Fixing the list of each remote source's files, which needs the network."""
+"""Pinning the list of each remote source's files, which needs the network."""
 
 from dataclasses import dataclass
 
@@ -35,13 +35,14 @@ def docs_entry(build: Build) -> Entry:
 class Listed:
     pins: str
     sidecar: Json | None = None
-    """That of a corpus which is one file on the Hub."""
+    """The corpus's sidecar, if the corpus is a single file on the Hub."""
 
 
 class ListSources(Step[Listed]):
-    """It is named `documents`, `items`, `blends/<blend>` or `tokenizers/<variant>`.
+    """Lists the files of remote sources, and pins each list.
 
-    As `documents/former` it only checks the files that version 1 fetched for the corpus.
+    The step is named `documents`, `items`, `blends/<blend>` or `tokenizers/<variant>`. Under the
+    name `documents/former`, it only checks the files that version 1 fetched for the corpus.
     """
 
     rule = "list_sources"
@@ -94,10 +95,12 @@ class ListSources(Step[Listed]):
             return
         pin = self._cache.pin_path(entry)
         if pin.exists():
-            if pin.read_bytes().startswith(b"["):  # Later listings have a checksum first.
+            # Version 1's listings start with a bracket. Later ones start with a checksum.
+            if pin.read_bytes().startswith(b"["):
                 require_same_choice(entry, [file.listed for file in self._cache.files(entry)], pin)
         elif self.name.startswith(DOCUMENTS):
             former = self.build.get(FormerDownloads, DOCUMENTS)
             if files := former.hub_files():
                 require_same_choice(entry, files, former.record.parent)
-                storage.save(pin, files, durable=True)  # The choice outlasts the downloads.
+                # Pin the list, so that it survives if the downloads are deleted.
+                storage.save(pin, files, durable=True)

@@ -1,4 +1,4 @@
-"""Steps whose result is a tokenizer, and those among them that take a ready-made one."""
+"""The base class of steps that produce a tokenizer, and the steps that copy an existing one."""
 
 import shutil
 from collections.abc import Callable
@@ -23,24 +23,24 @@ from tokenshard.sources.chunks import SavedTokenizer
 from tokenshard.tokenizers import Options, Tokenizer, folders, saving, transforms
 
 ENCODING_VERSION = 1
-"""Raise it whenever a model could give other ids."""
+"""Increase this whenever a change to the code could make a model give different ids."""
 _SLOW_KERNEL, _SLOW_LIBRARY = 10e6, 1e6
 """The bytes of text that one thread of a slow node encodes in a second."""
 _ON_THE_HUB = {"gpt2": "hf://openai-community/gpt2"}
 
 
 def is_named(model: str) -> bool:
-    """Whether it is on the Hub or built in, rather than a local file."""
+    """Return whether the model is on the Hub or built in, rather than a local file."""
     return hub.is_hub_path(model) or model in tokenizers.NAMES
 
 
 def model_identity(model: str) -> str:
-    """A local model is known by its content; any other is fetched once, and known by its name."""
+    """Return a local model's content hash, or the name of any other, which is fetched once."""
     return model if is_named(model) else tokenizers.content_hash(model)
 
 
 def refuse_another_choice(model: str, setting: str, was_built: Callable[[Path], bool]) -> None:
-    """Stop if the first release built with another of a folder's files than is read now."""
+    """Raise if the first release used a different file of the model's folder than is read now."""
     former = None if is_named(model) else folders.former_choice(Path(model).expanduser())
     if former and was_built(former):
         now = tokenizers.locate(model)
@@ -73,7 +73,7 @@ class TokenizerStep(Step[Json]):
 
     @property
     def _name_for_trainers(self) -> str:
-        """Its Hub id if it has one, and else its folder within the data folder."""
+        """The tokenizer's Hub id if it has one, or else its folder within the data folder."""
         model = str(self.variant.settings.model)
         if hub.is_hub_path(model := _ON_THE_HUB.get(model, model)):
             return hub.parse(model).repo_id
@@ -81,7 +81,7 @@ class TokenizerStep(Step[Json]):
 
     @cached_property
     def content(self) -> str:
-        """Changes with the ids that it gives, and not with how it was obtained."""
+        """A hash of what determines the tokenizer's ids. How it was obtained has no effect."""
         model = self.result["sha256"], self.vocabulary[:3], *filter(None, [self.transform])
         return fingerprint(ENCODING_VERSION, *model)
 
@@ -92,12 +92,12 @@ class TokenizerStep(Step[Json]):
 
     @property
     def reading_identity(self) -> list[object]:
-        """All that decides which documents it finds in token shards."""
+        """Everything that determines how this tokenizer decodes token shards into documents."""
         return [self.result["sha256"], self.result["bos_id"], *filter(None, [self.transform])]
 
     @cached_property
     def tasks(self) -> list[Task]:
-        """One for each file. The model's is first, and waits for the others."""
+        """One task for each of the tokenizer's files. The model's is listed first but runs last."""
         ledger, model = self.build.ledger, writing.model_name(self.result)
 
         def task(name: str, *after: Work) -> Task:
@@ -115,7 +115,8 @@ class TokenizerStep(Step[Json]):
         model = self.model.outputs[0]
         options = self._saved_at(model).options
         if self.result["bos_id"] < 0 <= self.result["eos_id"]:
-            # The first release let no end token stand in, and its spool has 0 in that place.
+            # The first release never used the end token in place of a missing start token, so its
+            # spool has 0 in that position.
             options = {"delimiter": "0"}
         return SavedTokenizer(model, options | {"text_transform": self.transform or IDENTITY})
 
@@ -124,7 +125,10 @@ class TokenizerStep(Step[Json]):
         return SavedTokenizer(model, {k: str(v) for k, v in chosen.items() if v is not None})
 
     def later_settings(self, *keys: str) -> list[Json]:
-        """Return what these settings add to an identity, which is nothing while they are unset."""
+        """Return the values of these settings for an identity.
+
+        The result is [] while none is set, so that adding a setting changes no existing key.
+        """
         chosen = self.variant.settings.model_dump(include=set(keys), exclude_none=True)
         return [chosen] if chosen else []
 
@@ -138,7 +142,7 @@ class TokenizerStep(Step[Json]):
         return self.saved.model
 
     def files_for_transformers(self) -> list[Path]:
-        """Return those that `SaveTokenizer` writes, if they are there."""
+        """Return the files that `SaveTokenizer` writes, where they exist."""
         names = [folders.CONFIG]
         if self.variant.settings.kind == "sentencepiece":
             names.append("tokenizer.json")
@@ -147,7 +151,7 @@ class TokenizerStep(Step[Json]):
         return [self.folder / name for name in names if (self.folder / name).is_file()]
 
     def spool(self, owner: str, reading: object) -> Spool:
-        """Return the spool of `owner`'s documents, which their files and `reading` decide."""
+        """Return the spool for `owner`. `reading` is what determines how its files are parsed."""
         folder = self.build.private / "spool" / owner / fingerprint(self.content, reading)
         rate = _SLOW_KERNEL if self.result["encoder"] == "kernel" else _SLOW_LIBRARY
         return Spool(folder, self.vocabulary.size, self.saved, rate)
@@ -168,7 +172,10 @@ class TokenizerStep(Step[Json]):
         others.add(self)
 
     def _refuse_to_follow(self, other: "TokenizerStep") -> None:
-        """A local model is hashed before any job, so no job of the same run may change it."""
+        """Raise if this step reads a local model that `other` may replace in the same run.
+
+        A local model is hashed before any job starts, so no job may change it.
+        """
         settings = self.variant.settings
         if given := settings.model or settings.extend:
             read = Path(given).expanduser().resolve()
@@ -180,14 +187,17 @@ class TokenizerStep(Step[Json]):
                 )
 
     def outputs_intact(self, result: Json) -> bool:
-        """Files are judged by content, since they are small and training again may take hours."""
+        """Compare the files by content, since they are small and training again may take hours."""
         copies = (KeptCopy(*file) for file in result["files"].items())
         companion = transforms.companion(Path(writing.model_name(result)))
         stray = str(companion) not in result["files"] and (self.build.root / companion).exists()
         return not stray and all(copy.is_available(self.build.ledger) for copy in copies)
 
     def keep(self, files: list[Path], provenance: Json) -> Json:
-        """Keep finished files, model first, remove those that they outdate, and describe them."""
+        """Store a finished tokenizer's files, remove outdated ones, and return its manifest entry.
+
+        The model must be the first of `files`.
+        """
         variant, ledger, folder = self.variant, self.build.ledger, self.build.root / "tokenizers"
         named = {"text_transform": transforms.saved(files[0]) or IDENTITY}
         tokenizer = SavedTokenizer(files[0], self._saved_at(files[0]).options | named).loaded
@@ -215,7 +225,10 @@ class TokenizerStep(Step[Json]):
         return writing.tokenizer_entry(variant, tokenizer, hashes) | provenance
 
     def _spare_others(self, hashes: dict[str, str]) -> None:
-        """Two variants can name one file, and a trainer pairs shards and model by path alone."""
+        """Raise if these files would replace the model of another variant's shards.
+
+        Two variants can name the same file, and a trainer pairs shards with a model by path alone.
+        """
         root = self.build.root
         for folder, tokenizer in writing.made_with(self.build, hashes).items():
             if tokenizer != self.variant.tokenizer_name and not folder.endswith(f"_{self.name}"):
@@ -247,7 +260,7 @@ class TokenizerStep(Step[Json]):
 
 
 def _guarded_tokenizers(build: Build) -> set[TokenizerStep]:
-    """Through `Build.get`, those of this run's targets so far."""
+    """Return an empty set, which `Build.get` caches to track the steps guarded in this run."""
     return set()
 
 
@@ -267,7 +280,7 @@ class FetchTokenizer(TokenizerStep):
 
     @property
     def declaring_model(self) -> Path:
-        """The first release kept no copy of the config, so a local one is read where it lies."""
+        """The model's original path if it is local, as the first release copied no config file."""
         model = str(self.variant.settings.model)
         return self.saved.model if is_named(model) else tokenizers.locate(model)
 
@@ -293,12 +306,12 @@ class FetchTokenizer(TokenizerStep):
 @dataclass(frozen=True)
 class Kept:
     model: str
-    """Its name in the data folder."""
+    """The model's name in the data folder."""
     sha256: str
     bos_id: int
     transform: str | None = None
     others: dict[str, str] = field(default_factory=dict)
-    """The hash of each file beside it."""
+    """The hash of each other file in the model's folder, by name."""
 
 
 class KeepModel(Step[Kept]):
@@ -318,7 +331,7 @@ class KeepModel(Step[Kept]):
         return model_identity(self._model)
 
     def inputs(self) -> list[Work]:
-        """Nothing comes first. Asking is the last moment at which to stop before any job."""
+        """Return no inputs. This call is the last chance to refuse the model before a job runs."""
         if not self.done:
             refuse_another_choice(
                 self._model, self.name, lambda former: _has_record(self, sha256_file(former))

@@ -1,4 +1,4 @@
-"""Keeping the origins beside a folder's shards as current as the shards themselves."""
+"""Keeping the origins files in a folder up to date with its shards."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -33,7 +33,8 @@ def remove_stale(ledger: Ledger, folder: Path, planned: Sequence[PlannedOrigins]
     """Remove the origins files that describe no current shard."""
     keys = {ledger.root / each.name: each.build_key for each in planned}
     for path in origins.files_under(folder):
-        if not ledger.written(path) and origins.is_ours(path):  # It was copied without `.build/`.
+        # The folder was copied without `.build/`, so the ledger does not know this file.
+        if not ledger.written(path) and origins.is_ours(path):
             ledger.note(path, "", "built", sha256_file(path))
             if path in keys:
                 continue  # Left for `write_missing`, which keeps it if its bytes are right.

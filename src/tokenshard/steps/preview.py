@@ -28,7 +28,7 @@ _WITHIN_SOURCES = "`dedup` works within each source, and finds no copies across 
 
 
 def _as_in_a_blend(settings: Settings) -> ShuffleSettings:
-    """Return the order that a blend would have if it said nothing itself."""
+    """Return the shuffle settings that a blend inherits if it sets none of its own."""
     inherited = settings.model_dump(include=SHUFFLE_KEYS, exclude_unset=True)
     return ShuffleSettings.model_validate({"shuffle": "window"} | inherited)
 
@@ -54,7 +54,7 @@ class Preview:
 
     def __init__(self, build: Build, blend: str, tokens: int = 0) -> None:
         self.faults: list[str] = []
-        """What would stop a build."""
+        """The errors that would stop a build."""
         self._notes: list[str] = []
         self._unreachable: dict[str, str] = {}
         self._cache = build.get(SourceCache)
@@ -139,7 +139,11 @@ class Preview:
             self.faults.append(forecast.too_many_epochs(source, most, phase))
 
     def _allow_for_curation(self, supply: Supply, entry: Entry) -> None:
-        """Go by the files that a build has judged or, failing those, by `where` on a sample."""
+        """Estimate the share of a source's text that curation keeps.
+
+        Use the files that a build has already judged or, if there are none, apply `where` to a
+        sample.
+        """
         blend, source = self._blend, entry.source
         if not (blend.curated.drops(entry) if blend else source != source.uncurated):
             return
@@ -162,7 +166,10 @@ class Preview:
             self._notes.insert(0, _WITHIN_SOURCES)
 
     def _files(self, entry: Entry) -> list[SourceFile]:
-        """None if it cannot be listed. A service that does not answer is asked only once."""
+        """Return an entry's files, or [] if it cannot be listed.
+
+        A service that does not answer is asked only once.
+        """
         service = entry.source.path.partition("://")[0]
         if service in self._unreachable and not self._cache.is_listed(entry):
             return []

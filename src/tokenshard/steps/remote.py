@@ -28,7 +28,7 @@ class Published:
 
 
 class FetchManifest(Step[Published]):
-    """Keeps the manifest and the Hub's hashes under `.build/`, apart for each commit."""
+    """Stores the published manifest and the Hub's file hashes under `.build/`, for each commit."""
 
     rule = "fetch_manifest"
 
@@ -74,7 +74,7 @@ class FetchManifest(Step[Published]):
         return Export(self.result.manifest, self.origin)
 
     def find(self, name: str) -> hub.RemoteFile | None:
-        """The file that belongs at `name` in the data folder."""
+        """Return the remote file that belongs at `name` in the data folder, or None."""
         path = self._revision.remote_path(name)
         listed = self.result.files.get(path)
         return hub.RemoteFile(self._revision.repo, path, *listed) if listed else None
@@ -88,13 +88,16 @@ class FetchManifest(Step[Published]):
         return file
 
     def tokenizer_files(self, dataset: ExportedShardSet) -> dict[str, hub.RemoteFile]:
-        """parameter-golf lists a .vocab file even where it wrote none."""
+        """Return the tokenizer's remote files, by name.
+
+        The .vocab file may be absent, because parameter-golf lists one even where it wrote none.
+        """
         optional = dataset.tokenizer.get("vocab_path")
         names = [name for name in dataset.tokenizer_files if name != optional or self.find(name)]
         return {name: self.file(name) for name in names}
 
     def shard_set(self, *names: str) -> ExportedShardSet:
-        """A dataset is named by its variant, and a blend by "blends" and its name."""
+        """Return a published dataset given its variant, or a blend given "blends" and its name."""
         return self._blend(names[1]) if names[1:] else self.dataset(names[0])
 
     def dataset(self, variant: str) -> ExportedShardSet:
@@ -131,7 +134,7 @@ class FetchManifest(Step[Published]):
         return [f"{key}={value}" for key, value in values.items()]
 
     def newer(self) -> str:
-        """A line to add to a complaint, if the revision has moved on since it was fixed."""
+        """Return a line to append to an error if the revision has moved since it was pinned."""
         settings, fixed = self.build.settings, self._revision.repo
         try:
             now = hub.resolve(settings.repo_id, settings.revision)
@@ -146,12 +149,12 @@ class FetchManifest(Step[Published]):
 
 
 def content_id(file: hub.RemoteFile) -> str:
-    """Stays the same from one commit or repository to another, if the file does."""
+    """Return a hash of a file's content, which is the same in any commit or repository."""
     return fingerprint(file.size, file.sha256 or file.blob_id or str(file))
 
 
 class FetchPublishedTokenizer(TokenizerStep):
-    """`model: published`: the tokenizer with which the published shards were made."""
+    """Fetches the tokenizer that the published shards were made with, for `model: published`."""
 
     rule = "fetch_published_tokenizer"
 

@@ -35,27 +35,31 @@ from tokenshard.steps.listing import DOCUMENTS, ListSources
 class Sample(Protocol):
     @property
     def step(self) -> Work:
-        """The step that chooses it."""
+        """The step that chooses the sample."""
 
     def descriptions(self) -> Iterator[Json]:
-        """Yield all that determines it, as the manifest records it; then as version 1 did."""
+        """Yield descriptions of everything that determines the sample.
+
+        The first is the one that the manifest records. Any later one is the form that version 1
+        used.
+        """
 
     @property
     def text_bytes(self) -> int:
-        """About its size, from the step's record alone."""
+        """The sample's approximate size, worked out from the step's record alone."""
 
     @property
     def text(self) -> SampleText: ...
 
     def warnings(self) -> Iterator[str]:
-        """Yield what it leaves out that the user may not expect."""
+        """Yield a warning for each thing that the sample leaves out and the user may not expect."""
 
     def takes_unasked(self, held: order.Held) -> bool:
-        """Say whether it has any of these documents, without `train_on_val`."""
+        """Return whether the sample has any of the `held` documents without `train_on_val` set."""
 
 
 class CorpusSample:
-    """The leading training documents. Files beyond them have no part in it."""
+    """A sample of the corpus's first training documents. Later files do not affect it."""
 
     def __init__(self, build: Build, variant: str) -> None:
         self._corpus, self._variant = build.get(Corpus), variant
@@ -98,7 +102,11 @@ class CorpusSample:
 
     @cached_property
     def _taken(self) -> Taken:
-        """A text file is cut to `train_bytes` if it is huge, or if nothing else would be taken."""
+        """The documents that fit within the limits.
+
+        A text file is truncated to `train_bytes` if it is huge, or if the sample would otherwise be
+        empty. It is never truncated for sentencepiece.
+        """
         settings, skipped, scans, runs = self._settings, self._first_doc, self._scans, []
         for scanned in scans.values():
             runs.append(DocumentRun(scanned.file.key, max(skipped, 0), scanned.scan.docs))
@@ -165,7 +173,7 @@ class DrawSample(Step[Drawn]):
 
     @cached_property
     def _corpus(self) -> Corpus | None:
-        """The build's `docs`, if they share a local file with this sample. None is ever fetched."""
+        """The corpus, if it shares a local file with this sample. A remote one is never fetched."""
         corpus = self.build.get(Corpus)
         with suppress(InputError):  # A blend can be built while `docs` are absent.
             if corpus.is_local and any(
@@ -185,7 +193,8 @@ class DrawSample(Step[Drawn]):
 
     def identity(self) -> object:
         sources = self._sources
-        if self.curated.items:  # Their listing is part of the key.
+        # The key depends on the listing of the items' files, so wait for it.
+        if self.curated.items:
             for listing in self.build.get(ListSources, "tokenizers", self.name).if_needed:
                 listing.result  # noqa: B018
         return (
@@ -215,7 +224,7 @@ class DrawSample(Step[Drawn]):
 
 
 def _first_to_draw(build: Build, variant: str) -> str:
-    """Of the variants in the config that would draw the very same sample, the first."""
+    """Return the first variant in the config that would draw the same sample as this one."""
 
     def choices(name: str) -> object:
         given = build.settings.tokenizers[name]
@@ -260,7 +269,8 @@ class BlendSample:
         drawn, is_cut = self.step.result, self._sources.settings.kind != "sentencepiece"
         passages = [
             [
-                each if is_cut else each._replace(cut=0)  # Its reader refuses the file.
+                # For sentencepiece a huge file is left whole, and the reader then refuses it.
+                each if is_cut else each._replace(cut=0)
                 for run in runs
                 for each in run.passages(self._scans[run.file])
             ]
@@ -270,7 +280,10 @@ class BlendSample:
         return SampleText(passages, languages)
 
     def warnings(self) -> Iterator[str]:
-        """A remote source is passed over: its files are numbered parts of one dataset."""
+        """Warn of local sources of which the sample reaches under half of the files.
+
+        Remote sources are skipped, since their files are numbered parts of one dataset.
+        """
         reached, missed = {run.file for run in self.step.result.runs}, []
         for entry in self._sources.trained_on.values():
             files = self.step.curated.files(entry)

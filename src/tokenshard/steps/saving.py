@@ -1,4 +1,4 @@
-"""The folder of a trained tokenizer that transformers loads."""
+"""Writing the files that let transformers load a trained tokenizer's folder."""
 
 import shutil
 from dataclasses import dataclass
@@ -47,7 +47,7 @@ class SaveTokenizer(Step[Saved]):
 
     @property
     def tasks(self) -> list[Task]:
-        """They let a file be asked for by its path. This step has done their work already."""
+        """Tasks that let each file be a target by its path. This step has already written them."""
         ledger = self.build.ledger
         paths = (ledger.root / name for name in self.result.files)
         return [Task.of_files(ledger, KeptCopy.rule, [path], [self]) for path in paths]

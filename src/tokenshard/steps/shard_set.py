@@ -36,15 +36,15 @@ class Arrangement:
     shards: dict[ShardName, ShardPlan]
     weights: Weights
     summary: Json
-    """The counts that `describe` is given."""
+    """The counts that are passed to `describe`."""
     files: list[SourceFile]
-    """Those from which the tokens come."""
+    """The files from which the tokens come."""
     former_keys: dict[ShardName, str] = field(default_factory=dict)
     """The build keys that version 1 gave to the same shards, where they differ."""
     reach: dict[str, int] = field(default_factory=dict)
-    """How many leading documents the shards take of each curated file, by its key."""
+    """For each curated file, by its key, the number of leading documents that the shards take."""
     needed: list[Path] = field(default_factory=list)
-    """Files that the plans read, and that many jobs should share the work of making again."""
+    """Files that the plans read. If any is missing, the layout rebuilds it across many jobs."""
 
 
 class Described(NamedTuple):
@@ -55,7 +55,7 @@ class Described(NamedTuple):
 
 class ShardSet(ABC):
     section: ClassVar[str]
-    """Both its parent folder and its list in the manifest."""
+    """The name of the parent folder, which is also the name of its list in the manifest."""
     keeps_spool: ClassVar[bool]
 
     def __init__(self, build: Build, name: str) -> None:
@@ -74,31 +74,31 @@ class ShardSet(ABC):
     @property
     @abstractmethod
     def _asked(self) -> tuple[bool | None, bool | None]:
-        """Its `add_bos` and `add_eos`."""
+        """The `add_bos` and `add_eos` settings that apply to this shard set."""
 
     @abstractmethod
     def inputs(self) -> Sequence[Work]:
-        """Return the work, beside the tokenizer's, after which the documents are known."""
+        """Return the work that must be done, apart from the tokenizer's, to know the documents."""
 
     @abstractmethod
     def identity(self) -> object:
-        """Return all that determines its shards, beside the tokenizer, the format and the size."""
+        """Return what determines the shards, apart from the tokenizer, format and shard size."""
 
     @abstractmethod
     def provenance(self) -> object:
-        """Return all else that determines its entry in the manifest."""
+        """Return whatever else determines the entry in the manifest, beyond `identity`."""
 
     @abstractmethod
     def files(self) -> Iterable[SourceFile]:
-        """Return every file that it could read."""
+        """Return every source file that the shard set could read."""
 
     @abstractmethod
     def text_bytes(self) -> float:
-        """Estimate how much text it takes, from records alone."""
+        """Estimate the bytes of text that the shard set uses, from step records alone."""
 
     @abstractmethod
     def expected_chunks(self) -> Iterable[Chunk]:
-        """Estimate which chunks it will take. A wrong estimate costs time, and changes no byte."""
+        """Estimate which chunks will be used. A wrong estimate costs time but changes no output."""
 
     @abstractmethod
     def arrange(self, threads: int) -> Arrangement:
@@ -115,11 +115,14 @@ class ShardSet(ABC):
     @property
     @abstractmethod
     def items(self) -> Items | None:
-        """What `decontaminate` names."""
+        """The items that `decontaminate` names, or None if it is not set."""
 
     @abstractmethod
     def describe(self, summary: Json, contents: Json) -> Described:
-        """`contents` has the keys that end its entry: `validation_bytes`, `files` and others."""
+        """Return the manifest entry and a sentence that sums it up.
+
+        `contents` has the entry's final keys: `validation_bytes`, `files` and others.
+        """
 
     @property
     def has_sidecars(self) -> bool:
@@ -144,7 +147,7 @@ class ShardSet(ABC):
 
     @property
     def added(self) -> dict[str, bool]:
-        """Both `add_bos` and `add_eos`, or nothing if they ask for what the format does anyway."""
+        """The values of `add_bos` and `add_eos`, or {} if they match the format's default."""
         asked = Vocabulary(2, 0, 1, "", *self._asked)
         start, end = self.format.delimiters(asked)
         stated = {"add_bos": start is not None, "add_eos": end is not None}
@@ -155,10 +158,15 @@ class ShardSet(ABC):
         return self.format.delimiters(self.vocabulary)
 
     def _spool(self, owner: str, reading: object) -> Spool:
-        """Other delimiters than the format's own are in the tokens, so those have a spool apart."""
+        """Return the spool for these documents.
+
+        Delimiters other than the format's default are stored in the tokens, so they need a separate
+        spool.
+        """
         if not self.added:
             return self.tokenizer.spool(owner, reading)
-        if self.keeps_spool:  # Others may go on using the owner's present one.
+        # Use another folder, since other blends may still use the owner's present spool.
+        if self.keeps_spool:
             owner += "," + ",".join(key for key, on in self.added.items() if on)
         spool = self.tokenizer.spool(owner, (reading, self.added))
         return replace(spool, delimiters=self.delimiters)
@@ -169,7 +177,7 @@ class ShardSet(ABC):
 
     @cached_property
     def places(self) -> str:
-        """Changes when the paths in its plans would, although no token does."""
+        """A hash of the paths that the plans contain, which can change even if no token does."""
         local = [str(file.path.absolute()) for file in self.files() if file.listed.local]
         return fingerprint(str(self.build.root), local)
 

@@ -45,7 +45,7 @@ ResultT = TypeVar("ResultT")
 SHARD_SETS: dict[str, type[ShardSet]] = {kind.section: kind for kind in (Dataset, Blend)}
 _MOST_THREADS = 8
 _TEXT_BYTES_PER_SECOND = 500e6
-"""How fast a slow node gets through the indexes and scans of that much text."""
+"""The speed, in bytes of text per second, at which a slow node reads indexes and scans."""
 
 
 class _ShardSetStep(Step[ResultT]):
@@ -54,7 +54,7 @@ class _ShardSetStep(Step[ResultT]):
         self.shards, self._names = build.get(SHARD_SETS[section], name), (section, name)
 
     def resources(self) -> Reservation:
-        """It may also scan a few files for itself."""
+        """Scale with the text, and allow time for the step to scan a few files itself."""
         text_bytes = self.shards.text_bytes()
         seconds = INLINE_BYTES / SLOW_SCAN + text_bytes / _TEXT_BYTES_PER_SECOND
         return Reservation(seconds, 2 * 2**30 + int(text_bytes / 2000))
@@ -80,7 +80,7 @@ class PlanRanges(_ShardSetStep[Issued]):
         return self._sources()
 
     def outputs_intact(self, result: Issued) -> bool:
-        """A run that finds the layout undone plans again, for what the spool lacks by then."""
+        """Return False, so that a run with an unfinished layout plans for what the spool lacks."""
         return False
 
     def run(self, threads: int) -> Issued:
@@ -118,7 +118,7 @@ class LaidOut:
     """The build key of each file that describes the shards to a trainer, by name."""
     origins: list[PlannedOrigins]
     warnings: list[str]
-    """What the format's trainer will trip on."""
+    """Warnings about shards that the format's trainer will have trouble with."""
     validation: list[ShardName]
     weights: Weights
     summary: Json
@@ -128,7 +128,7 @@ class LaidOut:
 
 
 class Layout(_ShardSetStep[LaidOut]):
-    """Writes the plan of each shard, and leaves only current shards in the folder.
+    """Writes the plan of each shard, and removes stale shards from the folder.
 
     So a shard is done if it exists, and a folder never holds a mixture of two builds.
     """
@@ -250,7 +250,7 @@ class Layout(_ShardSetStep[LaidOut]):
         described: Sequence[PlannedOrigins],
         threads: int,
     ) -> None:
-        """Adopt others' files that have the right bytes, refuse the rest, and remove stale ones."""
+        """Remove stale files. Adopt foreign files with the right bytes, and refuse the others."""
         ledger, folder = self.build.ledger, self.shards.folder
         keys = {path: (plan.build_key, former) for plan, former in plans for path in plan.paths}
 
@@ -263,7 +263,8 @@ class Layout(_ShardSetStep[LaidOut]):
         foreign = {path for path in present if not ledger.replaceable(path)}
         if unwanted := (foreign & stale) - keys.keys():
             raise ledger.refusal(sorted(unwanted))
-        # Snakemake deletes a job's outputs first, so no job may be needed for a foreign file.
+        # Snakemake deletes a job's outputs before it runs. So a plan that involves a foreign file
+        # is run here, and never left to a job.
         compared = [
             plan
             for plan, _ in reversed(plans)
@@ -334,7 +335,7 @@ class Finish(_ShardSetStep[Json]):
         contents = self._curation()
         contents |= {"validation_bytes": self._validation_bytes(), "files": hashes}
         contents["origins"] = origins.write_missing(ledger, laid_out.origins, threads)
-        if shards.format.companions:  # A download makes the companions again from these.
+        if shards.format.companions:  # A download rebuilds the companion files from these weights.
             contents["weights"] = {
                 phase: {
                     split: [[weight, ledger.name(shards.stem(name))] for weight, name in each]

@@ -24,7 +24,7 @@ class ShuffledCorpus:
 
     @cached_property
     def files(self) -> list[SourceFile]:
-        """The corpus's `kept`, in the order in which they are taken, and in which copies count."""
+        """The corpus's `kept` files in shuffled order, which also decides which duplicate stays."""
         corpus, settings = self._corpus, self._settings
         if settings.dedup == "none" or settings.file_seed is None:
             return order.shuffled_files(corpus.kept, settings.file_seed, 0)
@@ -35,7 +35,7 @@ class ShuffledCorpus:
 
     @property
     def surplus(self) -> float:
-        """About how much text it may encode beyond what the cap takes."""
+        """The approximate bytes of text that may be encoded beyond what the cap takes."""
         sizes = (file.text_bytes for file in self._corpus.checksum.result.files)
         return math.inf if self._settings.shuffle == "full" else max(sizes)
 
@@ -47,7 +47,7 @@ class ShuffledCorpus:
             yield scanned, held.get(scanned.file.path, 0)
 
     def expected_chunks(self, wanted: float) -> Iterator[Chunk]:
-        """Yield the chunks of every file that has a part in so many bytes of training text."""
+        """Yield the chunks of each file needed to supply `wanted` bytes of training text."""
         if self._settings.shuffle == "full" and wanted > 0:
             announce_full(self._shards.name, self._corpus.files)
             wanted = math.inf
@@ -64,7 +64,10 @@ class ShuffledCorpus:
         check: Callable[[int, int], None],
         threads: int,
     ) -> None:
-        """Add training to what holds validation. `check` is given the tokens and the shards."""
+        """Add the training shards to `arranged`, which already holds the validation shards.
+
+        `check` is called with the number of training tokens and the number of shards.
+        """
         shards, settings = self._shards, self._settings
         with pooled_sources(shards, threads) as sources:
             windows, taken, tokens = self._take(sources, math.inf if cap is None else cap)
@@ -93,7 +96,7 @@ class ShuffledCorpus:
     def _take(
         self, sources: PooledSources, cap: float
     ) -> tuple[list[order.Window], list[ScannedFile], int]:
-        """Return the windows and the files of as many pools as the cap needs, and the tokens."""
+        """Take pools until the cap is reached. Return their windows, files and tokens to write."""
         windows, taken, tokens = list[order.Window](), list[ScannedFile](), 0
         pools = pools_of(self._holds(0), self._settings, epoch=0)
         while tokens < cap and (pool := next(pools, None)):

@@ -20,7 +20,7 @@ from tokenshard.units import format_size, plural
 
 
 def cost_of_full(files: Sequence[SourceFile]) -> str:
-    """Return the sentence that warns of what `shuffle: full` takes, given all the files."""
+    """Return the sentence that warns of the cost of `shuffle: full`, given all the files."""
     size, absent = _size(files), [file for file in files if not file.at_hand]
     fetched = f"{_size(absent)} is still to download" if absent else "nothing is left to download"
     return (
@@ -30,7 +30,7 @@ def cost_of_full(files: Sequence[SourceFile]) -> str:
 
 
 def announce_full(name: str, files: Sequence[SourceFile]) -> None:
-    """Say so before a download that only the shuffle calls for."""
+    """Tell the user what `shuffle: full` costs, if any file still has to be downloaded."""
     if not all(file.at_hand for file in files):
         console.say(f"{name}: {cost_of_full(files)}")
 

@@ -35,7 +35,7 @@ def tokenizer_step(build: Build, variant: str) -> TokenizerStep:
 
 
 class _Training(Step[ResultT]):
-    """What the two steps of training share."""
+    """The base class of the two training steps, `CountWords` and `TrainTokenizer`."""
 
     @property
     def settings(self) -> TokenizerSettings:
@@ -53,12 +53,12 @@ class _Training(Step[ResultT]):
 
     @cached_property
     def counts(self) -> Path:
-        """The word counts are named by what determines them, so that variants share them."""
+        """The folder of word counts. Its name hashes what determines them, so variants share it."""
         return self.build.private / "counts" / next(self._counts_keys())
 
     @property
     def scratch(self) -> Path:
-        """It outlives a killed job, which resumes from it."""
+        """The scratch folder. It survives if the job is killed, so that the next job can resume."""
         parent = self.build.settings.scratch_dir or self.build.private / "scratch"
         return (
             parent
@@ -74,7 +74,7 @@ class _Training(Step[ResultT]):
 
 @dataclass(frozen=True)
 class Counted:
-    """The counts are in a folder of their own."""
+    """An empty result, since the counts are stored in a folder of their own."""
 
 
 class CountWords(_Training[Counted]):
@@ -104,7 +104,7 @@ class CountWords(_Training[Counted]):
         return self.counts.with_name(f"{self.counts.name}-shares")
 
     def _count(self, out: Path, threads: int) -> None:
-        """Count a small sample here. For a large one, request a job a share, and add them up."""
+        """Count a small sample here. For a large one, request a job per share and sum them."""
         settings, text = self.settings, self.sample.text
         shares = shares_of(text) if training.counts_in_shares(settings) else []
         if len(shares) < 2:
@@ -136,7 +136,7 @@ class TrainTokenizer(_Training[Json], TokenizerStep):
 
     @property
     def _base(self) -> KeepModel | None:
-        """What `extend` names, unless that is a local file."""
+        """The step that copies the model named by `extend`, or None if that is unset or local."""
         named = is_named(self.settings.extend or "")
         return self.build.get(KeepModel, "extend", self.name) if named else None
 
@@ -148,7 +148,10 @@ class TrainTokenizer(_Training[Json], TokenizerStep):
         return [text, self._base] if self._base else [text]
 
     def _refuse_other_ids(self) -> None:
-        """The first release numbered a merges.txt's tokens itself, whatever lay beside it."""
+        """Raise if the first release extended this merges.txt and the ids could now differ.
+
+        That release numbered the tokens itself, and ignored any vocabulary file beside the merges.
+        """
         merges = Path(self.settings.extend or "").expanduser()
         if merges.suffix != ".txt" or not merges.is_file() or self.done:
             return
@@ -167,7 +170,7 @@ class TrainTokenizer(_Training[Json], TokenizerStep):
         training.training_settings(self.settings)
         super().guard()
         present = sorted({*self.present_files()} - {*self.files_for_transformers()})
-        if not present:  # Else it may be done, and need no memory.
+        if not present:  # If files exist, training may be done already, and then needs no memory.
             training.check_memory(self.settings)
         # The first release let `delimiter` name a learned token, even one in brackets.
         training.check_boundaries(self.settings, ("end_token",))

@@ -23,7 +23,7 @@ _CHANGED = "validation has changed, so earlier scores cannot be compared with ne
 
 
 def warn_if_moved(shards: ShardSet) -> None:
-    """Compare validation with that of the last build in this folder, and note it for the next."""
+    """Warn if validation differs from the last build's, and record it for the next build."""
     path = shards.build.private / "validation" / shards.section / f"{shards.name}.json"
     sources, before = _Sources.of(shards), storage.load(path, Split)
     excerpts = [excerpt for each in shards.validation().values() for excerpt in each]
@@ -69,7 +69,7 @@ class _Sources:
         return {place_of(file): KnownFile.of(file, scanned.get(file.key)) for file in self.files}
 
     def count_trained_on(self, held: HeldFile, wanted: Hashes) -> tuple[int, bool]:
-        """Count those of a file's former validation documents that training can now take.
+        """Count how many of a file's former validation documents are now available to training.
 
         Also return whether the count is exact. If not, it is an upper bound.
         """
@@ -79,7 +79,8 @@ class _Sources:
             is_copy = scanned is not None and scanned.original.scan.sha256 == held.sha256
             if not is_copy and place_of(file) != held.place:
                 continue
-            if not cache.is_ready(file):  # No budget reaches it yet, so it is not read for this.
+            # No budget reaches this file yet, and it is not worth reading just for this count.
+            if not cache.is_ready(file):
                 return len(wanted), not file.curator
             for excerpt in cache.get(file).excerpts():
                 if not len(missing := missing[~np.isin(missing, hashes_in([excerpt]))]):
@@ -136,7 +137,7 @@ class _ListedSource(NamedTuple):
 
 
 class _Listed(NamedTuple):
-    """What the manifest says of the last build. The first release kept nothing more."""
+    """What the manifest says about the last build, which is all that the first release recorded."""
 
     sources: list[_ListedSource]
     docs: int
@@ -155,7 +156,7 @@ class _Listed(NamedTuple):
         held = {source["name"]: source["docs"] for source in entry["val"]["sources"]}
         phases = (source for phase in entry["phases"] for source in phase["sources"])
         trained = {each["name"] for source in phases for each in source["entries"]}
-        sources = [  # Of two with one name, the held-out source comes first.
+        sources = [  # If two sources have the same name, the held-out one comes first.
             _ListedSource(s["name"], s["files"], held.pop(s["name"], 0), s["name"] in trained)
             for s in entry["sources"]
         ]
