@@ -1,4 +1,4 @@
-"""The stages of a run as text: redrawn in place on a terminal, and now and then in a log."""
+"""Showing the stages of a run: redrawn in place on a terminal, or as occasional lines in a log."""
 
 import os
 import sys
@@ -35,17 +35,17 @@ def _figures(stage: Stage, now: float) -> list[str]:
 
 
 class Display:
-    """Shows no progress, as `--quiet` asks."""
+    """The base display, which prints messages but no progress. `--quiet` uses it."""
 
     def write(self, line: str) -> None:
-        """Print a line that stays."""
+        """Print a permanent line, which later drawing does not erase."""
         sys.stderr.write(line + "\n")
 
     def draw(self, status: str, stages: Sequence[Stage], now: float) -> None:
         """Show the stages, oldest first. `now` is in seconds since the run began."""
 
     def erase(self) -> None:
-        """Leave only the lines that stay."""
+        """Erase the progress rows, and leave the permanent lines."""
 
 
 class LogDisplay(Display):
@@ -84,7 +84,8 @@ class LiveDisplay(Display):
         self._send("")
 
     def _send(self, text: str) -> None:
-        with suppress(OSError):  # The terminal is not this process's own.
+        # This fails if the terminal is not the process's controlling terminal.
+        with suppress(OSError):
             if os.tcgetpgrp(sys.stderr.fileno()) != os.getpgrp():
                 return  # The run is in the background, and the shell has the terminal.
         sys.stderr.write(_CLEAR_BELOW + text)
@@ -112,7 +113,7 @@ def rows(status: str, stages: Sequence[Stage], now: float, width: int, height: i
 
 def _row(stage: Stage, now: float, names: int, bar: int, width: int) -> str:
     name, figures = name_of(stage), _figures(stage, now)
-    if len(name) > names:  # A subject differs from its fellows at its end.
+    if len(name) > names:  # Keep the end of the subject, which is where similar subjects differ.
         kept = names - len(stage.title) - 4
         name = f"{stage.title} ...{name[-kept:]}" if kept > 3 else stage.title[:names]
     cells = [name.ljust(names)]
@@ -122,5 +123,5 @@ def _row(stage: Stage, now: float, names: int, bar: int, width: int) -> str:
         drawn = marks[0] * filled + marks[1] * (bar - filled)
         cells.append(" " * bar if stage.fraction is None else drawn)
     while len(line := " ".join([*cells, "  ".join(figures)])) > width and len(figures) > 1:
-        del figures[1]  # The rate goes first, and then the time left.
+        del figures[1]  # Drop the rate first, and then the time left.
     return line[:width]

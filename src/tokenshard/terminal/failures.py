@@ -1,4 +1,4 @@
-"""The cause of a job's failure, where the job could not give it itself."""
+"""Explaining why a job failed, when the job could not report the cause itself."""
 
 import re
 import signal
@@ -22,7 +22,7 @@ class Failure:
     cluster_log: str = ""
 
     def was_explained(self) -> bool:
-        """Say whether a job left an error of its own, which then also stands in its log."""
+        """Return whether one of the jobs reported an error itself, judging by its log."""
         for job in self.jobs:
             with suppress(OSError):
                 if b"\nError: " in b"\n" + Path(job.log).read_bytes():
@@ -41,7 +41,8 @@ class Failure:
             )
         if (ending := _ENDING.search(self.message)) is None:
             return f"{where}: {self.message.strip() or 'a job failed.'}\nIts log is {job.log}."
-        number = int(ending[1]) if ending[1] else int(ending[2]) - 128  # As a shell reports it.
+        # A shell reports death by signal N as exit status 128 + N.
+        number = int(ending[1]) if ending[1] else int(ending[2]) - 128
         if number == signal.SIGKILL:
             return (
                 f"{where}: a job was killed (SIGKILL), most often for lack of memory.\n"

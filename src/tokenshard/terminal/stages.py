@@ -1,7 +1,8 @@
-"""How far each stage of a run has come.
+"""Tracking the progress of each stage of a run.
 
 A stage is the jobs of one rule for one subject, such as the `encode` jobs of a dataset. Later
-stages depend on what earlier ones find, so a stage has a time left, and the whole run has none.
+stages depend on what earlier ones find, so the time left is estimated for each stage but not for
+the whole run.
 """
 
 import re
@@ -46,7 +47,7 @@ TITLES = {
     "finish_download": "Finishing",
     "write_report": "Writing the report",
 }
-"""What each rule does, in the user's words. Any other rule goes by its name."""
+"""The title shown to the user for each rule. A rule that is not listed is shown by its name."""
 
 _HASH = re.compile(r"[0-9a-f]{16,}")
 
@@ -55,12 +56,12 @@ _HASH = re.compile(r"[0-9a-f]{16,}")
 class Job:
     rule: str
     owner: str
-    """The name of its step or, for a task, that of the step or folder for which it works."""
+    """The name of the job's step or, for a task, of the step or folder that it works for."""
     log: str
     """The path of its log, which no other job shares."""
     is_step: bool = False
     weight: float = 1.0
-    """Its length, in proportion to that of the other jobs of its stage."""
+    """The job's expected duration, relative to the other jobs of its stage."""
     files: Sequence[Path] = ()
     """The outputs that users see."""
 
@@ -84,9 +85,9 @@ class _Sample(NamedTuple):
 
 
 class Pace:
-    """Measures the recent speed of work, and says nothing until the measure can be trusted.
+    """Measures the recent speed of work, and gives no estimate until it has enough samples.
 
-    It starts at the first advance, so a wait in a queue or a slow start does not count.
+    Timing starts at the first progress, so a wait in a queue or a slow start does not count.
     """
 
     def __init__(self) -> None:
@@ -119,16 +120,17 @@ class Pace:
 
 
 class Stage:
-    """Its `fraction` never falls, even if a job is retried or more jobs join.
+    """The progress of one rule's jobs for one subject.
 
-    A step may go through several kinds of work. Each has its own title, and starts from nothing.
+    `fraction` never falls, even if a job is retried or more jobs join. But a step may go through
+    several kinds of work, each of which has its own title and starts again from zero.
     """
 
     def __init__(self, first: Job, now: float) -> None:
         self.first, self.title = first, first.title
         self.started, self.ended = now, now
         self.fraction: float | None = None
-        """None while nothing tells how far it has come."""
+        """The fraction that is done, or None while that is unknown."""
         self.amount, self.unit, self.pace = 0, "bytes", Pace()
         self.unfinished: dict[str, Job] = {}
         self.jobs = self._finished_amount = 0
@@ -141,7 +143,7 @@ class Stage:
             self._weight += job.weight
 
     def finish(self, job: Job, report: Report | None, written: int, now: float) -> None:
-        """Count a finished job. One that made no report counts the bytes that it has `written`."""
+        """Count a finished job. If it made no report, its amount is the bytes `written`."""
         del self.unfinished[job.log]
         self._finished_weight += job.weight
         self._finished_amount += report.done - report.resumed if report else written
@@ -151,7 +153,7 @@ class Stage:
             self.fraction, self.amount = 1.0, self._finished_amount
 
     def update(self, reports: dict[str, Report], now: float) -> None:
-        """Take in the reports of its running jobs, by log."""
+        """Update the progress from the running jobs' reports, which are keyed by log path."""
         weight, amount = self._finished_weight, self._finished_amount
         for log, report in reports.items():
             if self.first.is_step and not self._follow_step(report):
@@ -165,7 +167,7 @@ class Stage:
             self.pace.record(now, self.fraction, self.amount)
 
     def _follow_step(self, report: Report) -> bool:
-        """Take the title of what the step is doing. Return False if that is not known."""
+        """Set the title to what the step is doing now. Return False if that is not known."""
         known = report.done < report.total
         title = report.label if known else self.first.title
         if title != self.title:

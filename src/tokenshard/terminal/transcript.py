@@ -13,7 +13,7 @@ class Transcript(console.Listener):
     def __init__(self) -> None:
         self.display = Display()
         self.lock = threading.RLock()
-        """Whoever uses the display holds it."""
+        """This lock must be held while the display is used."""
         self._heard: defaultdict[console.Kind, dict[str, None]] = defaultdict(dict)
 
     def hear(self, kind: console.Kind, message: str) -> None:
@@ -26,7 +26,7 @@ class Transcript(console.Listener):
         return list(self._heard[kind])
 
     def excuse_errors(self) -> None:
-        """Make warnings of the errors, since the run has succeeded in spite of them."""
+        """Turn the errors into warnings, since the run has succeeded in spite of them."""
         for message in self._heard.pop("error", ()):
             self.hear("warning", f"a job succeeded only when tried again, after this: {message}")
 

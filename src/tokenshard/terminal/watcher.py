@@ -21,7 +21,7 @@ _MOST_FAILURES = 3
 
 
 class Watcher:
-    """The scheduler tells it of each job, from any thread, at a cost that is the same for all."""
+    """Tracks a run's jobs. The scheduler calls it from any thread, at a constant cost per job."""
 
     def __init__(self, run: Run, transcript: Transcript) -> None:
         self._run, self._transcript, self._lock = run, transcript, transcript.lock
@@ -39,7 +39,10 @@ class Watcher:
         return time.monotonic() - self._began
 
     def started(self, job: Job, fellows: Callable[[], Iterable[Job]]) -> None:
-        """Note a job's start. `fellows` gives all jobs of its stage, and is called once a stage."""
+        """Note the start of a job.
+
+        `fellows` lists all the jobs of its stage, and is called once per stage.
+        """
         with self._lock:
             if not self._any_started and self._run.writing:
                 self._run.inbox.watch()
@@ -69,7 +72,7 @@ class Watcher:
                     self._finished.append(stage)
 
     def failed(self, failure: Failure) -> None:
-        """Note a failure. If it is told twice, the first account stands."""
+        """Note a failure. If the same one is reported twice, the first report is kept."""
         with self._lock:
             if [job for job in failure.jobs if self._running.pop(job.log, None)]:
                 self._failures[failure.jobs[0].log] = failure
@@ -81,7 +84,7 @@ class Watcher:
                 self._running.pop(job.log, None)
 
     def refresh(self) -> None:
-        """Take in what the running jobs have said, and draw the display."""
+        """Collect the running jobs' messages and progress, and draw the display."""
         found: dict[str, Report] = {}
         if self._run.writing:
             self._run.inbox.deliver("note")
@@ -107,12 +110,13 @@ class Watcher:
 
     @contextmanager
     def refreshing(self) -> Iterator[None]:
-        """Refresh on a thread, which takes a small share of the time however many jobs run."""
+        """Refresh the display on a thread, which takes little time however many jobs run."""
         over = threading.Event()
 
         def tick() -> None:
             pause = _TICK
-            with suppress(OSError):  # The terminal has gone, and the build goes on.
+            # If the terminal has gone, stop drawing and let the build go on.
+            with suppress(OSError):
                 while not over.wait(pause):
                     before = time.monotonic()
                     self.refresh()
@@ -128,7 +132,7 @@ class Watcher:
             self._transcript.display.erase()
 
     def tell_success(self, is_narrowed: bool = False) -> None:
-        """Name the files that no step has spoken of, and say how long the run took."""
+        """List the written files that no step has reported, and say how long the run took."""
         described = {Path(line.partition(": ")[0]) for line in self._transcript.heard("result")}
         for folder, names in self._written.items():
             if not described & {folder, *folder.parents}:
@@ -145,7 +149,7 @@ class Watcher:
             console.conclude("Nothing to be done: all that was asked for is up to date.")
 
     def tell_failure(self) -> bool:
-        """Give each cause that no job gave itself. Return False if no cause at all is known."""
+        """Report the failures that no job explained. Return False if no cause is known at all."""
         if self.stopped and not self._transcript.heard("error"):
             console.error("The run was interrupted.\nRun the same command to go on from here.")
         elif not self.stopped:
