@@ -59,7 +59,8 @@ def _options(
 
 
 def main() -> None:
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Unused, and they spin as they start.
+    # OpenBLAS's threads are never used, and they busy-wait when they start.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ[advice.VARIABLE] = "".join(sys.argv[1:2])
     with plain_errors():
         app(prog_name="tokenshard")

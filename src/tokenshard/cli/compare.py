@@ -91,14 +91,14 @@ def compare(
 
 
 def _sources(arguments: list[str], reading: "Reading") -> dict[str, "Documents"]:
-    """Open each `[NAME=]DOCS`. Those with the same name make one source."""
+    """Open each `[NAME=]DOCS` argument. Arguments with the same name form one source."""
     from tokenshard.documents import Documents, open_documents
 
     sources: dict[str, Documents] = {}
     for argument in dict.fromkeys(arguments):
         name, equals, location = argument.partition("=")
         if not (name and equals and location) or "/" in name or Path(argument).exists():
-            name = location = argument  # The sign is part of a path, as in `lang=de/`.
+            name = location = argument  # Any `=` is part of a path, as in `lang=de/`.
         earlier = sources[name].parts if name in sources else []
         sources[name] = Documents([*earlier, *open_documents(location, reading).parts])
     return sources
@@ -120,7 +120,7 @@ def _print_json(measured: list["Measured"]) -> None:
 
 
 def _print_csv(measured: list["Measured"]) -> None:
-    """Print a row for each tokenizer and source, in which the tokenizer's own measures repeat."""
+    """Print a row for each tokenizer and source. Per-tokenizer measures repeat in each row."""
     rows = []
     for each in measured:
         own = each.row()
@@ -132,7 +132,7 @@ def _print_csv(measured: list["Measured"]) -> None:
 
 
 def _as_text(name: str) -> str:
-    """Keep a spreadsheet from taking a name for a formula."""
+    """Escape a name so that a spreadsheet does not read it as a formula."""
     name = _shown(name)
     return f"'{name}" if name.lstrip().startswith(tuple("=+-@")) else name
 
@@ -155,7 +155,7 @@ def _print_tables(measured: list["Measured"]) -> None:
 
 
 def _table(columns: dict[str, tuple[str, str]], rows: list["Row"]) -> Iterator[str]:
-    """Lay out names to the left and numbers to the right. No name is ever shortened."""
+    """Return a table's lines, with names aligned left and numbers right. No name is shortened."""
     from rich.cells import cell_len
 
     padded = []

@@ -42,7 +42,8 @@ def download(
     if blend is not None:
         if not re.fullmatch(NAME_PATTERN, blend):
             raise InputError(f"--blend {blend!r}: no blend has such a name.\nGive its name alone.")
-        config["blends"] = None  # One that the config describes would be built.
+        # Clear `blends`, since a blend in the config would be built instead of downloaded.
+        config["blends"] = None
     settings = load_settings(values=config | {"variants": [variant]})
     root = settings.data_dir
     if skip_manifest and not (root / "manifest.json").is_file():

@@ -33,7 +33,8 @@ def encode(
 
     options, reading = Options(delimiter), Reading("text" if text_field is None else text_field)
     add_bos = add_eos = None
-    if assignments:  # Checking settings takes longer than encoding a small file.
+    # Skip this when possible: validating settings takes longer than encoding a small file.
+    if assignments:
         from tokenshard.config.overrides import ENCODING_KEYS, Overrides
 
         chosen = Overrides.parse(

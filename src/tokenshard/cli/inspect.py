@@ -188,7 +188,10 @@ def _document_rows(facts: dict[str, Any]) -> dict[str, str]:
 
 
 def _listed(shard: Path) -> _Listed:
-    """Read only what is needed, since checking the whole of a large manifest takes too long."""
+    """Look up the shard's tokenizer in the nearest manifest that lists it.
+
+    Only the needed fields are read, since validating the whole of a large manifest takes too long.
+    """
     shard = Path(os.path.abspath(shard))  # noqa: PTH100  # resolve() would leave the data folder.
     for root in shard.parents[:_DEEPEST]:
         if not (path := root / "manifest.json").is_file():

@@ -64,5 +64,5 @@ def rebuild(
         "shard_size": chunk_tokens,
     }
     path = prepare(config, tokenizers)
-    # In a folder of its own, so that no config/config.yaml changes what the flags ask for.
+    # Run in a separate folder, so that no config/config.yaml can change what the flags ask for.
     start_workflow([f"--directory={path.parent}", f"--configfile={path}"])

@@ -18,12 +18,13 @@ _SNAKEMAKE = (
 
 
 def start_workflow(arguments: Sequence[str]) -> NoReturn:
-    """Become Snakemake, running the bundled workflow in the current folder."""
+    """Replace this process with Snakemake, running the bundled workflow in the current folder."""
     from tokenshard.config.command_line import check_arguments
 
     check_arguments(arguments)
     command = [sys.executable, "-P", "-c", _SNAKEMAKE, f"--snakefile={SNAKEFILE}"]
-    # Snakemake would prefer any `default` in the working folder. A later flag overrides this one.
+    # Without this flag, Snakemake would prefer a `default` profile in the working folder. The user
+    # can still override it, since a later flag wins.
     command.append(f"--workflow-profile={WORKFLOW / 'profiles' / 'default'}")
     flag = ""
     for argument in arguments:
@@ -38,7 +39,7 @@ def start_workflow(arguments: Sequence[str]) -> NoReturn:
 
 
 def _located(flag: str, value: str) -> str:
-    """Return a flag's value, in which the name of a bundled profile becomes its path."""
+    """Return a flag's value, replacing the name of a bundled profile with its path."""
     if flag in ("--profile", "--workflow-profile") and not Path(value).exists():
         bundled = WORKFLOW / value
         return str(bundled) if bundled.is_dir() else value

@@ -46,7 +46,7 @@ def verify(
 
 
 def _table(findings: list["Finding"]) -> Iterator[str]:
-    # In a pipe each finding keeps to one line, for grep.
+    # When the output is piped, each finding stays on one line so that grep can match it.
     width = max(shutil.get_terminal_size().columns, 60) if sys.stdout.isatty() else sys.maxsize
     for subject, group in groupby(findings, lambda finding: finding.subject):
         yield typer.style(printable(" ".join(subject.split())), bold=True)
