@@ -1,7 +1,8 @@
-"""Pretoken boundaries for any pattern, by the tables of `automaton.py`.
+"""Finding pretoken boundaries for any pattern, with the tables that `automaton.py` builds.
 
-`match` defines them. Most matches end at the very character that kills the automaton, and the
-next one starts there. `flow` follows those with no branch for each, and leaves the rest to `match`.
+`match` defines the boundaries. Most matches end at the character that puts the automaton in its
+dead state, and the next match starts there. `flow` is a fast path for such matches, with no branch
+per match. It leaves all other cases to `match`.
 """
 
 cimport cython
@@ -27,8 +28,8 @@ cdef struct Tables:
     const Question* questions
     uint32_t start
     uint32_t end_column
-    const uint32_t* flow_rows  # For each entry, the row where `flow` goes on; 0 stops it.
-    const uint8_t* flow_cuts  # And whether a pretoken ends before the character.
+    const uint32_t* flow_rows  # For each entry, the row at which `flow` continues, or 0 to stop.
+    const uint8_t* flow_cuts  # For each entry, whether a pretoken ends before the character.
 
 
 cdef int64_t match(
@@ -66,7 +67,7 @@ cdef bint holds(
 cdef inline Py_ssize_t flow(
     const Tables* tables, Text text, int64_t at, int64_t* ends
 ) noexcept nogil:
-    """List the ends of the plain matches that follow one another from `at`, and count them."""
+    """Write the ends of the consecutive fast-path matches from `at`, and return their count."""
     cdef const uint32_t* rows = tables.flow_rows
     cdef const uint8_t* cuts = tables.flow_cuts
     cdef size_t row = tables.start, entry
@@ -82,7 +83,7 @@ cdef inline Py_ssize_t flow(
 
 
 cdef inline int64_t skip_gap(const Tables* tables, Text text, int64_t at) noexcept nogil:
-    """Move on while two characters rule a match out, but not past the last one."""
+    """Skip positions whose next two characters rule out a match. Stop at the last character."""
     cdef const uint32_t* entries = tables.entries
     cdef const uint32_t* first_row = entries + tables.start
     cdef Character first = read(&text, at), second
@@ -136,7 +137,8 @@ cdef class TableScanner(Scanner):
             count += flow(&self.tables, some, at, ends + count)
             gap = at = ends[count - 1] if count else at
             end = match(&self.tables, &text, start, at, self.tables.start)
-            while end <= gap and at < stop:  # An empty match cuts too, but not twice in one place.
+            # An empty match also makes a cut, but never a second cut at the same position.
+            while end <= gap and at < stop:
                 at = min(skip_gap(&self.tables, text, read(&text, at).end), stop)
                 end = match(&self.tables, &text, start, at, self.tables.start)
             if at > gap:

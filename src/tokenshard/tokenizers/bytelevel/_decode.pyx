@@ -1,4 +1,4 @@
-"""Ids to bytes."""
+"""Decoding ids to bytes."""
 
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t
 from libc.string cimport memcpy
@@ -12,7 +12,7 @@ ctypedef fused Id:
     uint32_t
 
 cdef enum:
-    BLOCK = 16  # Most tokens are copied as one block of this size. At most PADDING.
+    BLOCK = 16  # Most tokens are copied as one block of this size. It must not exceed PADDING.
 
 
 def spell(
@@ -21,9 +21,9 @@ def spell(
     const uint8_t[::1] tokens,
     const int64_t[::1] token_offsets,
 ):
-    """The padded text of documents, less their delimiters, and its offsets.
+    """Return the documents' padded text, without their delimiters, and its offsets.
 
-    Every id must be in range, and `tokens` padded.
+    Every id must be in range, and `tokens` must be padded.
     """
     cdef Py_ssize_t documents = offsets.shape[0] - 1, document, i
     cdef int64_t size = 0, start, length

@@ -1,6 +1,6 @@
 """Stepping through a model's JSON file, to read its long lists without making Python objects.
 
-Whatever is passed over is not checked. A fault in what is read raises ValueError.
+Skipped parts are not validated. An error in a part that is read raises ValueError.
 """
 
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
@@ -18,7 +18,7 @@ cdef extern from *:
     const uint64_t EACH_BYTE "0x0101010101010101ULL"
 
 cdef struct Cursor:
-    const uint8_t* at  # The text ends with a zero byte, which nothing passes.
+    const uint8_t* at  # The text ends with a zero byte, and the cursor never moves past it.
 
 
 cdef inline object open_json(file, Cursor* cursor):
@@ -38,7 +38,7 @@ cdef inline object open_json(file, Cursor* cursor):
 
 
 cdef inline uint8_t peek(Cursor* cursor) noexcept:
-    """Pass white space, and return the byte after it."""
+    """Skip white space, and return the next byte without consuming it."""
     cdef const uint8_t* at = cursor.at
     while at[0] in b" \n\r\t":
         at += 1 + lowest_bit(load64(at + 1) ^ EACH_BYTE * 0x20 | 1ULL << 63) // 8
@@ -75,7 +75,7 @@ cdef inline int enter(Cursor* cursor, const char* key) except -1:
 
 
 cdef inline int find_member(Cursor* cursor, const char* key) except -1:
-    """Move on through an object's members to the value of `key`; for NULL, past the object."""
+    """Advance to the value of `key` in the current object, or past the object if `key` is NULL."""
     cdef const uint8_t* name
     cdef size_t depth = 0, size
     cdef uint8_t byte = peek(cursor)
@@ -96,7 +96,7 @@ cdef inline int find_member(Cursor* cursor, const char* key) except -1:
 
 
 cdef inline int pass_string(Cursor* cursor) except -1:
-    """Move from after a string's first quote to after its last. Return whether it has escapes."""
+    """Skip the rest of a string, after its opening quote. Return whether it has escapes."""
     cdef const uint8_t* at = cursor.at
     cdef bint has_escapes = False
     while True:
@@ -119,7 +119,7 @@ cdef inline size_t plain_bytes(uint64_t word) noexcept:
 
 
 cdef inline Py_ssize_t read_string(Cursor* cursor, Buffer* out) except -1:
-    """Append a string's text, with SLACK after it, and return its size."""
+    """Append a string's text to `out`, with SLACK bytes reserved after it, and return its size."""
     expect(cursor, QUOTE)
     cdef const uint8_t* text = cursor.at
     cdef bint has_escapes = pass_string(cursor)

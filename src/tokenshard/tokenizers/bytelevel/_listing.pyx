@@ -42,9 +42,9 @@ cdef struct Entry:
 
 
 def lift(file, uint32_t max_ids):
-    """Return the file's JSON with 0 for the model's vocab and merges, and a Listing of those.
+    """Return the file's JSON with the model's vocab and merges replaced by 0, and their Listing.
 
-    Raise ValueError unless they are there, in that order, and are well formed.
+    Raise ValueError unless both are present, in that order, and well formed.
     """
     cdef Cursor cursor
     data = open_json(file, &cursor)
@@ -64,14 +64,15 @@ def lift(file, uint32_t max_ids):
 
 @cython.final
 cdef class Listing:
-    """Tokens as they are written, with their ids."""
+    """The tokens as the file spells them, with their ids and merges."""
 
     cdef readonly size_t size
     """One more than the greatest id."""
     cdef readonly object merges
-    """A row for each: the left id, the right one, and that of the token they make."""
+    """One row for each merge: the left id, the right id, and the id of the merged token."""
     cdef Buffer strings, entries, scratch
-    cdef uint32_t[::1] slots  # Indexes of entries. Entry 0 is no token, so 0 is vacant.
+    # A hash table of indexes into `entries`. Entry 0 is a dummy, so 0 marks a vacant slot.
+    cdef uint32_t[::1] slots
 
     def __dealloc__(self):
         free(self.strings.data)
@@ -113,7 +114,8 @@ cdef class Listing:
         while more:
             size = read_string(cursor, &self.strings)
             entry = entry_of(&self.strings, self.strings.size - size, self.strings.size)
-            self.strings.data[self.strings.size] = 0  # So that each is checked alone, below.
+            # End each token with a zero, so that the UTF-8 check below cannot join two tokens.
+            self.strings.data[self.strings.size] = 0
             self.strings.size += 1
             expect(cursor, c":")
             entry.id = read_id(cursor, max_ids)
@@ -160,7 +162,10 @@ cdef class Listing:
         return 0
 
     cdef int look_up(self, const Entry* wanted, size_t count, Buffer* out) except -1:
-        """Append the ids of strings in `scratch`. In steps, the waits for memory overlap."""
+        """Append to `out` the ids of the `wanted` strings, which lie in `scratch`.
+
+        Prefetching in several passes lets the cache misses overlap.
+        """
         cdef const Entry* entries = <Entry*>self.entries.data
         cdef const uint8_t* text
         cdef uint32_t index, mask = self.slots.shape[0] - 1
@@ -180,13 +185,16 @@ cdef class Listing:
         return 0
 
     def byte_level_tokens(self):
-        """Return the bytes of each id, as `alphabet.unspell` gives them. A shared id gives None."""
+        """Return each id's bytes as `alphabet.unspell` gives them, or None if an id is repeated."""
         table = np.full(0x200, -1, np.int32)
         table[list(map(ord, alphabet.spell(bytes(range(256)))))] = range(256)
         return self.tokens(table)
 
     def metaspace_tokens(self):
-        """Likewise, with a space for "▁". A token that is written with a space has no bytes."""
+        """Like `byte_level_tokens`, but keep each token's UTF-8 and replace "▁" with a space.
+
+        A token that the file spells with a real space gets no bytes.
+        """
         return self.tokens(None)
 
     cdef list tokens(self, const int[::1] bytes_of):
@@ -248,7 +256,7 @@ cdef inline bint same(const uint8_t* a, const uint8_t* b, size_t size) noexcept:
 
 
 cdef inline uint64_t first_bytes(size_t count) noexcept:
-    """Return a mask of a word's first bytes, or of all eight."""
+    """Return a mask of the first `count` bytes of a word, or of all eight if `count` is larger."""
     return select(count < 8, (1ULL << (8 * count & 63)) - 1, UINT64_MAX)
 
 

@@ -1,6 +1,7 @@
-"""The patterns, a character at a time: where does the match that starts at `at` end?
+"""Character-by-character matchers for the built-in patterns.
 
-These define the scanners' answers. Text is valid UTF-8, and `at < stop`.
+Each returns the end of the match that starts at `at`. They define the results that the scanners
+must give. The text must be valid UTF-8, and `at < stop`.
 """
 
 from libc.stdint cimport int64_t, uint8_t, uint32_t
@@ -24,7 +25,9 @@ cdef enum:  # A character's classes. Every character has at least one.
     WHITE = 16  # \s
     NEWLINE = 32  # [\r\n]
     OTHER = 64  # [^\s\p{L}\p{N}]
-    APART = 128  # What the Digits pre-tokenizer splits off. For Kimi, Han, which has no case.
+    # Characters that the Digits pre-tokenizer splits off. For Kimi it marks Han characters, which
+    # have no case.
+    APART = 128
 
 cdef struct Grammar:  # See patterns.Grammar.
     Family family
@@ -39,7 +42,7 @@ cdef struct Text:
     const uint8_t* classes
 
 cdef struct Character:
-    uint32_t classes  # None, at the end of the text.
+    uint32_t classes  # This is 0 at the end of the text.
     int64_t end
 
 cdef struct Decoded:
@@ -166,7 +169,7 @@ cdef inline int64_t match_cl100k(const Text* text, int64_t at, const Grammar* g)
 
 
 cdef inline int64_t cased_word(const Text* text, int64_t at) noexcept nogil:
-    """UPPER*LOWER+|UPPER+LOWER*, or else `at`."""
+    """Match UPPER*LOWER+|UPPER+LOWER*, and return its end, or `at` if there is no match."""
     cdef int64_t after_caseless = 0
     cdef Character character = read(text, at)
     while character.classes & UPPER:
@@ -197,7 +200,7 @@ cdef inline int64_t match_kimi(const Text* text, int64_t at, const Grammar* g) n
 
 
 cdef inline int64_t match_superword(const Text* text, int64_t at, const Grammar* g) noexcept nogil:
-    """`at`, where nothing matches."""
+    """Return the end of the superword pattern's match, or `at` if there is no match."""
     cdef Character first = read(text, at)
     cdef int64_t end = at
     if first.classes & NUMBER:

@@ -18,13 +18,14 @@ from tokenshard.tokenizers.core._simd cimport has_avx2
 import numpy as np
 
 cdef enum:
-    # A code point's properties. With none of UNSTABLE, nothing before it affects it.
+    # The bits of a code point's properties. If no UNSTABLE bit is set, earlier characters cannot
+    # affect it.
     COMBINING_CLASS = 0xFF
     MAY_CHANGE = 0x100  # It is excluded from NFC, or can compose with an earlier character.
     UNSTABLE = COMBINING_CLASS | MAY_CHANGE
-    DECOMPOSITION_SHIFT = 9  # Above these is where its decomposition starts, or 0.
+    DECOMPOSITION_SHIFT = 9  # The bits from here up hold the index of its decomposition, or 0.
 
-    # While a segment is worked on, a character is its class, its index and its code, in one word.
+    # While a segment is normalized, one word packs each character's class, index and code point.
     CODE_BITS = 21
     CODE = (1 << CODE_BITS) - 1
     CLASS_SHIFT = 56
@@ -41,12 +42,14 @@ cdef enum:
 
 @cython.final
 cdef class Composer:
-    """Threads may share it."""
+    """Normalizes batches to NFC. Threads may share one instance."""
 
     cdef uint32_t[::1] properties
     cdef const uint32_t[::1] decompositions  # Each ends with 0.
-    cdef const uint64_t[::1] compositions  # Two codes and what they make, sorted.
-    cdef ByteSet first_bytes, second_bytes  # Of the unstable characters.
+    # Each entry packs two code points and their composition. The entries are sorted.
+    cdef const uint64_t[::1] compositions
+    # The first and second UTF-8 bytes of the unstable characters.
+    cdef ByteSet first_bytes, second_bytes
     cdef bint avx2
 
     def __init__(self, combining_classes, decompositions, compositions, excluded, bint simd=True):
@@ -68,7 +71,7 @@ cdef class Composer:
         self.compositions = np.array(sorted(keys), np.uint64)
 
     def normalize(self, batch):
-        """Return the batch in NFC: the same object, if it already is."""
+        """Return the batch in NFC. If it is already in NFC, the same object is returned."""
         cdef const uint8_t[::1] text = batch.text
         cdef const int64_t[::1] old = batch.offsets
         offsets = np.zeros(old.shape[0], np.int64)
@@ -164,7 +167,7 @@ cdef class Composer:
         return kept
 
     cdef uint32_t composed(self, uint32_t first, uint32_t second) noexcept nogil:
-        """Return what the two make, or 0."""
+        """Return the composition of two code points, or 0 if they have none."""
         cdef uint32_t lead = first - FIRST_LEAD, syllable = first - FIRST_SYLLABLE
         cdef uint32_t vowel = second - FIRST_VOWEL, tail = second - NO_TAIL
         cdef uint64_t pair = <uint64_t>first << CODE_BITS | second
@@ -194,7 +197,7 @@ cdef int compare(const void* a, const void* b) noexcept nogil:
 
 
 cdef size_t to_utf8(uint8_t* characters, size_t count) noexcept nogil:
-    """Write the characters' text over them, and return its size."""
+    """Overwrite the packed characters with their UTF-8 text, and return its size."""
     cdef size_t i, size = 0
     cdef uint32_t code
     cdef int trails

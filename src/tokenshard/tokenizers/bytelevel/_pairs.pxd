@@ -1,4 +1,4 @@
-"""A set of pairs of 32-bit values that may claim a pair it lacks, but never denies one it holds."""
+"""A Bloom filter of pairs of 32-bit values. It has false positives but no false negatives."""
 
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
 
@@ -8,7 +8,10 @@ cdef struct PairFilter:
 
 
 cdef inline object new_filter(PairFilter* pairs, size_t capacity):
-    """Returns the memory, which the caller must keep. About one claim in 50 is false."""
+    """Set up an empty filter, and return its memory, which the caller must keep alive.
+
+    The false positive rate is about one in 50.
+    """
     cdef int bits = max(int(32 * capacity).bit_length(), 12)
     memory = bytearray(<size_t>1 << (bits - 3))
     pairs[0] = PairFilter(memory, 64 - bits)

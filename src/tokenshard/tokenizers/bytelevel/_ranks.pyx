@@ -1,6 +1,6 @@
-"""Reading tokens in base64, from files that list them plainly and in the order of their ranks.
+"""A fast reader of base64 tokens, for files in the usual layout that list them in rank order.
 
-`rank_file.py` and `tekken.py` read any other layout, and name the faults.
+`rank_file.py` and `tekken.py` read any other layout, and report the errors.
 """
 
 from cpython.bytes cimport PyBytes_FromStringAndSize
@@ -27,7 +27,7 @@ DIGITS[:] = [BASE64.find(byte) for byte in range(256)]
 
 
 def plain_lines(bytes data):
-    """Return a rank file's tokens, or None unless each line is one, a space and the next rank."""
+    """Return a rank file's tokens, or None unless each line is "<token> <next rank>"."""
     cdef const uint8_t* at = data
     cdef const uint8_t* end = at + len(data)
     cdef const uint8_t* space
@@ -49,7 +49,10 @@ def plain_lines(bytes data):
 
 
 def lift_tekken(file, uint32_t max_ids):
-    """Return a tekken.json with 0 for its vocab, and the tokens; or else raise ValueError."""
+    """Return a tekken.json's text with its vocab replaced by 0, and the vocab's tokens.
+
+    Raise ValueError if the file does not have the usual layout.
+    """
     cdef Cursor cursor
     data = open_json(file, &cursor)
     cdef const uint8_t* start = cursor.at
@@ -77,7 +80,7 @@ def lift_tekken(file, uint32_t max_ids):
 
 
 cdef bytes from_base64(const uint8_t* text, size_t length):
-    """Return None unless the text is one or more whole groups of base64."""
+    """Decode base64, or return None unless the text is one or more whole groups of it."""
     cdef size_t i, size = 0
     cdef uint32_t bits = 0
     if length == 0 or length % 4:

@@ -1,7 +1,7 @@
 """BoundlessBPE's way of merging, for the models on which it differs from merging by rank.
 
-Each step takes the earliest operation that applies, and applies it everywhere, left to right.
-An operation merges two symbols, or deletes one, which falls into its parts.
+Each step takes the earliest operation that applies, and applies it everywhere, left to right. An
+operation either merges two symbols, or deletes one by splitting it into its parts.
 """
 
 cimport cython
@@ -16,21 +16,24 @@ import numpy as np
 cdef extern from *:
     const uint32_t NONE "UINT32_MAX"
 
-cdef struct Node:  # A symbol lives at the place of the first input symbol that it covers.
+cdef struct Node:  # A symbol is stored at the position of the first input symbol that it covers.
     uint32_t symbol, before, after
 
 cdef struct Run:
-    Node* nodes  # One more than the symbols; the last is NONE, and stands for both edges.
-    Buffer heap  # Of events: an operation in the high half, its place in the low. Some are stale.
-    uint32_t earliest  # Operations before this one are past.
+    Node* nodes  # One node per symbol, plus a final NONE node that marks both ends of the list.
+    # A min-heap of events, each with an operation in its high half and a position in its low half.
+    # Some events are stale.
+    Buffer heap
+    uint32_t earliest  # Operations before this one can no longer apply.
 
 
 @cython.final
 cdef class Replay:
-    """Operations are rows of left, right and result; a deletion's right is 0xFFFFFFFF.
+    """Applies `operations`, which are rows of left, right and result.
 
-    `parts[symbol]` is what a deleted symbol falls into, and `lengths[symbol]` how many input
-    symbols it covers. With `rewind`, past operations stay on offer; it excludes deletions.
+    A deletion has 0xFFFFFFFF as its right. `parts[symbol]` is what a deleted symbol splits into,
+    and `lengths[symbol]` is how many input symbols it covers. With `rewind`, earlier operations can
+    apply again after later ones. It cannot be combined with deletions.
     """
 
     def __init__(self, operations, parts, lengths, bint rewind):
@@ -39,7 +42,7 @@ cdef class Replay:
         self.first_part = np.cumsum([0, *map(len, parts)], dtype=np.int64)
         self.lengths = np.array(lengths, np.uint32)
         self.rewind = rewind
-        # For each left symbol, its operations, sorted by right symbol and then by turn.
+        # For each left symbol, list its operations, sorted by right symbol and then earliest first.
         left, right = operations[:, 0], operations[:, 1]
         order = np.lexsort((right, left))
         self.choices = right[order].astype(np.uint64) << 32 | order.astype(np.uint64)
@@ -99,7 +102,7 @@ cdef int perform(Replay replay, Run* run, const uint32_t* operation, uint32_t at
         nodes[after].before = at
     else:
         return 0
-    while True:  # Every new symbol, and the one before them.
+    while True:  # Schedule every new symbol, and the symbol before them.
         schedule(replay, run, before)
         if before == first:
             return 0

@@ -8,7 +8,7 @@ from tokenshard.tokenizers.core._buffer cimport Buffer, reserve
 cdef struct Rewrite:
     const uint8_t* text
     int64_t done  # The text before this place is accounted for in `out`.
-    Buffer out  # For the owner to free. It has no data until the first change.
+    Buffer out  # The owner must free this. It has no data until the first change.
 
 
 cdef inline Rewrite begin(const uint8_t* text, int64_t start) noexcept nogil:
@@ -28,7 +28,7 @@ cdef inline int replace(
 
 
 cdef inline int64_t moved(const Rewrite* rewrite, int64_t at) noexcept nogil:
-    """Return where a place at or after the last change will be in the new text."""
+    """Return the offset in the new text of `at`, which must not precede the last change's end."""
     return rewrite.out.size + at - rewrite.done
 
 

@@ -1,4 +1,4 @@
-"""From text to the symbols that merging starts from."""
+"""Converting text to the initial symbols that merging starts from."""
 
 from libc.stdint cimport int64_t, uint8_t, uint32_t
 
@@ -12,7 +12,7 @@ cdef extern from *:
 cdef inline size_t spell_bytes(
     const uint32_t* byte_ids, const uint8_t* text, size_t length, uint32_t* symbols
 ) noexcept nogil:
-    """Write the bytes' ids, and count them. Bytes that have none are dropped."""
+    """Write the id of each byte, and return how many were written. Bytes with no id are dropped."""
     cdef size_t at, n = 0
     for at in range(length):
         symbols[n] = byte_ids[text[at]]
@@ -24,7 +24,7 @@ cdef inline size_t spell_characters(
     const uint32_t* byte_ids, const uint32_t* characters,
     const uint8_t* text, int64_t length, uint32_t* symbols,
 ) noexcept nogil:
-    """Likewise, but a character beyond ASCII that has an id of its own is one symbol.
+    """Like `spell_bytes`, but a non-ASCII character that has its own id becomes one symbol.
 
     `characters` holds that id plus one, or 0, for each code point.
     """

@@ -14,13 +14,15 @@ from tokenshard.tokenizers.core._simd cimport has_avx2
 
 import numpy as np
 
-cdef enum:  # In place of an id.
+cdef enum:  # Values that take the place of an id.
     NO_TOKEN = -1
     PASSED_OVER = -2
 
-cdef struct Edge:  # Of the trie, in a hash table. Node 0 is the root; node n + 1 is below slot n.
-    uint64_t key  # The parent and the byte, plus one. 0 is vacant.
-    int64_t id  # Of the string that ends here.
+# An edge of the trie, which is stored as a hash table. Node 0 is the root, and the edge in slot n
+# leads to node n + 1.
+cdef struct Edge:
+    uint64_t key  # The parent node and the byte, packed, plus one. 0 marks a vacant slot.
+    int64_t id  # The id of the string that ends here.
 
 cdef struct Stretch:
     int64_t start
@@ -29,7 +31,7 @@ cdef struct Stretch:
 
 @cython.final
 cdef class AddedTokens:
-    """Finds the leftmost and longest of some strings. One whose id is None stays as text."""
+    """Finds leftmost-longest matches of added tokens. A token whose id is None stays as text."""
 
     cdef Edge* edges
     cdef object memory
@@ -167,6 +169,6 @@ def prefix_space(batch, chosen):
         free(rewrite.out.data)
 
 
-cdef ByteSet metaspace[2]  # Its first two bytes.
+cdef ByteSet metaspace[2]  # The first two UTF-8 bytes of "▁".
 add_byte(&metaspace[0], 0xE2)
 add_byte(&metaspace[1], 0x96)

@@ -35,10 +35,11 @@ cdef struct Waiting:  # Short runs, to be merged together.
 
 @cython.final
 cdef class Superwords:
-    """Applies `merges`: a Replay, or a Merges with its `rows`, parts before wholes.
+    """Applies `merges`, which is a Replay, or a Merges whose `rows` list parts before wholes.
 
-    Only words that meet at the middle of some merge can join, so the rest part the text into
-    short runs. Afterwards each symbol becomes `final[symbol]`, if that is given.
+    Two adjacent words can join only if they meet at the middle of some merge. All other pairs split
+    the text into short runs, which are merged separately. Afterwards each symbol is replaced by
+    `final[symbol]`, if `final` is given.
     """
 
     cdef Merges merges
@@ -65,7 +66,8 @@ cdef class Superwords:
     def apply(self, Id[::1] ids, int64_t[::1] offsets):
         """Merge within each document, after its delimiter. Both arrays are overwritten.
 
-        A run's tokens are written over its start, and GAP over the rest; then the gaps close.
+        Each run's merged tokens are written at its start, and the rest of it is filled with GAP. A
+        final pass removes the gaps.
         """
         cdef uint32_t[::1] symbols = np.empty(ids.shape[0] + FEW, np.uint32)
         cdef Py_ssize_t document, start = 0, written = 0, at
@@ -94,7 +96,7 @@ cdef class Superwords:
         if self.replay is not None:
             return leave_gaps(symbols, self.replay.merge(symbols, n), n)
         while block < n:
-            links = 0  # Bit i: may symbol i of this block join the next?
+            links = 0  # Bit i is set if symbol i of this block may join the next.
             for at in range(block, min(block + 64, n - 1)):
                 links |= <uint64_t>may_hold(&joined, symbols[at], symbols[at + 1]) << (at - block)
             edges = ~links & (links << 1 | carry)  # The last symbols of runs.
@@ -147,9 +149,9 @@ cdef int leave_gaps(uint32_t* symbols, Py_ssize_t kept, size_t n) noexcept nogil
 
 
 def regroup(const Id[::1] ids, const int64_t[::1] offsets, const int64_t[::1] firsts, Id delimiter):
-    """Join pieces that were encoded as documents. Document i is pieces `firsts[i]` up to the next.
+    """Join pieces that were encoded as separate documents, and return the ids and offsets.
 
-    Returns the ids and their offsets.
+    Document i consists of pieces `firsts[i]` up to `firsts[i + 1]`.
     """
     cdef Py_ssize_t documents = firsts.shape[0] - 1, document, piece, n, written = 0
     joined = np.empty(ids.shape[0] - firsts[documents] + documents, f"<u{sizeof(Id)}")

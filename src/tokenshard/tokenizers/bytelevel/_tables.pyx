@@ -1,4 +1,4 @@
-"""From a vocabulary to the kernel's tables of merges.
+"""Building the kernel's merge tables from a vocabulary.
 
 A merge is a row of four: left id, right id, rank, and the id it makes.
 """
@@ -24,7 +24,7 @@ Live = namedtuple("Live", ["rows", "table"])
 
 
 def byte_ids(tokens, fallback=None):
-    """The id of each byte, or NO_ID. `fallback` has ids for those that are not tokens."""
+    """Return the id of each byte, or NO_ID. `fallback` has ids for bytes that are not tokens."""
     ids = np.full(256, NO_ID, np.uint32)
     cdef Py_ssize_t id = 0
     cdef bytes token
@@ -38,7 +38,7 @@ def byte_ids(tokens, fallback=None):
 
 
 def character_ids(tokens):
-    """For each code point beyond ASCII, the id of its token plus one, or 0. Tokens are UTF-8."""
+    """Return, for each non-ASCII code point, its token's id plus one, or 0. Tokens are UTF-8."""
     ids = np.zeros(0x110000, np.uint32)
     cdef uint32_t[::1] view = ids
     cdef uint32_t id = 0
@@ -54,11 +54,12 @@ def character_ids(tokens):
 
 
 def live_merges(tokens, listed, of_bytes=None, const uint32_t[::1] characters=None):
-    """The merges that can ever apply, shortest token first, and their table.
+    """Return the merges that can ever apply, shortest token first, and their table.
 
-    Whatever surrounds it, a token is built as it is when alone. So at most one pair makes each
-    token, however many spell it. `listed` is `Vocabulary.merges`; the last two arguments are the
-    results of `byte_ids` and `character_ids`, for a model that starts from characters.
+    In any context, a token is built by the same merges as when its text stands alone. So at most
+    one pair ever makes each token, even if several pairs spell it. `listed` is `Vocabulary.merges`.
+    The last two arguments are the results of `byte_ids` and `character_ids`, for a model that
+    starts from characters.
     """
     lengths = np.fromiter(map(len, tokens), np.int64, len(tokens))
     narrow = lengths.astype(np.min_scalar_type(lengths.max(initial=0)))  # These sort by radix.
@@ -68,7 +69,7 @@ def live_merges(tokens, listed, of_bytes=None, const uint32_t[::1] characters=No
     cdef const uint32_t[::1] of_byte = byte_ids(tokens) if of_bytes is None else of_bytes
     cdef size_t n, length = 0
     cdef Py_ssize_t i
-    # Side by side, the tokens can be read in any order without waiting for memory.
+    # Joined in one buffer, the tokens can be read in any order without waiting for memory.
     cdef const uint8_t[::1] text = b"".join(tokens)
     cdef const int64_t[::1] starts = (np.cumsum(lengths) - lengths)[order], sizes = lengths[order]
     cdef const uint8_t* token
@@ -98,7 +99,8 @@ cdef class Finder:
     cdef uint32_t ids[MAX_JOBS]
     cdef bint is_listed
     cdef const uint32_t[:, ::1] listed  # Left, right and result.
-    # The ranks that make each id, last first, as linked lists that end with -1.
+    # For each id, the ranks of the merges that make it, as a linked list that starts at the last
+    # rank and ends with -1.
     cdef int[::1] last_rank, earlier_rank
 
     def __init__(self, tokens, listed, size_t capacity):
@@ -137,7 +139,10 @@ cdef class Finder:
         return 0
 
     cdef int note(self, uint32_t id, const uint32_t* parts, size_t n) except -1:
-        """`parts` are what the token's text merges into without it."""
+        """Record the merge that makes a token, if `parts` is a pair that the model may merge.
+
+        `parts` is what the token's text merges into when the token itself is not available.
+        """
         cdef int rank = self.last_rank[id] if self.is_listed else id
         if n != 2:
             return 0
@@ -160,10 +165,11 @@ def table_of(const uint32_t[:, ::1] rows, size_t symbols):
 
 
 def late_rows(tokens, const uint32_t[:, ::1] rows):
-    """Which of the live merges can wait until all the others are done.
+    """Return a mask of the live merges that can be postponed until all the others are done.
 
-    These are the first that joins a word to the next, all of higher rank, and all that build
-    on those. Any first would be exact; this one leaves the others' tokens within words.
+    These are the first merge that joins one word to the next, every merge of higher rank, and every
+    merge that builds on those. Any rank would give exact results as the threshold. This one keeps
+    the tokens of the other merges within words.
     """
     cdef uint32_t first = NO_ID
     cdef uint8_t[::1] is_late = np.zeros(len(tokens) + 1, np.uint8)

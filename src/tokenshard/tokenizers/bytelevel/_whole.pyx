@@ -1,4 +1,4 @@
-"""The pretokens that have an id as a whole, whatever merging would make of them."""
+"""Looking up pretokens that map straight to one id, whatever merging would make of them."""
 
 cimport cython
 from libc.stdint cimport UINT64_MAX, int64_t, uint8_t, uint32_t, uint64_t
@@ -24,7 +24,8 @@ cdef class Whole:
     """A table from bytes to ids. A slot holds an index into `ids` and `offsets`, or NO_ID."""
 
     def __init__(self, ids):
-        cdef int bits = (8 * len(ids) + 1).bit_length()  # Nearly every search is in vain.
+        # Keep the table sparse, since nearly every lookup is a miss.
+        cdef int bits = (8 * len(ids) + 1).bit_length()
         cdef size_t slot, index
         self.text = b"".join([*ids, bytes(8)])
         self.offsets = np.cumsum([0, *map(len, ids)], dtype=np.int64)
@@ -37,7 +38,7 @@ cdef class Whole:
             self.slots[slot] = index
 
     cdef uint32_t find(self, const uint8_t* text, size_t length) noexcept nogil:
-        """The id, or NO_ID."""
+        """Return the id of the text, or NO_ID."""
         cdef size_t slot = home(text, length, self.shift)
         cdef const int64_t* span
         while self.slots[slot] != NO_ID:

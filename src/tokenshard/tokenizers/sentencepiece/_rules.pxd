@@ -2,9 +2,9 @@ cimport cython
 from libc.stdint cimport uint8_t, uint32_t
 
 cdef enum:
-    PLANE = 0x10000  # Roles are kept for the characters below this.
-    STARTS = 1  # A rule may match from this character on, whatever follows.
-    CONTINUES = 2  # A rule may match from the character before this one.
+    PLANE = 0x10000  # Roles are recorded only for code points below this.
+    STARTS = 1  # A rule may match starting at this character, whatever follows it.
+    CONTINUES = 2  # A rule may match starting at the character before this one.
 
 cdef struct Match:
     size_t length  # Zero if nothing matched.

@@ -1,4 +1,4 @@
-"""The two kinds of rule that a model matches against text, the longest match winning."""
+"""A model's user-defined symbols and normalization rules. In both, the longest match wins."""
 
 cimport cython
 from libc.stdint cimport uint8_t, uint32_t
@@ -8,7 +8,7 @@ from libc.string cimport memcpy, memset
 from tokenshard.tokenizers.sentencepiece._blocks cimport character_length, code_point
 
 cdef enum:
-    MAX_MATCHES = 32  # The library looks at no more of a table's nested matches.
+    MAX_MATCHES = 32  # sentencepiece considers at most this many nested matches at one position.
     HAS_LEAF = 1 << 8
     VALUE_MASK = 0x7FFFFFFF
 
@@ -32,7 +32,7 @@ cdef class Symbols:
         free(self.sorted)
 
     cdef Match match(self, const uint8_t* text, size_t length) noexcept nogil:
-        """The value is the symbol's id."""
+        """Return the longest symbol that starts the text. The match's value is its id."""
         cdef Match found = Match(0, 0)
         cdef size_t low = 0, high = self.count, depth = 0
         # Symbols low to high share the text's first `depth` bytes, and are longer.
@@ -60,7 +60,8 @@ cdef size_t first_from(
 
 
 cdef struct Cursor:
-    size_t children  # A child's index is this, xor its byte. The leaf's is this.
+    # A child's index is `children` xor its byte. The leaf's index is `children` itself.
+    size_t children
     bint has_leaf
 
 
@@ -87,7 +88,7 @@ cdef class CharsMap:
         self.replacements_size = len(blob) - 4 - trie_size
 
     cdef Match match(self, const uint8_t* text, size_t length) noexcept nogil:
-        """The value is an offset into `replacements`."""
+        """Return the longest match at the text's start. Its value indexes `replacements`."""
         cdef Match found = Match(0, 0)
         cdef Cursor cursor = root(self)
         cdef size_t depth = 0, matches = 0
@@ -107,7 +108,8 @@ cdef class CharsMap:
 
 
 cdef inline uint32_t node(CharsMap table, size_t index) noexcept nogil:
-    cdef uint32_t value = 0xFFFFFFFFU  # Has no label, and no valid value.
+    # An index out of range gives a node with no label and no valid value.
+    cdef uint32_t value = 0xFFFFFFFFU
     if index < table.node_count:
         memcpy(&value, table.nodes + 4 * index, 4)
     return value
@@ -156,7 +158,10 @@ cdef int mark_characters(
 
 
 cdef void mark_all(uint8_t* roles, uint8_t* spelling, size_t depth, uint8_t role) noexcept:
-    """Every character that starts with these bytes: just one, unless a key ends inside it."""
+    """Add `role` to every character whose UTF-8 starts with the first `depth` bytes of `spelling`.
+
+    That is a single character, unless a key ends in the middle of one.
+    """
     cdef size_t length = character_length(spelling[0]), i
     for i in range(depth, length):
         spelling[i] = 0x80

@@ -11,7 +11,7 @@ import numpy as np
 from tokenshard.documents.batch import PADDING
 
 cdef enum:
-    # In UTF-8 a marker is LEAD, MIDDLE and one of the four bytes after them.
+    # In UTF-8, a marker is LEAD, then MIDDLE, then one of TITLE, ALLCAPS, CAPNEXT and ESCAPE.
     LEAD = 0xEE
     MIDDLE = 0x80
     TITLE = 0x81
@@ -22,7 +22,7 @@ cdef enum:
     LOWER = 0x20
     BLOCK = 64
 
-cdef ByteSet suspects  # The bytes before which a marker may belong.
+cdef ByteSet suspects  # The bytes that may need a marker before them.
 for byte in [*range(ord("A"), ord("Z") + 1), LEAD]:
     add_byte(&suspects, byte)
 
