@@ -21,7 +21,7 @@ _HOMES = {
 _PACKAGE = Path(__file__).resolve().parent
 _INSTALLED = _PACKAGE / "workflow" / "Snakefile"
 SNAKEFILE = str(_INSTALLED if _INSTALLED.exists() else _PACKAGE.parents[1] / "Snakefile")
-"""The workflow, for a `module` statement. In a checkout it is the one at the root."""
+"""The path of the Snakefile, for a `module` statement. In a checkout it is the one at the root."""
 
 
 def __getattr__(name: str) -> Any:

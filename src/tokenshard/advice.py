@@ -1,6 +1,6 @@
-"""Wording a remedy for the command that is running, which may spell a setting otherwise or lack it.
+"""Wording remedies to suit the running command, which may rename a setting or lack it.
 
-The command's name is in the environment, so that the workflow's jobs know it too.
+The command's name is kept in an environment variable, so that the workflow's jobs know it too.
 """
 
 import os
@@ -25,7 +25,7 @@ _SPELLINGS: dict[str, dict[str, str]] = {
     "inspect": {},
     "verify": {},
 }
-"""The commands that read no config, and their spellings of the keys that remedies name."""
+"""For each command that reads no config, its own name for each setting that it accepts."""
 
 
 def command() -> str:
@@ -34,7 +34,7 @@ def command() -> str:
 
 
 def with_flag(message: str) -> str:
-    """Add how to give the key that an error's remedy names, where the command takes `--set`."""
+    """If an error's remedy names a config key, add the flag that sets it in the running command."""
     named = _READING_KEY.search(message.partition("\n")[2])
     if not named or command() not in ("encode", "train", "compare"):
         return message
@@ -43,7 +43,11 @@ def with_flag(message: str) -> str:
 
 
 def remedies(*choices: str) -> str:
-    """Join choices into a sentence, without those that name a `<key>` which the command lacks."""
+    """Join alternative remedies into one sentence.
+
+    Each `<key>` is replaced by the running command's name for that setting. A remedy is left out if
+    the command lacks a setting that it names.
+    """
     spellings = _SPELLINGS.get(command())
     kept = [
         _KEY.sub(lambda key: spellings[key[1]] if spellings else key[1], choice)

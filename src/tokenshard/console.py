@@ -26,7 +26,7 @@ _muted = ContextVar("muted", default=False)
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, so that users' text cannot drive the terminal."""
+    """Escape control characters, so that users' text cannot send commands to the terminal."""
     return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
@@ -42,7 +42,7 @@ class Listener:
         sys.stderr.write(worded(kind, message) + "\n")
 
     def follow(self, progress: "Progress") -> bool:
-        """Take note that work has advanced. Return False to have it printed as lines."""
+        """Receive a progress update. Return False to have progress printed as ordinary lines."""
         return False
 
 
@@ -88,7 +88,7 @@ def warn(message: str) -> None:
 
 @contextmanager
 def muted(really: bool) -> Iterator[None]:
-    """Drop this thread's warnings, which the user has had already."""
+    """If `really` is true, suppress this thread's warnings, as when the user has seen them."""
     token = _muted.set(really)
     try:
         yield
@@ -135,7 +135,8 @@ class Progress:
         gained, to_go = self.done - self.resumed, max(self.total - self.done, 0)
         done, total = (format_amount(n, self.unit) for n in (self.done, self.total))
         line = f"{self.label}: {done} of {total}"
-        if 100 * gained < to_go and seconds < 60:  # So little work measures only the start-up.
+        # So little work would give a rate that reflects only start-up time.
+        if 100 * gained < to_go and seconds < 60:
             return line
         rate = gained / seconds
         left = timedelta(seconds=round(to_go / rate))

@@ -1,4 +1,4 @@
-"""The one error that users see, and how it reaches them."""
+"""The errors that users see, and how they are reported."""
 
 import difflib
 import errno
@@ -23,7 +23,7 @@ class InputError(Exception):
 
 
 class DamagedError(InputError):
-    """A working file of ours fails its check. It reaches users only if no job can make it again."""
+    """A working file failed its integrity check. Users see this only if no job can rebuild it."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(f"{path}: this working file was damaged.\nRun the same command again.")
@@ -40,7 +40,7 @@ def shortened(text: str, most: int) -> str:
 
 @contextmanager
 def naming(where: str) -> Iterator[None]:
-    """Start the message of any `InputError` with the place that it concerns, if there is one."""
+    """Prefix the message of any `InputError` with the location `where`, unless that is empty."""
     try:
         yield
     except InputError as error:
@@ -57,7 +57,7 @@ def changed_meanwhile() -> InputError:
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the known word nearest to `word`, or else lists them all."""
+    """Return a sentence that suggests the known word closest to `word`, or lists them all."""
     known = sorted(known)
     if nearest := difflib.get_close_matches(word, known, n=1):
         return f"Did you mean {nearest[0]!r}?"
@@ -65,7 +65,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 def describe(error: Exception) -> str:
-    """The cause and the remedy, at a readable length whatever they quote."""
+    """Return an error's cause and remedy, shortened if they quote something very long."""
     if isinstance(error, OSError):
         where = f"{shortened(str(error.filename), _LONGEST_MESSAGE)}: " if error.filename else ""
         remedy = _REMEDIES.get(error.errno or 0, "Check the path, and run the same command again.")
@@ -77,7 +77,7 @@ def describe(error: Exception) -> str:
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    """End the process with a message alone, for any fault that is not a bug of ours."""
+    """Exit with a message and no traceback on any error that is not a bug in tokenshard."""
     try:
         yield
     except BrokenPipeError:

@@ -21,7 +21,7 @@ _CRC_BYTES = 4
 
 @contextmanager
 def partial(path: Path) -> Iterator[Path]:
-    """A temporary name beside `path`, matched by no trainer's glob, and gone afterwards."""
+    """Yield a temporary path beside `path` that no trainer's glob matches, and then delete it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{os.urandom(8).hex()}{PARTIAL_SUFFIX}")
     try:
@@ -36,7 +36,7 @@ def partial(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def partial_folder(parent: Path) -> Iterator[Path]:
-    """A new folder in `parent`, gone afterwards unless it has been renamed."""
+    """Yield a new folder in `parent`, and delete it afterwards unless it has been renamed."""
     folder = parent / f".{os.urandom(8).hex()}{PARTIAL_SUFFIX}"
     folder.mkdir(parents=True)
     try:
@@ -47,7 +47,7 @@ def partial_folder(parent: Path) -> Iterator[Path]:
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """A temporary name to write to, which becomes `path` if the block succeeds."""
+    """Yield a temporary path to write to, and rename it to `path` if the block succeeds."""
     with partial(path) as temporary:
         yield temporary
         temporary.replace(path)
@@ -64,10 +64,14 @@ def sync(path: Path) -> None:
 
 @contextmanager
 def locked(lock: Path, waiting: str | None = None) -> Iterator[None]:
-    """Wait until no one else holds the file `lock`. The kernel frees it if its holder dies."""
+    """Hold an exclusive lock on the file `lock`, printing `waiting` if that means a wait.
+
+    The kernel releases the lock if its holder dies.
+    """
     lock.parent.mkdir(parents=True, exist_ok=True)
     with lock.open("ab") as file:
-        with suppress(OSError):  # This file system has no locks, as a run says when it starts.
+        # Go on if the file system has no locks. A run reports that when it starts.
+        with suppress(OSError):
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -91,7 +95,8 @@ def write_checked(path: Path, data: bytes) -> None:
 def read_checked(path: Path) -> bytes:
     stored = path.read_bytes()
     data = stored[:-_CRC_BYTES]
-    if not data or stored[-_CRC_BYTES:] != _crc(data):  # The checksum of nothing is zero.
+    # The CRC of empty data is zero, so four zero bytes would otherwise pass.
+    if not data or stored[-_CRC_BYTES:] != _crc(data):
         raise DamagedError(path)
     return data
 
@@ -112,13 +117,13 @@ def write_json(path: Path, value: object) -> None:
 
 
 def refuse_lfs_pointer(path: Path, head: bytes) -> None:
-    """`head` is the start of the file at `path`."""
+    """Raise if `head`, the start of the file at `path`, shows that it is a Git LFS pointer."""
     if head.startswith(b"version https://git-lfs"):
         raise InputError(f"{path}: this is a Git LFS pointer, not the file.\nRun `git lfs pull`.")
 
 
 def read_text(path: Path) -> str:
-    """A small text file as editors save it: UTF-8, or UTF-16 with a byte-order mark."""
+    """Read a small text file that is in UTF-8, or in UTF-16 with a byte-order mark."""
     data = path.read_bytes()
     refuse_lfs_pointer(path, data)
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
@@ -154,12 +159,12 @@ def combined_sha256(hashes: list[str]) -> str:
 
 
 def fingerprint(*values: object) -> str:
-    """A short name for JSON values, which changes whenever they do."""
+    """Return a short hash of JSON values."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def inside(root: Path, name: str, origin: object) -> Path:
-    """`root / name`, for a name that was read from `origin` and must not lead out of `root`."""
+    """Return `root / name`, or raise if `name`, which was read from `origin`, leaves `root`."""
     relative = PurePosixPath(name)
     if not relative.parts or relative.is_absolute() or ".." in relative.parts or "\0" in name:
         raise InputError(

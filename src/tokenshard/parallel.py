@@ -17,7 +17,7 @@ def available_cores() -> int:
 
 
 def ordered_map(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
-    """Like `map`, on threads, with only a few items and results held at a time."""
+    """Like `map`, but on threads, and holding only a few items and results at a time."""
     if threads <= 1:
         yield from map(work, items)
         return
@@ -31,7 +31,7 @@ def ordered_map(work: Callable[[T], R], items: Iterable[T], threads: int) -> Ite
         while running:
             yield running.popleft().result()
     finally:
-        # Newest first, so that work may wait for an earlier item: that one is sure to run.
+        # Cancel the newest first. A running item may wait for an earlier one, which must still run.
         while running and running.pop().cancel():
             pass
         pool.shutdown()

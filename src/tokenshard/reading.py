@@ -11,7 +11,7 @@ from tokenshard.manifest import NAME
 from tokenshard.manifest.listing import Entry, ListedBlend, Listing, Stream
 
 _DEEPEST = 3
-"""A phase's folder is `blends/<blend>/<phase>` within the data folder. A split's may be in it."""
+"""The depth of a phase's folder, `blends/<blend>/<phase>`. A split's folder may be one deeper."""
 _REMEDY = "Build or download it again; `tokenshard verify` says what is wrong."
 
 
@@ -92,7 +92,7 @@ def _open_listed(
     if source is None:
         return TokenSequence(shards)
     start = 0
-    for each in streams[0].sources:  # A held-out split has one source after another.
+    for each in streams[0].sources:  # A held-out split stores its sources one after another.
         if each.name == source:
             return TokenSequence(shards, range(start, start + each.tokens))
         start += each.tokens
@@ -103,7 +103,8 @@ def _open_listed(
 
 def _shards(listing: Listing, entry: Entry, stream: Stream) -> list[Shard]:
     paths = listing.shards(entry, stream)
-    # parameter-golf's script fetches the leading training shards, under the whole manifest.
+    # parameter-golf's script downloads the whole manifest but only the first training shards, so
+    # trailing shards may be absent.
     while entry.files is None and stream.name != "val" and paths and not paths[-1].exists():
         paths.pop()
     if missing := next((path for path in paths if not path.exists()), None):

@@ -1,4 +1,4 @@
-"""From a path in the data folder to the work that provides it."""
+"""Mapping a path in the data folder to the steps and tasks that produce it."""
 
 import os
 from collections.abc import Sequence
@@ -20,11 +20,11 @@ from tokenshard.steps.shards import SHARD_SETS, Finish
 from tokenshard.steps.training import tokenizer_step
 
 TOP_NAMES = (*SHARD_SETS, "tokenizers", PUBLISHED_DOCS, REPORT)
-"""What can be asked for directly under the data folder."""
+"""The names directly under the data folder that can be asked for as targets."""
 
 
 def names_in(build: Build, argument: str) -> tuple[str, ...]:
-    """Return the path of `argument` within the data folder, however it is spelt, or else ()."""
+    """Return the parts of a path relative to the data folder, or () if it lies outside."""
     for resolved in (os.path.abspath, os.path.realpath):
         path, root = Path(resolved(argument)), resolved(build.root)
         if path.is_relative_to(root):
@@ -59,7 +59,7 @@ def find(build: Build, top: str, name: str = "", *within: str) -> Sequence[Work]
 
 
 def task_of(build: Build, path: Path) -> Task | None:
-    """Return the task that writes a file, or None if the file is none of this workflow's."""
+    """Return the task that writes a file, or None if this workflow does not write it."""
     top, *names = path.relative_to(build.root).parts
     try:
         if top == "tokenizers" and build.settings.shards_from == "docs":
@@ -82,7 +82,10 @@ def folder_files(build: Build, folder: str | os.PathLike[str]) -> list[Path]:
 
 
 def _shard_set_target(build: Build, section: str, name: str, *within: str) -> Work:
-    """Only a shard can be built without the rest of its folder."""
+    """Return the work for a target in a dataset or blend.
+
+    A shard can be built by itself. Any other target needs the whole folder to be finished.
+    """
     finish = build.get(Finish, section, name)
     shards, inner = finish.shards, [Path()]
     if isinstance(shards, Blend):
@@ -109,13 +112,16 @@ def _shard_set_target(build: Build, section: str, name: str, *within: str) -> Wo
 
 
 def _guarded(build: Build, section: str, name: str) -> None:
-    """Through `Build.get` it runs once, before the first job."""
+    """Run a shard set's checks before the first job. `Build.get` ensures that they run once."""
     if not build.in_job:
         build.get(SHARD_SETS[section], name).guard()
 
 
 def _tokenizer_target(build: Build, name: str, *within: str) -> Sequence[Work]:
-    """A built tokenizer's files come together, since the model may not load alone."""
+    """Return the work for a target under tokenizers/.
+
+    Asking for one file of a built tokenizer gives them all, since the model may not load alone.
+    """
     wanted = build.root.joinpath("tokenizers", name, *within)
     if build.settings.shards_from == "published":
         return downloading.tokenizer_target(build, wanted)
