@@ -13,10 +13,10 @@ typedef struct {
 #if defined(__x86_64__) && (!defined(TS_X86) || TS_X86)
 #include <immintrin.h>
 
-#define WINDOW_TARGET __attribute__((target("avx2,bmi,popcnt")))
+#define WINDOW_TARGET __attribute__((target("avx2,bmi,bmi2,lzcnt,popcnt")))
 
 static inline int ascii_windows_supported(void) {
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi");
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
 }
 
 WINDOW_TARGET static inline __m256i window_is(__m256i bytes, char value) {
@@ -66,6 +66,7 @@ WINDOW_TARGET static inline int list_bits(uint64_t bits, int64_t base, int64_t *
 
 #else
 
+#define WINDOW_TARGET
 static inline int ascii_windows_supported(void) { return 0; }
 static inline void classify_window(const uint8_t *text, Window *window) { *window = (Window){0}; }
 static inline int list_bits(uint64_t bits, int64_t base, int64_t *positions) { return 0; }

@@ -1,7 +1,7 @@
 """The byte-level kernel: documents to pretokens, pretokens to units, and units to ids."""
 
 cimport cython
-from libc.stdint cimport int64_t, uint8_t, uint32_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport free
 
 from tokenshard.tokenizers.bytelevel._cuts cimport Cuts
@@ -11,7 +11,7 @@ from tokenshard.tokenizers.bytelevel._spelling cimport NO_ID, spell_bytes, spell
 from tokenshard.tokenizers.bytelevel._whole cimport Whole
 from tokenshard.tokenizers.core._buffer cimport Buffer, append_ids, reserve
 from tokenshard.tokenizers.core._merges cimport JOB_SYMBOLS
-from tokenshard.tokenizers.core._simd cimport unlikely
+from tokenshard.tokenizers.core._simd cimport load64, unlikely
 from tokenshard.tokenizers.core._worker cimport UNCACHEABLE, Worker
 
 cdef enum:
@@ -21,6 +21,21 @@ cdef enum:
     FARTHEST = 1 << 30  # Waiting units end within this many bytes, so their bounds fit 32 bits.
     UNCUT = 16  # Pretokens up to this size are cached as they are.
     UNCUT_WIDE = 8  # Likewise if they end outside ASCII: this halves the misses on Japanese.
+    GROUP = 8  # Pretokens that are checked for length at once.
+
+
+cdef inline bint needs_no_cut(const uint8_t* text, const int64_t* bounds) noexcept nogil:
+    """Return whether the GROUP pretokens at `text` are short, and their first 64 bytes ASCII.
+
+    This need not be exact, since a cut that is missed costs only time.
+    """
+    cdef uint64_t lengths = 0, characters = 0
+    cdef size_t i
+    for i in range(GROUP):
+        lengths |= bounds[i + 1] - bounds[i] - 1
+    for i in range(8):
+        characters |= load64(text + 8 * i)
+    return lengths < UNCUT and not characters & 0x8080808080808080ULL
 
 
 @cython.final
@@ -70,18 +85,27 @@ cdef class ByteWorker(Worker):
     cdef int encode_pretokens(
         self, const uint8_t* text, int64_t origin, const int64_t* ends, size_t count
     ) except -1 nogil:
-        """`ends` count from `origin` bytes before `text`."""
+        """Encode `count` pretokens, whose `ends` are counted from `origin` bytes before `text`."""
         cdef uint32_t bounds[UNITS + 1]
         cdef uint32_t at = 0, end, uncut
-        cdef size_t i, n = 0
+        cdef size_t first = 0, i, n = 0
         bounds[0] = 0
-        for i in range(count):
-            end = ends[i] - origin
-            uncut = UNCUT if text[end - 1] < 0x80 else UNCUT_WIDE
-            if unlikely(end - at > uncut) and self.may_cut(text + at, end - at):
-                n = self.cut(text, bounds, n, end)
-            n += 1
-            at = bounds[n] = end
+        while first < count:
+            if first and first + GROUP <= count and needs_no_cut(text + at, ends + first - 1):
+                for i in range(GROUP):
+                    bounds[n + 1 + i] = ends[first + i] - origin
+                n += GROUP
+                at = ends[first + GROUP - 1] - origin
+                first += GROUP
+                continue
+            for i in range(first, min(first + GROUP, count)):
+                end = ends[i] - origin
+                uncut = UNCUT if text[end - 1] < 0x80 else UNCUT_WIDE
+                if unlikely(end - at > uncut) and self.may_cut(text + at, end - at):
+                    n = self.cut(text, bounds, n, end)
+                n += 1
+                at = bounds[n] = end
+            first += GROUP
         return self.encode_units(text, bounds, n)
 
     cdef bint may_cut(self, const uint8_t* text, size_t length) noexcept nogil:
@@ -97,7 +121,10 @@ cdef class ByteWorker(Worker):
     cdef Py_ssize_t cut(
         self, const uint8_t* text, uint32_t* bounds, size_t n, uint32_t end
     ) except -1 nogil:
-        """Add the cuts between `bounds[n]` and `end`, and give the new n. Encodes to make room."""
+        """Add the cuts between `bounds[n]` and `end`, and return the new n.
+
+        When `bounds` is nearly full, the waiting units are encoded to make room.
+        """
         cdef uint32_t at = bounds[n], stop
         cdef size_t first, i
         while True:

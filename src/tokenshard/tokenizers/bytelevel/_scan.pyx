@@ -58,7 +58,10 @@ cdef inline Starts gpt2_starts(const Window* w) noexcept nogil:
 
 
 cdef inline Starts cl100k_starts(const Window* w, const Grammar* g) noexcept nogil:
-    """For o200k and Kimi too. Adding a run's first bit to it carries to the byte after that run."""
+    """Find where the pretokens of cl100k, o200k or Kimi start.
+
+    Adding a run's first bit to its mask carries a bit to the byte after that run.
+    """
     cdef uint64_t other = punctuation(w), blank = w.white & ~w.newline
     cdef uint64_t symbols = firsts(other) & ~(w.space << 1)
     cdef uint64_t taken_newlines = w.newline & ~(w.newline + (w.newline & other << 1))
@@ -91,10 +94,26 @@ cdef inline int64_t match_word(const Text* text, int64_t at, const Grammar* g) n
     return _match.match_o200k(text, at, g)
 
 
-cdef Py_ssize_t scan_words(
-    const Text* text, int64_t at, const Grammar* g, bint windows, int64_t* ends, Py_ssize_t room
+cdef extern from * nogil:
+    """
+    /* A second copy of `scan_words`, compiled for AVX2 so that the window functions are inlined.
+     * Cython's structs are not declared yet, so they are passed as void pointers. */
+    static Py_ssize_t scan_words(const void *, int64_t, const void *, int, int64_t *, Py_ssize_t);
+    WINDOW_TARGET __attribute__((flatten)) static Py_ssize_t scan_words_by_windows(
+        const void *text, int64_t at, const void *grammar, int64_t *ends, Py_ssize_t room) {
+        return scan_words(text, at, grammar, 1, ends, room);
+    }
+    """
+    Py_ssize_t scan_words_by_windows(const Text*, int64_t, const Grammar*, int64_t*, Py_ssize_t)
+
+
+cdef Py_ssize_t scan_words "scan_words"(
+    const void* document, int64_t at, const void* grammar, bint windows,
+    int64_t* ends, Py_ssize_t room,
 ) noexcept nogil:
-    """For the patterns that leave no gaps."""
+    """Scan by one of the patterns that leave no gaps."""
+    cdef const Text* text = <const Text*>document
+    cdef const Grammar* g = <const Grammar*>grammar
     cdef Py_ssize_t count = 0
     cdef int64_t hard_at = -1
     cdef uint64_t settled, found
@@ -125,7 +144,7 @@ cdef Py_ssize_t scan_words(
 
 
 cdef inline int64_t skip_plain_words(const Text* text, int64_t at) noexcept nogil:
-    """Move on over ASCII at which no sparse pattern matches, but not past the last byte."""
+    """Skip ASCII at which no sparse pattern matches, but not past the last byte."""
     cdef Window w
     cdef uint64_t other, pairs, possible
     while at < text.stop:
@@ -150,7 +169,7 @@ cdef inline int64_t match_sparse(const Text* text, int64_t at, const Grammar* g)
 cdef Py_ssize_t scan_sparse(
     const Text* text, int64_t at, const Grammar* g, bint windows, int64_t* ends, Py_ssize_t room
 ) noexcept nogil:
-    """For the patterns that leave gaps, each of which is a pretoken too."""
+    """Scan by one of the patterns that leave gaps. Each gap is a pretoken too."""
     cdef Py_ssize_t count = 0
     cdef int64_t gap = at, end
     while at < text.stop and count + SCAN_SLACK <= room:
@@ -233,11 +252,13 @@ cdef class Scanner:
         if self.grammar.family == _match.LINES:
             return scan_lines(&text, at, ends, room)
         if self.grammar.family in (_match.GPT2, _match.CL100K, _match.O200K, _match.KIMI):
-            return scan_words(&text, at, &self.grammar, self.windows, ends, room)
+            if self.windows:
+                return scan_words_by_windows(&text, at, &self.grammar, ends, room)
+            return scan_words(&text, at, &self.grammar, False, ends, room)
         return scan_sparse(&text, at, &self.grammar, self.windows, ends, room)
 
     def split(self, batch):
-        """The offsets of a batch whose documents are the pretokens of this one's."""
+        """Return the offsets of a batch whose documents are the pretokens of this one's."""
         cdef const uint8_t[::1] text = batch.text
         cdef const int64_t[::1] documents = batch.offsets
         cdef Py_ssize_t document = 1, count = 1

@@ -15,7 +15,8 @@ cdef enum:
     KEY_BYTES = 16
     LARGE_KEY_WORDS = 6
     LARGE_KEY_BYTES = 8 * LARGE_KEY_WORDS
-    # Sizes that are not sizes:
+    LARGE_IDS_BYTES = 79
+    # An entry's `size` may be one of these instead:
     PENDING = 0xFE  # The ids are being merged, and `ids[0]` says by which job.
     SPILLED = 0xFF  # They did not fit; try the large entries.
 
@@ -27,7 +28,7 @@ cdef struct Entry:
 # For a unit that is too long for an entry, or has too many ids.
 cdef struct LargeEntry:
     uint64_t key[LARGE_KEY_WORDS]
-    uint8_t ids[79]
+    uint8_t ids[LARGE_IDS_BYTES]
     uint8_t size
 
 cdef struct Cache:
@@ -48,7 +49,7 @@ cdef struct LargeProbe:
 
 
 cdef inline int allocate(Cache* cache) except -1:
-    """`cache` must be all zeros."""
+    """Allocate the entries of `cache`, which must be all zeros."""
     cdef size_t small = 2 * sizeof(Entry) << BUCKET_BITS, large = sizeof(LargeEntry) << LARGE_BITS
     cdef size_t length
     cache.entries = <Entry*>allocate_table(small + large, &cache.memory)
@@ -63,14 +64,15 @@ cdef inline int allocate(Cache* cache) except -1:
 
 
 cdef inline void aim(
-    const Cache* cache, Probe* probe, const uint8_t* text, size_t length
+    const Cache* cache, Entry* entries, Probe* probe, const uint8_t* text, size_t length
 ) noexcept nogil:
+    """Find the unit's key and bucket. `entries` is the cache's, which the caller has at hand."""
     cdef uint64_t folded = make_key(probe.key, text, cache.masks[min(length, KEY_BYTES + 1)])
-    probe.bucket = cache.entries + 2 * (folded * 0x9E3779B97F4A7C15ULL >> (64 - BUCKET_BITS))
+    probe.bucket = entries + 2 * (folded * 0x9E3779B97F4A7C15ULL >> (64 - BUCKET_BITS))
 
 
 cdef inline Entry* look_up(const Probe* probe) noexcept nogil:
-    """The unit's entry, or NULL. An entry that is used again moves to the front of its bucket."""
+    """Return the unit's entry, which is moved to the front of its bucket, or NULL."""
     cdef Entry* bucket = probe.bucket
     if same_key(bucket[1].key, probe.key):
         bucket[0], bucket[1] = bucket[1], bucket[0]
@@ -78,20 +80,20 @@ cdef inline Entry* look_up(const Probe* probe) noexcept nogil:
 
 
 cdef inline Entry* admit(const Probe* probe) noexcept nogil:
-    """A newcomer takes the second place, so words seen only once cannot evict a common one."""
+    """Give a new unit the bucket's second entry, so that it cannot evict a common word."""
     cdef Entry* entry = probe.bucket + (probe.bucket.key[0] != 0)
     memcpy(entry.key, probe.key, KEY_BYTES)
     return entry
 
 
 cdef inline Entry* admitted(const Probe* probe) noexcept nogil:
-    """The entry that `admit` gave, wherever it has moved; NULL if it was evicted."""
+    """Return the entry that `admit` gave, wherever it has moved, or NULL if it was evicted."""
     cdef Entry* entry = probe.bucket + same_key(probe.bucket[1].key, probe.key)
     return entry if same_key(entry.key, probe.key) else NULL
 
 
 cdef inline uint8_t* value(Entry* entry) noexcept nogil:
-    """The ids and their size, as 16 bytes to copy at once."""
+    """Return the ids and their size, as 16 bytes to copy at once."""
     return <uint8_t*>entry + KEY_BYTES
 
 

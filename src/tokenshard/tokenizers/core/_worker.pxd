@@ -49,3 +49,7 @@ cdef class Worker:
         self, const uint8_t* text, const uint32_t* bounds, size_t n
     ) except -1 nogil
     cdef int fill_holes(self) except -1 nogil
+
+    cdef int encode_rare(
+        self, const uint8_t* text, size_t length, const Probe* probe
+    ) except -1 nogil

@@ -7,6 +7,7 @@ from libc.string cimport memcpy, memmove
 
 from tokenshard.tokenizers.core._buffer cimport Buffer, append_ids, reserve, write_ids
 from tokenshard.tokenizers.core._cache cimport (
+    LARGE_IDS_BYTES,
     LARGE_KEY_BYTES,
     PENDING,
     SPILLED,
@@ -50,7 +51,7 @@ cdef class Worker:
         free(self.out.data)
 
     def encode(self, const uint8_t[::1] text, const int64_t[::1] offsets, uint32_t delimiter):
-        """A batch's ids, their offsets, and the count of dropped bytes.
+        """Return a batch's ids, their offsets, and the count of dropped bytes.
 
         After an error, the worker must not be used again.
         """
@@ -85,14 +86,14 @@ cdef class Worker:
             raise NotImplementedError
 
     cdef int encode_unit(self, const uint8_t* text, size_t length) except -1 nogil:
-        """Append the unit's ids to `out`. Gives 0 or UNCACHEABLE."""
+        """Append the unit's ids to `out`. Return 0, or UNCACHEABLE."""
         with gil:
             raise NotImplementedError
 
     cdef size_t spell_unit(
         self, const uint8_t* text, size_t length, uint32_t* symbols
     ) noexcept nogil:
-        """Write at most `length` symbols for `merges` and count them, or give 0 to decline.
+        """Write at most `length` symbols for `merges` and return their count, or 0 to decline.
 
         This is faster than `encode_unit`: the unit leaves a hole in `out`, and is merged later
         together with others. Call `fill_holes` before reading `out`.
@@ -107,29 +108,58 @@ cdef class Worker:
         LARGE_KEY_BYTES bytes must be readable from the start of each.
         """
         cdef Probe probes[AHEAD]
-        cdef Probe* probe
+        cdef Entry* entries = self.cache.entries
         cdef uint8_t* end = reserve(&self.out, 16 * n)
-        cdef size_t i, size
+        cdef const uint32_t* last = bounds + n
+        cdef size_t i, ready = min(n, <size_t>AHEAD), coming
         self.units += n
-        for i in range(min(n, <size_t>AHEAD)):
-            look_ahead(self, &probes[i], text, bounds + i)
-        for i in range(n):
-            probe = &probes[i % AHEAD]
-            size = probe.bucket.size
-            if unlikely(not same_key(probe.bucket.key, probe.key) or size >= PENDING):
-                self.out.size = end - self.out.data
-                encode_rare(self, text + bounds[i], bounds[i + 1] - bounds[i], probe)
-                end = reserve(&self.out, 16 * (n - i))
-            else:
-                memcpy(end, value(probe.bucket), 16)
-                end += size
-            if i + AHEAD < n:
-                look_ahead(self, probe, text, bounds + i + AHEAD)
+        for i in range(ready):
+            look_ahead(self, entries, &probes[i], text, bounds + i)
+        while ready:  # Each probe that has been used is aimed at the unit AHEAD places later.
+            coming = min(last - bounds - ready, <size_t>AHEAD)
+            for i in range(coming):
+                end = copy_ids(self, end, &probes[i], text, bounds + i, last)
+                look_ahead(self, entries, &probes[i], text, bounds + i + AHEAD)
+            for i in range(coming, ready):
+                end = copy_ids(self, end, &probes[i], text, bounds + i, last)
+            bounds, ready = bounds + ready, coming
         self.out.size = end - self.out.data
         return 0
 
+    cdef int encode_rare(
+        self, const uint8_t* text, size_t length, const Probe* probe
+    ) except -1 nogil:
+        """Append the ids of a unit that is not simply at the front of its bucket.
+
+        This is a method so that it is not inlined, which would cost the look-up loop its registers.
+        """
+        cdef Entry* entry
+        cdef LargeProbe large
+        cdef bint is_small = probe.bucket != self.cache.entries
+        if length == 0:
+            return 0
+        if length > LARGE_KEY_BYTES:
+            self.misses += 1
+            return self.encode_unit(text, length)
+        if is_small:
+            entry = look_up(probe)
+            if entry == NULL:
+                return encode_miss(self, text, length, probe)
+            if entry.size == PENDING:
+                return add_hole(self, entry.ids[0])
+            if entry.size != SPILLED:
+                memcpy(reserve(&self.out, 16), value(entry), 16)
+                self.out.size += entry.size
+                return 0
+        aim_large(&self.cache, &large, text, length)
+        if not has_large(&large):
+            return encode_miss(self, text, length, NULL)
+        memcpy(reserve(&self.out, LARGE_IDS_BYTES), large.entry.ids, LARGE_IDS_BYTES)
+        self.out.size += large.entry.size
+        return 0
+
     cdef int fill_holes(self) except -1 nogil:
-        """Do the waiting jobs, then open the holes, last first, and write their ids."""
+        """Merge the waiting units, and insert their ids at the holes, from the last one back."""
         cdef size_t i, shift = 0, stop = self.out.size, documents = self.document_count
         cdef Hole hole
         cdef Job* job
@@ -173,46 +203,30 @@ cdef class Finished:
 
 
 cdef inline void look_ahead(
-    Worker worker, Probe* probe, const uint8_t* text, const uint32_t* bounds
+    Worker worker, Entry* entries, Probe* probe, const uint8_t* text, const uint32_t* bounds
 ) noexcept nogil:
-    aim(&worker.cache, probe, text + bounds[0], bounds[1] - bounds[0])
+    aim(&worker.cache, entries, probe, text + bounds[0], bounds[1] - bounds[0])
     prefetch(probe.bucket)
 
 
-cdef int encode_rare(
-    Worker worker, const uint8_t* text, size_t length, const Probe* probe
-) except -1 nogil:
-    """A unit whose ids are not simply at the front of its bucket."""
-    cdef Entry* entry
-    cdef LargeProbe large
-    cdef bint is_small = probe.bucket != worker.cache.entries
-    if length == 0:
-        return 0
-    if length > LARGE_KEY_BYTES:
-        worker.misses += 1
-        return worker.encode_unit(text, length)
-    if is_small:
-        entry = look_up(probe)
-        if entry == NULL:
-            return encode_miss(worker, text, length, probe)
-        if entry.size == PENDING:
-            return add_hole(worker, entry.ids[0])
-        if entry.size != SPILLED:
-            memcpy(reserve(&worker.out, 16), value(entry), 16)
-            worker.out.size += entry.size
-            return 0
-    aim_large(&worker.cache, &large, text, length)
-    if not has_large(&large):
-        return encode_miss(worker, text, length, NULL)
-    memcpy(reserve(&worker.out, sizeof(large.entry.ids)), large.entry.ids, sizeof(large.entry.ids))
-    worker.out.size += large.entry.size
-    return 0
+cdef inline uint8_t* copy_ids(
+    Worker worker, uint8_t* end, const Probe* probe,
+    const uint8_t* text, const uint32_t* bounds, const uint32_t* last,
+) except NULL nogil:
+    """Write one unit's ids at `end`, and return the output's new end."""
+    cdef size_t size = probe.bucket.size
+    if unlikely(not same_key(probe.bucket.key, probe.key) or size >= PENDING):
+        worker.out.size = end - worker.out.data
+        worker.encode_rare(text + bounds[0], bounds[1] - bounds[0], probe)
+        return reserve(&worker.out, 16 * (last - bounds))
+    memcpy(end, value(probe.bucket), 16)
+    return end + size
 
 
 cdef int encode_miss(
     Worker worker, const uint8_t* text, size_t length, const Probe* probe
 ) except -1 nogil:
-    """`probe` is NULL if the unit belongs in a large entry."""
+    """Encode a unit that the cache lacks. `probe` is NULL if it belongs in a large entry."""
     cdef size_t index = worker.job_count, start = worker.out.size
     cdef Job* job = &worker.jobs[index]
     cdef Miss* miss = &worker.missed[index]
@@ -244,7 +258,7 @@ cdef inline int add_hole(Worker worker, size_t job) except -1 nogil:
 
 
 cdef inline void remember(Worker worker, const Miss* miss, size_t size) noexcept nogil:
-    """Cache the `size` bytes at `miss.ids`. Reads at least 16."""
+    """Cache the `size` bytes at `miss.ids`. At least 16 bytes must be readable there."""
     cdef Entry* entry
     cdef LargeProbe large
     if miss.probe.bucket != NULL:

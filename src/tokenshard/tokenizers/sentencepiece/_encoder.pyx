@@ -112,7 +112,7 @@ cdef class Model:
 cdef inline uint32_t character_id(
     Model model, const uint8_t* text, size_t length, size_t* size
 ) noexcept nogil:
-    """The first character's id and size. NO_ID if it is unknown, or only part of one is here."""
+    """Set the first character's size, and return its id: NO_ID if it is unknown or incomplete."""
     size[0] = character_length(text[0])
     if unlikely(size[0] > length or is_trail(text[0])):
         size[0] = 1
@@ -170,7 +170,10 @@ cdef class Encoder(Worker):
         return 0
 
     cdef Py_ssize_t encode_normal(self, size_t length, bint is_last) except -1 nogil:
-        """Encode the first `length` bytes up to their last cut, or all. Gives how many."""
+        """Encode the first `length` bytes as far as their last cut, and return where that is.
+
+        If `is_last`, the bytes after that cut are encoded too.
+        """
         if length >= UINT32_MAX:
             with gil:
                 raise MemoryError("4 GB of text has no place where it can be cut")
@@ -198,9 +201,9 @@ cdef class Encoder(Worker):
         return self.bounds[0]
 
     cdef Py_ssize_t encode_streaks(self, uint64_t* cuts, size_t at, size_t n) except -1 nogil:
-        """Map streaks of one-byte units straight to ids: scripts that the model lacks.
+        """Map streaks of one-byte units, as in scripts that the model lacks, straight to ids.
 
-        Encodes the block as far as its last streak, and leaves the later cuts in `cuts`.
+        The block is encoded as far as its last streak, and the later cuts are left in `cuts`.
         """
         cdef uint64_t streaks = long_streaks(cuts[0]), before, later
         cdef size_t first, stop, count, i
@@ -249,7 +252,7 @@ cdef class Encoder(Worker):
         return n
 
     cdef int encode_unit(self, const uint8_t* text, size_t length) except -1 nogil:
-        """Any unit: it may be long, and hold symbols, unknown characters and parts of them."""
+        """Encode any unit. It may be long, and hold symbols or unknown or partial characters."""
         cdef Run run
         cdef Match symbol
         cdef size_t at = 0, size
@@ -315,7 +318,7 @@ cdef class Encoder(Worker):
 
 
 cdef inline uint64_t long_streaks(uint64_t cuts) noexcept nogil:
-    """Marks each cut that is the first of sixteen in a row."""
+    """Mark each cut that is the first of sixteen in a row."""
     cuts &= cuts >> 1
     cuts &= cuts >> 2
     cuts &= cuts >> 4

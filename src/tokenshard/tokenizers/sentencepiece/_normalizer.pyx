@@ -70,7 +70,7 @@ cdef class Normalizer:
             add_byte(&self.suspects, byte)
 
     cdef int begin(self, Stream* stream) except -1 nogil:
-        """Skip leading spaces, and add the prefix. False if that leaves nothing to normalize."""
+        """Skip leading spaces and add the prefix. Return whether any text is left."""
         cdef Replacement replacement
         while self.collapse and stream.done < stream.length:
             replacement = replace(self, stream.text + stream.done, stream.length - stream.done)
@@ -113,7 +113,7 @@ cdef class Normalizer:
         return apply_rules(self, stream, stop - 1)
 
     cdef size_t settled(self, const Buffer* out) noexcept nogil:
-        """How much of `out` will stay, whatever follows: trailing spaces may not."""
+        """Return how many bytes of `out` are final. Trailing spaces may yet be removed."""
         cdef size_t size = out.size
         while self.collapse and size and out.data[size - 1] == SPACE:
             size -= 1
@@ -141,7 +141,7 @@ cdef inline int append_space(Buffer* out) except -1 nogil:
 
 
 cdef inline size_t character_before(const Stream* stream, size_t at) noexcept nogil:
-    """Where the character that holds byte `at - 1` starts, unless it is normalized already."""
+    """Return the start of the character that holds byte `at - 1`, or `stream.done` if later."""
     while at > stream.done:
         at -= 1
         if not is_trail(stream.text[at]):
@@ -190,7 +190,7 @@ cdef int apply_rules(Normalizer self, Stream* stream, size_t last) except -1 nog
 
 
 cdef inline Replacement replace(Normalizer self, const uint8_t* text, size_t length) noexcept nogil:
-    """What the start of `text` becomes."""
+    """Return what the normalizer makes of the start of `text`."""
     cdef Match match
     cdef const uint8_t* replacement
     if self.symbols.first_bytes[text[0]]:

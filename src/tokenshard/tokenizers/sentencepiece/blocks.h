@@ -130,12 +130,15 @@ TS_AVX2 static inline size_t squeeze_avx2(const ByteSet *blanks, const uint8_t *
 TS_AVX2 static inline void cuts_avx2(const CutRule *rule, const uint8_t *text, size_t n,
                                      uint64_t *masks, uint64_t *carry) {
     __m256i follows = TABLE(rule->follows), foreign = TABLE(rule->foreign.rows[1]);
+    __m256i earlier = EACH(rule->kinds[text[-1]]);
     for (size_t block = 0; block < n; block++, text += 64) {
         uint64_t cuts = 0, leads = 0, trails = 0;
         for (int half = 0; half < 64; half += 32) {
-            __m256i bytes = LOAD(text + half);
-            __m256i joined = _mm256_shuffle_epi8(follows, kinds(LOAD(text + half - 1))) &
-                             _mm256_shuffle_epi8(BITS, kinds(bytes));
+            __m256i bytes = LOAD(text + half), kind = kinds(bytes);
+            __m256i seam = _mm256_permute2x128_si256(earlier, kind, 0x21);
+            __m256i joined = _mm256_shuffle_epi8(follows, _mm256_alignr_epi8(kind, seam, 15)) &
+                             _mm256_shuffle_epi8(BITS, kind);
+            earlier = kind;
             cuts |= MASK(_mm256_cmpeq_epi8(joined, EACH(0))) << half;
             leads |= MASK(members(EACH(0), foreign, bytes)) << half;
             trails |= MASK(_mm256_cmpgt_epi8(EACH(0xC0), bytes)) << half;
