@@ -10,6 +10,7 @@ heldout        bytes per token of the three kinds, on every 20th document, left 
 import json
 import random
 import re
+import sys
 import tempfile
 from itertools import islice
 from pathlib import Path
@@ -28,9 +29,14 @@ def texts(docs):
 
 
 def tokenshard(docs, out, flags):
-    from tokenshard.cli import app
+    from tokenshard.cli import main
 
-    app(["train", *map(str, flags), docs, out], standalone_mode=False)
+    sys.argv = ["tokenshard", "train", *map(str, flags), docs, out]
+    try:
+        main()
+    except SystemExit as stop:
+        if stop.code:
+            raise
 
 
 def tokenizers(docs, vocab_size, pattern):

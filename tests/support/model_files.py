@@ -33,8 +33,9 @@ def write_pair(folder, merges=None, config=None):
     """Write vocab.json and merges.txt, whose last token is <|endoftext|>."""
     merges = learned_merges(patterns.GPT2) if merges is None else merges
     vocabulary = Vocabulary.from_merges(merges, None, ["<|endoftext|>"])
-    tokenizer_json.write_vocab(vocabulary, folder / "vocab.json")
-    tokenizer_json.write_merges(vocabulary, folder / "merges.txt")
+    whole = folder / "unwanted.json"
+    tokenizer_json.write(vocabulary, whole, (folder / "merges.txt", folder / "vocab.json"))
+    whole.unlink()
     if config is not None:
         (folder / "tokenizer_config.json").write_text(json.dumps(config))
     return folder

@@ -82,7 +82,8 @@ chunks = st.tuples(st.text("ab c", min_size=1, max_size=3), st.integers(1, 6))
 words = st.lists(chunks, min_size=1, max_size=5).map(
     lambda parts: reference.as_bytes("".join(text * times for text, times in parts).encode())
 )
-weights = st.integers(1, 4) | st.integers(1, 300) | st.integers(2**32 - 2, 2**40)
+heavy = st.integers(2**29 - 2, 2**29 + 1) | st.integers(2**32 - 2, 2**40)
+weights = st.integers(1, 4) | st.integers(1, 300) | heavy
 texts = st.dictionaries(words, weights, max_size=25).map(Counter)
 
 

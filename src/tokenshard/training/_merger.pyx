@@ -26,17 +26,23 @@ cdef extern from *:
     #define SEEN 0x80000000u
     """
     const uint32_t HOLE  # In Cell.token.
-    const uint32_t SEEN  # In Cell.segment, only while a run is being counted.
+    const uint32_t SEEN  # In Cell.label, only while a run is being counted.
 
 cdef enum:
     HEADER = 2  # A list of places starts with the previous list of its pair, and its length.
-    AHEAD = 8  # Places prefetched.
+    AHEAD = 32  # Places between the prefetch of a cell and its use.
+    SCRAP = 256  # A spare list that is shorter than this is given up once it is too short.
     HUGE_PAGE = 1 << 21
     LOAD_CELLS = 1 << 18  # Cells indexed at a time, which bounds the arrivals.
 
+cdef enum:  # Parts of Cell.label.
+    IS_SEQUENCE = 1 << 30
+    IS_HEAVY = 1 << 29
+    WEIGHT = IS_HEAVY - 1
+
 cdef struct Cell:
     uint32_t token
-    uint32_t segment
+    uint32_t label  # Its segment's weight, and flags. See `Merger.label_for`.
 
 cdef struct Arrival:
     uint32_t change
@@ -61,7 +67,7 @@ cdef class Merger:
 
     cdef Reserve cell_memory
     cdef list index_memory
-    cdef size_t room, cell_count, segment_count
+    cdef size_t room, cell_count, segment_count, heavy_count
     cdef const int64_t[::1] floors
     cdef size_t languages
     cdef int token_bits
@@ -69,8 +75,7 @@ cdef class Merger:
     cdef bint overlapping
     cdef uint32_t highest_token
     cdef Cell* cells
-    cdef int64_t* weights
-    cdef uint8_t* is_sequence
+    cdef int64_t* heavy_weights
     cdef Pairs pairs
     cdef list queues
     cdef size_t queue_bytes
@@ -78,6 +83,7 @@ cdef class Merger:
     cdef int64_t[::1] saved_view
     cdef uint32_t* places
     cdef size_t places_end
+    cdef size_t spare  # A chain of lists that a merge has finished with, to hold new ones.
     # What the step under way has done, until `commit` applies it.
     cdef Pairs changes
     cdef Pairs hot  # With several languages: the changes, less their language, to be kept.
@@ -101,8 +107,7 @@ cdef class Merger:
         self.arrivals = <Arrival*>self.reserve(self.room)
         self.places_end = 1  # Zero ends a chain of lists.
         self.segment_count = table.entries
-        self.weights = <int64_t*>self.reserve(sizeof(int64_t) * table.entries)
-        self.is_sequence = <uint8_t*>self.reserve(table.entries)
+        self.heavy_weights = <int64_t*>self.reserve(sizeof(int64_t) * table.entries)
         self.lay_out(table, widths)
         self.index()
 
@@ -116,10 +121,10 @@ cdef class Merger:
         return self.footprint_after(0, 0)
 
     cdef size_t footprint_after(self, size_t arrivals, size_t changes) noexcept:
-        """The most bytes resident after a step that starts and changes so many pairs."""
+        """Return the most bytes resident after a step that starts and changes so many pairs."""
         return (
             sizeof(Cell) * self.cell_count
-            + (sizeof(int64_t) + sizeof(uint8_t)) * self.segment_count
+            + sizeof(int64_t) * self.heavy_count
             + sizeof(uint32_t) * (self.places_end + arrivals + HEADER * changes)
             + sizeof(Arrival) * max(self.most_arrivals, arrivals)
             + self.pairs.footprint(changes)
@@ -137,18 +142,20 @@ cdef class Merger:
         cdef Entry* entry = first_entry(table)
         cdef const uint32_t* tokens
         cdef size_t most_cells = (self.room - min(self.footprint, self.room)) // sizeof(Cell)
+        cdef bint is_sequence
+        cdef uint32_t label
         cdef size_t at = 1, segment, length, width, i  # Cell 0 is an END.
         for segment in range(table.entries):
             tokens, length = <uint32_t*>(entry + 1), entry.size // sizeof(uint32_t)
-            if at >= most_cells:
+            if at + self.heavy_count >= most_cells:
                 raise Full
-            self.is_sequence[segment] = tokens[length - 1] == END
-            self.weights[segment] = entry.value
-            for i in range(length - self.is_sequence[segment]):
+            is_sequence = tokens[length - 1] == END
+            label = self.label_for(entry.value, is_sequence)
+            for i in range(length - is_sequence):
                 width = 1 if widths is None else widths[tokens[i]]
-                if at + width >= most_cells:
+                if at + width + self.heavy_count >= most_cells:
                     raise Full
-                self.put(at, at + width, tokens[i], segment)
+                self.put(at, at + width, tokens[i], label)
                 self.highest_token = max(self.highest_token, tokens[i])
                 at += width
             at += 1
@@ -156,6 +163,21 @@ cdef class Merger:
             entry = next_entry(entry)
         self.cell_count = at
         return 0
+
+    cdef inline uint32_t label_for(self, uint64_t weight, bint is_sequence) noexcept:
+        """Return the label of a segment's cells, which spares a merge a look-up of the weight.
+
+        A weight that is too large for a label is put in `heavy_weights`, and the label says where.
+        """
+        if weight > WEIGHT:
+            self.heavy_weights[self.heavy_count] = weight
+            weight = IS_HEAVY | self.heavy_count
+            self.heavy_count += 1
+        return weight | (IS_SEQUENCE if is_sequence else 0)
+
+    cdef inline int64_t weight_at(self, size_t at) noexcept:
+        cdef uint32_t label = self.cells[at].label
+        return self.heavy_weights[label & WEIGHT] if label & IS_HEAVY else label & WEIGHT
 
     cdef int index(self) except -1:
         cdef size_t at = 1, after, stop, i
@@ -167,7 +189,7 @@ cdef class Merger:
                 after = at + 1
                 if self.cells[at].token != END:
                     after = self.after(at)
-                    self.arrive(at, after, self.weights[self.cells[at].segment])
+                    self.arrive(at, after, self.weight_at(at))
                 at = after
             self.commit(final=False)
         for i in range(self.pairs.size):
@@ -187,8 +209,8 @@ cdef class Merger:
             if language and before <= HUGE_PAGE // 2 < queue.footprint():
                 self.queue_bytes += HUGE_PAGE  # Many queues, each rounded up, outgrow any margin.
 
-    cdef inline void put(self, size_t at, size_t stop, uint32_t token, uint32_t segment) noexcept:
-        self.cells[at] = Cell(token, segment)
+    cdef inline void put(self, size_t at, size_t stop, uint32_t token, uint32_t label) noexcept:
+        self.cells[at] = Cell(token, label)
         if stop > at + 1:
             self.cells[at + 1].token = self.cells[stop - 1].token = HOLE | (stop - at - 1)
 
@@ -227,11 +249,12 @@ cdef class Merger:
         cdef int64_t floor = self.floors[0] if final and not shared else 1
         cdef Pair* change
         cdef Pair* pair
-        cdef size_t i, arrived
+        cdef size_t i, arrived, start
         for i in range(self.changes.size if shared else 0):
             change = &self.changes.items[i]
             if change.count >= self.floors[change.left >> self.token_bits]:
                 self.hot.get(change.left & self.plain, change.right & self.plain)
+        self.pairs.announce(self.changes)
         for i in range(self.changes.size):
             change = &self.changes.items[i]
             arrived, change.places = change.places, 0
@@ -243,11 +266,9 @@ cdef class Merger:
                 continue
             pair.count += change.count
             if arrived and pair.count >= floor:
-                self.places[self.places_end] = pair.places
-                self.places[self.places_end + 1] = arrived
-                pair.places = self.places_end
-                change.places = self.places_end + HEADER
-                self.places_end += HEADER + arrived
+                start = self.allot(HEADER + arrived)
+                self.places[start], self.places[start + 1] = pair.places, arrived
+                pair.places, change.places = start, start + HEADER
                 if final:
                     self.offer(pair, pair.count)
         for i in range(self.arrival_count):
@@ -260,11 +281,21 @@ cdef class Merger:
         self.changes.clear()
         self.hot.clear()
 
+    cdef inline size_t allot(self, size_t size) noexcept:
+        """Return where in `places` a new list may go: in a spare list if it fits, or at the end."""
+        while self.spare and self.places[self.spare + 1] < min(size, <size_t>SCRAP):
+            self.spare = self.places[self.spare]
+        if self.spare and self.places[self.spare + 1] >= size:
+            self.places[self.spare + 1] -= size
+            return self.spare + HEADER + self.places[self.spare + 1]
+        self.places_end += size
+        return self.places_end - size
+
     cdef inline bint is_hot(self, const Pair* pair) noexcept:
         return self.hot.find(pair.left & self.plain, pair.right & self.plain) != NULL
 
     cdef int64_t count_apart(self, const Pair* pair) noexcept:
-        """How often a pair of equal tokens occurs without overlapping."""
+        """Count how often a pair of equal tokens occurs without overlapping."""
         cdef int64_t count = 0
         cdef size_t places, at, length, i
         cdef bint counting
@@ -274,11 +305,11 @@ cdef class Merger:
                 for i in range(self.places[places + 1]):
                     at = self.places[places + HEADER + i]
                     if not counting:
-                        self.cells[at].segment &= ~SEEN
-                    elif self.starts_run(at, pair.left) and not self.cells[at].segment & SEEN:
+                        self.cells[at].label &= ~SEEN
+                    elif self.starts_run(at, pair.left) and not self.cells[at].label & SEEN:
                         length = self.run_length(at)
-                        count += self.weights[self.cells[at].segment] * <int64_t>(length // 2)
-                        self.cells[at].segment |= SEEN
+                        count += self.weight_at(at) * <int64_t>(length // 2)
+                        self.cells[at].label |= SEEN
                 places = self.places[places]
         return count
 
@@ -294,7 +325,7 @@ cdef class Merger:
         return length
 
     def pop(self, uint32_t language=0):
-        """Take the best (count, left, right) from a queue; None if all are below its floor."""
+        """Take the best (count, left, right) from a queue, or None if all are below its floor."""
         cdef Queue queue = self.queues[language]
         cdef uint32_t tag = language << self.token_bits
         cdef Candidate best
@@ -313,7 +344,7 @@ cdef class Merger:
         return None
 
     def merge(self, uint32_t left, uint32_t right, uint32_t token):
-        """Returns the weight of the merges made, and whether one left a sequence as one token."""
+        """Merge a pair. Return the weight merged, and whether a sequence became one token."""
         cdef Pair* pair
         cdef size_t language, places, listed = 0
         cdef uint32_t tag = 0
@@ -343,11 +374,13 @@ cdef class Merger:
         cdef size_t places = pair.places, listed, i
         cdef const uint32_t* place
         self.merged = pair.places = 0
+        self.spare = places
         while places:
             place, listed = &self.places[places + HEADER], self.places[places + 1]
+            for i in range(min(listed, <size_t>AHEAD)):
+                prefetch(&self.cells[place[i]])
             for i in range(listed):
                 prefetch(&self.cells[place[min(i + AHEAD, listed - 1)]])
-                prefetch(&self.weights[self.cells[place[min(i + AHEAD // 2, listed - 1)]].segment])
                 if self.holds(place[i], left, right):
                     self.merge_run(place[i], left, right, token)
             places = self.places[places]
@@ -355,7 +388,7 @@ cdef class Merger:
 
     cdef inline void merge_run(self, size_t at, uint32_t left, uint32_t right,
                                uint32_t token) noexcept:
-        """Merge at `at`. Equal tokens pair up from the left of their run, so do all of that."""
+        """Merge at `at`. A run of equal tokens pairs up from its left, so it is merged whole."""
         if left != right:
             self.merge_at(at, token)
             return
@@ -366,23 +399,24 @@ cdef class Merger:
 
     cdef inline size_t merge_at(self, size_t at, uint32_t token) noexcept:
         cdef size_t before = self.before(at), second = self.after(at), after = self.after(second)
-        cdef uint32_t segment = self.cells[at].segment
-        cdef int64_t weight = self.weights[segment]
+        cdef uint32_t label = self.cells[at].label
+        cdef int64_t weight = self.weight_at(at)
         self.depart(before, at, weight)
         self.depart(second, after, weight)
         self.cells[second].token = HOLE
-        self.put(at, after, token, segment)
+        self.put(at, after, token, label)
         self.arrive(before, at, weight)
         self.arrive(at, after, weight)
         self.merged += weight
         if self.cells[before].token == END and self.cells[after].token == END:
-            self.completed |= self.is_sequence[segment]
+            self.completed |= label & IS_SEQUENCE != 0
         return after
 
     def split(self, uint32_t token, uint32_t left, uint32_t right, size_t left_width):
-        """Replace `token` by `left` and `right`. Needs a floor of 1, and `widths`."""
+        """Replace `token` by `left` and `right`. This needs a floor of 1, and `widths`."""
         cdef size_t found = 0, first = 0, at, before, after
-        cdef uint32_t segment
+        cdef uint32_t label
+        cdef int64_t weight
         for at in range(self.cell_count - 1, 0, -1):
             if self.cells[at].token == token:
                 found, first = found + 1, at
@@ -391,20 +425,21 @@ cdef class Merger:
         at = first
         while found:
             if self.cells[at].token == token:
-                before, after, segment = self.before(at), self.after(at), self.cells[at].segment
-                self.depart(before, at, self.weights[segment])
-                self.depart(at, after, self.weights[segment])
-                self.put(at, at + left_width, left, segment)
-                self.put(at + left_width, after, right, segment)
-                self.arrive(before, at, self.weights[segment])
-                self.arrive(at, at + left_width, self.weights[segment])
-                self.arrive(at + left_width, after, self.weights[segment])
+                before, after = self.before(at), self.after(at)
+                label, weight = self.cells[at].label, self.weight_at(at)
+                self.depart(before, at, weight)
+                self.depart(at, after, weight)
+                self.put(at, at + left_width, left, label)
+                self.put(at + left_width, after, right, label)
+                self.arrive(before, at, weight)
+                self.arrive(at, at + left_width, weight)
+                self.arrive(at + left_width, after, weight)
                 found -= 1
             at += 1
         self.commit(final=True)
 
     def finish(self):
-        """The segments as they now are, each with its END, and the bounds between them.
+        """Return the segments as they now are, each with its END, and the bounds between them.
 
         It makes room for them by dropping the index, so the merger is of no further use.
         """

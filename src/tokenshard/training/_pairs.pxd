@@ -24,6 +24,7 @@ cdef class Pairs:
 
     cdef Pair* find(self, uint32_t left, uint32_t right) noexcept
     cdef Pair* get(self, uint32_t left, uint32_t right) noexcept
+    cdef void announce(self, Pairs wanted) noexcept
     cdef void clear(self) noexcept
     cdef size_t footprint(self, size_t more) noexcept
     cdef size_t probe(self, uint32_t left, uint32_t right) noexcept

@@ -3,10 +3,12 @@
 cimport cython
 from libc.string cimport memset
 
+from tokenshard.tokenizers.core._simd cimport prefetch
+
 
 @cython.final
 cdef class Pairs:
-    """Pairs keep their place in `items`. The owner keeps `footprint` within `room`."""
+    """A pair never moves within `items`. The owner must keep `footprint` within `room`."""
 
     def __cinit__(self, size_t room):
         self.bits = 4
@@ -45,6 +47,18 @@ cdef class Pairs:
                 self.slots[self.items[i].slot] = i + 1
         return &self.items[self.size - 1]
 
+    cdef void announce(self, Pairs wanted) noexcept:
+        """Start loading what looking up each of `wanted` will read."""
+        cdef const Pair* pair
+        cdef size_t i, slot
+        for i in range(wanted.size):
+            pair = wanted.items + i
+            prefetch(self.slots + pair_hash(pair.left, pair.right, self.bits))
+        for i in range(wanted.size):
+            pair = wanted.items + i
+            slot = self.slots[pair_hash(pair.left, pair.right, self.bits)]
+            prefetch(self.items + slot - (slot != 0))
+
     cdef void clear(self) noexcept:
         cdef size_t i
         for i in range(self.size):
@@ -53,7 +67,7 @@ cdef class Pairs:
         self.size = 0
 
     cdef size_t footprint(self, size_t more) noexcept:
-        """The most bytes that it holds, if `more` pairs are added."""
+        """Return the most bytes that it holds if `more` pairs are added."""
         cdef size_t size = max(self.most_size, self.size + more), slots = <size_t>1 << self.bits
         while 2 * size > slots:
             slots *= 2

@@ -39,6 +39,7 @@ cdef class Table:
                           size_t count) noexcept nogil
     cdef Slot* probe(self, Key key) noexcept nogil
     cdef void double_slots(self) noexcept nogil
+    cpdef void fill_slots(self) noexcept nogil
 
 
 cdef inline uint64_t load_head(const uint8_t* start, size_t size) noexcept nogil:

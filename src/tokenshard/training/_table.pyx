@@ -4,14 +4,9 @@ cimport cython
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
-import numpy as np
+from tokenshard.tokenizers.core._simd cimport prefetch
 
-cdef extern from * nogil:
-    """
-    /* GCC drops the call to a function that does nothing but prefetch. */
-    #define prefetch(address) do { __builtin_prefetch(address); __asm__ volatile(""); } while (0)
-    """
-    void prefetch(const void* address)
+import numpy as np
 
 cdef size_t FIRST_SLOTS = 64
 cdef size_t MOST_ROOM = 1ULL << 34  # Slots hold 32-bit positions.
@@ -39,11 +34,11 @@ cdef class Table:
 
     @property
     def entry_bytes(self):
-        """Unlike the footprint, it grows smoothly."""
+        """The bytes that the entries take. Unlike the footprint, this grows smoothly."""
         return 8 * self.arena_end
 
     cdef Slot* probe(self, Key key) noexcept nogil:
-        """The key's slot, or the vacant one where it belongs."""
+        """Return the key's slot, or the vacant one where it belongs."""
         cdef size_t at = key.hash & self.mask
         while self.slots[at].entry:
             if self.slots[at].hash == key.hash:
@@ -65,7 +60,7 @@ cdef class Table:
         return <Entry*>(self.arena + entry) if entry else NULL
 
     cdef bint add(self, Key key, uint64_t amount) noexcept nogil:
-        """False, with nothing changed, if the key is new and there is no room for it."""
+        """Add to a key's value. Return False, and change nothing, if a new key has no room."""
         cdef Slot* slot = self.probe(key)
         if slot.entry:
             (<Entry*>(self.arena + slot.entry)).value += amount
@@ -88,7 +83,7 @@ cdef class Table:
 
     cdef size_t add_group(self, const Key* keys, const uint64_t* amounts,
                           size_t count) noexcept nogil:
-        """Returns how many were added. Without amounts, each counts once."""
+        """Add keys, and return how many had room. Without `amounts`, each counts once."""
         cdef size_t i
         self.announce(keys, count)
         for i in range(count):
@@ -97,11 +92,26 @@ cdef class Table:
         return count
 
     cdef void double_slots(self) noexcept nogil:
-        cdef Entry* entry = first_entry(self)
-        cdef size_t at, _
         memset(self.slots, 0, sizeof(Slot) * (self.mask + 1))
         self.mask = 2 * self.mask + 1
-        for _ in range(self.entries):
+        self.fill_slots()
+
+    def drop_slots(self):
+        """Give back the slots' memory. No key may be added or looked up until `fill_slots`."""
+        self.slot_memory = Reserve(self.room)
+        self.slots = <Slot*>self.slot_memory.start
+
+    cpdef void fill_slots(self) noexcept nogil:
+        """Give each entry its slot. All of the slots must be vacant."""
+        cdef Entry* entry = first_entry(self)
+        cdef Entry* ahead = entry
+        cdef size_t at, i
+        for i in range(self.entries + GROUP):
+            if i < self.entries:
+                prefetch(&self.slots[ahead.hash & self.mask])
+                ahead = next_entry(ahead)
+            if i < GROUP:
+                continue
             at = entry.hash & self.mask
             while self.slots[at].entry:
                 at = (at + 1) & self.mask
@@ -115,7 +125,7 @@ cdef class Table:
 
     def add_words(self, const uint8_t[::1] text, const int64_t[::1] starts,
                   const int64_t[::1] stops, const uint64_t[::1] amounts=None):
-        """Count each `text[starts[i] : stops[i]]`; returns how many there was room for.
+        """Count each `text[starts[i] : stops[i]]`, and return how many had room.
 
         No word may be empty, and 8 readable bytes must follow the last.
         """
@@ -134,7 +144,7 @@ cdef class Table:
 
     def look_up(self, const uint8_t[::1] text, const int64_t[::1] starts,
                 const int64_t[::1] stops):
-        """The value of each word, as 32 bits; zero for one that is absent."""
+        """Return the value of each word as 32 bits, or zero for one that is absent."""
         cdef Key keys[GROUP]
         cdef size_t done = 0, count, i
         cdef Entry* entry
@@ -152,7 +162,7 @@ cdef class Table:
         return values
 
     def absorb(self, Table other, size_t first=0):
-        """Add the entries of `other` from its `first`; returns the first not added."""
+        """Add the entries of `other` from number `first` on, and return the first not added."""
         cdef Key keys[GROUP]
         cdef uint64_t amounts[GROUP]
         cdef Entry* entry = first_entry(other)

@@ -12,6 +12,7 @@ by size and memory, only ever change the time taken.
 import math
 import shutil
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -139,7 +140,6 @@ class _Learner:
         sweeper = Sweeper(Spill(self._spill(0)), self._lexicon.size, self._budget, threads)
         self._occurrences = sweeper.token_counts(len(self._lexicon.spellings)).tolist()
         self._save()
-        sweeper.tally()
         return sweeper
 
     def _restore_text(self, saved: Checkpoint, threads: int) -> Sweeper:
@@ -154,7 +154,7 @@ class _Learner:
             heat = Heat(None if self._rules.deletes else saved.hot)
             steps = saved.steps[saved.first_step :]
             self._rewrite(sweeper, partial(_replay, self._lexicon, steps, heat))
-        sweeper.tally()
+            sweeper.forget_counts()  # They lack the files that were rewritten before the restart.
         return sweeper
 
     def _learn(self, sweeper: Sweeper) -> None:
@@ -165,7 +165,7 @@ class _Learner:
         while self._wanted():
             first_step = len(self._lexicon.steps)
             rewriting = self._next_band(sweeper)
-            if rewriting and self._wanted():
+            if rewriting:
                 self._band += 1
                 self._save(first_step, rewriting.heat.hot)
                 self._rewrite(sweeper, rewriting.apply)
@@ -208,7 +208,7 @@ class _Learner:
                 path.unlink()
 
     def _next_band(self, sweeper: Sweeper) -> Rewriting | None:
-        """Run the widest useful band that fits. Return its changes, or None if it made no merge."""
+        """Run the widest useful band that fits, and return what `_run_band` does."""
         if self._rules.deletes and sweeper.text.size < self._uncut_limit:
             try:
                 return self._run_band(sweeper, 1)
@@ -218,17 +218,20 @@ class _Learner:
         if BYTES_A_TOKEN * sweeper.text.size > self._budget.free():
             floor = self._fitting_floor(sweeper, floor)
         while True:
-            try:
+            with suppress(Full):
                 return self._run_band(sweeper, floor)
-            except Full:
-                counts = sweeper.counts
-                can_cool = (counts >= floor) & (counts < self._ceiling)
-                if not can_cool.any():
-                    raise tie_refusal(self._budget, sweeper.text) from None
-                coolest = int(counts.min(where=can_cool, initial=self._ceiling))
-                floor = max(math.isqrt(floor * self._ceiling), coolest + 1)
-                self._correction = min(1.5 * self._correction, 2)
-                self._width = self._ceiling / floor
+            floor = self._higher_floor(sweeper, floor)
+            self._correction = min(1.5 * self._correction, 2)
+            self._width = self._ceiling / floor
+
+    def _higher_floor(self, sweeper: Sweeper, floor: int) -> int:
+        """Return a floor that cuts the text in more places than `floor`, which did not fit."""
+        counts = sweeper.counts
+        can_cool = (counts >= floor) & (counts < self._ceiling)
+        if not can_cool.any():
+            raise tie_refusal(self._budget, sweeper.text)
+        coolest = int(counts.min(where=can_cool, initial=self._ceiling))
+        return max(math.isqrt(floor * self._ceiling), coolest + 1)
 
     def _fitting_floor(self, sweeper: Sweeper, lowest: int) -> int:
         """Return the lowest floor that is likely to fit. A large text is judged by a sample."""
@@ -259,7 +262,7 @@ class _Learner:
         return max(min(estimate, self._ceiling) // 2, 1)
 
     def _run_band(self, sweeper: Sweeper, floor: int) -> Rewriting | None:
-        """Merge down to `floor`, and return the changes, or None if there were no merges.
+        """Merge down to `floor`, and return the changes, or None if the text need not change.
 
         If the band does not fit, this raises Full and learns nothing.
         """
@@ -270,15 +273,18 @@ class _Learner:
         table, growth = gather(sweeper, heat, free, self._wanted())
         if floor in self._forecasts:
             self._correction = min(max(table.entry_bytes / self._forecasts[floor], 0.5), 2)
+        room = max(self._budget.free() - growth, 0)
+        table.drop_slots()
         merger = Merger(
             table,
-            max(self._budget.free() - growth, 0),
+            room,
             [floor],
             rules.overlapping,
             lexicon.spellings if rules.ties_by_bytes or rules.ties_by_spelling else None,
             SPELLING_ORDER if rules.ties_by_spelling else None,
             _widths(lexicon) if uncut else None,
         )
+        sweeper.forget_counts()
         steps = len(lexicon.steps)
         splits = self._merge(merger, floor, growth)
         self._report()
@@ -287,7 +293,11 @@ class _Learner:
         if len(lexicon.steps) == steps:  # Only banned pairs, or collisions, were that common.
             self._width = WIDEST
             return None
-        return Rewriting(heat, table, *merger.finish(), splits)
+        if not self._wanted():
+            return None
+        merged, starts = merger.finish()
+        table.fill_slots()
+        return Rewriting(heat, table, merged, starts, splits)
 
     def _merge(self, merger: Merger, floor: int, growth: int) -> list[Split]:
         """Merge while the band is exact and fits. Return the splits that it could not apply."""

@@ -130,7 +130,5 @@ def arranged(vocabulary: Vocabulary, settings: TokenizerSettings) -> Vocabulary:
 
 def write(vocabulary: Vocabulary, out: Path) -> list[Path]:
     model, merges, vocab = (out / name for name in ("tokenizer.json", *COMPANIONS))
-    tokenizer_json.write(vocabulary, model)
-    tokenizer_json.write_merges(vocabulary, merges)
-    tokenizer_json.write_vocab(vocabulary, vocab)
+    tokenizer_json.write(vocabulary, model, (merges, vocab))
     return [model, merges, vocab]

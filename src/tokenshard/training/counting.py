@@ -3,6 +3,8 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -79,12 +81,11 @@ class SharedTable:
         amounts: Weights,
     ) -> None:
         """Add words that seldom repeat, and so would gain nothing from a small table."""
-        done = 0
-        with self._lock:
-            while done < len(starts):
-                done += self._table.add_words(text, starts[done:], stops[done:], amounts[done:])
-                if done < len(starts):
-                    self._make_room()
+
+        def add_from(done: int) -> int:
+            return done + self._table.add_words(text, starts[done:], stops[done:], amounts[done:])
+
+        self._add_all(add_from, len(starts))
 
     def finish(self) -> Table:
         """Return the complete table. Call this only after every thread has finished adding."""
@@ -94,11 +95,15 @@ class SharedTable:
         return self._table
 
     def _drain(self, small: Table) -> None:
+        self._add_all(partial(self._table.absorb, small), small.entries)
+        small.clear()
+
+    def _add_all(self, add_from: Callable[[int], int], total: int) -> None:
+        """Add `total` words. `add_from` starts at the given one, and returns where it stopped."""
         with self._lock:
             done = 0
-            while (done := self._table.absorb(small, done)) < small.entries:
+            while (done := add_from(done)) < total:
                 self._make_room()
-        small.clear()
 
     def _make_room(self) -> None:
         if self._overflow is None or not self._table.entries:
@@ -151,14 +156,9 @@ def word_batches(path: Path) -> Iterator[tuple[Batch, Weights]]:
 
 def read_words(path: Path) -> Iterator[tuple[bytes, int]]:
     """Yield each word that `counting_words` wrote, with its count."""
-    for tokens, counts in spill.Spill(path).blocks():
-        assert counts is not None
-        text, stops = (
-            (tokens - 1).astype(np.uint8).tobytes(),
-            np.flatnonzero(tokens == END).tolist(),
-        )
-        starts = [0, *(stop + 1 for stop in stops[:-1])]
-        for start, stop, count in zip(starts, stops, counts.tolist(), strict=True):
+    for words, counts in word_batches(path):
+        text, bounds = words.text.tobytes(), pairwise(words.offsets.tolist())
+        for (start, stop), count in zip(bounds, counts.tolist(), strict=True):
             yield text[start:stop], count
 
 

@@ -172,8 +172,6 @@ class Learner:
     def _learn(self, sweeper: Sweeper) -> None:
         done = len(self._lexicon.steps)
         self._progress = console.Progress("Merging words", done + self._wanted(), "merges", done)
-        if self._wanted():
-            sweeper.tally()
         while self._wanted():
             rewriting = self._next_band(sweeper)
             self._save()

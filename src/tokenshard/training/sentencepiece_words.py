@@ -13,9 +13,9 @@ import numpy as np
 import sentencepiece
 
 from tokenshard.documents.batch import PADDING, Batch
+from tokenshard.tokenizers.base import META_SPACE
 from tokenshard.training import sentencepiece_library as library
 
-_SPACE = "▁"
 _LETTER, _MARK = 1, 2
 _CLASSES = np.zeros(256, np.uint8)
 _CLASSES[list(string.ascii_letters.encode())] = _LETTER
@@ -41,7 +41,7 @@ def suffice(specs: Any) -> bool:
         and not trainer.input_sentence_size
         and not trainer.pretokenization_delimiter
         and not normalizer.normalization_rule_tsv
-        and not any(_SPACE in piece for piece in _reserved_pieces(trainer))
+        and not any(META_SPACE in piece for piece in _reserved_pieces(trainer))
         and normalizer.name.startswith("nmt_")  # Other rules keep tabs, which end a listed word.
     )
 
@@ -80,7 +80,7 @@ class Splitter:
     def __call__(self, texts: list[str]) -> Batch:
         normalized = self._normalizer.normalize([text.encode() for text in texts])
         text = np.frombuffer(b"".join([*normalized, bytes(PADDING)]), np.uint8)
-        first, second, third = _SPACE.encode()
+        first, second, third = META_SPACE.encode()
         starts = np.zeros(len(text), bool)
         starts[:-2] = (text[:-2] == first) & (text[1:-1] == second) & (text[2:] == third)
         if self._cuts_at_marks:

@@ -81,25 +81,32 @@ class Rewriting:
 
 
 class Sweeper:
-    """Holds the text's spill and, after `tally`, an upper bound on each pair's count in it."""
+    """Holds the text's spill, and the counts of its pairs."""
 
     def __init__(self, text: Spill, vocab_size: int, budget: Budget, threads: int) -> None:
         self.text, self._vocab_size = text, vocab_size
         self._budget, self._threads = budget, threads
-        self.counts: Weights = np.zeros(0, np.uint64)
+        self._counts: Weights | None = None
 
-    def tally(self) -> None:
-        self._tally(_each_block)
+    @property
+    def counts(self) -> Weights:
+        """An upper bound on each pair's count in the text, by the pair's hash."""
+        return self._tally(_each_block) if self._counts is None else self._counts
+
+    def forget_counts(self) -> None:
+        """Free the memory of the counts. They are tallied again if they are asked for."""
+        self._counts = None
 
     def heat(self, floor: int) -> Heat:
         return Heat(np.packbits(self.counts >= floor, bitorder="little"))
 
     def heat_in_any(self, floors: Sequence[int], token_bits: int) -> Heat:
         """Return a Heat in which a pair is hot in every language if it reaches any one's floor."""
-        hot, least = np.zeros(len(self.counts), np.uint8), np.array(floors, np.int64)
+        counts, least = self.counts, np.array(floors, np.int64)
+        hot = np.zeros(len(counts), np.uint8)
 
         def flag(block: Block) -> None:
-            _sweeps.heat_pairs(block.tokens, self.counts, least, token_bits, hot)
+            _sweeps.heat_pairs(block.tokens, counts, least, token_bits, hot)
 
         self._sweep(lambda path: _each_block(path, flag), 0, self._budget.free() - len(hot))
         return Heat(np.packbits(hot, bitorder="little"), token_bits)
@@ -180,8 +187,8 @@ class Sweeper:
         self.text.path.rmdir()
         self.text = Spill(folder)
 
-    def _tally(self, visit: Callable[[Path, Callable[[Block], None]], None]) -> None:
-        del self.counts
+    def _tally(self, visit: Callable[[Path, Callable[[Block], None]], None]) -> Weights:
+        self.forget_counts()
         free = self._budget.free()
         slots = max(_SLOTS_A_TOKEN * self._vocab_size, self.text.size // _TOKENS_A_SLOT)
         slots = min(slots, 2 * self.text.size, free // 64, _MOST_SLOTS)
@@ -192,7 +199,8 @@ class Sweeper:
             _sweeps.tally_pairs(*block, counts.get())
 
         self._sweep(lambda path: visit(path, add), 8 * slots, free)
-        self.counts = _total(counts)
+        self._counts = _total(counts)
+        return self._counts
 
     def _sweep(self, work: Callable[[Path], None], own_bytes: int, room: int) -> None:
         each = own_bytes + _BYTES_A_TOKEN * self.text.largest_block

@@ -255,8 +255,7 @@ def test_vocab_and_merges_files(tmp_path):
     merges = learned_merges(patterns.GPT2)
     vocabulary = Vocabulary.from_merges(merges, patterns.GPT2, ["<|end of text|>"])
     paths = tmp_path / "vocab.json", tmp_path / "merges.txt"
-    tokenizer_json.write_vocab(vocabulary, paths[0])
-    tokenizer_json.write_merges(vocabulary, paths[1])
+    tokenizer_json.write(vocabulary, tmp_path / "tokenizer.json", (paths[1], paths[0]))
     ids, pairs = tokenizers.models.BPE.read_file(*map(str, paths))
     assert (len(ids), ids["<|end of text|>"], len(pairs)) == (857, 856, 600)
     assert tokenizer_json.read_merges(paths[1]) == merges

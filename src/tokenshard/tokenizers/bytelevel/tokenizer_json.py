@@ -206,8 +206,15 @@ def opening(special_tokens: Mapping[str, int]) -> Json:
     }
 
 
-def write(vocabulary: Vocabulary, path: Path) -> None:
-    """Write a tokenizer.json, of a vocabulary that `Vocabulary.from_merges` made."""
+def write(vocabulary: Vocabulary, path: Path, companions: tuple[Path, Path] | None = None) -> None:
+    """Write a tokenizer.json, of a vocabulary that `Vocabulary.from_merges` made.
+
+    `companions` are the paths of a merges.txt and a vocab.json to write too.
+    """
+    spelled = {token: alphabet.spell(token) for token in vocabulary.tokens}
+    ids = {spelled[token]: index for index, token in enumerate(vocabulary.tokens) if token}
+    ids |= vocabulary.special_tokens
+    merges = [(spelled[left], spelled[right]) for left, right in vocabulary.merged_bytes()]
     byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
     byte_level["use_regex"] = False
     splits = [
@@ -227,20 +234,14 @@ def write(vocabulary: Vocabulary, path: Path) -> None:
             "fuse_unk": False,
             "byte_fallback": False,
             "ignore_merges": vocabulary.ignore_merges,
-            "vocab": _written_ids(vocabulary),
-            "merges": _written_merges(vocabulary),
+            "vocab": ids,
+            "merges": merges,
         },
     }
     _write(path, msgspec.json.format(json.dumps(document, ensure_ascii=False), indent=2) + "\n")
-
-
-def write_vocab(vocabulary: Vocabulary, path: Path) -> None:
-    _write(path, json.dumps(_written_ids(vocabulary), ensure_ascii=False) + "\n")
-
-
-def write_merges(vocabulary: Vocabulary, path: Path) -> None:
-    lines = ["#version: 0.2", *map(" ".join, _written_merges(vocabulary))]
-    _write(path, "\n".join(lines) + "\n")
+    if companions:
+        _write(companions[0], "\n".join(["#version: 0.2", *map(" ".join, merges)]) + "\n")
+        _write(companions[1], json.dumps(ids, ensure_ascii=False) + "\n")
 
 
 def read_merges(path: Path) -> list[tuple[bytes, bytes]]:
@@ -258,15 +259,6 @@ def read_merges(path: Path) -> list[tuple[bytes, bytes]]:
                 "Give the merges.txt of a byte-level BPE tokenizer."
             )
     return list(merges.values())
-
-
-def _written_ids(vocabulary: Vocabulary) -> dict[str, int]:
-    ids = {alphabet.spell(token): index for index, token in enumerate(vocabulary.tokens) if token}
-    return ids | dict(vocabulary.special_tokens)
-
-
-def _written_merges(vocabulary: Vocabulary) -> list[tuple[str, str]]:
-    return [(alphabet.spell(a), alphabet.spell(b)) for a, b in vocabulary.merged_bytes()]
 
 
 def _write(path: Path, text: str) -> None:

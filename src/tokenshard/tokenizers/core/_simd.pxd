@@ -10,7 +10,7 @@ cdef extern from "tokenshard/tokenizers/core/simd.h" nogil:
     uint32_t least_of_16 "ts_least_of_16" (const uint32_t* numbers)
     void* allocate_table "ts_allocate_table" (size_t size, void** owned)
 
-    void prefetch "__builtin_prefetch" (const void* address)
+    void prefetch "ts_prefetch" (const void* address)
     int lowest_bit "__builtin_ctzll" (uint64_t nonzero)
     int leading_zeros "__builtin_clzll" (uint64_t nonzero)
     int count_bits "__builtin_popcountll" (uint64_t bits)

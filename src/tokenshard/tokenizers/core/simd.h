@@ -32,6 +32,9 @@ static inline uint64_t ts_load64(const void *from) {
     return value;
 }
 
+/* Without the empty statement, GCC drops the call to a function that does nothing but prefetch. */
+#define ts_prefetch(address) do { __builtin_prefetch(address); __asm__ volatile(""); } while (0)
+
 /* `condition ? yes : no` with no branch, for conditions that cannot be predicted. */
 static inline uint64_t ts_select(int condition, uint64_t yes, uint64_t no) {
     return no ^ ((yes ^ no) & -(uint64_t)(condition != 0));
