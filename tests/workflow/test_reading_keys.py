@@ -8,6 +8,8 @@ from contextlib import chdir
 from functools import partial
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from support.blends import BlendProject, decoded, texts
 from support.documents import jsonl, write
@@ -61,6 +63,15 @@ def test_include_reads_source_code(project):
     assert build(project, docs="code", include=["lib/"]) == ["# lib/b.py", "# lib/c.rs"]
     with pytest.raises(InputError, match="`include` chooses among the files of `docs`"):
         build(project, include=["*.py"])
+
+
+def test_text_field_counts_for_a_table_that_include_chose(project):
+    (project.folder / "parts").mkdir()
+    table = pa.table({"a": ["one", "two"], "b": ["three", "four"]})
+    pq.write_table(table, project.folder / "parts/part-00000")
+    config = {"docs": "parts", "include": "part-*"}
+    assert build(project, **config, text_field="a") == ["one", "two"]
+    assert build(project, **config, text_field="b") == ["three", "four"]
 
 
 def test_the_nearest_key_wins_in_a_blend(project):

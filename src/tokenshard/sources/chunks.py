@@ -77,8 +77,11 @@ class ReadOptions:
     @property
     def interpretation(self) -> object:
         """The options that decide which documents a file holds, assuming that none is bad."""
-        is_usual = not (self.text_separator or self.as_text)
-        return self.text_field if is_usual else [self.text_separator, self.as_text]
+        if not (self.text_separator or self.as_text):
+            return self.text_field
+        # A file that is taken for text by its name may yet be a table by its first bytes.
+        field = [] if self.text_field == "text" else [self.text_field]
+        return [self.text_separator, self.as_text, *field]
 
     def identity(self) -> list[object]:
         """Return the options for a key. Unset ones are omitted, so older scans keep their keys."""
