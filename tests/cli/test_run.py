@@ -18,6 +18,7 @@ def passed_on(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(os, "execv", lambda _, command: started.append(command[6:]))
     (tmp_path / "tabs.yaml").write_text("docs: a\n\tcorpus: b\n")
+    (tmp_path / "report.html").write_text("<html>")
 
     def passed_on(line):
         start_workflow(line.split())
@@ -32,10 +33,18 @@ def test_a_bundled_profile_is_found_and_the_rest_is_left_alone(passed_on, joint)
     assert passed_on(line.format("")) == line.format(f"{WORKFLOW}/")
 
 
+def test_two_hyphens_reach_snakemake(tmp_path):
+    write(tmp_path / "a.jsonl", b'{"text": "a"}\n')
+    command = [sys.executable, "-m", "tokenshard", "run", "-n", "--config", "docs=a.jsonl"]
+    ran = execute([*command, "--", "data/datasets/fineweb10B_byte260"], tmp_path, os.environ)
+    assert ran.code == 0, ran.output
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
         ("--config docs=a data/datasets/fineweb10B_sp1024", "Name any target before"),
+        ("--configfile report.html", "Name any target before"),
         ("--configfile=absent.yaml", "absent.yaml: no such file"),
         ("--configfile tabs.yaml", "tabs.yaml:2: invalid YAML"),
     ],

@@ -28,7 +28,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command(context_settings={"ignore_unknown_options": True}, add_help_option=False)(run.run)
+app.command(cls=run.PassingAll, add_help_option=False)(run.run)
 app.command()(download.download)
 app.command()(rebuild.rebuild)
 app.command()(publish.publish)

@@ -13,7 +13,7 @@ _USUAL = "up to 80, or all of a blend's"
 
 
 def download(
-    shards: Annotated[int | None, typer.Argument(min=0, hidden=True, metavar="[N]")] = None,
+    shards: Annotated[int | None, typer.Argument(min=0, hidden=True, metavar="N")] = None,
     variant: Annotated[str, typer.Option(help="Such as sp1024, sp4096 or byte260.")] = "sp1024",
     blend: Annotated[
         str | None, typer.Option(help="A published blend, instead of a variant's dataset.")

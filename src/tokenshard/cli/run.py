@@ -4,16 +4,17 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperCommand
 
 from tokenshard import SNAKEFILE
 
 WORKFLOW = Path(SNAKEFILE).parent
 _SNAKEMAKE = (
-    "import runpy, tokenshard.startup; tokenshard.startup.collect_seldom(); "
-    "runpy.run_module('snakemake', run_name='__main__', alter_sys=True)"
+    "import sys, tokenshard.startup; tokenshard.startup.collect_seldom(); "
+    "sys.argv[0] = 'snakemake'; import snakemake.__main__"
 )
 
 
@@ -44,6 +45,13 @@ def _located(flag: str, value: str) -> str:
         bundled = WORKFLOW / value
         return str(bundled) if bundled.is_dir() else value
     return value
+
+
+class PassingAll(TyperCommand):
+    """Takes every argument as it is, even the `--` that ends a list of Snakemake's."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, ["--", *args])
 
 
 def run(arguments: Annotated[list[str] | None, typer.Argument()] = None) -> None:

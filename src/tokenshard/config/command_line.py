@@ -65,6 +65,8 @@ def _check_assignment(origin: str, assignment: str) -> None:
 def _check_file(flag: str, path: Path) -> None:
     if not path.is_file():
         raise InputError(f"{flag} {path}: no such file.\nCheck the path. {_TARGET_FIRST}")
+    if path.suffix in (".html", ".bin", ".model"):
+        raise InputError(f"{flag} {path}: this is not a config file.\n{_TARGET_FIRST}")
     if not read_config(path) and parse_yaml(read_text(path), path) is None:
         raise InputError(f"{path}: this file sets nothing.\nLeave it out of {flag}.")
     if path.read_bytes().startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
