@@ -95,6 +95,26 @@ def test_a_small_cap_fetches_only_the_files_that_it_needs(project, hub):
     assert project.manifest()["docs_meta"]["docs_sha256"] == local["docs_meta"]["docs_sha256"]
 
 
+@pytest.mark.parametrize(
+    ("first", "kept"),
+    [("in", True), ("hf://org/web", True), ("other.jsonl", False), ("hf://org/other", False)],
+)
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_capped_corpus_shares_a_manifest_only_with_itself(
+    project, hub, capsys, first, kept, order
+):
+    hub.commit("org/web", FILES)
+    hub.commit("org/other", {name: jsonl(texts(f"o{name}", 10)) for name in FILES})
+    write_files()
+    write(Path("other.jsonl"), jsonl(texts("other", 100)))
+    builds = [("a", first, 300), ("b", "hf://org/web", 1000)][::order]
+    for corpus, docs, cap in builds:
+        config = {"corpus": corpus, "docs": docs, "max_train_tokens": cap, "num_val_docs": 2}
+        complete(f"datasets/{corpus}_byte260", **config)
+    assert len(project.manifest()["datasets"]) == 1 + kept
+    assert ("from other documents" in capsys.readouterr().err) != kept
+
+
 @pytest.mark.parametrize("stated", [False, True])
 def test_a_stated_hash_and_the_default_validation_need_every_file(project, hub, stated):
     hub.commit("org/web", FILES)

@@ -25,8 +25,9 @@ from tokenshard.sources.chunks import Chunk
 MAX_SHARDS = 20_000
 TRUE_COUNTS, SIDECARS = "bytes", "val_bytes"
 """The words that replace the split in the names of `val_bytes` files and of byte sidecars."""
+TEXT_BYTES_PER_TOKEN = 5
+"""A guess, for estimates that are made before any text is encoded."""
 _LARGEST_SHARD = 2**31 - 1
-_TEXT_BYTES_PER_TOKEN = 5
 _CHUNKS_KEPT = 16
 
 
@@ -121,7 +122,7 @@ class ShardPlan(Plan):
 
     def resources(self) -> Reservation:
         """Reserve enough time to encode the documents again, in case their chunks are gone."""
-        return Reservation(self.tokens * _TEXT_BYTES_PER_TOKEN / self.spool.bytes_per_second)
+        return Reservation(self.tokens * TEXT_BYTES_PER_TOKEN / self.spool.bytes_per_second)
 
     def _counted(self, threads: int) -> Iterator[Piece]:
         tokens = 0

@@ -186,9 +186,24 @@ def _conflict(own: Json, other: Json) -> str | None:
     if ours["name"] == theirs["name"] and ours["sha256"] != theirs["sha256"]:
         return f"with another {ours['name']}"
     related = _decoded_from(own, other) or _decoded_from(other, own)
-    if _docs(own) and _docs(other) not in (None, _docs(own)) and not related:
-        return "from other documents"
-    return None
+    return "from other documents" if _documents_differ(own, other) and not related else None
+
+
+def _documents_differ(own: Json, other: Json) -> bool:
+    """Return whether two entries are known to have been made from different corpora.
+
+    A capped build from remote files reads only some of them, and so has no hash of the whole.
+    """
+    if _docs(own) and _docs(other):
+        return _docs(own) != _docs(other)
+    whole, part = (own, other) if _docs(own) else (other, own)
+    ours, theirs = (each.get("docs_meta") for each in (whole, part))
+    if not (isinstance(ours, dict) and isinstance(theirs, dict) and "listing" in theirs):
+        return False
+    if "listing" in ours:
+        return bool(ours["listing"] != theirs["listing"])
+    hashes = {_docs(whole), *(file["sha256"] for file in ours.get("files", ()))} - {None}
+    return bool(hashes) and any(file["sha256"] not in hashes for file in theirs["files"])
 
 
 def _decoded_from(own: Json, other: Json) -> bool:

@@ -111,7 +111,7 @@ class Blend(ShardSet):
         return [file for entry in self.sources.entries for file in self.cache.files(entry)]
 
     def text_bytes(self) -> float:
-        wanted = 5 * sum(phase.tokens for phase in self.sources.phases)
+        wanted = folders.TEXT_BYTES_PER_TOKEN * sum(phase.tokens for phase in self.sources.phases)
         if not (self.settings.is_pooled and all(listing.done for listing in self.inputs())):
             return wanted
         beyond = sum if self.settings.shuffle == "full" else max

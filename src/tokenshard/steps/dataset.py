@@ -133,7 +133,7 @@ class Dataset(ShardSet):
         return self.corpus.files
 
     def text_bytes(self) -> float:
-        wanted = 5 * (self.cap.tokens or math.inf)
+        wanted = folders.TEXT_BYTES_PER_TOKEN * (self.cap.tokens or math.inf)
         return min(self._corpus_bytes, wanted + (self._shuffled.surplus if self._shuffled else 0))
 
     @property
@@ -174,7 +174,8 @@ class Dataset(ShardSet):
         scans = self.corpus.leading(len(self.corpus.checksum.result.files))
         chunks = [c for scanned in scans for c in scanned.chunks[: None if scanned.seekable else 1]]
         if self.cap.tokens is not None:  # Avoid opening files that lie beyond the cap.
-            chunks = chunks[: 1 + 5 * self.cap.tokens // max(map(_size, chunks))]
+            wanted = folders.TEXT_BYTES_PER_TOKEN * self.cap.tokens
+            chunks = chunks[: 1 + wanted // max(map(_size, chunks))]
         tokens = size = 0
         for chunk in chunks[:: len(chunks) // _SAMPLED_CHUNKS + 1]:
             if self.spool.has(chunk):
@@ -237,7 +238,7 @@ class Dataset(ShardSet):
         if tokens < self.cap.required:
             raise InputError(
                 f"{self.name}: the documents give only {tokens:,} training tokens, in "
-                f"{shards:,} shards.\n"
+                f"{plural(shards, 'shard')}.\n"
                 + remedies("ask for no more with <max_train_tokens>", "with <train_shards>")
             )
         if not tokens and self.cap.tokens != 0:
@@ -339,6 +340,9 @@ class Dataset(ShardSet):
             "commit": corpus.commit,
             **describe_files([(scanned.file.path.name, scanned) for scanned in scans]),
         }
+        if not whole:
+            listed = [(file.listed.name, file.listed.version) for file in corpus.files]
+            meta["listing"] = fingerprint(listed)
         if corpus.decoder:
             meta["docs_tokenizer_sha256"] = corpus.decoder.reading_identity[0]
         return {
