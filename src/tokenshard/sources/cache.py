@@ -15,7 +15,7 @@ from tokenshard.errors import InputError, changed_meanwhile, naming
 from tokenshard.files import fingerprint, locked, sha256_file
 from tokenshard.shards import source as token_shards
 from tokenshard.sources.blend_file import Entry, Source
-from tokenshard.sources.chunks import Excerpt, ReadOptions, documents_of
+from tokenshard.sources.chunks import Chunk, Excerpt, ReadOptions, documents_of
 from tokenshard.sources.files import SLOW_SCAN, FetchFiles, ScanFiles, ScannedFile, SourceFile
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ INLINE_BYTES = 2**30
 MOST_GROWTH = 8
 """The share that curation keeps of some files is extrapolated to at most this many times more."""
 _SPAN_BYTES = 16 * 2**20
-_FEWEST_RANGES, _MOST_RANGES, _SMALLEST_RANGE = 16, 1024, 64 * 2**20
+_FEWEST_RANGES, _MOST_RANGES, _SMALLEST_RANGE = 16, 1024, 128 * 2**20
 
 
 class SourceCache:
@@ -136,6 +136,7 @@ class SourceCache:
         """
         total = sum(map(size, items))
         usual = min(max(total // _FEWEST_RANGES, _SMALLEST_RANGE), RANGE_BYTES)
+        usual = math.ceil(total / math.ceil(total / usual)) if total else usual  # Even shares.
         limit = filled = self._build.settings.range_size or max(
             usual, smallest, total // _MOST_RANGES
         )
@@ -145,10 +146,19 @@ class SourceCache:
                 filled + size(item) // 2 >= limit and not (follows and follows(item))
             ):
                 ranges.append([])
-                filled = 0
+                filled = min(filled - limit, 0)  # It makes up for what the last range lacked.
             ranges[-1].append(item)
             filled += size(item)
         return ranges
+
+    def chunk_ranges(self, chunks: Iterable[Chunk], smallest: int = 0) -> list[list[Chunk]]:
+        """Group chunks into ranges. Those of a file that cannot be entered midway stay together."""
+        return self.in_ranges(
+            list(chunks),
+            size=lambda chunk: chunk.span.text_bytes,
+            follows=lambda chunk: not chunk.seekable and chunk.span.start > 0,
+            smallest=smallest,
+        )
 
     def is_ready(self, file: SourceFile) -> bool:
         """Say whether the file is on this machine, scanned and, if it is curated, judged."""

@@ -133,10 +133,8 @@ class Curator:
         held, judged = self._judged(files)
         scans = {number: cache.get(self._files[number]) for number in [*held, *judged]}
         chunks = {chunk.name: chunk for scanned in scans.values() for chunk in scanned.chunks}
-        ranges = cache.in_ranges(
+        ranges = cache.chunk_ranges(
             [chunk for chunk in chunks.values() if marks_of(folder, chunk, examined).missing()],
-            size=lambda chunk: chunk.span.text_bytes,
-            follows=lambda chunk: not chunk.seekable and chunk.span.start > 0,
             smallest=INLINE_BYTES,
         )
 

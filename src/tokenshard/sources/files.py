@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,9 +20,6 @@ from tokenshard.files import discard, fingerprint, partial, sha256_file
 from tokenshard.parallel import ordered_map
 from tokenshard.sources.chunks import Chunk, Excerpt, ReadOptions
 from tokenshard.units import format_size, plural
-
-if TYPE_CHECKING:
-    pass
 
 _DOWNLOADS_AT_ONCE = 8
 _MOST_LISTED_LINES = 1000

@@ -64,11 +64,7 @@ def write_list(
     the jobs read.
     """
     chunks = {c.name: c for source in sources for _, c, _ in _dropped(cache, source, reach)}
-    ranges = cache.in_ranges(
-        [chunk for chunk in chunks.values() if not spool.has(chunk)],
-        size=lambda chunk: chunk.span.text_bytes,
-        follows=lambda chunk: not chunk.seekable and chunk.span.start > 0,
-    )
+    ranges = cache.chunk_ranges(chunk for chunk in chunks.values() if not spool.has(chunk))
     cache.perform([CountTokens(spool, each, 1) for each in ranges])
     places, ignored = items.places() if items else (None, 0)
     with DroppedList(path) as listed:

@@ -108,6 +108,9 @@ class ShardSet(ABC):
     def validation(self) -> dict[str, list[Excerpt]]:
         """Return each source's validation documents, in the order of the shards."""
 
+    def validation_excerpts(self) -> list[Excerpt]:
+        return [excerpt for source in self.validation().values() for excerpt in source]
+
     @abstractmethod
     def curated_sources(self) -> list[CuratedSource]:
         """Return the sources from which documents may have been dropped."""

@@ -30,7 +30,6 @@ from tokenshard.parallel import ordered_map
 from tokenshard.shards import boundaries
 from tokenshard.shards.encoding import warn_of_dropped_bytes
 from tokenshard.sources.cache import INLINE_BYTES, RANGE_BYTES
-from tokenshard.sources.chunks import Excerpt
 from tokenshard.sources.files import SLOW_SCAN
 from tokenshard.steps import origins
 from tokenshard.steps.accounts import require_balance
@@ -86,11 +85,7 @@ class PlanRanges(_ShardSetStep[Issued]):
     def run(self, threads: int) -> Issued:
         shards, spool = self.shards, self.shards.spool
         chunks = {chunk.name: chunk for chunk in shards.expected_chunks()}
-        ranges = shards.cache.in_ranges(
-            [chunk for chunk in chunks.values() if not spool.has(chunk)],
-            size=lambda chunk: chunk.span.text_bytes,
-            follows=lambda chunk: not chunk.seekable and chunk.span.start > 0,
-        )
+        ranges = shards.cache.chunk_ranges(c for c in chunks.values() if not spool.has(c))
         chosen = environment.encoder_threads(shards.tokenizer.result["kind"])
         plans = []
         for each in ranges:
@@ -228,7 +223,7 @@ class Layout(_ShardSetStep[LaidOut]):
         split = folders.SIDECARS if by_surface else folders.TRUE_COUNTS
         version = [split, surface_bytes.VERSION] if by_surface else source_bytes.VERSION
         shards, sizes = self.shards, [arranged.shards[name].tokens for name in names]
-        stream = sequential.slices_of(shards.spool, _validation(shards))
+        stream = sequential.slices_of(shards.spool, shards.validation_excerpts())
         for name, size, slices in zip(names, sizes, sequential.divide(stream, sizes), strict=True):
             plan = ByteCountShard(
                 shards.folder / name._replace(split=split).stem(DEFAULT_FORMAT),
@@ -389,7 +384,7 @@ class Finish(_ShardSetStep[Json]):
         shards, table = self.shards, PieceTable(self.shards.spool.tokenizer.loaded)
         stems = map(shards.stem, self.layout.result.validation)
         tokens = (read_shard(shards.format.files(stem)[0]) for stem in stems)
-        text_bytes = sum(map(shards.cache.text_bytes, _validation(shards)))
+        text_bytes = sum(map(shards.cache.text_bytes, shards.validation_excerpts()))
         counts = ByteCounts(text_bytes, table.count(tokens))
         if shards.has_sidecars:
             names = (
@@ -400,7 +395,3 @@ class Finish(_ShardSetStep[Json]):
         if warning := counts.warning(table.cause):
             console.warn(f"{shards.folder}: {warning}")
         return counts._asdict()
-
-
-def _validation(shards: ShardSet) -> list[Excerpt]:
-    return [excerpt for source in shards.validation().values() for excerpt in source]

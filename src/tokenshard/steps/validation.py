@@ -26,7 +26,7 @@ def warn_if_moved(shards: ShardSet) -> None:
     """Warn if validation differs from the last build's, and record it for the next build."""
     path = shards.build.private / "validation" / shards.section / f"{shards.name}.json"
     sources, before = _Sources.of(shards), storage.load(path, Split)
-    excerpts = [excerpt for each in shards.validation().values() for excerpt in each]
+    excerpts = shards.validation_excerpts()
     now = Split.of(excerpts, shards.files(), sources.known(), before)
     message = None
     if before is None and (listed := _Listed.of(shards)):
@@ -126,7 +126,8 @@ def _how_to_pin(shards: ShardSet, docs: int) -> str:
     if isinstance(shards, Blend):
         return "To pin it, give every phase's blend file a `valid` list of files that never change."
     count = remedies(f"to pin it, set <num_val_docs>, which was {docs:,}")
-    return f"{count} {remedies('give `<docs>` a glob under which no new file sorts first')}".strip()
+    glob = remedies("give `<docs>` a glob under which no new file sorts first")
+    return f"{count} {glob if len(shards.files()) > 1 else ''}".strip()
 
 
 class _ListedSource(NamedTuple):
