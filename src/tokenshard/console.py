@@ -23,6 +23,7 @@ _PREFIXES = {"warning": "Warning: ", "error": "Error: "}
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _logs: list[TextIO] = []
 _muted = ContextVar("muted", default=False)
+_lead = ContextVar("lead", default="")
 
 
 def printable(text: str) -> str:
@@ -59,7 +60,18 @@ def heard_by(listener: Listener) -> Iterator[None]:
         _listeners.remove(listener)
 
 
+@contextmanager
+def about(subject: str) -> Iterator[None]:
+    """Start this thread's messages with `subject`, to tell them from those of similar jobs."""
+    token = _lead.set(f"{subject}: ")
+    try:
+        yield
+    finally:
+        _lead.reset(token)
+
+
 def tell(kind: Kind, message: str) -> None:
+    message = _lead.get() + message
     _listeners[-1].hear(kind, message)
     log(worded(kind, message))
 

@@ -45,7 +45,9 @@ def test_what_is_published_comes_back_and_its_tokenizer_gives_the_same_ids(
     build("sp400", **SETTINGS)
     built = project.contents()
     built = {name: built[name] for name in built if not name.startswith("tokenizers/sp400/")}
-    assert tokenshard(project.folder, "publish", "--repo-id", "me/mine", "--with-docs").code == 0
+    outcome = tokenshard(project.folder, "publish", "--repo-id", "me/mine", "--with-docs")
+    assert outcome.code == 0
+    assert len(outcome.output.splitlines()) < 5
     repo = hub.repo("me/mine")
     assert repo.private
     assert {name: repo.files()[f"datasets/{name}"] for name in built} == built

@@ -121,6 +121,8 @@ def test_file_fetches_what_is_needed_and_the_plan_says_that_full_fetches_all(tmp
         plans = [list(Preview(build, *each).lines()) for each in (["mix"], ["p1.json", 700])]
         lazy = list(Preview(project.new_build(shuffle="file"), "mix").lines())
         plans.append(list(corpus_lines(build)))
+        assert "must raise max_epochs" in "".join(Preview(build, "p1.json", 10**9).lines())
+        assert "max_epochs" not in "".join(plans[1])
     size = format_size(sum(map(len, files.values())))
     assert all(f"all of 30 files ({size})" in plan[0] for plan in plans)
     assert f"Still to download, with validation: {size}." in plans[0]

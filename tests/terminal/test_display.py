@@ -1,16 +1,26 @@
 """Stages and their display, on a made-up clock."""
 
 import random
+import re
+from pathlib import Path
 
 import pytest
 
+from tokenshard import SNAKEFILE
 from tokenshard.engine.messages import Report
 from tokenshard.terminal.display import LogDisplay, rows
 from tokenshard.terminal.failures import Failure
-from tokenshard.terminal.stages import Job, Pace, Stage
+from tokenshard.terminal.stages import TITLES, Job, Pace, Stage
 from tokenshard.units import format_duration
 
 MIB = 2**20
+
+
+def test_every_rule_with_a_job_has_a_title():
+    text = "".join(path.read_text() for path in Path(SNAKEFILE).parent.glob("rules/*.smk"))
+    rules = re.findall(r"^(?:rule|checkpoint) (\w+):\n(?:    .*\n)*?    shell:", text, re.MULTILINE)
+    assert len(rules) > 20
+    assert set(rules) <= TITLES.keys()
 
 
 def encoding(*weights, name="web_gpt2"):

@@ -151,6 +151,8 @@ def test_megatron_files_are_checked_against_their_index(tmp_path):
     assert having("warning", data)["overlap"].details == {"documents": [7]}
     np.roll(np.fromfile(shard(data, 0), "<u2"), 1).tofile(shard(data, 0))
     assert "end tokens" in having("damaged", data)["counts"].message
+    (data / FOLDER / "blend.json").unlink()
+    assert "Run the build" in having("damaged", data)["prefixes"].message
 
 
 def test_missing_files_are_not_said_to_match(data):

@@ -13,6 +13,7 @@ from tokenshard.tokenizers.base import META_SPACE
 
 TOLERANCE = 0.001
 """A larger difference shows in the third decimal of a score near 1, where records are decided."""
+_REMEDY = "Score with the true counts that `val_bytes: true` writes."
 
 _BLOCK_TOKENS = 2**18
 
@@ -86,7 +87,7 @@ class ByteCounts(NamedTuple):
         return (
             f"the {text} has {self.text:,} bytes, but counting from the pieces, as train_gpt.py "
             f"does, gives {self.pieces:,}: {cause}. Bits per byte will come out "
-            f"{abs(self.score_error):.2%} too {direction}; `val_bytes: true` writes true counts."
+            f"{abs(self.score_error):.2%} too {direction}. {_REMEDY}"
         )
 
 
@@ -99,7 +100,7 @@ class SidecarCounts(ByteCounts):
         return (
             f"the {text} has {self.text:,} bytes, but the byte sidecars sum to {self.pieces:,}, so "
             f"bits per byte will be off by {self.score_error:+.2%}. Like parameter-golf's, they "
-            "leave out white space at a document's ends; `val_bytes: true` writes true counts."
+            f"leave out white space at a document's ends. {_REMEDY}"
         )
 
 

@@ -20,6 +20,8 @@ from tokenshard.formats import DEFAULT_FORMAT
 ADDED_KEYS = {"add_bos", "add_eos"}
 """The keys that say which tokens are added to each document."""
 
+MAX_EPOCHS = 4.0
+
 
 class PhaseSettings(Section):
     name: Name
@@ -32,7 +34,7 @@ class BlendSettings(ShuffleSettings, CurationSettings):
 
     tokenizer: Name
     val_docs: Count = 1000
-    max_epochs: float = Field(default=4.0, gt=0, allow_inf_nan=False)
+    max_epochs: float = Field(default=MAX_EPOCHS, gt=0, allow_inf_nan=False)
     shuffle: Shuffle = "window"
     text_separator: Separator | None = None
     format: FormatName = DEFAULT_FORMAT.name

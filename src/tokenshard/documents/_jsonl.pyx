@@ -1,4 +1,4 @@
-"""Extracts the text from JSON lines. A line is accepted exactly if Python's `json` accepts it.
+"""Extracts the text from JSON lines. It accepts what Python's `json` does, up to DEEPEST levels.
 
 A first pass marks quotes, backslashes and control characters in a bitmap. The second walks the
 grammar, and copies each string from mark to mark. Every line ends in a newline, which no JSON token

@@ -148,7 +148,7 @@ def _refusal(subject: object, error: "HfHubHTTPError") -> InputError:
         remedy = f"Accept its terms on its page at {endpoint()}, then {_LOG_IN}."
     elif isinstance(error, errors.RepositoryNotFoundError):
         cause = "no such repository, or it is private"
-        remedy = f"Check the name; for a private repository, {_LOG_IN}."
+        remedy = f"Check the name; for a private repository, or to publish, {_LOG_IN}."
     elif isinstance(error, errors.RevisionNotFoundError):
         cause, remedy = "no such revision", "Name a branch, tag or commit of the repository."
     elif isinstance(error, errors.EntryNotFoundError):

@@ -1,6 +1,8 @@
 """Creating dataset repositories and committing to them."""
 
+import sys
 from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
 from pathlib import Path
 
 from tokenshard.errors import InputError
@@ -33,6 +35,7 @@ def commit(
     """
     from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
     from huggingface_hub.errors import HfHubHTTPError
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
     subject = SCHEME + repo.repo_id
     operations: list[CommitOperationAdd | CommitOperationDelete] = [
@@ -61,4 +64,5 @@ def commit(
             cause = f"the upload failed ({error.__cause__ or error})"
         raise InputError(f"{subject}: {cause}.\nRun the same command again; uploads resume.")
 
-    return Repo(repo.repo_id, client.call(subject, send), repo.repo_type)
+    with nullcontext() if sys.stderr.isatty() else disable_progress_bars():  # They flood a log.
+        return Repo(repo.repo_id, client.call(subject, send), repo.repo_type)

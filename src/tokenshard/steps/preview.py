@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from tokenshard.config.blend import MAX_EPOCHS
 from tokenshard.config.settings import Settings
 from tokenshard.config.shuffle import SHUFFLE_KEYS, ShuffleSettings
 from tokenshard.engine.steps import Build, Pending
@@ -134,9 +135,15 @@ class Preview:
             return
         forecast.supplies[source] = supply
         most = max_epochs(self._phases, source, self._max_epochs)
+        usual = max_epochs(self._phases, source, MAX_EPOCHS)
         if forecast.epochs(source) > most:
             phase = forecast.first_beyond(source, most)
             self.faults.append(forecast.too_many_epochs(source, most, phase))
+        elif not self._blend and forecast.epochs(source) > usual:
+            self._notes.append(
+                f"{entry.name} needs more than {MAX_EPOCHS:g} epochs, so a blend of this file "
+                "must raise max_epochs."
+            )
 
     def _allow_for_curation(self, supply: Supply, entry: Entry) -> None:
         """Estimate the share of a source's text that curation keeps.

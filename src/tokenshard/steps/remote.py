@@ -49,7 +49,8 @@ class FetchManifest(Step[Published]):
         file = files.get(self._revision.remote_path(manifest.NAME))
         if file is None:
             raise InputError(
-                f"{self.origin}: no such file.\nCheck repo_id, remote_root and revision."
+                f"{self.origin}: no such file.\nCheck repo_id, remote_root and revision. A data "
+                "folder stays on the commit that it first used, until `revision` names another."
             )
         content = hub.read(file)
         try:

@@ -186,7 +186,7 @@ class TrainTokenizer(_Training[Json], TokenizerStep):
             console.warn(warning)
         if self._base:
             settings = settings.model_copy(update={"extend": str(self._base.saved.model)})
-        with partial_folder(self.build.private) as folder:
+        with partial_folder(self.build.private) as folder, console.about(self.name):
             trained = training.train(
                 settings, documents, self.counts, folder, threads=threads, scratch=scratch
             )
@@ -201,7 +201,7 @@ class TrainTokenizer(_Training[Json], TokenizerStep):
         shutil.rmtree(scratch, ignore_errors=True)
         if self.variant.stem and self.build.settings.docs is None:
             console.warn(
-                f"This {self.name} was trained here, and is not the published one. "
-                f"For the published ids, set tokenizers.{self.name}.model to `published`."
+                f"This {self.name} was trained here, and is not a published one. If the export "
+                f"has one, set tokenizers.{self.name}.model to `published` for its ids."
             )
         return result

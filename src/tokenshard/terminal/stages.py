@@ -31,6 +31,7 @@ TITLES = {
     "keep_model": "Copying a tokenizer",
     "draw_sample": "Drawing a sample",
     "count_words": "Counting words",
+    "count_share": "Counting words",
     "train_tokenizer": "Training",
     "save_tokenizer": "Converting a tokenizer",
     "tokenizer_file": "Writing a tokenizer",

@@ -161,6 +161,8 @@ def _check_prefixes(listing: Listing, entry: Entry, findings: Findings) -> None:
     own, format_ = {listing.path(name).resolve() for name in entry.files or ()}, entry.format
     for stream in entry.training:
         first, *others = map(listing.path(stream.glob).with_name, format_.companions)
+        if not first.is_file():
+            raise InputError(f"{first}: it is missing.\nRun the build or the download again.")
         for path in [first, *filter(Path.exists, others)]:  # Earlier releases wrote only the first.
             if any(format_.files(stem)[0] not in own for stem in format_.companion_stems(path)):
                 message = f"{path} names shards elsewhere. If the folder has moved, build again."
