@@ -21,9 +21,8 @@ demo: install
 	  '  source $(BIN)/activate' \
 	  '  snakemake data/datasets/mine_sp8192 --config docs=FILE.jsonl corpus=mine prefix=mine'
 
-WORKERS ?= auto
 test: $(VENV)/.dev
-	TOKENIZERS_1_PATH=$(abspath $(VENV))/tokenizers-1 $(BIN)/pytest -n $(WORKERS) --dist worksteal $(TESTS)
+	TOKENIZERS_1_PATH=$(abspath $(VENV))/tokenizers-1 $(BIN)/pytest -n auto --dist worksteal $(TESTS)
 
 # The recipes of docs/trainers.md, with PyTorch and the trainers' own readers.
 TRAINERS := $(abspath $(VENV))/trainers

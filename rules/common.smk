@@ -81,19 +81,19 @@ def planning():
 
 
 def files_of(needed):
-    """Finished work is left out of the graph, unless it may be forced or the graph is only shown."""
+    """Return the outputs of unfinished work, or of all work if forcing or only showing the graph."""
     everything = state.forced or not state.executing
     kept = (each for each in needed if everything or each.outputs[0] in WORK or not each.done)
     return [file for work in kept for file in announce(work)]
 
 
 def as_inputs(work, files):
-    """Work that is done stays done, whatever the age of its inputs."""
+    """Return the inputs of a job. Those of finished work are ancient, so their age is ignored."""
     return [ancient(file) for file in [*files, str(NOW)]] if work.done else [*files, str(NOW)]
 
 
 def check(needed, after):
-    """Keep the rules truthful. What a step requests as it runs is not listed in them."""
+    """Check that a rule's `after` names the rule of each of its inputs."""
     unlisted = {work.rule for work in needed} - {*after}
     if unlisted:
         raise ValueError(f"add {unlisted} to the rule's `after`")
@@ -153,7 +153,10 @@ def is_ours(task):
 
 
 def job(kind):
-    """It depends on `output`, so that Snakemake does not rerun a rule when it changes."""
+    """Return the function that gives a job's command.
+
+    It takes `output`, since Snakemake then does not rerun the rule when the command changes.
+    """
 
     def command(wildcards, output):
         program = [PYTHON, "-P", "-m", "tokenshard.engine.job"]
@@ -193,7 +196,7 @@ def planned_threads(kind):
 
 
 def megabytes(kind):
-    """Each retry asks for more."""
+    """Return the function that gives a job's memory, which grows with each retry."""
     return (
         lambda wildcards, attempt: math.ceil(resources_of(kind, wildcards).memory / 1e6) * attempt
     )
@@ -240,7 +243,7 @@ def refuse_misplaced(target):
 
 
 def captioned_results():
-    """For `--report`, which finds results among a job's files. These are no job's outputs."""
+    """Return the results for `--report`, which shows only files that some job names."""
     if not any(argument.partition("=")[0] == "--report" for argument in ARGUMENTS):
         return []
     files = [DATA / "manifest.json", DATA / "report.html"]

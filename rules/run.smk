@@ -39,7 +39,7 @@ RENAMED = {
 }
 """Rules of earlier releases, which users' commands and profiles may still name."""
 SHARD_RULES = [f"shard_{name}" for name in FORMATS]
-"""Those of blends with a format of their own. What is set for `shard` holds for them too."""
+"""The rules for blends with their own format. What is set for `shard` applies to them too."""
 
 
 @contextmanager
@@ -69,7 +69,7 @@ WORK = {}
 
 
 def set_defaults():
-    """These are not in profiles/default, since that would override a site's own profile."""
+    """Set the cores and resources here, since profiles/default would override a site's profile."""
     limits = workflow.resource_settings
     if limits.cores is None and ON_COMMAND_LINE and not IS_MODULE:
         limits.cores = available_cores()
@@ -134,9 +134,10 @@ def noting_rejections(plugin, rejections):
 
 @contextmanager
 def merging_once():
-    """Snakemake merges its groups anew whenever the graph changes, until one holds every job.
+    """Stop Snakemake from merging groups of jobs that it has merged already.
 
-    This replaces a private method, so only a run on a cluster may depend on it.
+    It would otherwise do so whenever the graph changes, until one group holds every job. This
+    replaces a private method, so only a run on a cluster may depend on it.
     """
     from snakemake.dag import DAG
 
@@ -162,7 +163,7 @@ def merging_once():
 
 
 class Outputs:
-    """Snakemake deletes a job's outputs before it runs, and touches them afterwards."""
+    """Guards the files that users see, since Snakemake deletes and touches a job's outputs."""
 
     def __init__(self):
         self._unfinished = {}
@@ -225,7 +226,7 @@ def holding_data_folder(execute):
 
 
 def check_promises():
-    """Snakemake can report success with work left."""
+    """Fail if a target is unfinished, since Snakemake can report success with work left."""
     with explained():
         for work in state.promised:
             if not work.done:

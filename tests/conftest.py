@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tokenshard.parallel import available_cores
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
 )
@@ -24,6 +26,12 @@ EXPECTED_SKIPS = (
 
 def pytest_addoption(parser):
     parser.addoption("--strict-skips", action="store_true", help="fail on an unexpected skip")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Use one worker more than the cores, since the SLURM test mostly waits."""
+    return available_cores() + 1
 
 
 @pytest.hookimpl(wrapper=True)

@@ -89,7 +89,7 @@ class ShardSet(ABC):
         """Return whatever else determines the entry in the manifest, beyond `identity`."""
 
     @abstractmethod
-    def files(self) -> Iterable[SourceFile]:
+    def files(self) -> list[SourceFile]:
         """Return every source file that the shard set could read."""
 
     @abstractmethod

@@ -8,7 +8,7 @@ from libc.string cimport memcmp
 
 @cython.final
 cdef class Queue:
-    """A binary heap. The owner keeps `footprint` within `room`.
+    """A binary heap. Its owner must keep `footprint` within `room`.
 
     Ties go to the smaller left token, then right: by `spellings` if given, else by number.
     With `order`, which gives each byte's rank, they go to the greater spelling by those ranks.
@@ -41,7 +41,7 @@ cdef class Queue:
         self.most_size = max(self.most_size, self.size)
 
     cdef Candidate pop(self) noexcept:
-        """Needs size > 0."""
+        """The queue must not be empty."""
         self.size -= 1
         cdef Candidate best = self.heap[0], last = self.heap[self.size]
         cdef size_t at = 0, child = 1

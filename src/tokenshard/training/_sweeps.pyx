@@ -16,7 +16,7 @@ cdef enum:
 
 
 def pack(const uint32_t[::1] tokens):
-    """The tokens in as few bits each as will do; that number; and the base taken off them first."""
+    """Return the bit-packed tokens, the bits in each, and the base subtracted from them."""
     cdef Py_ssize_t size = tokens.shape[0], i
     cdef uint32_t base = <uint32_t>-1, highest = 0, token
     with nogil:
@@ -101,7 +101,7 @@ def heat_pairs(const uint32_t[::1] tokens, const uint64_t[::1] counts, const int
 
 
 def cut(const uint32_t[::1] tokens, const uint8_t[::1] hot, int token_bits):
-    """The starts and stops, in bytes, of the segments: the longest runs of hot pairs.
+    """Return the starts and stops, in bytes, of the segments: the longest runs of hot pairs.
 
     `hot` has a bit for each hash of a pair, of which only the low `token_bits` count. A segment
     that is a whole sequence keeps its END, which tells it from the same tokens within a longer one.
@@ -145,7 +145,7 @@ def cut(const uint32_t[::1] tokens, const uint8_t[::1] hot, int token_bits):
 
 
 def weights_at(const uint32_t[::1] tokens, const uint64_t[::1] weights, const int64_t[::1] starts):
-    """The weight of the sequence in which each of `starts`, in bytes, lies."""
+    """Return the weight of the sequence that holds each byte offset in `starts`."""
     result = np.empty(starts.shape[0], np.uint64)
     cdef uint64_t[::1] out = result
     cdef uint32_t[::1] sequences = np.empty(tokens.shape[0], np.uint32)
@@ -162,7 +162,7 @@ def weights_at(const uint32_t[::1] tokens, const uint64_t[::1] weights, const in
 
 cdef inline uint32_t* copy(uint32_t* to, const uint32_t* tokens, size_t count,
                            size_t readable) noexcept nogil:
-    """Most runs are short, and a copy of one size has no branch. It may write RUN tokens more."""
+    """Copy a run. To avoid a branch on its length, this may write RUN tokens past its end."""
     if (count <= RUN) & (readable >= RUN):
         memcpy(to, tokens, WIDTH * RUN)
     else:
@@ -197,7 +197,7 @@ def substitute(const uint32_t[::1] tokens, const int64_t[::1] starts, const int6
 
 
 def byte_sequences(const uint8_t[::1] text, const int64_t[::1] sizes):
-    """Words of these sizes as sequences, with byte b as token b + 1."""
+    """Return words of these sizes as sequences, with byte b as token b + 1."""
     result = np.empty(text.shape[0] + sizes.shape[0], np.uint32)
     cdef uint32_t[::1] out = result
     cdef Py_ssize_t start = 0, word, i
@@ -219,7 +219,7 @@ def renumber(uint32_t[::1] tokens, const uint32_t[::1] numbers):
 
 
 def prune(uint32_t[::1] tokens, uint64_t[::1] weights, Py_ssize_t shortest):
-    """Drop, in place, sequences under `shortest`. Returns the tokens and sequences left."""
+    """Drop sequences under `shortest` in place, and count the tokens and sequences left."""
     cdef bint weighted = weights is not None, ends, kept
     cdef Py_ssize_t end = 0, start = 0, sequence = 0, sequences = 0, i
     cdef uint32_t token

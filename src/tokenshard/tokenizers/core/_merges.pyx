@@ -90,7 +90,7 @@ cdef class Merges:
         return True
 
     cdef Py_ssize_t merge(self, uint32_t* symbols, size_t n) except -1 nogil:
-        """Merge in place, and give the new count. Takes n log n time, and 32n bytes if long."""
+        """Merge in place and return the count. A long unit takes n log n time and 32n bytes."""
         cdef Table table = Table(self.pairs, self.mask, self.shift)
         cdef Job job
         if n < 2:
@@ -154,7 +154,7 @@ cdef class Merges:
         return 0
 
     def apply(self, symbols, bint in_windows=False):
-        """`merge` or `extend`, for callers in Python."""
+        """Return the merged symbols as a list, so that Python can call `merge` or `extend`."""
         cdef Buffer given = Buffer(NULL, 0, 0), out = Buffer(NULL, 0, 0)
         cdef uint32_t symbol
         try:
@@ -178,7 +178,7 @@ cdef inline size_t home(uint64_t symbols, int shift) noexcept nogil:
 
 
 cdef inline const Pair* first_slot(Table table, uint32_t left, uint32_t right) noexcept nogil:
-    """Where to look for a pair. Those at an edge, which are many, do not wait for the table."""
+    """Return the first slot to probe. A pair at a unit's edge gets NO_PAIR, to spare a load."""
     cdef const Pair* slot = table.pairs + home(<uint64_t>left << 32 | right, table.shift)
     return <const Pair*>select(max(left, right) == EDGE, <size_t>&NO_PAIR, <size_t>slot)
 
@@ -188,7 +188,7 @@ cdef inline void fetch(Table table, uint32_t left, uint32_t right) noexcept nogi
 
 
 cdef inline uint32_t find(Table table, uint32_t left, uint32_t right, uint32_t* id) noexcept nogil:
-    """The pair's priority, or NO_MERGE. Only a crowded slot, which is rare, costs a branch."""
+    """Return the pair's priority, or NO_MERGE. Only a crowded slot, which is rare, branches."""
     cdef uint64_t symbols = <uint64_t>left << 32 | right
     cdef const Pair* pair = first_slot(table, left, right)
     while unlikely(select(pair.symbols != symbols, pair.id & CROWDED, 0)):
@@ -257,7 +257,7 @@ cdef struct Link:
 
 
 cdef Py_ssize_t merge_long(Table table, uint32_t* symbols, size_t n) except -1 nogil:
-    """Keeps the candidates, priority above position, in a tournament tree with `size` leaves."""
+    """Merge with a tournament tree of `size` leaves, ordered by priority and then position."""
     if n > UINT32_MAX - 2:
         with gil:
             raise MemoryError(f"cannot merge {n} symbols at once")
@@ -309,8 +309,8 @@ cdef int add_window(
 ) except -1 nogil:
     """Merge `symbols` together with the run's last tokens, taking more until the first survives.
 
-    Tokens are the encoding of their text exactly when each adjacent two are the encoding of
-    theirs. So if the first token taken back comes out again, those before it stand.
+    A sequence of tokens is correct exactly when every two adjacent tokens are correct for their own
+    text. So if the first token taken back comes out again, the tokens before it can be kept.
     """
     cdef size_t taken = 2 * width, first, at, count
     while True:
