@@ -10,7 +10,7 @@ pairs of its own, and a queue of its own, while a merge applies to all of them.
 """
 
 cimport cython
-from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from tokenshard.tokenizers.core._simd cimport prefetch
 from tokenshard.training._memory cimport Reserve
