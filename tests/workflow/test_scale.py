@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import json
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -97,7 +98,8 @@ def test_a_small_cap_fetches_only_the_files_that_it_needs(project, hub):
 
 @pytest.mark.parametrize(
     ("first", "kept"),
-    [("in", True), ("hf://org/web", True), ("other.jsonl", False), ("hf://org/other", False)],
+    [("in", True), ("hf://org/web", True)]
+    + [(other, False) for other in ("other.jsonl", "hf://org/other", "in/00?.jsonl")],
 )
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_capped_corpus_shares_a_manifest_only_with_itself(
@@ -113,6 +115,27 @@ def test_a_capped_corpus_shares_a_manifest_only_with_itself(
         complete(f"datasets/{corpus}_byte260", **config)
     assert len(project.manifest()["datasets"]) == 1 + kept
     assert ("from other documents" in capsys.readouterr().err) != kept
+
+
+@pytest.mark.parametrize("caps", [(None, 300, None), (300, None, 300), (300, 600, None)])
+def test_another_corpus_unlists_the_datasets_of_a_copied_folder_but_no_blend(project, hub, caps):
+    hub.commit("org/web", FILES)
+    hub.commit("org/other", {name: jsonl(texts(f"o{name}", 10)) for name in FILES})
+    write_files()
+    Path("b.json").write_text(json.dumps({"datasets": [{"name": "s", "path": "in"}]}))
+    phases = [{"name": "p", "blend": "b.json", "tokens": 500}]
+    blends = {"mix": {"tokenizer": "byte260", "val_docs": 3, "phases": phases}}
+    complete("blends/mix", blends=blends)
+    for corpus, repo, cap in zip("abc", ("web", "web", "other"), caps, strict=True):
+        if repo == "other":
+            shutil.rmtree("data/.build")
+        config = {"docs": f"hf://org/{repo}", "max_train_tokens": cap, "num_val_docs": 2}
+        complete(f"datasets/{corpus}_byte260", corpus=corpus, **config)
+    manifest = project.manifest()
+    assert [each["name"] for each in manifest["datasets"] + manifest["blends"]] == [
+        "c_byte260",
+        "mix",
+    ]
 
 
 @pytest.mark.parametrize("stated", [False, True])

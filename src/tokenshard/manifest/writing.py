@@ -173,8 +173,15 @@ def _subject(own: Json) -> Json:
     return subject
 
 
-def _docs(own: Json) -> str | None:
-    return _subject(own).get("docs_sha256")
+def _corpus(own: Json) -> Json:
+    """Return what is known of a dataset's corpus.
+
+    An entry that was recovered from manifest.json has the first dataset's `docs_meta`, which
+    describes the same corpus. A blend has no corpus.
+    """
+    if not (own.get("datasets") and isinstance(meta := own.get("docs_meta") or {}, dict)):
+        return {}
+    return meta | {"docs_sha256": _subject(own).get("docs_sha256") or meta.get("docs_sha256")}
 
 
 def _conflict(own: Json, other: Json) -> str | None:
@@ -194,16 +201,16 @@ def _documents_differ(own: Json, other: Json) -> bool:
 
     A capped build from remote files reads only some of them, and so has no hash of the whole.
     """
-    if _docs(own) and _docs(other):
-        return _docs(own) != _docs(other)
-    whole, part = (own, other) if _docs(own) else (other, own)
-    ours, theirs = (each.get("docs_meta") for each in (whole, part))
-    if not (isinstance(ours, dict) and isinstance(theirs, dict) and "listing" in theirs):
+    ours, theirs = _corpus(own), _corpus(other)
+    for key in ("docs_sha256", "listing"):
+        if ours.get(key) and theirs.get(key):
+            return bool(ours[key] != theirs[key])
+    whole, part = (ours, theirs) if ours.get("docs_sha256") else (theirs, ours)
+    if not (whole.get("docs_sha256") and "listing" in part):
         return False
-    if "listing" in ours:
-        return bool(ours["listing"] != theirs["listing"])
-    hashes = {_docs(whole), *(file["sha256"] for file in ours.get("files", ()))} - {None}
-    return bool(hashes) and any(file["sha256"] not in hashes for file in theirs["files"])
+    hashes = [file["sha256"] for file in whole.get("files", ())]
+    read = {file["sha256"] for file in part["files"]}
+    return len(hashes) != part["listing"]["files"] or not read <= set(hashes)
 
 
 def _decoded_from(own: Json, other: Json) -> bool:

@@ -342,7 +342,7 @@ class Dataset(ShardSet):
         }
         if not whole:
             listed = [(file.listed.name, file.listed.version) for file in corpus.files]
-            meta["listing"] = fingerprint(listed)
+            meta["listing"] = {"files": len(listed), "fingerprint": fingerprint(listed)}
         if corpus.decoder:
             meta["docs_tokenizer_sha256"] = corpus.decoder.reading_identity[0]
         return {
