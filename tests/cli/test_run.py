@@ -1,5 +1,6 @@
 import os
 import sys
+from importlib.metadata import version
 
 import pytest
 from support.documents import write
@@ -38,6 +39,13 @@ def test_two_hyphens_reach_snakemake(tmp_path):
     command = [sys.executable, "-m", "tokenshard", "run", "-n", "--config", "docs=a.jsonl"]
     ran = execute([*command, "--", "data/datasets/fineweb10B_byte260"], tmp_path, os.environ)
     assert ran.code == 0, ran.output
+
+
+def test_two_leading_hyphens_are_dropped(tmp_path):
+    ran = execute(
+        [sys.executable, "-m", "tokenshard", "run", "--", "--version"], tmp_path, os.environ
+    )
+    assert ran.code == 0 and ran.output.split()[-1] == version("snakemake")
 
 
 @pytest.mark.parametrize(

@@ -48,10 +48,13 @@ def _located(flag: str, value: str) -> str:
 
 
 class PassingAll(TyperCommand):
-    """Takes every argument as it is, even the `--` that ends a list of Snakemake's."""
+    """Takes every argument as it is, even the `--` that ends a list of Snakemake's.
+
+    A leading `--` ends no list, so it is dropped, as any other command would drop it.
+    """
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, ["--", *args])
+        return super().parse_args(ctx, args if args[:1] == ["--"] else ["--", *args])
 
 
 def run(arguments: Annotated[list[str] | None, typer.Argument()] = None) -> None:
