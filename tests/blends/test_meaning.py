@@ -31,6 +31,13 @@ def entry(name, **keys):
     return {"name": name, "path": name, **keys}
 
 
+def test_one_warning_names_the_sources_that_a_phase_never_reaches(project, capsys):
+    project.phases((WEIGHTS, 2))  # The first document fills the budget.
+    project.make()
+    [warning] = [line for line in capsys.readouterr().err.splitlines() if "too short" in line]
+    assert "any document from b, c." in warning
+
+
 def test_budgets_shares_and_the_order_of_sources(project):
     project.phases((WEIGHTS, 5003), (LATER, 1500))
     project.make()

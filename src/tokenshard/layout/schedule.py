@@ -8,6 +8,7 @@ from itertools import count
 from pathlib import Path
 
 from tokenshard import console
+from tokenshard.documents.names import listed
 from tokenshard.engine.storage import Json
 from tokenshard.errors import InputError, shortened
 from tokenshard.formats import ShardFormat
@@ -234,8 +235,6 @@ class Schedule:
         total, sources = sum(mixed.tokens), []
         for source, docs, tokens in zip(planned, mixed.docs, mixed.tokens, strict=True):
             entries = phase.entries(source)
-            if not docs:
-                console.warn(f"{entries[0].where}: {phase.name} is too short to reach this source.")
             sources.append(
                 {
                     "name": _label(entries),
@@ -248,6 +247,11 @@ class Schedule:
                     "tokens": tokens,
                     "epochs": round(self._lanes[source].epochs, 6),
                 }
+            )
+        if missed := [str(each["name"]) for each in sources if not each["docs"]]:
+            console.warn(
+                f"Phase {phase.name} of {self._blend.name} is too short to take any document from "
+                f"{listed(missed, 5)}. Raise its `tokens`, or the weights in {phase.file.path}."
             )
         return {
             "name": phase.name,

@@ -51,6 +51,7 @@ TITLES = {
 """The title shown to the user for each rule. A rule that is not listed is shown by its name."""
 
 _HASH = re.compile(r"[0-9a-f]{16,}")
+_FOLDERS = ("datasets", "blends", "tokenizers")
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Job:
         """The owner's name, without the parts that mean nothing to the user."""
         names = [name for name in self.owner.split("/") if not _HASH.fullmatch(name)]
         names = names[1:] if names and names[0] in TITLES and not self.is_step else names
-        names = names[1:] if names and names[0] in ("datasets", "blends") else names
+        names = names[1:] if names and names[0] in _FOLDERS else names
         return "/".join(name for name in names if name not in self.title.split())
 
 
