@@ -69,6 +69,8 @@ class Events(logging.Handler):
             console.say(record.getMessage().strip())
         elif str(record.msg).startswith(STOPPING):
             self.watcher.stopped = True
+        elif str(record.msg).startswith("Creating conda environment") and Quietness.ALL not in QUIET:
+            console.say("Creating the jobs' conda environment; this takes a few minutes.")
 
     def _start(self, ids):
         workflow.scheduler.print_progress = True  # Under --quiet, no job's end would be logged.
