@@ -69,7 +69,9 @@ class Events(logging.Handler):
             console.say(record.getMessage().strip())
         elif str(record.msg).startswith(STOPPING):
             self.watcher.stopped = True
-        elif str(record.msg).startswith("Creating conda environment") and Quietness.ALL not in QUIET:
+        elif (
+            str(record.msg).startswith("Creating conda environment") and Quietness.ALL not in QUIET
+        ):
             console.say("Creating the jobs' conda environment; this takes a few minutes.")
 
     def _start(self, ids):
