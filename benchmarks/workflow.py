@@ -4,6 +4,7 @@ That floor is `sha256sum` and then `tokenshard encode`. The documents are the gi
 to each size. Memory is the peak of any one process; disk is the data folder's peak.
 """
 
+import math
 import os
 import shutil
 import subprocess
@@ -48,15 +49,20 @@ def watch(command: list[str], work: Path) -> tuple[float, float, int]:
     return time.perf_counter() - started, ended[2].ru_maxrss * 1024 / 1e6, disk
 
 
-def case(docs: Path, model: Path, size: int, cores: int, work: Path) -> measure.Row:
+def case(docs: Path, model: Path, size: int, cores: int, repeats: int, work: Path) -> measure.Row:
     repeat_to(docs, size, work / "docs.jsonl")
-    hashing, *_ = watch(["sha256sum", "docs.jsonl"], work)
     encode = ["encode", f"--tokenizer={model}", f"--threads={cores}", "docs.jsonl", "all.bin"]
-    encoding, *_ = watch([*TOKENSHARD, *encode], work)
-    (work / "all.bin").unlink()
     config = ["docs=docs.jsonl", "variants=given", f"tokenizers={{given: {{model: '{model}'}}}}"]
     run = [*TOKENSHARD, "run", f"--cores={cores}", "--config", *config]
-    seconds, memory, disk = watch(run, work)
+    hashing = encoding = math.inf
+    builds = []
+    for _ in range(repeats):  # The three take turns, so that they meet the same noise.
+        shutil.rmtree(work / "data", ignore_errors=True)
+        hashing = min(hashing, watch(["sha256sum", "docs.jsonl"], work)[0])
+        encoding = min(encoding, watch([*TOKENSHARD, *encode], work)[0])
+        (work / "all.bin").unlink()
+        builds.append(watch(run, work))
+    seconds, memory, disk = min(builds)
     output = folder_bytes(work / "data/datasets")
     idle = min(watch(run, work)[0] for _ in range(2))
     shutil.rmtree(work / "data")
@@ -81,7 +87,7 @@ def main() -> None:
     given = flags.parse_args()
     with tempfile.TemporaryDirectory() as work:
         rows = [
-            case(given.docs, given.model.resolve(), size, given.cores, Path(work))
+            case(given.docs, given.model.resolve(), size, given.cores, given.repeats, Path(work))
             for size in (given.size // 10, given.size)
         ]
     measure.report(rows, given.json)

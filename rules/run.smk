@@ -4,6 +4,7 @@
 import dataclasses
 import os
 import sys
+import threading
 from contextlib import contextmanager, nullcontext, suppress
 from types import SimpleNamespace
 
@@ -210,6 +211,7 @@ def holding_data_folder(execute):
             if state.changing and not (dag.until or dag.omit_from or dag.allowed_rules):
                 check_promises()
         finally:
+            cancel_wake_ups()
             outputs.accept_touches()
             if this_run.writing:
                 with suppress(InputError, KeyError):  # The failures must be shown in any case.
@@ -223,6 +225,13 @@ def holding_data_folder(execute):
             state.executing = state.changing = False
 
     return held
+
+
+def cancel_wake_ups():
+    """Cancel the timers that Snakemake's scheduler leaves, which delay the exit by up to 1 s."""
+    for timer in (each for each in threading.enumerate() if isinstance(each, threading.Timer)):
+        if getattr(timer.function, "__module__", "").startswith("snakemake.scheduling"):
+            timer.cancel()
 
 
 def check_promises():

@@ -15,10 +15,13 @@ from support.documents import jsonl, write
 from support.steps import complete
 from support.workflow import Project
 
+from tokenshard.config.settings import Settings
 from tokenshard.documents import content
+from tokenshard.engine.steps import Build
 from tokenshard.errors import InputError
 from tokenshard.files import combined_sha256
 from tokenshard.layout import folders
+from tokenshard.sources.cache import SourceCache
 from tokenshard.sources.chunks import Chunk
 from tokenshard.sources.files import SourceFile
 
@@ -73,6 +76,16 @@ def test_one_more_file_opens_only_itself_and_those_of_the_last_shard(project, op
     assert changed == {last, last.replace(".bin", ".origins.parquet"), "manifest.json"}
     complete(f"datasets/fineweb10B_{variant}", **config, data_dir="afresh")
     assert project.contents() == Project(project.folder, data_dir="afresh").contents()
+
+
+@pytest.mark.parametrize(
+    ("mebibytes", "count"),
+    [(1, 1), (128, 1), (144, 2), (384, 4), (1600, 16), (8192, 16), (10240, 20), (2**20, 1024)],
+)
+def test_ranges_are_equal_and_a_few_are_a_power_of_two(project, mebibytes, count):
+    cache = SourceCache(Build(Settings()))
+    ranges = cache.in_ranges([2**20] * mebibytes, size=int)
+    assert [len(each) for each in ranges] == [mebibytes // count] * count
 
 
 def test_a_small_cap_fetches_only_the_files_that_it_needs(project, hub):

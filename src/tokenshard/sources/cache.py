@@ -30,7 +30,19 @@ INLINE_BYTES = 2**30
 MOST_GROWTH = 8
 """The share that curation keeps of some files is extrapolated to at most this many times more."""
 _SPAN_BYTES = 16 * 2**20
-_FEWEST_RANGES, _MOST_RANGES, _SMALLEST_RANGE = 16, 1024, 128 * 2**20
+_SMALL_RANGE_BYTES = 128 * 2**20
+_MOST_SMALL_RANGES, _MOST_RANGES = 16, 1024
+
+
+def _range_count(total: int) -> int:
+    """Return how many equal ranges `total` bytes are cut into.
+
+    A few ranges come in a power of two, so that no core is left to run the last one alone.
+    """
+    count = 1
+    while count < _MOST_SMALL_RANGES and total > count * _SMALL_RANGE_BYTES:
+        count *= 2
+    return min(max(count, math.ceil(total / RANGE_BYTES)), _MOST_RANGES)
 
 
 class SourceCache:
@@ -135,10 +147,8 @@ class SourceCache:
         An item for which `follows` is true stays in the same range as the item before it.
         """
         total = sum(map(size, items))
-        usual = min(max(total // _FEWEST_RANGES, _SMALLEST_RANGE), RANGE_BYTES)
-        usual = math.ceil(total / math.ceil(total / usual)) if total else usual  # Even shares.
         limit = filled = self._build.settings.range_size or max(
-            usual, smallest, total // _MOST_RANGES
+            math.ceil(total / _range_count(total)), smallest, 1
         )
         ranges: list[list[T]] = []
         for item in items:
