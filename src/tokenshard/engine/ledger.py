@@ -1,6 +1,7 @@
 """Where each file in the data folder came from. Only what we built is ever replaced or removed."""
 
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal
 
@@ -114,13 +115,15 @@ class Ledger:
         sha256: str | None = None,
     ) -> FileRecord:
         """Sync a finished file to disk and move it to `path`, unless an identical file is there."""
-        sha256 = sha256 or sha256_file(temporary)
+        with ThreadPoolExecutor(1) as pool:  # Hash the file while the disk takes it.
+            synced = pool.submit(sync, temporary)
+            sha256 = sha256 or sha256_file(temporary)
+            synced.result()
         if adopted := self.adopt(path, build_key, sha256, origin):
             temporary.unlink()
             return adopted
         # In this order, a kill leaves the old file, no file or the new one, each with its record.
         self.remove(path)
-        sync(temporary)
         status = temporary.stat()
         record = FileRecord(origin, build_key, sha256, status.st_size, status.st_mtime_ns)
         storage.save(self._record_path(path), record, durable=True)
