@@ -100,6 +100,29 @@ def test_the_fields_that_were_found_are_told():
     assert not found & {"scor", "meta.lnag"}
 
 
+@pytest.mark.parametrize(
+    ("condition", "absent", "handled"),
+    [
+        ("score >= 3", "score", False),
+        ("NOT score < 3 AND lang IS NOT NULL", "score", False),
+        ("lower(meta.lang) IN ('en', 'de')", "meta.lang", False),
+        ("score IS NULL OR score >= 3", "score", True),
+        ("score IS NOT NULL AND score >= 3", "score", True),
+        ("meta IS NOT NULL AND meta.lang = 'en'", "meta.lang", True),
+        ("lang IS DISTINCT FROM 'en'", "lang", True),
+        ("ifnull(score, 0) >= 3", "score", True),
+        ("coalesce(score, Score) >= 3", "score", True),
+        ("coalesce(score, Score) >= 3", "score Score", False),
+        ("score >= 3 OR source = 'wiki'", "score", True),
+        ("score >= 3 OR score < 1", "score", False),
+        ("CASE WHEN score >= 3 THEN true ELSE false END", "score", False),
+        ("CASE WHEN source = 'web' THEN score >= 3 ELSE true END", "score", True),
+    ],
+)
+def test_whether_a_condition_handles_absence(condition, absent, handled):
+    assert Condition(condition).handles_absence(*absent.split()) == handled
+
+
 def test_a_value_of_another_type_is_an_error_at_its_row():
     table = as_json([{"score": score} for score in [1, 2, 3, 4, 5, "6", 7, "x"]])
     with pytest.raises(RowError, match="TRY_CAST") as caught:

@@ -59,6 +59,13 @@ class Condition:
         """The top-level fields that it reads."""
         self.fields = [".".join(path) for path in self._expression.paths]
 
+    def handles_absence(self, *fields: str) -> bool:
+        """Return whether it provides for documents that lack all of these `fields`.
+
+        It does so with IS NULL, `coalesce`, or an alternative after OR.
+        """
+        return self._expression.handles_absence(fields)
+
     def test(self, table: Any) -> Chosen:
         """Test each row of an Arrow table. Null counts as false, and an absent field as null."""
         import duckdb
@@ -181,6 +188,16 @@ def no_such_field(condition: str, name: str, found: set[str]) -> InputError:
     quotes = "Name one of those. A string stands in single quotes: lang = 'en'"
     remedy = hint if hint.endswith("?") else quotes
     return refusal(condition, f"no document has the field {name!r} (they have {listed})", remedy)
+
+
+def lacks_field(where: str, file_name: str, field: str) -> InputError:
+    name = ".".join(map(_name, field.split(".")))
+    return refusal(
+        where,
+        f"no document of {file_name} has the field {field!r}, so all of them would be dropped",
+        f"To keep such documents, write: {name} IS NULL OR (CONDITION)\n"
+        f"To drop them, write: {name} IS NOT NULL AND (CONDITION)",
+    )
 
 
 def _cause(error: Exception) -> str:

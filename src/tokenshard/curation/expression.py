@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +24,9 @@ _VARYING = re.compile(
 )
 """What DuckDB does not call volatile, though it follows the clock, the settings or the release."""
 _ARITHMETIC = {"+", "-", "*", "/", "//", "%", "**", "^"}
+_NULL_TESTS = ("IS_NULL", "IS_NOT_NULL", "DISTINCT_FROM")
+_ALTERNATIVES = {"CONJUNCTION_OR", "OPERATOR_COALESCE", "GREATEST", "LEAST", "CONCAT", "LIST_VALUE"}
+"""These have a value if any of their operands has one."""
 _BY_SIZE = re.compile(r"COMPARE_(LESSTHAN|GREATERTHAN|(NOT_)?BETWEEN)")
 
 
@@ -37,6 +40,13 @@ class Expression:
     """The fields that it uses in arithmetic, or compares with a number."""
     ranked: set[FieldPath]
     """The fields that it compares by size with another field."""
+    root: Node
+
+    def handles_absence(self, absent: Collection[str]) -> bool:
+        tests = (node for node in _walk(self.root) if node["type"].endswith(_NULL_TESTS))
+        tested = {".".join(path) for node in tests for path in _paths(node, set())}
+        unhandled = {a for a in absent if not any(f"{a}.".startswith(f"{t}.") for t in tested)}
+        return not _is_null(self.root, unhandled)
 
 
 def refusal(condition: str, cause: str, remedy: str) -> InputError:
@@ -67,7 +77,7 @@ def _parse(connection: "DuckDBPyConnection", condition: str) -> Expression:
     _refuse_impure(connection, condition, root)
     numeric = {path for node in _walk(root) for path in _used_as_numbers(node)}
     ranked = {path for node in _walk(root) for path in _ranked(node)}
-    return Expression(sql, list(dict.fromkeys(_paths(root, set()))), numeric, ranked)
+    return Expression(sql, list(dict.fromkeys(_paths(root, set()))), numeric, ranked, root)
 
 
 def _without_positions(node: Node) -> Node:
@@ -144,6 +154,16 @@ def _paths(node: Node, parameters: set[str]) -> Iterator[FieldPath]:
 
 def _unless_parameter(path: FieldPath, parameters: set[str]) -> list[FieldPath]:
     return [path] if path and path[0] not in parameters else []
+
+
+def _is_null(node: Node, absent: Collection[str]) -> bool:
+    if path := _path(node):
+        return ".".join(path) in absent
+    kind = node.get("function_name", node["type"]).upper()
+    if node["class"] == "CASE":
+        return all(_is_null(check["when_expr"], absent) for check in node["case_checks"])
+    operands = [_is_null(child, absent) for child in _children(node)]
+    return any(operands) and (kind not in _ALTERNATIVES or all(operands))
 
 
 def _is_number(node: Node) -> bool:
