@@ -16,7 +16,9 @@ import measure
 
 
 def by_table(model: str, docs: str, out: str) -> None:
-    with mock.patch("tokenshard.tokenizers.bytelevel.pretokenizer.recognise", return_value=None):
+    with mock.patch(
+        "tokenshard.tokenizers.bytelevel.pretokenizing.pretokenizer.recognise", return_value=None
+    ):
         encode.tokenshard(model, docs, 1, out)
 
 
@@ -33,7 +35,8 @@ def start(model: str) -> float:
 
 def for_gigatoken(tokenizer: Any, model: Path, scratch: Path) -> tuple[Path, str]:
     """It takes a tokenizer.json, or bare ranks with its own name for their pattern."""
-    from tokenshard.tokenizers.bytelevel import patterns, rank_file
+    from tokenshard.tokenizers.bytelevel.model_files import rank_file
+    from tokenshard.tokenizers.bytelevel.pretokenizing import patterns
 
     vocabulary = tokenizer.vocabulary
     if vocabulary.merges is not None:
@@ -48,7 +51,7 @@ def for_gigatoken(tokenizer: Any, model: Path, scratch: Path) -> tuple[Path, str
 
 def compare(model: Path, size: float, scratch: Path, flags: Any) -> measure.Row:
     from tokenshard.tokenizers import load_tokenizer
-    from tokenshard.tokenizers.bytelevel.patterns import recognise
+    from tokenshard.tokenizers.bytelevel.pretokenizing.patterns import recognise
 
     def speed(function: Any, *arguments: Any, python: str | None = None) -> float:
         result = measure.run(function, *arguments, python=python, cores=1, repeats=flags.repeats)

@@ -80,8 +80,8 @@ def gigabpe(docs, vocab_size, pattern):
 
 
 def sentencepiece(docs, vocab_size, threads, out):
-    from tokenshard.training import sentencepiece_library as library
-    from tokenshard.training.sentencepiece import RECIPE
+    from tokenshard.training.kinds import sentencepiece_library as library
+    from tokenshard.training.kinds.sentencepiece import RECIPE
 
     options = {**RECIPE, "vocab_size": vocab_size, "num_threads": threads}
     model = library.train(options, (text.replace("\0", " ").strip() for text in texts(docs)))
@@ -145,7 +145,7 @@ class Benchmark:
         return row, out
 
     def peers(self):
-        from tokenshard.tokenizers.bytelevel.patterns import SUPERBPE_STAGE1
+        from tokenshard.tokenizers.bytelevel.pretokenizing.patterns import SUPERBPE_STAGE1
 
         docs, flags = self.flags.docs, self.flags
         ours, model = self.train("peers", "bpe", docs)

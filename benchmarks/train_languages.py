@@ -106,7 +106,7 @@ def library_parity(folder, merges, pattern):
 
 
 def parity(flags, folder):
-    from tokenshard.tokenizers.bytelevel.patterns import SUPERBPE_STAGE1
+    from tokenshard.tokenizers.bytelevel.pretokenizing.patterns import SUPERBPE_STAGE1
 
     docs, model = write_languages(folder / "text", by_language(flags.input)), folder / "ours.json"
     options = ["--kind", "bpe", "--vocab-size", 32_768, "--threads", flags.threads]

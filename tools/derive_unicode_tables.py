@@ -12,7 +12,7 @@ from itertools import pairwise
 
 from tokenizers import Regex, normalizers, pre_tokenizers
 
-from tokenshard.tokenizers.bytelevel import unicode
+from tokenshard.tokenizers.bytelevel.pretokenizing import unicode
 
 CHARACTERS = [chr(code) for code in range(unicode.CODE_POINTS) if not 0xD800 <= code < 0xE000]
 

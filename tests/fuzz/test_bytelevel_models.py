@@ -20,8 +20,10 @@ from support.model_files import write_pair, write_tekken
 from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
 from tokenshard.tokenizers import load_tokenizer
-from tokenshard.tokenizers.bytelevel import boundless_file, patterns, rank_file, ranked
-from tokenshard.tokenizers.bytelevel.pretokenizer import Pretokenizer
+from tokenshard.tokenizers.bytelevel.boundless import model_file
+from tokenshard.tokenizers.bytelevel.model_files import rank_file, ranked
+from tokenshard.tokenizers.bytelevel.pretokenizing import patterns
+from tokenshard.tokenizers.bytelevel.pretokenizing.pretokenizer import Pretokenizer
 from tokenshard.tokenizers.bytelevel.vocabulary import Vocabulary
 
 CASES = int(os.environ.get("FUZZ_CASES", "1000")) // 5
@@ -75,7 +77,7 @@ def tekken(path):
 
 
 def boundless(path):
-    boundless_file.write(random_boundless_model(3, deletions=True), path)
+    model_file.write(random_boundless_model(3, deletions=True), path)
     return path.read_bytes()
 
 

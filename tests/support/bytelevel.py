@@ -15,8 +15,15 @@ from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
 from tokenshard.tokenizers import locate
 from tokenshard.tokenizers.base import id_dtype
-from tokenshard.tokenizers.bytelevel import alphabet, patterns, tokenizer_json
-from tokenshard.tokenizers.bytelevel.boundless_file import BoundlessModel, Deletion, Entry, Merge
+from tokenshard.tokenizers.bytelevel import alphabet
+from tokenshard.tokenizers.bytelevel.boundless.model_file import (
+    BoundlessModel,
+    Deletion,
+    Entry,
+    Merge,
+)
+from tokenshard.tokenizers.bytelevel.model_files import tokenizer_json
+from tokenshard.tokenizers.bytelevel.pretokenizing import patterns
 from tokenshard.tokenizers.bytelevel.vocabulary import Vocabulary
 
 EVERY_CHARACTER = [chr(code) for code in range(0x110000) if not 0xD800 <= code < 0xE000]

@@ -7,7 +7,8 @@ import os
 import pytest
 
 from support.bytelevel import learned_merges
-from tokenshard.tokenizers.bytelevel import patterns, tokenizer_json
+from tokenshard.tokenizers.bytelevel.model_files import tokenizer_json
+from tokenshard.tokenizers.bytelevel.pretokenizing import patterns
 from tokenshard.tokenizers.bytelevel.vocabulary import Vocabulary
 
 

@@ -8,6 +8,8 @@ from pathlib import Path
 from tokenshard import training
 from tokenshard.config.tokenizer import TokenizerSettings
 from tokenshard.documents import Documents, Reading
+from tokenshard.tokenizers.bytelevel import alphabet
+from tokenshard.tokenizers.bytelevel.model_files import tokenizer_json
 
 
 def write_documents(path, texts):
@@ -46,3 +48,7 @@ def prose(seed, docs=200, words=60):
         )
         for _ in range(docs)
     ]
+
+
+def read_merges(path):
+    return [tuple(map(alphabet.unspell, pair)) for pair in tokenizer_json.read_merges(path)]

@@ -15,7 +15,8 @@ from support.model_files import assert_same_ids, auto_tokenizer, write_pair, wri
 
 from tokenshard.errors import InputError
 from tokenshard.tokenizers import Options, content_hash, export, load, load_tokenizer, locate
-from tokenshard.tokenizers.bytelevel import patterns, rank_file
+from tokenshard.tokenizers.bytelevel.model_files import rank_file
+from tokenshard.tokenizers.bytelevel.pretokenizing import patterns
 from tokenshard.tokenizers.bytelevel.vocabulary import Vocabulary
 
 TEXTS = [*awkward_texts(120), "Cafe\u0301 12345 <think> <|im_end|>"]

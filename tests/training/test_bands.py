@@ -12,12 +12,13 @@ from hypothesis import strategies as st
 from support.training import prose
 
 from tokenshard.errors import InputError
-from tokenshard.training import bands, reference, spill
+from tokenshard.training import spill
 from tokenshard.training.budget import MIB, Budget
-from tokenshard.training.checkpoint import Checkpoint
-from tokenshard.training.lexicon import LONGEST_TOKEN, Lexicon, Merge, Rules
+from tokenshard.training.merging import bands, reference
+from tokenshard.training.merging.checkpoint import Checkpoint
+from tokenshard.training.merging.lexicon import LONGEST_TOKEN, Lexicon, Merge, Rules
+from tokenshard.training.merging.sweeps import Sweeper
 from tokenshard.training.spill import END, Block
-from tokenshard.training.sweeps import Sweeper
 
 ALPHABET = [bytes([byte]) for byte in reversed(range(256))]
 RULES = [

@@ -10,7 +10,8 @@ from tokenizers import AddedToken, normalizers, pre_tokenizers, processors
 
 from tokenshard.errors import InputError
 from tokenshard.tokenizers import load_tokenizer
-from tokenshard.tokenizers.bytelevel import patterns, tokenizer_json
+from tokenshard.tokenizers.bytelevel.model_files import tokenizer_json
+from tokenshard.tokenizers.bytelevel.pretokenizing import patterns
 
 OLD = prose(1, docs=60)
 GREEK = str.maketrans("abdeiklmnost", "αβδεικλμνοστ")

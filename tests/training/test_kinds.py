@@ -12,7 +12,7 @@ from functools import partial
 import pytest
 import regex
 import tokenizers
-from support.training import prose, train, write_documents
+from support.training import prose, read_merges, train, write_documents
 from tokenizers import pre_tokenizers
 
 from tokenshard import training
@@ -20,13 +20,18 @@ from tokenshard.config.tokenizer import TokenizerSettings
 from tokenshard.documents import Batch, Documents
 from tokenshard.errors import InputError
 from tokenshard.tokenizers import load_tokenizer
-from tokenshard.tokenizers.bytelevel import alphabet, boundless_file, patterns, rank_file
-from tokenshard.tokenizers.bytelevel import tokenizer_json as json_file
-from tokenshard.tokenizers.bytelevel.boundless_twin import Twin
-from tokenshard.tokenizers.bytelevel.pretokenizer import Pretokenizer
+from tokenshard.tokenizers.bytelevel import alphabet
+from tokenshard.tokenizers.bytelevel.boundless import model_file
+from tokenshard.tokenizers.bytelevel.boundless.twin import Twin
+from tokenshard.tokenizers.bytelevel.model_files import rank_file
+from tokenshard.tokenizers.bytelevel.model_files import tokenizer_json as json_file
+from tokenshard.tokenizers.bytelevel.pretokenizing import patterns
+from tokenshard.tokenizers.bytelevel.pretokenizing.pretokenizer import Pretokenizer
 from tokenshard.tokenizers.bytelevel.vocabulary import Vocabulary
-from tokenshard.training import boundless, counting, reference
-from tokenshard.training.lexicon import Rules
+from tokenshard.training.counting import counters
+from tokenshard.training.kinds import boundless
+from tokenshard.training.merging import reference
+from tokenshard.training.merging.lexicon import Rules
 
 BYTES = reference.as_bytes(alphabet.BYTE_ORDER)
 SUPERWORD_RULES = Rules(banned=[b": "], max_words=4)
@@ -87,7 +92,7 @@ def test_bpe_files_agree(tmp_path):
     model, merges, vocab, ranks = trained.files
     vocabulary = json_file.read(model)
     assert vocabulary.special_tokens == {"<a>": 398, "<b>": 399}
-    assert json_file.read_merges(merges) == vocabulary.merged_bytes()
+    assert read_merges(merges) == vocabulary.merged_bytes()
     assert json.loads(vocab.read_bytes()) == json.loads(model.read_bytes())["model"]["vocab"]
     assert rank_file.parse(ranks.read_bytes(), ranks) == vocabulary.tokens[:398]
     assert trained.facts == {"vocab_size": 400, "merges": 142}
@@ -144,8 +149,8 @@ def test_marks_keeps_words_whole_and_is_recommended_where_it_matters(tmp_path, c
 def test_superbpe_learns_its_authors_merges(fixtures, tmp_path):
     docs = fixtures / "corpus/docs_selected.jsonl"
     trained = train(tmp_path, docs, kind="superbpe", vocab_size=4096, transition=3000)
-    expected = json_file.read_merges(fixtures / "expected/superbpe/merges.txt")
-    assert json_file.read_merges(trained.files[1]) == expected
+    expected = read_merges(fixtures / "expected/superbpe/merges.txt")
+    assert read_merges(trained.files[1]) == expected
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -168,7 +173,7 @@ def test_superbpe_agrees_with_its_twin(tmp_path, seed):
         banned=[part.decode() for part in rules.banned],
         max_words=rules.max_words,
     )
-    assert json_file.read_merges(trained.files[1]) == expected
+    assert read_merges(trained.files[1]) == expected
     assert_encodes_as_the_library(trained.files[0], texts)
 
 
@@ -188,9 +193,9 @@ def test_extending_merges_that_spell_a_token_twice_or_never_reach_it(tmp_path):
     (base := tmp_path / "merges.txt").write_text("\n".join(lines))
     texts = ["abcd abcd abc aaa aaaaa"] * 3 + ["abc", "aaab"]
     trained = train(tmp_path, texts, kind="superbpe", vocab_size=268, extend=str(base))
-    merges = json_file.read_merges(trained.files[1])
+    merges = read_merges(trained.files[1])
     assert merges == twin_superwords(texts, Vocabulary.from_merges(merges[:7]), 267)
-    assert merges[:8] == [*json_file.read_merges(base), (b"a", b"bc")]
+    assert merges[:8] == [*read_merges(base), (b"a", b"bc")]
     assert len(set(merges)) == len(merges)
     assert_encodes_as_the_library(trained.files[0], texts)
 
@@ -209,7 +214,7 @@ def test_boundless_writes_its_authors_file(fixtures, tmp_path, name, tau):
 @pytest.mark.parametrize("texts", [prose(5, docs=25), repeats(7)], ids=["prose", "repeats"])
 def test_boundless_agrees_with_its_twin(tmp_path, texts, tau):
     trained = train(tmp_path, texts, kind="boundless", vocab_size=330, tau=tau, special_tokens=[])
-    model = boundless_file.read(trained.files[0])
+    model = model_file.read(trained.files[0])
 
     letters = reference.as_bytes(alphabet.UTF8_BYTES)
     documents = [pretokens([text], patterns.O200K) for text in texts]
@@ -221,8 +226,8 @@ def test_boundless_agrees_with_its_twin(tmp_path, texts, tau):
             vocabulary.pop(step, None)
         else:
             vocabulary.setdefault(b"".join(step.pair))
-    entries = list(map(boundless_file.Entry, vocabulary))
-    encode = Twin(boundless_file.BoundlessModel(entries, operations(steps))).encode
+    entries = list(map(model_file.Entry, vocabulary))
+    encode = Twin(model_file.BoundlessModel(entries, operations(steps))).encode
     seen = {word.decode() for each in documents for word in each if word in vocabulary}
     eligible = {w.encode() for w in seen if regex.search(r"\p{L}", w) and len(encode(w)) == 1}
     runs = reference.runs(documents, eligible)
@@ -261,9 +266,9 @@ def test_a_special_token_that_the_extended_model_spells_is_refused(tmp_path):
 
 def operations(steps):
     return [
-        boundless_file.Deletion(step)
+        model_file.Deletion(step)
         if isinstance(step, bytes)
-        else boundless_file.Merge(*step.pair, step.frequency, step.completes)
+        else model_file.Merge(*step.pair, step.frequency, step.completes)
         for step in steps
     ]
 
@@ -282,9 +287,9 @@ def test_counts_serve_any_size_and_transition():
 def test_a_full_word_table_spills_and_loses_nothing(tmp_path, room):
     words = [word for text in prose(6) for word in text.split()] + ["long" * 50]
     words += [word.ljust(17, "_") for word in words]  # Only long ones go straight to the table.
-    with counting.counting_words(tmp_path / "words", room) as count:
+    with counters.counting_words(tmp_path / "words", room) as count:
         count(Batch.from_texts(words))
-    listed, total = list(counting.read_words(tmp_path / "words")), Counter()
+    listed, total = list(counters.read_words(tmp_path / "words")), Counter()
     for word, times in listed:
         total[word.decode()] += times
     assert total == Counter(words)
@@ -295,10 +300,10 @@ def test_words_that_evict_each_other_are_all_counted(tmp_path):
     rng = random.Random(0)
     letters = [rng.choices("ab\0\xff\u0800", k=rng.randint(1, 18)) for _ in range(100_000)]
     words = rng.choices(list(map("".join, letters)), k=300_000)
-    with counting.counting_words(tmp_path / "words", 2**26) as count:
+    with counters.counting_words(tmp_path / "words", 2**26) as count:
         count(Batch.from_texts(words[:7]))
         count(Batch.from_texts(words[7:]))
-    assert dict(counting.read_words(tmp_path / "words")) == Counter(map(str.encode, words))
+    assert dict(counters.read_words(tmp_path / "words")) == Counter(map(str.encode, words))
 
 
 def test_counts_made_in_shares_add_up_to_the_whole(tmp_path):
@@ -311,7 +316,7 @@ def test_counts_made_in_shares_add_up_to_the_whole(tmp_path):
     training.merge_counts(settings, shares, tmp_path / "merged")
     count(documents, tmp_path / "whole")
     merged, whole, first = (
-        sorted(counting.read_words(tmp_path / name / "words.spill"))
+        sorted(counters.read_words(tmp_path / name / "words.spill"))
         for name in ("merged", "whole", "share0")
     )
     assert merged == whole != first

@@ -13,11 +13,11 @@ from tokenshard import training
 from tokenshard.config.tokenizer import TokenizerSettings
 from tokenshard.documents import Documents
 from tokenshard.errors import InputError
-from tokenshard.tokenizers.bytelevel import patterns
-from tokenshard.training import bands, parity
-from tokenshard.training._merger import Full
+from tokenshard.tokenizers.bytelevel.pretokenizing import patterns
+from tokenshard.training.budget import FullError
 from tokenshard.training.languages import Languages
-from tokenshard.training.sweeps import Sweeper
+from tokenshard.training.merging import bands, parity
+from tokenshard.training.merging.sweeps import Sweeper
 
 GREEK = str.maketrans("abdeiklmnost", "αβδεικλμνοστ")
 TEXTS = {
@@ -73,7 +73,7 @@ def banded(request, monkeypatch):
         def crowded(sweeper, heat, room):
             crowded.last = not crowded.last and rng.random() < 0.3
             if crowded.last and heat.token_bits < 31 and sweeper.counts.max() > 20:
-                raise Full
+                raise FullError
             return gather(sweeper, heat, room)
 
         crowded.last = False

@@ -9,7 +9,7 @@ from tokenshard import training
 from tokenshard.config.tokenizer import TokenizerSettings
 from tokenshard.documents import Documents
 from tokenshard.errors import InputError
-from tokenshard.training.sentencepiece import RECIPE
+from tokenshard.training.kinds.sentencepiece import RECIPE
 
 AWKWARD = [
     "",

@@ -8,10 +8,10 @@ import pytest
 from support.training import prose, train, write_documents
 
 from tokenshard.documents import Batch, Documents
-from tokenshard.tokenizers.bytelevel import patterns
-from tokenshard.tokenizers.bytelevel.pretokenizer import Pretokenizer
-from tokenshard.training import cutting, passes, streaming
-from tokenshard.training.bytelevel import cutter_for
+from tokenshard.tokenizers.bytelevel.pretokenizing import patterns
+from tokenshard.tokenizers.bytelevel.pretokenizing.pretokenizer import Pretokenizer
+from tokenshard.training.counting import cutting, passes, streaming
+from tokenshard.training.kinds.bytelevel import cutter_for
 
 TEXT = "".join(prose(1, docs=400)).replace("\r\n", "\n") * 16
 

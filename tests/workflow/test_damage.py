@@ -27,8 +27,8 @@ from tokenshard.engine.steps import Step
 from tokenshard.errors import InputError
 from tokenshard.layout import sequential
 from tokenshard.steps import counting
-from tokenshard.training import parity
-from tokenshard.training.checkpoint import Checkpoint
+from tokenshard.training.merging import parity
+from tokenshard.training.merging.checkpoint import Checkpoint
 
 DATA = Path("data")
 MAY_ASK = r"sources/listings/|files/|sources/downloads/"

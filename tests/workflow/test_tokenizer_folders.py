@@ -97,50 +97,6 @@ def test_each_shipped_form_builds(form, build, project, texts):
         assert "fetch_tokenizer" in build("mine", entry=entry)
 
 
-@pytest.fixture
-def two_files(project):
-    """A folder as the first release read it. The test then adds its tokenizer.json."""
-    (folder := project.folder / "model").mkdir()
-    sentencepiece.save(sentencepiece.train(), folder).rename(folder / "tokenizer.model")
-    return folder
-
-
-@pytest.mark.parametrize("with_records", [True, False])
-def test_shards_made_with_a_folders_other_file_stop_the_build(
-    with_records, two_files, build, project
-):
-    build("mine", entry={"model": "model"})
-    write_tokenizer(two_files / "tokenizer.json")
-    if not with_records:
-        shutil.rmtree(project.data / ".build")
-    before = project.stamps()
-    keep = "To keep the shards, set tokenizers.mine.model to model/tokenizer.model"
-    with pytest.raises(InputError, match=keep):
-        build("mine", entry={"model": "model"})
-    assert project.stamps() == before
-
-    build("mine", entry={"model": "model/tokenizer.model"})
-    assert all(project.stamps()[name] == before[name] for name in before if name.endswith(".bin"))
-    if not with_records:  # Files that were only adopted are never removed.
-        return
-    build("mine", entry={"model": "model/tokenizer.json"})
-    assert project.manifest()["tokenizers"][0]["kind"] == "bytelevel_bpe"
-    assert build("mine", entry={"model": "model"}) == []
-
-
-def test_documents_decoded_with_a_folders_other_file_stop_the_build(two_files, build):
-    build("mine", entry={"model": "model"}, data_dir="first")
-    config = {
-        "docs": str(Path("first/datasets/fineweb10B_mine").absolute()),
-        "docs_tokenizer": "model",
-    }
-    build("byte260", **config)
-    write_tokenizer(two_files / "tokenizer.json")
-    with pytest.raises(InputError, match=r"set docs_tokenizer to model/tokenizer\.model"):
-        build("byte260", **config)
-    assert build("byte260", **config | {"docs_tokenizer": "model/tokenizer.model"}) == []
-
-
 def test_a_models_config_is_kept_and_declares_the_chosen_end_token(build, project, hub):
     model = write_tokenizer(project.folder / "tokenizer.json").read_bytes()
     config = json.dumps({"eos_token": "<|endoftext|>", "chat_template": "theirs"}).encode()

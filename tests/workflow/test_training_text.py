@@ -8,14 +8,12 @@ import pytest
 from support.steps import complete
 from support.training import prose, train, write_documents
 
-from tokenshard import targets, training
+from tokenshard import targets
 from tokenshard.config.loading import load_settings
 from tokenshard.documents import Documents, base
 from tokenshard.engine.steps import Build
 from tokenshard.errors import InputError
-from tokenshard.files import sha256_file
 from tokenshard.steps import counting
-from tokenshard.steps.training import TrainTokenizer
 from tokenshard.training.languages import Languages
 
 BPE = {"kind": "bpe", "vocab_size": 400}
@@ -176,26 +174,3 @@ def test_an_impossible_size_is_refused_before_any_job(tmp_path, name):
     write_books(tmp_path, 1, docs=5)
     with pytest.raises(InputError, match="vocab_size"):
         targets.find(Build(load_settings((), {"docs": "text"})), "tokenizers", name)
-
-
-def test_a_folder_built_from_bare_merges_stops_and_both_remedies_work(tmp_path):
-    write_books(tmp_path, 1, docs=200)
-    merges = train(tmp_path, prose(1), kind="bpe", vocab_size=300, special_tokens_first=True)
-    merges, vocab = merges.files[1:3]
-    aside = vocab.rename(tmp_path / "aside")
-    settings = {"kind": "superbpe", "vocab_size": 350, "extend": str(merges)}
-    make(settings)
-    # The first release's key, whatever lay beside the file.
-    step = Build(load_settings((), {"tokenizers": {"mine": settings}})).get(TrainTokenizer, "mine")
-    assert training.training_settings(step.settings)["extend"] == sha256_file(merges)
-    former = model(tmp_path)
-
-    aside.rename(vocab)
-    with pytest.raises(InputError, match=r"copy merges\.txt to a folder of its own"):
-        make(settings)
-    assert make(settings | {"extend": str(shutil.copy(merges, tmp_path))}) == []
-    assert model(tmp_path) == former
-    assert "train_tokenizer" in make(settings | {"extend": str(vocab)})
-    ids = json.loads(model(tmp_path))["model"]["vocab"]
-    assert json.loads(vocab.read_text()).items() <= ids.items()
-    assert make(settings) == []

@@ -1,11 +1,9 @@
 """The base class of steps that produce a tokenizer, and the steps that copy an existing one."""
 
 import shutil
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from tokenshard import console, hub, tokenizers
 from tokenshard.config.transforms import IDENTITY, transform_name
@@ -37,23 +35,6 @@ def is_named(model: str) -> bool:
 def model_identity(model: str) -> str:
     """Return a local model's content hash, or the name of any other, which is fetched once."""
     return model if is_named(model) else tokenizers.content_hash(model)
-
-
-def refuse_another_choice(model: str, setting: str, was_built: Callable[[Path], bool]) -> None:
-    """Raise if the first release used a different file of the model's folder than is read now."""
-    former = None if is_named(model) else folders.former_choice(Path(model).expanduser())
-    if former and was_built(former):
-        now = tokenizers.locate(model)
-        raise InputError(
-            f"{model}: this data folder was built with the {former.name} there, but a folder now "
-            f"stands for its {now.name}, as it does on the Hub, and the ids may differ.\n"
-            f"To keep the shards, set {setting} to {former}. To build them again with the other "
-            f"file, set it to {now}."
-        )
-
-
-def _has_record(step: Step[Any], identity: object) -> bool:
-    return step.record.with_name(f"{fingerprint(step.version, identity)}.0.json").exists()
 
 
 class TokenizerStep(Step[Json]):
@@ -114,32 +95,15 @@ class TokenizerStep(Step[Json]):
     def saved(self) -> SavedTokenizer:
         model = self.model.outputs[0]
         options = self._saved_at(model).options
-        if self.result["bos_id"] < 0 <= self.result["eos_id"]:
-            # The first release never used the end token in place of a missing start token, so its
-            # spool has 0 in that position.
-            options = {"delimiter": "0"}
         return SavedTokenizer(model, options | {"text_transform": self.transform or IDENTITY})
 
     def _saved_at(self, model: Path) -> SavedTokenizer:
         chosen = self.variant.settings.model_dump(include={"delimiter", "end_token"})
         return SavedTokenizer(model, {k: str(v) for k, v in chosen.items() if v is not None})
 
-    def later_settings(self, *keys: str) -> list[Json]:
-        """Return the values of these settings for an identity.
-
-        The result is [] while none is set, so that adding a setting changes no existing key.
-        """
-        chosen = self.variant.settings.model_dump(include=set(keys), exclude_none=True)
-        return [chosen] if chosen else []
-
     @property
     def folder(self) -> Path:
         return self.build.root / "tokenizers" / self.name
-
-    @property
-    def declaring_model(self) -> Path:
-        """The file beside which the model's own tokenizer_config.json would lie."""
-        return self.saved.model
 
     def files_for_transformers(self) -> list[Path]:
         """Return the files that `SaveTokenizer` writes, where they exist."""
@@ -270,31 +234,9 @@ class FetchTokenizer(TokenizerStep):
     rule = "fetch_tokenizer"
 
     def identity(self) -> object:
-        return self._identity(model_identity(str(self.variant.settings.model)))
-
-    def _identity(self, model: str) -> object:
         variant = self.variant
-        later = self.later_settings("end_token", "normalizer", "text_transform")
-        settings = variant.settings.model_dump(include={"delimiter", "pattern", "special_tokens"})
-        return model, settings, variant.stem, variant.source_spec, *later
-
-    @property
-    def declaring_model(self) -> Path:
-        """The model's original path if it is local, as the first release copied no config file."""
-        model = str(self.variant.settings.model)
-        return self.saved.model if is_named(model) else tokenizers.locate(model)
-
-    def guard(self) -> None:
-        def was_built(former: Path) -> bool:
-            sha256 = sha256_file(former)
-            return _has_record(self, self._identity(sha256)) or any(
-                sha256_file(path) == sha256 for path in self.present_files()
-            )
-
-        if not self.done:
-            model, setting = str(self.variant.settings.model), f"tokenizers.{self.name}.model"
-            refuse_another_choice(model, setting, was_built)
-        super().guard()
+        model = model_identity(str(variant.settings.model))
+        return model, asdict(Options.of(variant.settings)), variant.stem, variant.source_spec
 
     def run(self, threads: int) -> Json:
         settings, own_folder = self.variant.settings, self.variant.stem is None
@@ -329,14 +271,6 @@ class KeepModel(Step[Kept]):
 
     def identity(self) -> object:
         return model_identity(self._model)
-
-    def inputs(self) -> list[Work]:
-        """Return no inputs. This call is the last chance to refuse the model before a job runs."""
-        if not self.done:
-            refuse_another_choice(
-                self._model, self.name, lambda former: _has_record(self, sha256_file(former))
-            )
-        return []
 
     def run(self, threads: int) -> Kept:
         folder = self.build.private / "models" / self.name / self.key

@@ -10,7 +10,7 @@ from tokenshard.engine.steps import Build, Step
 from tokenshard.engine.tasks import Task, Work
 from tokenshard.files import partial_folder, sha256_file
 from tokenshard.steps.training import TrainTokenizer, tokenizer_step
-from tokenshard.tokenizers import loading, saving, transforms
+from tokenshard.tokenizers import identify, saving, transforms
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class SaveTokenizer(Step[Saved]):
 
     def _write(self, staging: Path) -> list[Path]:
         saved = self._trained.saved
-        tokenizer, name = saved.loaded, loading.identify(saved.model)[0].usual_name
+        tokenizer, name = saved.loaded, identify(saved.model)[0].usual_name
         written = [Path(shutil.copyfile(saved.model, staging / name))]
         if tokenizer.transform:
             written.append(transforms.save(tokenizer.transform.name, written[0]))

@@ -357,7 +357,7 @@ class Finish(_ShardSetStep[Json]):
 
     def _announce_delimiters(self) -> None:
         shards, step = self.shards, self.shards.tokenizer
-        model, settings = step.declaring_model, f"tokenizers.{step.name}."
+        model, settings = step.saved.model, f"tokenizers.{step.name}."
         loaded = shards.spool.tokenizer.loaded
         boundaries.announce(shards.folder, loaded, shards.delimiters, model, settings)
 

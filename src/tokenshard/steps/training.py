@@ -1,7 +1,6 @@
 """Training a variant's tokenizer on the build's documents."""
 
 import shutil
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,15 +12,13 @@ from tokenshard.engine import locks
 from tokenshard.engine.steps import Build, Step
 from tokenshard.engine.storage import Json
 from tokenshard.engine.tasks import Request, Reservation, Work
-from tokenshard.errors import InputError
-from tokenshard.files import fingerprint, partial_folder, sha256_file
+from tokenshard.files import fingerprint, partial_folder
 from tokenshard.manifest import writing
 from tokenshard.steps.corpus import Corpus
 from tokenshard.steps.counting import SLOW_BYTES_PER_SECOND, CountShare, share_name, shares_of
-from tokenshard.steps.models import FetchTokenizer, KeepModel, TokenizerStep, _has_record, is_named
+from tokenshard.steps.models import FetchTokenizer, KeepModel, TokenizerStep, is_named
 from tokenshard.steps.remote import FetchPublishedTokenizer
 from tokenshard.steps.samples import BlendSample, CorpusSample, Sample
-from tokenshard.tokenizers import folders
 
 ResultT = TypeVar("ResultT")
 
@@ -47,14 +44,13 @@ class _Training(Step[ResultT]):
             return self.build.get(BlendSample, self.name)
         return self.build.get(CorpusSample, self.name)
 
-    def _counts_keys(self) -> Iterator[str]:
-        counting = training.counting_settings(self.settings)
-        return (fingerprint(each, counting) for each in self.sample.descriptions())
-
     @cached_property
     def counts(self) -> Path:
         """The folder of word counts. Its name hashes what determines them, so variants share it."""
-        return self.build.private / "counts" / next(self._counts_keys())
+        key = fingerprint(
+            next(self.sample.descriptions()), training.counting_settings(self.settings)
+        )
+        return self.build.private / "counts" / key
 
     @property
     def scratch(self) -> Path:
@@ -124,15 +120,9 @@ class TrainTokenizer(_Training[Json], TokenizerStep):
     rule = "train_tokenizer"
 
     def identity(self) -> object:
-        return self._identity(self.counts.name)
-
-    def former_identities(self) -> Iterator[object]:
-        return map(self._identity, self._counts_keys())
-
-    def _identity(self, counts_key: str, **former: str) -> object:
-        variant, settings = self.variant, training.training_settings(self.settings) | former
-        naming, later = (variant.stem, variant.source_spec), self.later_settings("end_token")
-        return counts_key, settings, self.settings.delimiter, *naming, *later
+        variant, settings = self.variant, training.training_settings(self.settings)
+        boundaries = self.settings.delimiter, self.settings.end_token
+        return self.counts.name, settings, *boundaries, variant.stem, variant.source_spec
 
     @property
     def _base(self) -> KeepModel | None:
@@ -141,30 +131,10 @@ class TrainTokenizer(_Training[Json], TokenizerStep):
         return self.build.get(KeepModel, "extend", self.name) if named else None
 
     def inputs(self) -> list[Work]:
-        self._refuse_other_ids()
         counting = self.build.get(CountWords, self.name)
         counted_for_another = self.counts.exists() and not counting.done
         text = self.sample.step if counted_for_another else counting
         return [text, self._base] if self._base else [text]
-
-    def _refuse_other_ids(self) -> None:
-        """Raise if the first release extended this merges.txt and the ids could now differ.
-
-        That release numbered the tokens itself, and ignored any vocabulary file beside the merges.
-        """
-        merges = Path(self.settings.extend or "").expanduser()
-        if merges.suffix != ".txt" or not merges.is_file() or self.done:
-            return
-        vocab, sha256 = folders.model_for(merges), sha256_file(merges)
-        former = (self._identity(key, extend=sha256) for key in self._counts_keys())
-        if vocab != merges and any(_has_record(self, identity) for identity in former):
-            setting = f"tokenizers.{self.name}.extend"
-            raise InputError(
-                f"{merges}: this data folder was built from these merges alone, but the ids of "
-                f"{vocab.name} beside them are now kept, and may differ. No shard has changed.\n"
-                f"To keep the shards, copy {merges.name} to a folder of its own, and set {setting} "
-                f"to the copy. To train and build them again with those ids, set it to {vocab}."
-            )
 
     def guard(self) -> None:
         training.training_settings(self.settings)
@@ -172,8 +142,7 @@ class TrainTokenizer(_Training[Json], TokenizerStep):
         present = sorted({*self.present_files()} - {*self.files_for_transformers()})
         if not present:  # If files exist, training may be done already, and then needs no memory.
             training.check_memory(self.settings)
-        # The first release let `delimiter` name a learned token, even one in brackets.
-        training.check_boundaries(self.settings, ("end_token",))
+        training.check_boundaries(self.settings)
         if not self.settings.train_on:
             self.build.get(Corpus).guard(present)
         if foreign := writing.in_the_way(self.build, present):

@@ -1,11 +1,14 @@
-"""The interface that every tokenizer has."""
+"""The interface that every tokenizer has, and those of its origin and its text transform."""
 
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, overload
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, ClassVar, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,10 +18,7 @@ from tokenshard.errors import InputError
 from tokenshard.ids import Ids as Ids
 from tokenshard.ids import id_dtype as id_dtype
 from tokenshard.parallel import available_cores, ordered_map
-
-if TYPE_CHECKING:
-    from tokenshard.tokenizers.loading import Origin
-    from tokenshard.tokenizers.transforms import Transform
+from tokenshard.tokenizers.options import Options
 
 META_SPACE = "▁"
 """What SentencePiece, and the models converted from it, write for a space."""
@@ -55,6 +55,56 @@ class Encoded:
         return cls(joined, offsets)
 
 
+class Transform(ABC):
+    """A change to text that `undo` reverses exactly.
+
+    It must treat each line on its own, because training may cut a long text at a line's end.
+    """
+
+    name: ClassVar[str]
+    markers: ClassVar[tuple[str, ...]]
+    """The characters that it adds. A SentencePiece model reserves an id for each."""
+
+    @abstractmethod
+    def apply(self, batch: Batch) -> Batch:
+        """Transform every document. Many threads may call this at once."""
+
+    @abstractmethod
+    def reference_apply(self, text: str) -> str:
+        """Transform one text in plain Python. This defines what `apply` must give."""
+
+    @abstractmethod
+    def undo(self, text: str) -> str:
+        """Restore the original text. Any text is accepted, since a model may generate any."""
+
+    @abstractmethod
+    def original_places(self, text: bytes, places: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Convert byte offsets in a transformed text to byte offsets in its original."""
+
+
+@dataclass(frozen=True, repr=False)
+class Origin(ABC):
+    """All that is needed to load a tokenizer again, after its files have changed or gone."""
+
+    model: str
+    """A built-in name, or the name of the first of `contents`."""
+    contents: tuple[tuple[str, bytes], ...]
+    options: Options
+
+    @contextmanager
+    def unpacked(self) -> Iterator[Path | str]:
+        with TemporaryDirectory() as folder:
+            for name, data in self.contents:
+                Path(folder, name).write_bytes(data)
+            yield Path(folder, self.model) if self.contents else self.model
+
+    @abstractmethod
+    def load(self) -> "Tokenizer": ...
+
+    @abstractmethod
+    def save(self, tokenizer: "Tokenizer", folder: str | os.PathLike[str]) -> None: ...
+
+
 class Tokenizer(ABC):
     """Converts text to ids and back. docs/tokenizers.md lists the members that are public."""
 
@@ -67,13 +117,13 @@ class Tokenizer(ABC):
     """The end token, put after each document in Megatron files; -1 if the model names none."""
     special_tokens: Mapping[str, int] = {}
     """The ids that no text encodes to, by name."""
-    origin: "Origin"
+    origin: Origin
     """What it was loaded from. `loading` sets this."""
     library_reason: str | None = None
     """Why the reference library encodes this model, where the kernel cannot."""
     reserved_symbols: frozenset[str] = frozenset()
     """The user-defined symbols of a SentencePiece model."""
-    transform: "Transform | None" = None
+    transform: Transform | None = None
     """What is done to text before the model sees it."""
 
     @property
@@ -133,15 +183,11 @@ class Tokenizer(ABC):
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a folder that `load_tokenizer` loads, and transformers too where it can."""
-        from tokenshard.tokenizers import saving
-
-        saving.save(self, folder)
+        self.origin.save(self, folder)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the contents of its files, since the kernel's tables are built from them."""
-        from tokenshard.tokenizers.loading import restore
-
-        return restore, (self.origin,)
+        return type(self.origin).load, (self.origin,)
 
     def decode_batch(self, encoded: Encoded) -> Batch:
         """Return the text of each document, without its delimiter."""

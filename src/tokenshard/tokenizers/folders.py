@@ -27,13 +27,6 @@ def model_in(folder: Path) -> Path | None:
     return next((folder / name for name in USUAL_NAMES if (folder / name).is_file()), None)
 
 
-def former_choice(folder: Path) -> Path | None:
-    """Return the file that the first release read in a folder, if that is not the one read now."""
-    present = (folder / name for name in ("tokenizer.model", "spiece.model"))
-    former, now = next(filter(Path.is_file, present), None), model_in(folder)
-    return former if now and model_for(now) != former else None
-
-
 def model_for(path: Path) -> Path:
     """Return the file to read when `path` is given, which is nearly always `path` itself.
 

@@ -14,10 +14,11 @@ from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
 from tokenshard.tokenizers import delimiters
 from tokenshard.tokenizers.base import META_SPACE, Encoded, Ids, Tokenizer, UnsupportedError
-from tokenshard.tokenizers.bytelevel import alphabet, byte_fallback, tokenizer_json
-from tokenshard.tokenizers.bytelevel.encoder import Encoder
+from tokenshard.tokenizers.bytelevel import alphabet
+from tokenshard.tokenizers.bytelevel.kernel.encoder import Encoder
+from tokenshard.tokenizers.bytelevel.model_files import byte_fallback, tokenizer_json
+from tokenshard.tokenizers.bytelevel.model_files.tokenizer_json import Json, steps
 from tokenshard.tokenizers.bytelevel.tokenizer import ByteLevel, library_errors
-from tokenshard.tokenizers.bytelevel.tokenizer_json import Json, steps
 from tokenshard.tokenizers.bytelevel.vocabulary import MAX_IDS, Vocabulary
 
 _BYTE_TOKEN = re.compile("<0x([0-9A-F]{2})>")

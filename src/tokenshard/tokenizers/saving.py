@@ -7,8 +7,9 @@ from typing import Any
 from tokenshard import console, files
 from tokenshard.errors import InputError
 from tokenshard.hub.models import USUAL_NAMES
-from tokenshard.tokenizers import delimiters, folders, loading, transforms
+from tokenshard.tokenizers import delimiters, families, folders, transforms
 from tokenshard.tokenizers.base import Tokenizer
+from tokenshard.tokenizers.options import Options
 
 _PADS = ("<pad>", "<|pad|>", "<|padding|>", "[PAD]")
 _GENERIC_CLASS = "PreTrainedTokenizerFast"
@@ -29,9 +30,9 @@ def save(tokenizer: Tokenizer, destination: str | os.PathLike[str]) -> None:
     if file := next((path for path in (folder, *folder.parents) if path.is_file()), None):
         raise InputError(f"{file}: this is a file.\nName a folder to save the tokenizer in.")
     with origin.unpacked() as source, files.partial_folder(folder) as staging:
-        family = loading.identify(source)[0]
+        family = families.identify(source)[0]
         if isinstance(source, str):
-            source = loading.export(source, staging / "built-in")[0]
+            source = families.export(source, staging / "built-in")[0]
         written = [files.write_bytes(staging / family.usual_name, source.read_bytes())]
         if tokenizer.transform:
             written.append(transforms.save(tokenizer.transform.name, written[0]))
@@ -49,7 +50,7 @@ def save(tokenizer: Tokenizer, destination: str | os.PathLike[str]) -> None:
     warn_of_unsaved_choices(folder, origin.options)
 
 
-def warn_of_unsaved_choices(model: Path, options: loading.Options) -> None:
+def warn_of_unsaved_choices(model: Path, options: Options) -> None:
     """Say that the start and end tokens which the user chose are not read back from `model`."""
     chosen = {"delimiter": options.delimiter, "end_token": options.end_token}
     if keys := [f"`{key}`" for key, token in chosen.items() if token is not None]:

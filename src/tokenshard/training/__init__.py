@@ -52,7 +52,7 @@ def _trainer(settings: TokenizerSettings) -> Trainer:
 def _trainer_class(kind: str) -> type[Trainer]:
     if kind not in KINDS:
         raise InputError(f"A tokenizer of kind {kind!r} cannot be trained.\n{suggest(kind, KINDS)}")
-    trainer: type[Trainer] = getattr(import_module(f"{__name__}.{kind}"), KINDS[kind])
+    trainer: type[Trainer] = getattr(import_module(f"{__name__}.kinds.{kind}"), KINDS[kind])
     return trainer
 
 
@@ -85,11 +85,9 @@ def check_memory(settings: TokenizerSettings) -> None:
     _trainer(settings).check_memory()
 
 
-def check_boundaries(
-    settings: TokenizerSettings, keys: tuple[str, ...] = ("delimiter", "end_token")
-) -> None:
-    """Raise, with no document read, if one of these settings names a token that will not exist."""
-    _trainer(settings).check_boundaries(keys)
+def check_boundaries(settings: TokenizerSettings) -> None:
+    """Raise, with no document read, if `delimiter` or `end_token` will not be a token."""
+    _trainer(settings).check_boundaries()
 
 
 def counts_in_shares(settings: TokenizerSettings) -> bool:

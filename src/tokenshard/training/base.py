@@ -84,10 +84,10 @@ class Trainer(ABC):
         """Return the special tokens that the model will have, or None if they are not yet known."""
         return None
 
-    def check_boundaries(self, keys: Sequence[str]) -> None:
+    def check_boundaries(self) -> None:
         """Refuse a start or end token that the model will lack, before hours go into training."""
         names = self.special_names()
-        for key in keys:
+        for key in ("delimiter", "end_token"):
             token = str(getattr(self.settings, key) or "")
             if token in (names or ()):
                 continue

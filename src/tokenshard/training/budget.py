@@ -19,6 +19,10 @@ _STRETCH_BYTES = 110
 """The most memory that any phase needs for each byte or token of text that cannot be cut."""
 
 
+class FullError(Exception):
+    """A step might take more memory than it was given, and has not been started."""
+
+
 def resident() -> int:
     """Return the process's resident size, or its peak where the current size is not available."""
     try:

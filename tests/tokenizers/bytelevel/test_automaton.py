@@ -8,11 +8,11 @@ from support.bytelevel import EVERY_CHARACTER, awkward_texts, library_split
 from tokenizers import Regex, pre_tokenizers
 
 from tokenshard.documents.batch import Batch
-from tokenshard.tokenizers.bytelevel import patterns
-from tokenshard.tokenizers.bytelevel._automaton import TableScanner
-from tokenshard.tokenizers.bytelevel.automaton import compile_pattern
-from tokenshard.tokenizers.bytelevel.pretokenizer import Pretokenizer
-from tokenshard.tokenizers.bytelevel.syntax import NoTableError
+from tokenshard.tokenizers.bytelevel.pretokenizing import patterns
+from tokenshard.tokenizers.bytelevel.pretokenizing._automaton import TableScanner
+from tokenshard.tokenizers.bytelevel.pretokenizing.automaton import compile_pattern
+from tokenshard.tokenizers.bytelevel.pretokenizing.pretokenizer import Pretokenizer
+from tokenshard.tokenizers.bytelevel.pretokenizing.syntax import NoTableError
 
 TEXTS = [*awkward_texts(300), "a" * 3000, "1 " * 2000, "中" * 999 + "é," * 999]
 NAMED = ["GPT2", "LLAMA3", "QWEN35", "O200K", "TEKKEN", "KIMI", "SUPERBPE_STAGE2_MARKS"]

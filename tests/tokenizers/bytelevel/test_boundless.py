@@ -10,9 +10,9 @@ from support.bytelevel import assert_exact, awkward_texts, encode, random_boundl
 from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
 from tokenshard.tokenizers import export, load_tokenizer
-from tokenshard.tokenizers.bytelevel import boundless_file
-from tokenshard.tokenizers.bytelevel.boundless import Boundless
-from tokenshard.tokenizers.bytelevel.boundless_file import Entry
+from tokenshard.tokenizers.bytelevel.boundless import model_file
+from tokenshard.tokenizers.bytelevel.boundless.model_file import Entry
+from tokenshard.tokenizers.bytelevel.boundless.tokenizer import Boundless
 
 
 def texts(seed):
@@ -36,7 +36,7 @@ def test_the_authors_models(name, count, sha256, fixtures, tmp_path):
     ids = np.array([index for each in encode(tokenizer, documents) for index in each], "<u4")
     assert (len(ids), hashlib.sha256(ids).hexdigest()) == (count, sha256)
     assert_exact(tokenizer, documents[::10] + awkward_texts(200))
-    boundless_file.write(tokenizer.model, tmp_path / "again.model")
+    model_file.write(tokenizer.model, tmp_path / "again.model")
     assert (tmp_path / "again.model").read_bytes() == path.read_bytes()
 
 
@@ -70,7 +70,7 @@ def test_aliases_beyond_16_bits():
 def test_files_round_trip(kind, tmp_path):
     model = replace(random_boundless_model(1, deletions=True), kind=kind)
     model = replace(model, supermerges=[]) if kind == "word" else model
-    boundless_file.write(model, tmp_path / "a.model")
+    model_file.write(model, tmp_path / "a.model")
     tokenizer = load_tokenizer(export(tmp_path / "a.model", tmp_path / "kept")[0])
     assert tokenizer.model == model
     assert tokenizer.bos_id == tokenizer.vocab_size - 1 == len(model.entries)
@@ -90,7 +90,7 @@ def test_files_round_trip(kind, tmp_path):
 )
 def test_what_is_not_supported_is_refused_by_name(old, new, message, tmp_path):
     path = tmp_path / "a.model"
-    boundless_file.write(random_boundless_model(0), path)
+    model_file.write(random_boundless_model(0), path)
     path.write_text((path.read_text() + "$").replace(old, new).removesuffix("$"))
     with pytest.raises(InputError, match=message):
         load_tokenizer(path)

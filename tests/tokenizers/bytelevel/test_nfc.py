@@ -8,7 +8,7 @@ import tokenizers
 from support.bytelevel import EVERY_CHARACTER
 
 from tokenshard.documents.batch import Batch
-from tokenshard.tokenizers.bytelevel import nfc, unicode
+from tokenshard.tokenizers.bytelevel.pretokenizing import nfc, unicode
 
 REFERENCES = {
     "tokenizers": tokenizers.normalizers.NFC().normalize_str,

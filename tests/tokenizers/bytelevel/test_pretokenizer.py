@@ -9,11 +9,11 @@ from tokenizers import Regex, normalizers, pre_tokenizers
 
 from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
-from tokenshard.tokenizers.bytelevel import patterns, unicode
-from tokenshard.tokenizers.bytelevel._scan import Scanner
-from tokenshard.tokenizers.bytelevel.patterns import Family, Grammar
-from tokenshard.tokenizers.bytelevel.pretokenizer import Pretokenizer
-from tokenshard.tokenizers.bytelevel.translation import translate
+from tokenshard.tokenizers.bytelevel.pretokenizing import patterns, unicode
+from tokenshard.tokenizers.bytelevel.pretokenizing._scan import Scanner
+from tokenshard.tokenizers.bytelevel.pretokenizing.patterns import Family, Grammar
+from tokenshard.tokenizers.bytelevel.pretokenizing.pretokenizer import Pretokenizer
+from tokenshard.tokenizers.bytelevel.pretokenizing.translation import translate
 
 TEXTS = awkward_texts(1500)
 EVERYTHING = "".join(EVERY_CHARACTER)

@@ -22,7 +22,8 @@ from tokenshard import read_shard
 from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
 from tokenshard.tokenizers import export, load_tokenizer
-from tokenshard.tokenizers.bytelevel import _ranks, patterns, rank_file, ranked
+from tokenshard.tokenizers.bytelevel.model_files import _ranks, rank_file, ranked
+from tokenshard.tokenizers.bytelevel.pretokenizing import patterns
 from tokenshard.tokenizers.bytelevel.vocabulary import Vocabulary
 
 TEXTS = awkward_texts(600)

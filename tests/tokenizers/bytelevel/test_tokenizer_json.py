@@ -16,12 +16,15 @@ from support.bytelevel import (
     learned_merges,
     write_tokenizer,
 )
+from support.training import read_merges
 
 from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
 from tokenshard.tokenizers import export, load_tokenizer
 from tokenshard.tokenizers.base import Encoded
-from tokenshard.tokenizers.bytelevel import alphabet, patterns, tokenizer_json
+from tokenshard.tokenizers.bytelevel import alphabet
+from tokenshard.tokenizers.bytelevel.model_files import tokenizer_json
+from tokenshard.tokenizers.bytelevel.pretokenizing import patterns
 from tokenshard.tokenizers.bytelevel.vocabulary import Vocabulary
 
 TEXTS = awkward_texts(500)
@@ -133,7 +136,7 @@ def test_any_list_of_merges(load, seed):
 
 
 def test_the_authors_superwords_on_real_text(load, fixtures):
-    merges = tokenizer_json.read_merges(fixtures / "expected" / "superbpe" / "merges.txt")
+    merges = read_merges(fixtures / "expected" / "superbpe" / "merges.txt")
     lines = (fixtures / "corpus" / "docs_selected.jsonl").read_bytes().splitlines()
     texts = [json.loads(line)["text"] for line in lines]
     assert_exact(load(patterns.SUPERBPE_STAGE2, merges=merges), texts)
@@ -258,10 +261,10 @@ def test_vocab_and_merges_files(tmp_path):
     tokenizer_json.write(vocabulary, tmp_path / "tokenizer.json", (paths[1], paths[0]))
     ids, pairs = tokenizers.models.BPE.read_file(*map(str, paths))
     assert (len(ids), ids["<|end of text|>"], len(pairs)) == (857, 856, 600)
-    assert tokenizer_json.read_merges(paths[1]) == merges
+    assert read_merges(paths[1]) == merges
     paths[1].write_text("a b\nab cd\n")
     with pytest.raises(InputError, match=r"merges\.txt:2: "):
-        tokenizer_json.read_merges(paths[1])
+        read_merges(paths[1])
 
 
 def test_a_special_token_cannot_be_an_ordinary_one():

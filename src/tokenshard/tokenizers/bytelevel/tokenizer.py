@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tokenshard.documents.batch import PADDING, Batch
 from tokenshard.errors import InputError
 from tokenshard.tokenizers.base import Encoded, Ids, Tokenizer, id_dtype
-from tokenshard.tokenizers.bytelevel import _decode
+from tokenshard.tokenizers.bytelevel.kernel import _decode
 
 
 class ByteLevel(Tokenizer):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tokenshard.errors import InputError
 from tokenshard.tokenizers.bytelevel import alphabet
-from tokenshard.tokenizers.bytelevel.patterns import Dialect, Grammar
+from tokenshard.tokenizers.bytelevel.pretokenizing.patterns import Dialect, Grammar
 
 MAX_IDS = 2**23
 """Far above any real vocabulary, and within what the kernel's tables hold."""
@@ -121,11 +121,6 @@ class Vocabulary:
         return "tiktoken" if self.merges is None else "tokenizers"
 
     def merged_bytes(self) -> list[tuple[bytes, bytes]]:
-        """Return the merges as bytes, by rank. Under tiktoken's rule, each token gets one pair."""
-        from tokenshard.tokenizers.bytelevel._tables import live_merges
-
-        pairs = self.merges
-        if pairs is None:
-            live = sorted(live_merges(self.tokens, None).rows.tolist(), key=lambda row: row[2])
-            pairs = [(left, right) for left, right, _, _ in live]
-        return [(self.tokens[left], self.tokens[right]) for left, right in pairs]
+        """Return the listed merges as bytes, by rank."""
+        assert self.merges is not None
+        return [(self.tokens[left], self.tokens[right]) for left, right in self.merges]

@@ -35,7 +35,7 @@ fill_set_bits()
 
 @cython.final
 cdef class Model:
-    """The tables made from a `vocabulary.Vocabulary`, which threads share."""
+    """The tables made from a `vocabulary.BpeModel`, which threads share."""
 
     cdef size_t size
     cdef Normalizer normalizer

@@ -21,8 +21,9 @@ from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 from tokenshard import files
 from tokenshard.documents.batch import Batch
 from tokenshard.tokenizers.base import META_SPACE
-from tokenshard.tokenizers.bytelevel import nfc, tokenizer_json
-from tokenshard.tokenizers.bytelevel.tokenizer_json import Json
+from tokenshard.tokenizers.bytelevel.model_files import tokenizer_json
+from tokenshard.tokenizers.bytelevel.model_files.tokenizer_json import Json
+from tokenshard.tokenizers.bytelevel.pretokenizing import nfc
 from tokenshard.tokenizers.sentencepiece.vocabulary import Piece
 
 _BARRIER, _GAP = "\ufdd0\ufdd1", "\ufdd2\ufdd3"

@@ -24,7 +24,7 @@ class Normalization:
 
 
 @dataclass(frozen=True)
-class Vocabulary:
+class BpeModel:
     """A BPE model as the kernel takes it. Pieces have a space for "▁", as our normalizer writes."""
 
     size: int
@@ -39,7 +39,7 @@ class Vocabulary:
     unknown_id: int
 
 
-def read_vocabulary(model: ModelProto, unknown_id: int) -> Vocabulary:
+def read_vocabulary(model: ModelProto, unknown_id: int) -> BpeModel:
     """Convert a model for the kernel, or raise UnsupportedError.
 
     The library must have accepted `model`, and `unknown_id` is the id that it reports for unknown
@@ -70,7 +70,7 @@ def read_vocabulary(model: ModelProto, unknown_id: int) -> Vocabulary:
     if _deepest_nesting(list(by_type[Piece.USER_DEFINED])) > _MAX_NESTED_SYMBOLS:
         raise UnsupportedError("too many of its user-defined symbols start with one another")
 
-    return Vocabulary(
+    return BpeModel(
         size=len(model.pieces),
         normalization=Normalization(
             table=normalizer.precompiled_charsmap,

@@ -11,8 +11,8 @@ from pathlib import Path
 from tokenshard import console, files
 from tokenshard.config.transforms import COMPANION_SUFFIX, IDENTITY, TRANSFORMS, transform_name
 from tokenshard.errors import InputError
-from tokenshard.tokenizers.base import Tokenizer
-from tokenshard.tokenizers.transforms.base import Transform, TransformedTokenizer
+from tokenshard.tokenizers.base import Tokenizer, Transform
+from tokenshard.tokenizers.transforms.tokenizer import TransformedTokenizer
 
 __all__ = [
     "Transform",

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenshard.documents.batch import Batch
+from tokenshard.tokenizers.base import Transform
 from tokenshard.tokenizers.transforms import _caseops
-from tokenshard.tokenizers.transforms.base import Transform
 
 TITLE, ALLCAPS, CAPNEXT, ESCAPE = "\ue001", "\ue002", "\ue003", "\ue004"
 

@@ -1,0 +1,1 @@
+"""Merging pretokens into ids, and spelling ids as text."""

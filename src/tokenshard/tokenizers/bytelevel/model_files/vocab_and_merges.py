@@ -1,0 +1,128 @@
+"""vocab.json with merges.txt: the tokenizer.json that transformers would build from them.
+
+The pair holds no pattern and no special tokens. They come from the tokenizer_config.json beside
+it; without one, the pattern is GPT-2's.
+"""
+
+import json
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from tokenshard import console, files
+from tokenshard.advice import remedies
+from tokenshard.errors import InputError
+from tokenshard.tokenizers import folders, huggingface
+from tokenshard.tokenizers.base import NoPatternError
+from tokenshard.tokenizers.bytelevel.model_files import tokenizer_json
+from tokenshard.tokenizers.bytelevel.model_files.tokenizer_json import Json
+from tokenshard.tokenizers.bytelevel.pretokenizing import patterns
+
+
+class _Splitting(NamedTuple):
+    pattern: str | None = None
+    """None is the one built into `ByteLevel`, GPT-2's."""
+    nfc: bool = False
+
+
+_CLASSES = {
+    **dict.fromkeys(["GPT2", "Roberta", "Bart", "Longformer", "CodeGen", "LED"], _Splitting()),
+    "GPTNeoX": _Splitting(nfc=True),
+    "Qwen2": _Splitting(patterns.QWEN, nfc=True),
+    "Qwen3_5": _Splitting(patterns.QWEN35, nfc=True),
+}
+"""What transformers' classes do, by their names less `Tokenizer`."""
+_BRACKETED = re.compile(r"<.+>|\[.+\]")
+_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+
+
+def export(
+    source: Path | str, folder: Path, pattern: str | None = None, normalizer: str | None = None
+) -> list[Path]:
+    """Write the pair, of which `source` is the vocab.json, as one tokenizer.json."""
+    path = Path(source)
+    config = folders.read_config(path)
+    splitting = (
+        _Splitting(patterns.spelled_out(pattern, "tokenizers"))
+        if pattern
+        else _splitting(path, config)
+    )
+    try:
+        document = _document(path, config, splitting.pattern, splitting.nfc or bool(normalizer))
+        text = json.dumps(document, ensure_ascii=False).encode()
+    except tokenizer_json.MALFORMED as error:
+        raise tokenizer_json.damaged(path, error) from error
+    written = files.write_bytes(folder / "tokenizer.json", text)
+    with folders.blaming(path, written):
+        huggingface.load(written, None)
+    return [written]
+
+
+def _splitting(path: Path, config: Json) -> _Splitting:
+    name = str(config.get("tokenizer_class") or "GPT2Tokenizer")
+    stem = name.removesuffix("Fast").removesuffix("Tokenizer")
+    whole = path.with_name(
+        path.name.replace("-vocab.json", ".json").replace("vocab.json", "tokenizer.json")
+    )
+    if stem not in _CLASSES:
+        hint = f"Give {whole}" if whole != path and whole.exists() else "Give its tokenizer.json"
+        raise NoPatternError(
+            f"{path}: it holds no pattern, and that of {name}, which its {folders.CONFIG} names, "
+            f"is not known.\n{remedies(hint, 'set `<pattern>`')}"
+        )
+    if not config and whole != path and whole.exists():
+        console.warn(
+            f"{path} holds no pattern, so GPT-2's is used. If {whole.name} is the same "
+            "tokenizer, give that instead: it holds its own."
+        )
+    return _CLASSES[stem]
+
+
+def _document(path: Path, config: Json, pattern: str | None, nfc: bool) -> Json:
+    ids: dict[str, int] = files.read_json(path)
+    if "Ġ" not in ids or "a</w>" in ids:
+        raise InputError(
+            f"{path}: this is not the vocabulary of a byte-level BPE like GPT-2's.\n"
+            "Give the model's tokenizer.json."
+        )
+    merges = tokenizer_json.read_merges(folders.merges_beside(path), ids)
+    byte_level = {"type": "ByteLevel", "trim_offsets": True, "use_regex": pattern is None}
+    byte_level["add_prefix_space"] = bool(config.get("add_prefix_space"))
+    split = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated"}
+    steps = [split | {"invert": False}, byte_level] if pattern else [byte_level]
+    roberta = {"type": "RobertaProcessing", "cls": ["<s>", 0], "sep": ["</s>", 2]}
+    roberta_flags = {"trim_offsets": True, "add_prefix_space": False}
+    is_roberta = (ids.get("<s>"), ids.get("</s>")) == (0, 2)  # It also holds an unused end token.
+    return {
+        "version": "1.0",
+        "added_tokens": _added_tokens(path, config, ids, {left + right for left, right in merges}),
+        "normalizer": {"type": "NFC"} if nfc else None,
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps},
+        "post_processor": roberta | roberta_flags if is_roberta else None,
+        "decoder": byte_level,
+        "model": {"type": "BPE", "vocab": ids, "merges": merges},
+    }
+
+
+def _added_tokens(path: Path, config: Json, ids: dict[str, int], made: set[str]) -> list[Json]:
+    """Return the `added_tokens` of the tokenizer.json.
+
+    Tokens in brackets that no merge makes are special, unless the files beside `path` say
+    otherwise.
+    """
+    special = dict.fromkeys(_FLAGS, False) | {"special": True}
+    added: dict[int, Json] = {
+        index: special | {"content": text}
+        for text, index in ids.items()
+        if text not in made and _BRACKETED.fullmatch(text)
+    }
+    if listed := config.get("added_tokens_decoder"):
+        for index, token in listed.items():
+            flags = {flag: bool(token.get(flag)) for flag in _FLAGS}
+            added[int(index)] = flags | {"content": token["content"]}
+    elif (older := path.with_name(folders.ADDED_TOKENS)).is_file() and path.name == "vocab.json":
+        named = folders.special_names(config)
+        plain = special | {"special": False, "normalized": True}
+        for text, index in files.read_json(older).items():
+            added[index] = (special if text in named else plain) | {"content": text}
+    return [{"id": index} | added[index] for index in sorted(added)]

@@ -1,0 +1,1 @@
+"""Preparing text and cutting it into pretokens, before any merge."""

@@ -1,0 +1,1 @@
+"""Reading the documents and counting their words, in bounded memory."""

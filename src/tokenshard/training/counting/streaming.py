@@ -1,0 +1,125 @@
+"""Streaming a text file of any size as many short documents that train the same as the whole."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from tokenshard.documents import Batch, Documents, Part, is_one_document
+from tokenshard.documents.base import changed
+from tokenshard.documents.batch import PADDING
+from tokenshard.documents.stream import Rows, Window
+from tokenshard.training.counting.cutting import REACH, Cutter
+
+_SMALL_FILE = 2**16
+
+
+def is_streamed(part: Part) -> bool:
+    path, reading = part.path, part.reading
+    if part.span and not part.span.docs:
+        return False
+    return is_one_document(path, reading) and (reading.stream or path.stat().st_size > _SMALL_FILE)
+
+
+def batches(
+    documents: Documents, cutter: Cutter, longest: int, too_long: Callable[[int], None]
+) -> Iterator[Batch]:
+    """Yield all the text in order. A stretch over `longest` is skipped and passed to `too_long`.
+
+    Where a part has a span and is marked to `stream`, only the lines within the span's bytes count.
+    """
+    windows = documents.windows()
+    for part in documents.parts:
+        if not is_streamed(part):
+            for rows in _alone(documents, part).rows():
+                yield _through(windows, rows)
+                if _closed(windows):
+                    return
+        elif _admits(windows, part):
+            own = (
+                [Window(text_bytes=part.span.text_bytes)]
+                if part.span and part.reading.stream
+                else []
+            )
+            pieces = _within(windows, _within(own, _pieces(documents, part)))
+            yield from _recut(pieces, cutter, longest, too_long)
+        if _closed(windows):
+            return
+
+
+def _alone(documents: Documents, part: Part) -> Documents:
+    one = Documents([part])
+    one.findings = documents.findings  # So that no warning is given twice.
+    return one
+
+
+def _through(windows: list[Window], rows: Rows) -> Batch:
+    for window in windows:
+        rows = window.cut(rows)
+    return rows.batch
+
+
+def _closed(windows: list[Window]) -> bool:
+    return not all(window.docs for window in windows)
+
+
+def _admits(windows: list[Window], part: Part) -> bool:
+    """Count the file as one document, whatever its size, and return whether the windows take it."""
+    stand_in = Rows(Batch.from_texts([""]), part, np.ones(1, np.int64), None)
+    return len(_through(windows, stand_in)) == 1
+
+
+def _pieces(documents: Documents, part: Part) -> Iterator[bytes]:
+    path, span, reading, _ = part
+    streamed = Part(path, None, replace(reading, stream=True))
+    size = 0
+    for batch in _alone(documents, streamed).batches():
+        size += batch.text_bytes
+        yield batch.text[batch.offsets[0] : batch.offsets[-1]].tobytes()
+    if span and not reading.stream and size != span.text_bytes:
+        raise changed(path)
+
+
+def _within(windows: list[Window], pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """Yield the text up to the byte limits, ending at a line, or a character in a very long one."""
+    for piece in pieces:
+        room = min((window.text_bytes for window in windows), default=len(piece))
+        if room < len(piece):
+            for window in windows:
+                window.docs = 0
+            if b"\n" in piece:
+                yield piece[: piece.rfind(b"\n", 0, room) + 1]
+            else:
+                yield piece[:room].decode(errors="ignore").encode()
+            return
+        for window in windows:
+            window.text_bytes -= len(piece)
+        yield piece
+
+
+def _recut(
+    pieces: Iterable[bytes], cutter: Cutter, longest: int, too_long: Callable[[int], None]
+) -> Iterator[Batch]:
+    held, passed = b"", 0
+    for piece in pieces:
+        held += piece
+        if len(held) < 4 * REACH:
+            continue
+        whole = _document(held)
+        cut = cutter.find(whole.text, 0, len(held) - 2 * REACH, len(held))
+        if cut and not passed:
+            yield Batch(whole.text, np.array([0, cut], np.int64))
+            held = held[cut:]
+        elif cut:
+            too_long(passed + cut)
+            held, passed = held[cut:], 0
+        elif passed or len(held) > longest:
+            held, passed = b"", passed + len(held)
+    if passed:
+        too_long(passed + len(held))
+    elif held:
+        yield _document(held)
+
+
+def _document(text: bytes) -> Batch:
+    return Batch(np.frombuffer(text + bytes(PADDING), np.uint8), np.array([0, len(text)], np.int64))

@@ -1,0 +1,1 @@
+"""One trainer for each kind of tokenizer, and what they share."""

@@ -1,0 +1,1 @@
+"""Learning merges from the counts, in bounded memory."""
