@@ -8,7 +8,7 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
@@ -29,6 +29,28 @@ _lead = ContextVar("lead", default="")
 def printable(text: str) -> str:
     """Escape control characters, so that users' text cannot send commands to the terminal."""
     return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+def one_line(text: str) -> str:
+    """Escape all that is not printable, line breaks and tabs too."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def table(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
+    """Return the lines of a table whose first `left` columns are aligned left, and the rest right.
+
+    No cell is shortened, wrapped or read as markup.
+    """
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    columns = (Column(justify="left" if n < left else "right") for n in range(len(rows[0])))
+    grid = Table.grid(*columns, padding=(0, 2))
+    for row in rows:
+        grid.add_row(*(Text(one_line(cell)) for cell in row))
+    lines = Console(width=sys.maxsize).render_lines(grid, pad=False)
+    return ["".join(segment.text for segment in line).rstrip() for line in lines]
 
 
 def worded(kind: Kind, message: str) -> str:

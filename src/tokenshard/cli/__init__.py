@@ -2,7 +2,8 @@
 
 import os
 import sys
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import typer
 
@@ -26,18 +27,26 @@ app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command(cls=run.PassingAll, add_help_option=False)(run.run)
-app.command()(download.download)
-app.command()(rebuild.rebuild)
-app.command()(publish.publish)
-app.command()(encode.encode)
-app.command()(train.train)
-app.command(cls=compare.ManyValues)(compare.compare)
-app.command()(verify.verify)
-app.command()(inspect.inspect)
-app.command()(plan.plan)
+
+
+def _add(command: Callable[..., None], **options: Any) -> None:
+    """Add a subcommand. The list of commands would otherwise cut its summary short."""
+    app.command(short_help=(command.__doc__ or "").partition("\n")[0], **options)(command)
+
+
+_add(run.run, cls=run.PassingAll, add_help_option=False)
+_add(download.download)
+_add(rebuild.rebuild)
+_add(publish.publish)
+_add(encode.encode)
+_add(train.train)
+_add(compare.compare, cls=compare.ManyValues)
+_add(verify.verify)
+_add(inspect.inspect)
+_add(plan.plan)
 
 
 def _show_version(asked: bool) -> None:

@@ -133,12 +133,8 @@ def _print_csv(measured: list["Measured"]) -> None:
 
 def _as_text(name: str) -> str:
     """Escape a name so that a spreadsheet does not read it as a formula."""
-    name = _shown(name)
+    name = console.one_line(name)
     return f"'{name}" if name.lstrip().startswith(tuple("=+-@")) else name
-
-
-def _shown(name: str) -> str:
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in name)
 
 
 def _print_tables(measured: list["Measured"]) -> None:
@@ -154,14 +150,10 @@ def _print_tables(measured: list["Measured"]) -> None:
     print("\n".join(lines).encode(encoding, "backslashreplace").decode(encoding))
 
 
-def _table(columns: dict[str, tuple[str, str]], rows: list["Row"]) -> Iterator[str]:
-    """Return a table's lines, with names aligned left and numbers right. No name is shortened."""
-    from rich.cells import cell_len
-
-    padded = []
-    for key, (heading, spec) in columns.items():
-        cells = [heading, *("-" if r[key] is None else _shown(format(r[key], spec)) for r in rows)]
-        width = max(map(cell_len, cells))
-        gaps = ((cell, " " * (width - cell_len(cell))) for cell in cells)
-        padded.append([gap + cell if spec else cell + gap for cell, gap in gaps])
-    return map("  ".join, zip(*padded, strict=True))
+def _table(columns: dict[str, tuple[str, str]], rows: list["Row"]) -> list[str]:
+    headings, specs = zip(*columns.values(), strict=True)
+    cells = [
+        ["-" if row[key] is None else format(row[key], spec) for key, (_, spec) in columns.items()]
+        for row in rows
+    ]
+    return console.table([headings, *cells], left=specs.count(""))

@@ -96,8 +96,7 @@ def _show(facts: dict[str, Any], rows: dict[str, str], as_json: bool) -> None:
     if as_json:
         print(json.dumps(facts, indent=2))
     else:
-        for name, value in rows.items():
-            print(console.printable(f"{name:<10} {value}"))
+        print("\n".join(console.table(list(rows.items()), left=2)))
 
 
 def _summary(shard: "Shard", model: "Tokenizer | None", delimiter: int | None) -> dict[str, Any]:
