@@ -100,7 +100,8 @@ def tell(kind: Kind, message: str) -> None:
 
 def say(message: str) -> None:
     """Tell the user something now."""
-    tell("note", message)
+    if not _muted.get():
+        tell("note", message)
 
 
 def conclude(message: str) -> None:
@@ -122,7 +123,7 @@ def warn(message: str) -> None:
 
 @contextmanager
 def muted(really: bool) -> Iterator[None]:
-    """If `really` is true, suppress this thread's warnings, as when the user has seen them."""
+    """If `really` is true, suppress this thread's notes and warnings, which the user has seen."""
     token = _muted.set(really)
     try:
         yield

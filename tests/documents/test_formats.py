@@ -151,7 +151,9 @@ def test_text_that_is_not_utf8(tmp_path):
 
 def test_an_unknown_format(tmp_path):
     path = write(tmp_path / "a.py", b"pass\n")
-    with pytest.raises(InputError, match=r"the format is unknown.\n.*`include`"):
+    with pytest.raises(InputError, match=r"what its format is.\n.*`read_as`"):
         read(path)
     assert read(path, include=("*.py",)) == ["pass\n"]
-    assert read(write(tmp_path / "a.js", b'{"text": "a"}'), include=("*",)) == ['{"text": "a"}']
+    assert read(path, read_as="text") == ["pass\n"]
+    assert read(write(tmp_path / "a.jl", b'{"text": "a"}'), include=("*",)) == ["a"]
+    assert read(write(tmp_path / "a.map", b'{"v": 3}'), include=("*",)) == ['{"v": 3}']

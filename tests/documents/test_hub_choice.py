@@ -24,11 +24,10 @@ def generated(rng):
     """Return a repository's files, of one format mostly, with a card half of the time."""
     usual, card = rng.choice(SUFFIXES), rng.random() < 0.5
     suffixes = [usual] if card else [usual] * 20 + SUFFIXES
-    files = {
-        rng.choice(FOLDERS) + rng.choice(STEMS) + rng.choice(suffixes): b"x"
-        for _ in range(rng.randint(2, 12))
-    }
-    files |= dict.fromkeys(rng.sample(EXTRAS, rng.randrange(3)), b"x")
+    stems = {rng.choice(FOLDERS) + rng.choice(STEMS) for _ in range(rng.randint(2, 12))}
+    # Files are empty, so that none is a copy, and those left out never outweigh the rest.
+    files = {stem + rng.choice(suffixes): b"" for stem in sorted(stems)}
+    files |= dict.fromkeys(rng.sample(EXTRAS, rng.randrange(3)), b"")
     if card:
         by_split = [{"split": split, "path": rng.sample(GLOBS, 2)} for split in ("train", "test")]
         config = {"config_name": "default"} | rng.choice(
@@ -89,18 +88,17 @@ def test_generated_trees_give_the_files_that_the_library_takes(hub, tmp_path):
         ("corpus.txt requirements.txt config.json", "corpus.txt"),
         ("a.jsonl notes.txt train.py", "a.jsonl"),
         ("a.jsonl test.jsonl", "a.jsonl"),
-        ("data-00000-of-00001.arrow state.json dataset_info.json", "data-00000-of-00001.arrow"),
     ],
 )
 def test_a_project_s_own_files_are_no_documents(hub, files, expected):
-    hub.commit("org/corpus", dict.fromkeys(files.split(), b"x"))
+    hub.commit("org/corpus", dict.fromkeys(files.split(), b""))
     assert names("hf://org/corpus") == expected.split()
 
 
 def test_files_of_another_format_are_named_and_can_be_included(hub, capsys):
-    hub.commit("org/corpus", dict.fromkeys(["a.jsonl", "b.jsonl", "c.txt", "test.txt"], b"x"))
+    hub.commit("org/corpus", dict.fromkeys(["a.jsonl", "b.jsonl", "c.txt", "test.txt"], b""))
     assert names("hf://org/corpus") == ["a.jsonl", "b.jsonl"]
-    assert "another format than the rest: c.txt." in capsys.readouterr().err
+    assert "of another format: c.txt, test.txt." in capsys.readouterr().err
     assert names("hf://org/corpus", include=["*.txt", "a.*"]) == ["a.jsonl", "c.txt"]
 
 

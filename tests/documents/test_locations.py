@@ -1,6 +1,7 @@
 import gzip
 import json
-import re
+import lzma
+from pathlib import Path
 
 import pytest
 from support import s3 as loopback_s3
@@ -11,8 +12,8 @@ from tokenshard.documents import (
     Reading,
     cached_path,
     fetch,
-    find_files,
     list_files,
+    list_splits,
     open_documents,
 )
 from tokenshard.engine import storage
@@ -70,6 +71,19 @@ def place(request, tmp_path, monkeypatch):
     return put
 
 
+def find_files(location):
+    return [Path(file.location) for file in list_files(location)]
+
+
+def distinct(names):
+    """Return files of these names, each with a content of its own."""
+    return {name: jsonl([name]) for name in names.split()}
+
+
+def splits(*args, **options):
+    return " ".join(f"{f.name.rpartition('/')[2]}:{f.split}" for f in list_splits(*args, **options))
+
+
 def base_names(*args, **options):
     return [file.name.rpartition("/")[2] for file in list_files(*args, **options)]
 
@@ -113,7 +127,7 @@ def test_subsets_and_splits_by_file_name(place):
 def test_unknown_files_are_named(place, capsys):
     location = place({"a.jsonl": jsonl(["a"]), "more/b.xml": b"<b/>"})
     assert base_names(location) == ["a.jsonl"]
-    assert "no known format: more/b.xml" in capsys.readouterr().err
+    assert "left out, being of another format: more/b.xml" in capsys.readouterr().err
     with pytest.raises(InputError, match=r"no files of documents, only .*b\.xml"):
         list_files(location + "/more")
     with pytest.raises(InputError, match=r"absent: no "):
@@ -136,6 +150,7 @@ def test_the_card_defines_subsets_and_splits(hub):
     assert base_names("hf://org/corpus") == ["extra.jsonl", "a1.jsonl"]
     assert base_names("hf://org/corpus", "no", "valid") == ["test.jsonl"]
     assert base_names("hf://org/corpus", "by-folder") == ["a1.jsonl"]
+    assert splits("hf://org/corpus") == "extra.jsonl:train a1.jsonl:train test.jsonl:validation"
     assert base_names("hf://org/corpus/data/no") == ["a1.jsonl", "test.jsonl"]
     with pytest.raises(InputError, match=r"no subset 'three'.\nChoose from: 3, by-folder, no\."):
         list_files("hf://org/corpus", "three")
@@ -219,27 +234,101 @@ def test_a_glob_opens_only_the_folders_that_it_can_reach(tmp_path):
     assert find_files(f"{tmp_path}/web-*/.h/**/part**.jsonl") == [wanted]
 
 
-def test_a_compressed_twin_and_mixed_formats_are_warned_of(place, capsys):
-    location = place(dict.fromkeys(["in/p0.jsonl", "in/p0.jsonl.gz", "in/urls.txt"], b"x")) + "/in"
-    assert base_names(location) == ["p0.jsonl", "p0.jsonl.gz", "urls.txt"]
-    twin, mixed = capsys.readouterr().err.splitlines()
-    assert re.search(r"own compressed copy.*p0\.jsonl and \S*p0\.jsonl\.gz", twin)
-    assert re.search(r"several formats.*text \(\S*urls\.txt\)", mixed)
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ("more.jsonl test.jsonl train.jsonl valid.jsonl", "train test train validation"),
+        ("test/0.parquet train/0.parquet train/test_cases.parquet", "test train train"),
+        ("Dev.csv Train.csv", "validation train"),
+        ("train_test/test.txt train_test/train.txt z/a.txt", "test train train"),
+        ("dev/test.jsonl dev/train.jsonl", "test train"),
+        ("contest.jsonl train.jsonl", "train train"),
+        ("a.jsonl test.jsonl val.jsonl", "train train train"),
+    ],
+)
+def test_named_splits_are_held_out_beside_training_files(place, files, expected):
+    location = place({f"in/{name}": data for name, data in distinct(files).items()}) + "/in"
+    for where in location, f"{location}/**/*.*":
+        assert [file.split for file in list_splits(where)] == expected.split()
+    assert {file.split for file in list_splits(location, include=["*"])} == {"train"}
 
 
-def test_tables_and_slow_archives_do_not_join_other_documents(place, capsys):
-    later = ["b.jsonl.xz", "metadata.csv"]
-    location = place(dict.fromkeys(["x/a.txt", *(f"{f}/{n}" for f in "xy" for n in later)], b"x"))
-    assert base_names(f"{location}/x") == ["a.txt"]
-    assert re.search(r"not read.*b\.jsonl\.xz.*metadata\.csv.*`include`", capsys.readouterr().err)
-    assert base_names(f"{location}/y") == later
-    assert base_names(f"{location}/x", include=["*.txt", "*.xz"]) == ["a.txt", "b.jsonl.xz"]
+def test_a_split_can_be_asked_for(place, capsys):
+    location = place(distinct("train.jsonl Test.jsonl val.jsonl"))
+    assert base_names(f"{location}/*") == ["train.jsonl"]
+    assert "reading the train split, without Test.jsonl, val.jsonl.\n" in capsys.readouterr().err
+    assert splits(f"{location}/*", split="test") == "Test.jsonl:train"
+    assert splits(f"{location}/val.jsonl") == "val.jsonl:train"
+
+
+@pytest.mark.parametrize(
+    ("files", "cause", "pattern"),
+    [
+        ("p0.jsonl p0.jsonl.xz", r"p0\.jsonl and \S*p0\.jsonl\.xz may hold the same", "*.jsonl"),
+        ("a.csv b.csv c.csv note.txt", "several formats", "*.csv"),
+        ("a.txt b.xml c.xml", "would be left out", "*.xml"),
+    ],
+)
+def test_an_ambiguous_folder_needs_include(place, files, cause, pattern):
+    location = place({f"in/{name}": data for name, data in distinct(files).items()}) + "/in"
+    with pytest.raises(InputError, match=cause) as refusal:
+        list_files(location)
+    assert f'`include`, such as ["{pattern}"]' in str(refusal.value)
+    assert base_names(location, include=[pattern]) == [
+        name for name in files.split() if name.endswith(pattern[1:])
+    ]
+
+
+def test_the_remedy_for_a_mix_keeps_the_splits_apart(tmp_path):
+    for name, data in distinct("train.jsonl test.jsonl train.csv test.csv").items():
+        write(tmp_path / name, data)
+    with pytest.raises(InputError, match=r"a glob, such as /\*\*/\*\.jsonl\."):
+        list_files(str(tmp_path))
+    assert base_names(f"{tmp_path}/**/*.jsonl") == ["train.jsonl"]
+
+
+def test_every_compression_counts_alike(place):
+    files = {"a.jsonl": jsonl(["a"]), "b.jsonl.xz": lzma.compress(jsonl(["b"]))}
+    assert list(open_documents(place(files)).texts()) == ["a", "b"]
+
+
+def test_the_same_content_is_read_once(place, capsys):
+    one, other = (jsonl(["a" * 20_000 + middle + "a" * 20_000]) for middle in "xy")
+    location = place({"a.jsonl": one, "b.jsonl": other, "copy/a.jsonl": one})
+    assert [file.name for file in list_files(location)] == ["a.jsonl", "b.jsonl"]
+    assert "the same as another file: copy/a.jsonl" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("reading", [Reading(), Reading(include=("wiki_*",))])
+def test_json_lines_need_no_suffix(place, reading):
+    location = place(
+        {"AA/wiki_00": jsonl(["a", "b"]), "AB/wiki_00.gz": gzip.compress(jsonl(["c"]))}
+    )
+    assert list(open_documents(f"{location}/AA", reading).texts()) == ["a", "b"]
+    assert list(open_documents(location, reading).texts()) == ["a", "b", "c"]
+
+
+def test_read_as_names_the_format(tmp_path):
+    write(tmp_path / "a.dat", b"text\na\n")
+    with pytest.raises(InputError, match="no files of documents"):
+        open_documents(str(tmp_path))
+    assert list(open_documents(str(tmp_path), Reading(read_as="csv")).texts()) == ["a"]
+
+
+def test_faults_of_a_whole_location(tmp_path):
+    write(tmp_path / "a.txt", b"one\n")
+    write(tmp_path / "b.txt", b"two\n###\nthree")
+    assert len(list(open_documents(str(tmp_path), Reading(text_separator="###")).texts())) == 3
+    with pytest.raises(InputError, match="the separator '---' occurs in no file"):
+        open_documents(str(tmp_path), Reading(text_separator="---"))
+    with pytest.raises(InputError, match="no document holds any text"):
+        open_documents(str(write(tmp_path / "c.jsonl", jsonl(["", ""]))))
 
 
 def test_a_folder_of_source_code_needs_include(place, capsys):
     code = {f"src/m{n:03}.py": b"pass  # %d\r\n" % n for n in range(110)}
     location = place(code | {"notes.txt": b"a", "README.md": b"Hi.", "manifest.json": b"{}"})
-    with pytest.raises(InputError, match=r"only 1 of its 111 files.*\n.*`include`"):
+    with pytest.raises(InputError, match=r"would be left out.*\n.*`include`"):
         list_files(location)
     assert len(list_files(location, include=["*.py"])) == 110
     assert len(list_files(location, include=["src/"])) == 110
@@ -249,26 +338,43 @@ def test_a_folder_of_source_code_needs_include(place, capsys):
     for where in location, f"{location}/notes.txt":
         with pytest.raises(InputError, match=r"no file matches `include` \(\*\.rs\)"):
             list_files(where, include=["*.rs"])
-    assert base_names(place({"notes.txt": b"a" * 20})) == ["notes.txt"]
+    assert base_names(place({"notes.txt": b"a" * 2000})) == ["notes.txt"]
 
 
-def test_folders_that_datasets_saved(tmp_path, capsys):
+def test_folders_that_datasets_saved(place, tmp_path):
     import datasets
 
-    splits = {"train": ["one", "two"], "test": ["held"]}
-    saved = {name: datasets.Dataset.from_dict({"text": texts}) for name, texts in splits.items()}
-    datasets.DatasetDict(saved).save_to_disk(tmp_path, num_shards={"train": 2, "test": 1})
-    datasets.load_from_disk(str(tmp_path / "train")).map(lambda row: {"text": "cached"})
-    capsys.readouterr()
-    assert list(open_documents(str(tmp_path)).texts()) == ["one", "two"]
-    assert capsys.readouterr().err == f"{tmp_path}: reading the train split, without test.\n"
-    assert list(open_documents(str(tmp_path / "test")).texts()) == ["held"]
-    assert base_names(str(tmp_path), split="test") == ["data-00000-of-00001.arrow"]
-    assert list(open_documents(f"{tmp_path}/train/*.arrow").texts()) == ["one", "two"]
-    assert "Warning" not in capsys.readouterr().err
-    (tmp_path / "train/data-00000-of-00002.arrow").unlink()
-    assert list(open_documents(str(tmp_path)).texts()) == ["two"]
-    assert f"{tmp_path}/train: it has only 1 of the 2 files" in capsys.readouterr().err
-    saved["train"].save_to_disk(tmp_path / "train")
-    with pytest.raises(InputError, match="more than one `save_to_disk`"):
-        list_files(str(tmp_path))
+    texts = {"train": ["one", "two"], "test": ["held"], "stale": ["old"]}
+    saved = {name: datasets.Dataset.from_dict({"text": each}) for name, each in texts.items()}
+    folder = tmp_path / "saved"
+    datasets.DatasetDict(saved).save_to_disk(folder)
+    del saved["stale"]
+    datasets.DatasetDict(saved).save_to_disk(folder, num_shards={"train": 2, "test": 1})
+    datasets.load_from_disk(str(folder / "train")).map(lambda row: {"text": "cached"})
+    write(folder / "train/export.jsonl", jsonl(["one", "two"]))
+    files = {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+    location = place(files)
+    for tail in "", "/train":
+        assert list(open_documents(location + tail).texts()) == ["one", "two"]
+    assert [file.split for file in list_splits(location)] == ["test", "train", "train"]
+    assert list(open_documents(f"{location}/test").texts()) == ["held"]
+    assert list(open_documents(location, split="test").texts()) == ["held"]
+    assert list(open_documents(f"{location}/train/*2.arrow").texts()) == ["one", "two"]
+
+    (folder / "train/data-00000-of-00002.arrow").unlink()
+    with pytest.raises(InputError, match=r"incomplete: it lacks train/data-00000-of-00002"):
+        list_files(str(folder))
+    assert base_names(f"{folder}/train", include=["*2.arrow"]) == ["data-00001-of-00002.arrow"]
+
+
+def test_the_cache_of_datasets(tmp_path):
+    from datasets.packaged_modules.json.json import Json
+
+    texts = {"train": ["one", "two"], "validation": ["held"], "unlabelled": ["other"]}
+    files = {name: str(write(tmp_path / f"{name}.jsonl", jsonl(texts[name]))) for name in texts}
+    cache = str(tmp_path / "cache")
+    builder = Json(cache_dir=cache, data_files=files)
+    builder.download_and_prepare()
+    builder.as_dataset("train").map(lambda row: {"text": "cached"})
+    assert splits(cache) == "json-train.arrow:train json-validation.arrow:validation"
+    assert list(open_documents(cache, split="unlabelled").texts()) == ["other"]

@@ -51,6 +51,22 @@ def test_cuts_agree_with_lists(paths, span_bytes, cuts, threads):
         assert documents.docs == len(texts)
 
 
+def test_a_scan_hands_on_each_documents_digest_and_line(tmp_path):
+    path = write(tmp_path / "a.txt", b"a\n\nbb\nccc\n" * 50)
+    seen = []
+    found = scan_file(
+        path,
+        Reading(text_separator="\n"),
+        100,
+        threads=2,
+        digest=lambda batch: batch.offsets[1:] - batch.offsets[:-1],
+        record=lambda sizes, b, lines: seen.extend(zip(sizes, b.texts(), lines, strict=True)),
+    )
+    each = [(1, "a", 1), (2, "bb", 3), (3, "ccc", 4)]
+    assert seen == [(size, text, 4 * n + line) for n in range(50) for size, text, line in each]
+    assert found.separators == 200
+
+
 def test_a_scan(paths):
     content, passed = paths[0].read_bytes(), []
     found = scan_file(paths[0], Reading(), 100, threads=2, progress=passed.append)

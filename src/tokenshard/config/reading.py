@@ -1,5 +1,9 @@
 """Checks of the keys that say how files are read, for the config and blend files alike."""
 
+from typing import Literal
+
+ReadAs = Literal["jsonl", "json", "text", "csv", "tsv", "plain_tsv"]
+
 _LONGEST_SEPARATOR = 256
 _MOST_PATTERNS, _LONGEST_PATTERN = 1000, 1000
 

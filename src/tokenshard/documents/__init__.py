@@ -5,8 +5,16 @@ from typing import TYPE_CHECKING
 
 from tokenshard.documents.base import Block, Fault, Format, Parsed, Reading, TooLargeError
 from tokenshard.documents.batch import Batch
-from tokenshard.documents.formats import field_names, is_one_document, is_recognised
-from tokenshard.documents.spans import READER_VERSION, Findings, Scan, Span, scan_file
+from tokenshard.documents.formats import field_names, is_one_document
+from tokenshard.documents.names import is_recognised
+from tokenshard.documents.spans import (
+    READER_VERSION,
+    Findings,
+    Scan,
+    Span,
+    check_findings,
+    scan_file,
+)
 from tokenshard.documents.stream import Documents, Part, Rows
 
 if TYPE_CHECKING:
@@ -14,9 +22,9 @@ if TYPE_CHECKING:
         DocumentFile,
         cached_path,
         fetch,
-        find_files,
         is_remote,
         list_files,
+        list_splits,
         open_documents,
     )
 else:
@@ -45,13 +53,14 @@ __all__ = [
     "Span",
     "TooLargeError",
     "cached_path",
+    "check_findings",
     "fetch",
     "field_names",
-    "find_files",
     "is_one_document",
     "is_recognised",
     "is_remote",
     "list_files",
+    "list_splits",
     "open_documents",
     "scan_file",
 ]

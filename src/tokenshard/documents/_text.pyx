@@ -118,14 +118,15 @@ cdef size_t copy_with_lf(const uint8_t* data, size_t at, size_t stop, uint8_t* o
 def split(const uint8_t[::1] buffer not None, size_t size, bytes separator not None):
     """Split `buffer[:size]` into documents. `SLACK` zero bytes must follow it.
 
-    Returns the text, its offsets, each document's line, the number of newlines, and a list of
-    faults. A document with invalid UTF-8 is left out, and the line of its first invalid byte is
-    added to that list.
+    Returns the text, its offsets, each document's line, the numbers of newlines and of separators,
+    and a list of faults. A document with invalid UTF-8 is left out, and the line of its first
+    invalid byte is added to that list.
     """
     cdef bint valid = is_utf8(buffer, size)
     cdef const uint8_t* data = &buffer[0]
     cdef const uint8_t* wanted = separator
     cdef size_t length = len(separator), at = 0, counted = 0, line = 0, docs = 0, start, stop, bad
+    cdef size_t separators = 0
     cdef Match match
     text_array = np.empty(size + SLACK, np.uint8)
     offsets_array, numbers_array = np.empty((2, size // (length + 1) + 2), np.int64)
@@ -138,6 +139,7 @@ def split(const uint8_t[::1] buffer not None, size_t size, bytes separator not N
             match = find(data, at, size, wanted, length)
             start, stop = at + line_break(data, at, match.start), match.start
             at = match.stop or size
+            separators += match.stop != 0
             if is_blank(data, start, stop):
                 continue
             if data[stop - 1] == c"\n":
@@ -155,7 +157,8 @@ def split(const uint8_t[::1] buffer not None, size_t size, bytes separator not N
             )
             docs += 1
         line += count_newlines(data, counted, size)
-    return text_array, offsets_array[: docs + 1].copy(), numbers_array[:docs].copy(), line, faults
+    offsets_array, numbers_array = offsets_array[: docs + 1].copy(), numbers_array[:docs].copy()
+    return text_array, offsets_array, numbers_array, line, separators, faults
 
 
 def csv_rows(const uint8_t[::1] buffer not None, size_t size, uint8_t delimiter):

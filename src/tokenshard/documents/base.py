@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenshard.config.reading import ReadAs
 from tokenshard.documents.batch import Batch
+from tokenshard.documents.names import format_name
 from tokenshard.errors import InputError
 from tokenshard.units import format_size
 
@@ -89,6 +91,8 @@ class Parsed:
     """
     warning: str | None = None
     """Something about the file that the user should know."""
+    separators: int | None = None
+    """How often `text_separator` occurs in the block, or None if it does not apply."""
 
     def line_numbers(self) -> NDArray[np.int64]:
         """Return the line or row at which each document starts, from 0 within the block."""
@@ -132,7 +136,8 @@ class Format(ABC):
 class Reading:
     """How files are read."""
 
-    text_field: str = "text"
+    text_field: str | int = "text"
+    """The field that holds the text, or its column's number, from 1, in a table with no header."""
     skip_bad: bool = False
     format: Format | None = None
     """The format of every file. If None, it is detected from each file's name and first bytes."""
@@ -149,3 +154,14 @@ class Reading:
 
     A piece ends at a line's end, or between two characters of a line that is longer than a block.
     """
+    read_as: ReadAs | None = None
+    """The format of every file but Parquet and Arrow, whatever its name."""
+
+    def of_file(self, name: str) -> "Reading":
+        """Drop the options that cannot affect this file, so that changing them causes no rescan."""
+        named = format_name(name)
+        read_as = None if named in ("parquet", "arrow") else self.read_as
+        kind = read_as or named
+        include = ("*",) if self.include and kind is None else ()
+        separator = self.text_separator if kind == "text" or include else None
+        return replace(self, read_as=read_as, include=include, text_separator=separator)

@@ -6,19 +6,17 @@ For a whole repository, the files chosen are those that the `datasets` library w
 import re
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cache, partial
 from pathlib import PurePosixPath
-from typing import Any, TypeVar
+from typing import Any
 
 from tokenshard import hub
 from tokenshard.advice import remedies
 from tokenshard.documents import names
-from tokenshard.documents.choice import Choice
-from tokenshard.documents.formats import format_name, uncompressed_name
+from tokenshard.documents.choice import Choice, Folder, Tagged
 from tokenshard.errors import InputError
 
-T = TypeVar("T")
+Found = list[tuple[hub.RemoteFile, names.Split]]
 Listing = Callable[[str], dict[str, hub.RemoteFile]]
 
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\r?\n(.*?)^---", re.DOTALL | re.MULTILINE)
@@ -55,7 +53,7 @@ def _config(configs: dict[str, dict[str, Any]], subset: str | None, location: st
             return config
     raise InputError(
         f"{location}: the dataset has several subsets and no default: {names.listed(configs)}.\n"
-        + remedies("name one with `<subset>` in a blend file", "add its folder to the path")
+        + remedies("name one with `<subset>`", "add its folder to the path")
     )
 
 
@@ -70,14 +68,8 @@ def _patterns_by_split(data_files: Any) -> dict[str, list[str]]:
     return {"train": strings(data_files)}
 
 
-def _of_split(splits: dict[str, T], split: str | None) -> T | None:
-    wanted = split or "train"
-    alike = (name for name in splits if names.split_name(name) == names.split_name(wanted))
-    return splits.get(wanted if wanted in splits else next(alike, wanted))
-
-
-def _card(repo: hub.Repo, choice: Choice) -> tuple[str, list[str] | None] | None:
-    """Return the folder that the card gives, and the split's globs if it lists any."""
+def _card(repo: hub.Repo, choice: Choice) -> tuple[str, dict[str, list[str]]] | None:
+    """Return the folder that the card gives, and each split's globs if it lists any."""
     import yaml
 
     try:
@@ -85,20 +77,13 @@ def _card(repo: hub.Repo, choice: Choice) -> tuple[str, list[str] | None] | None
             return None
         config = _config(configs, choice.subset, choice.location)
         folder = _tidy(f"{config.get('data_dir', '')}/").rstrip("/")
-        if not config.get("data_files"):
-            return folder, None
-        splits = _patterns_by_split(config["data_files"])
+        splits = _patterns_by_split(config["data_files"]) if config.get("data_files") else {}
     except (yaml.YAMLError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(
             f"{choice.location}: the dataset card's `configs` cannot be read ({error}).\n"
             "Add the folder or a glob of the files to the path."
         ) from error
-    globs = _of_split(splits, choice.split)
-    if globs is None and choice.split is None and len(splits) == 1:
-        [globs] = splits.values()
-    if globs is None:
-        raise names.no_such("split", choice.split or "train", splits, choice.location)
-    return folder, [_tidy(f"{folder}/{glob}") for glob in globs]
+    return folder, {name: [_tidy(f"{folder}/{g}") for g in globs] for name, globs in splits.items()}
 
 
 def _tidy(path: str) -> str:
@@ -137,50 +122,61 @@ def _globbed(listing: Listing, globs: list[str], location: str) -> dict[str, hub
     return found
 
 
-def _in_inferred_split(found: list[str], folder: str, choice: Choice) -> list[str]:
-    """Drop the files of other splits, inferring the splits from the names within `folder`.
+def _inferred(found: list[str], folder: str, choice: Choice) -> Tagged:
+    """Tag the files, inferring the splits from the names within `folder`, and drop unused splits.
 
     Files of unknown formats play no part in the inference, so `train.py` does not create a split.
     If `datasets` would not find the requested split, files named for no split count as training
     files.
     """
-    within = {name.removeprefix(f"{folder}/"): name for name in found}
-    known = [name for name in within if choice.recognise(name) and not names.is_sidecar(name)]
-    if choice.include:
-        known = names.included(found, choice.include)
-        known = [name.removeprefix(f"{folder}/") for name in known]
-    if not known:
-        return found
-    splits = names.inferred_splits(known)
-    chosen = _of_split(splits, choice.split)
-    chosen = chosen or names.in_split(known, choice.split or "train", choice.location)
-    left = {within[name] for name in set(known) - set(chosen)}
+    known = [name for name in found if choice.recognise(name) and not names.is_sidecar(name)]
+    known = names.included(found, choice.include) if choice.include else known
+    within = {name.removeprefix(f"{folder}/"): name for name in known}
+    splits = names.inferred_splits(list(within))
+    if not (splits or choice.split or choice.include):
+        tagged = names.tagged(list(within))
+    else:
+        if choice.split and names.split_name(choice.split) not in map(names.split_name, splits):
+            splits = {choice.split: names.in_split(list(within), choice.split, choice.location)}
+        elif all(names.named_split(name) in ("validation", "test") for name in splits):
+            unnamed = sorted(set(within).difference(*splits.values()))
+            splits |= {"train": unnamed} if unnamed else {}
+        uses = choice.of_splits(splits)
+        tagged = {name: use for split, use in uses.items() for name in splits[split]}
     if choice.split is None:
-        choice.say_left_out(left)
-    return [name for name in found if name not in left]
+        choice.say_left_out([within[name] for name in within.keys() - tagged], "of another split")
+    unknown: Tagged = dict.fromkeys(set(found) - set(known), "train")
+    return unknown | {within[name]: split for name, split in tagged.items()}
 
 
-def _of_commonest_format(named: list[str], found: list[str]) -> list[str]:
-    """Keep the files of the format whose suffix is commonest, and those that the card names."""
-    suffixes = {name: PurePosixPath(uncompressed_name(name)).suffix.lower() for name in found}
-    data = [name for name in found if PurePosixPath(name).name not in _METADATA] or found
-    counts = Counter(suffixes[name] for name in data)
+def _of_commonest_format(named: list[str], tagged: Tagged, found: list[str]) -> list[str]:
+    """Keep the format with the training files' commonest suffix, and files that the card names."""
+    training = [name for name in found if tagged[name] == "train"] or found
+    data = [name for name in training if PurePosixPath(name).name not in _METADATA] or training
+    counts = Counter(map(names.suffix, data))
 
     def rank(name: str) -> tuple[int, int, str]:
-        suffix = suffixes[name]
+        suffix = names.suffix(name)
         return counts[suffix], _TIE_ORDER.index(suffix) if suffix in _TIE_ORDER else -1, suffix
 
-    def family(name: str) -> str | None:
-        return "CSV" if format_name(name) == "TSV" else format_name(name)
-
-    winner = family(max(data, key=rank))
-    return [name for name in found if family(name) == winner or name in named]
+    winner = names.family(max(data, key=rank))
+    return [name for name in found if names.family(name) == winner or name in named]
 
 
-def _whole_repository(repo: hub.Repo, listing: Listing, choice: Choice) -> list[hub.RemoteFile]:
+def _folder(files: dict[str, hub.RemoteFile], found: list[str]) -> Folder:
+    return Folder(found, lambda name: files[name].size, lambda name: hub.read(files[name]))
+
+
+def _whole_repository(repo: hub.Repo, listing: Listing, choice: Choice) -> Found:
     card = _card(repo, choice)
-    folder, globs = card or ("", None)
-    files = _globbed(listing, globs or [f"{folder}/**".lstrip("/")], choice.location)
+    folder, globs = card or ("", {})
+    files: dict[str, hub.RemoteFile] = {}
+    tagged: Tagged = {}
+    for split, use in choice.of_splits(globs).items():
+        matches = _globbed(listing, globs[split], choice.location)
+        files, tagged = files | matches, tagged | dict.fromkeys(matches, use)
+    if not globs:
+        files = _globbed(listing, [f"{folder}/**".lstrip("/")], choice.location)
     if not card and not choice.include and (script := f"{repo.repo_id.split('/')[-1]}.py") in files:
         raise InputError(
             f"{choice.location}: the dataset is made by a loading script, {script}, which is not "
@@ -188,16 +184,17 @@ def _whole_repository(repo: hub.Repo, listing: Listing, choice: Choice) -> list[
             "documents, add their folder or glob to the path. Or else try the Hub's own "
             f"conversion, under hf://{repo.repo_id}@refs/convert/parquet."
         )
-    found = replace(choice, split=choice.split or "train").without_saved_extras(list(files))
+    found = list(files)
     if not card and choice.subset is not None:
         found = names.in_subset(found, choice.subset, choice.location)
-    if not globs:
-        found = _in_inferred_split(found, folder, choice)
-    prefer = partial(_of_commonest_format, globs or [])
-    return [files[name] for name in choice.among(found, lambda name: files[name].size, prefer)]
+    found, stated = choice.without_saved_extras(_folder(files, found))
+    tagged = tagged or stated or _inferred(found, folder, choice)
+    prefer = partial(_of_commonest_format, [g for each in globs.values() for g in each], tagged)
+    chosen = choice.among([n for n in found if n in tagged], lambda name: files[name].size, prefer)
+    return [(files[name], tagged[name]) for name in chosen]
 
 
-def hub_files(choice: Choice, revision: str) -> list[hub.RemoteFile]:
+def hub_files(choice: Choice, revision: str) -> Found:
     """Return the document files at a Hub location.
 
     A path within a repository is treated like any other file or folder. The dataset card is used
@@ -215,12 +212,12 @@ def hub_files(choice: Choice, revision: str) -> list[hub.RemoteFile]:
     if not where.path:
         return _whole_repository(repo, listing, choice)
     if not names.is_glob(where.path) and (file := repo.file(where.path)):
-        choice.of_file(file.path)
-        return [file]
+        return [(file, choice.of_file(file.path)[file.path])]
     files = listing(names.literal_folder(where.path))
     found = [
         name
         for name in names.matching(files, where.path)
         if not names.is_hidden(name) and (choice.include or _is_asked_for(name, where.path))
     ]
-    return [files[name] for name in choice.of_folder(found, lambda name: files[name].size)]
+    tagged = choice.of_folder(_folder(files, found), names.is_glob(where.path))
+    return [(files[name], split) for name, split in tagged.items()]

@@ -1,27 +1,27 @@
-"""Choosing which of a folder's files are read, and saying what looks wrong about them."""
+"""Choosing which of a folder's files are read, and the split that each belongs to."""
 
-import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from posixpath import basename, dirname, join
+from typing import NamedTuple
 
 from tokenshard import console
-from tokenshard.documents import names
-from tokenshard.documents.formats import (
-    READABLE,
-    format_name,
-    is_recognised,
-    is_second_choice,
-    uncompressed_name,
-)
+from tokenshard.config.reading import ReadAs
+from tokenshard.documents import names, saved
+from tokenshard.documents.names import Split
 from tokenshard.errors import InputError
+from tokenshard.units import format_size
 
-_LEAST_SHARE = 0.01
-"""It is an error to read less than this share of both a folder's files and its bytes."""
-_SAVED_PART = re.compile(r"data-\d+-of-(\d+)\.arrow|dataset\.arrow")
-_SAVED_CACHE = re.compile(r"cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow")
-_USE_INCLUDE = 'Name the files to read with `include`, such as ["*.py"]'
+Tagged = dict[str, Split]
+
+
+class Folder(NamedTuple):
+    """The files under a folder or matching a glob, wherever they are stored."""
+
+    names: list[str]
+    size: Callable[[str], int]
+    read: Callable[[str], bytes]
 
 
 @dataclass(frozen=True)
@@ -32,101 +32,127 @@ class Choice:
     subset: str | None = None
     split: str | None = None
     include: Sequence[str] = ()
-    recognise: Callable[[str], bool] = is_recognised
+    recognise: Callable[[str], bool] = names.is_recognised
+    read_as: ReadAs | None = None
 
-    def of_file(self, name: str) -> list[str]:
+    def of_file(self, name: str) -> Tagged:
         """Accept a file that the user named directly, whatever its format."""
+        if self.subset is not None:
+            names.in_subset([name], self.subset, self.location)
         if self.include and not names.included([name], self.include):
             raise self._nothing_included([name])
-        return [name]
+        return {name: "train"}
 
-    def of_folder(self, found: list[str], size: Callable[[str], int]) -> list[str]:
-        """Return, sorted, those of a folder's or a glob's files that hold the documents."""
-        found = self.without_saved_extras(found)
+    def of_folder(self, folder: Folder, is_glob: bool) -> Tagged:
+        """Return those of a folder's or a glob's files that hold the documents."""
+        found = folder.names
         if self.subset is not None:
             found = names.in_subset(found, self.subset, self.location)
+        found, stated = self.without_saved_extras(folder._replace(names=found))
         if self.split is not None:
-            found = names.in_split(found, self.split, self.location)
-        return self.among(found, size, _first_choices)
+            found = list(stated) or names.in_split(found, self.split, self.location)
+        chosen = self.among(found, folder.size)
+        if not (self.include or is_glob):
+            saved.require_all_parts(chosen, self.location)
+        if self.include or self.split is not None:
+            return dict.fromkeys(chosen, "train")
+        held_out = {name: split for name, split in stated.items() if split != "train"}
+        return names.tagged(chosen) | held_out
+
+    def without_saved_extras(self, folder: Folder) -> tuple[list[str], Tagged]:
+        """Keep, of the folders that `datasets` wrote, only what it would load.
+
+        Also return the split of each file for which such a folder states one.
+        """
+        if self.include:
+            arrows = {dirname(name) for name in folder.names if name.endswith(".arrow")}
+            indexes = {join(each, "state.json") for each in arrows}
+            return [name for name in folder.names if name not in indexes], {}
+        datasets = saved.datasets_in(folder.names, folder.read, self.location)
+        inside = tuple(join(each, "") for each in datasets)
+        found = [name for name in folder.names if not name.startswith(inside)]
+        stated: Tagged = {}
+        for splits in datasets.values():
+            found += splits.pop("", [])
+            for name, split in self.of_splits(splits).items():
+                stated |= dict.fromkeys(splits[name], split)
+        found += stated
+        left = {name for name in folder.names if not name.endswith("state.json")} - set(found)
+        if self.split is None:
+            self.say_left_out([n for n in left if not names.is_sidecar(n)], "not of the dataset")
+        return found, stated
+
+    def of_splits(self, splits: Collection[str]) -> Tagged:
+        """Return what each of a dataset's own splits is used for. Training data comes last."""
+        wanted = self.split or "train"
+        alike = [name for name in splits if names.split_name(name) == names.split_name(wanted)]
+        named: Tagged = {name: names.named_split(name) or "train" for name in splits}
+        held_out: Tagged = {name: split for name, split in named.items() if split != "train"}
+        others = [] if self.split else [name for name in splits if name not in held_out]
+        training = [wanted] if wanted in splits else alike[:1] or others
+        if len(training) > 1 or (self.split and splits and not training):
+            raise names.no_such("split", wanted, splits, self.location)
+        if not training:
+            return dict.fromkeys(splits, "train")
+        return ({} if self.split or self.include else held_out) | {training[0]: "train"}
 
     def among(
         self,
         found: list[str],
         size: Callable[[str], int],
-        prefer: Callable[[list[str]], list[str]],
+        prefer: Callable[[list[str]], list[str]] | None = None,
     ) -> list[str]:
-        """Choose by `include`, or else let `prefer` choose among the files of known formats."""
+        """Choose by `include`, or else by format. Only `prefer` may choose among formats."""
         if self.include:
-            chosen = self._included(found)
-        else:
-            found = sorted({name for name in found if not names.is_sidecar(name)})
-            known = [name for name in found if self.recognise(name)]
-            chosen = known and prefer(known)
-            self._require_enough(chosen, found, size)
-            if unknown := set(found) - set(known):
-                self._warn(f"not read, being of no known format: {names.listed(unknown, 5)}.")
-            if passed := set(known) - set(chosen):
-                self._warn(
-                    f"not read, being of another format than the rest: {names.listed(passed, 5)}. "
-                    "To read them, name all the files that you want with `include`."
-                )
-        self._warn_of_twins(chosen)
-        self._warn_of_mixed_formats(chosen)
+            return self._included(found)
+        found = sorted({name for name in found if not names.is_sidecar(name)})
+        chosen = [name for name in found if self.recognise(name)]
+        if self.recognise is names.is_recognised and not any(map(names.format_name, chosen)):
+            chosen = [name for name in found if self.read_as or not names.suffix(name)]
+        if not chosen:
+            only = f", only {names.listed(found, 5)}" if found else ""
+            others = f" {self._choose(found)} Other files are then read as text." if found else ""
+            raise InputError(
+                f"{self.location}: no files of documents{only}.\n"
+                f"Check the path. The formats read are {names.READABLE}.{others}"
+            )
+        if prefer:
+            chosen = prefer(chosen)
+        elif len(formats := _grouped(chosen, names.family)) > 1 and any(
+            map(names.format_name, chosen)
+        ):
+            each = "; ".join(names.listed(files, 3) for files in formats)
+            most = max(formats, key=lambda files: sum(map(size, files)))
+            raise self._ambiguous(f"its files are of several formats: {each}", most)
+        if twins := [files for files in _grouped(chosen, names.stem) if len(files) > 1]:
+            cause = f"{' and '.join(twins[0])} may hold the same documents"
+            raise self._ambiguous(cause, chosen, twins[0][0])
+        left = sorted(set(found) - set(chosen), key=size, reverse=True)
+        if left and (lost := sum(map(size, left))) > (kept := sum(map(size, chosen))):
+            raise self._ambiguous(
+                f"{format_size(lost)} would be left out ({names.listed(left[:3])}), and only "
+                f"{format_size(kept)} read ({names.listed(chosen, 3)})",
+                found,
+                left[0],
+            )
+        self.say_left_out(left, "of another format")
         return chosen
 
-    def without_saved_extras(self, found: list[str]) -> list[str]:
-        """Drop the metadata and cache files that `save_to_disk` writes beside its data.
-
-        Splits other than `train` are dropped too, unless `split` or `include` is set.
-        """
-        present, parts = set(found), defaultdict(list)
-        for name in found:
-            if part := _SAVED_PART.fullmatch(basename(name)):
-                parts[dirname(name)].append(int(part[1] or 1))
-        saved = {folder for folder in parts if join(folder, "state.json") in present}
-        other_splits = {
-            folder
-            for folder in saved
-            if self.split is None
-            and not self.include
-            and join(dirname(folder), "dataset_dict.json") in present
-            and folder != join(dirname(folder), "train") in saved
-        }
-        for folder in sorted(saved) if not self.include else ():
-            self._check_saved(folder, parts[folder])
-        self.say_left_out(other_splits)
-        return [
-            name
-            for name in found
-            if dirname(name) not in other_splits
-            and not (dirname(name) in saved and re.match(r"state\.json|cache-", basename(name)))
-            # A glob such as *.arrow finds what `map` cached, and not the state.json beside it.
-            and not (dirname(name) in parts and _SAVED_CACHE.fullmatch(basename(name)))
-        ]
-
-    def _check_saved(self, folder: str, totals: list[int]) -> None:
-        """Check that a folder holds the files of exactly one complete `save_to_disk`.
-
-        `totals` has, for each data file in the folder, the number of files that its name states.
-        """
-        where = join(self.location, folder).rstrip("/")
-        if len(set(totals)) > 1:
-            raise InputError(
-                f"{where}: it holds the files of more than one `save_to_disk`.\n"
-                "Name those that state.json lists with `include`."
-            )
-        if len(totals) < totals[0]:
-            console.warn(
-                f"{where}: it has only {len(totals):,} of the {totals[0]:,} files that "
-                "`save_to_disk` wrote. Copy the others or, if these are all that you want, name "
-                "them with `include`."
-            )
-
-    def say_left_out(self, left: Collection[str]) -> None:
+    def say_left_out(self, left: Collection[str], why: str) -> None:
         if left:
-            console.say(
-                f"{self.location}: reading the train split, without {names.listed(left, 3)}."
-            )
+            console.say(f"{self.location}: left out, being {why}: {names.listed(left, 5)}.")
+
+    def _ambiguous(self, cause: str, files: list[str], example: str | None = None) -> InputError:
+        return InputError(f"{self.location}: {cause}.\n{self._choose(files, example)}")
+
+    def _choose(self, files: list[str], example: str | None = None) -> str:
+        """Return the remedy. `include` would train on held-out files, so they need a glob."""
+        name = basename(example or files[0])
+        ending = name[len(names.uncompressed_name(name)) - len(names.suffix(name)) :]
+        pattern = f"*{ending}" if ending else f"{name[:2]}*"
+        if set(names.tagged(files).values()) != {"train"} and names.format_name(name):
+            return f"Choose the files by ending the path with a glob, such as /**/{pattern}."
+        return f'Name the files to read with `include`, such as ["{pattern}"].'
 
     def _included(self, found: list[str]) -> list[str]:
         """Return the files that `include` matches, sorted.
@@ -137,14 +163,14 @@ class Choice:
         chosen = sorted(
             name
             for name in set(names.included(found, self.include))
-            if not (names.is_sidecar(name) and is_recognised(name))
+            if not (names.is_sidecar(name) and names.is_recognised(name))
             or {name, basename(name)} & set(self.include)
         )
         if not chosen:
             raise self._nothing_included(found)
         for pattern in self.include:
             if not names.included(chosen, [pattern]):
-                self._warn(f"`include` has {pattern!r}, which matches no file.")
+                console.warn(f"{self.location}: `include` has {pattern!r}, which matches no file.")
         return chosen
 
     def _nothing_included(self, found: list[str]) -> InputError:
@@ -154,59 +180,8 @@ class Choice:
             f"Check the path and the patterns.{there}"
         )
 
-    def _require_enough(
-        self, chosen: list[str], found: list[str], size: Callable[[str], int]
-    ) -> None:
-        if not chosen:
-            only = f", only {names.listed(found, 5)}" if found else ""
-            as_text = f" {_USE_INCLUDE}, to read others as plain text." if found else ""
-            raise InputError(
-                f"{self.location}: no files of documents{only}.\n"
-                f"Check the path. The formats read are {READABLE}.{as_text}"
-            )
-        if len(chosen) >= _LEAST_SHARE * len(found):
-            return
-        if sum(map(size, chosen)) < _LEAST_SHARE * sum(map(size, found)):
-            raise InputError(
-                f"{self.location}: only {len(chosen):,} of its {len(found):,} files would be read "
-                f"({names.listed(chosen, 3)}), with under {_LEAST_SHARE:.0%} of its bytes. The "
-                f"others are such as {names.listed(sorted(set(found) - set(chosen))[:3])}.\n"
-                f"{_USE_INCLUDE}; those of no known format are then read as plain text."
-            )
 
-    def _warn_of_twins(self, chosen: list[str]) -> None:
-        twins = [each for each in _grouped(chosen, uncompressed_name) if len(each) > 1]
-        if twins:
-            pairs = names.listed([" and ".join(each) for each in twins], 3)
-            self._warn(
-                f"a file is read beside its own compressed copy, so its documents come twice: "
-                f"{pairs}. Remove one, or choose with `include`."
-            )
-
-    def _warn_of_mixed_formats(self, chosen: list[str]) -> None:
-        groups = _grouped(chosen, lambda name: format_name(name) or "text")
-        if len(groups) > 1:
-            formats = (
-                f"{format_name(each[0]) or 'text'} ({names.listed(each, 3)})" for each in groups
-            )
-            self._warn(
-                f"files of several formats are read: {'; '.join(formats)}. "
-                "If some hold no documents, choose with `include`."
-            )
-
-    def _warn(self, message: str) -> None:
-        console.warn(f"{self.location}: {message}")
-
-
-def _first_choices(known: list[str]) -> list[str]:
-    """Drop files in second-choice formats, unless there are no others.
-
-    This keeps a CSV of metadata, for example, out of the corpus that it lies beside.
-    """
-    return [name for name in known if not is_second_choice(name)] or known
-
-
-def _grouped(found: list[str], key: Callable[[str], str]) -> list[list[str]]:
+def _grouped(found: Iterable[str], key: Callable[[str], object]) -> list[list[str]]:
     groups = defaultdict(list)
     for name in found:
         groups[key(name)].append(name)

@@ -61,17 +61,16 @@ def _bzip2(window_bits: int) -> Any:
 
 class Compression(NamedTuple):
     name: str
-    suffixes: tuple[str, ...]
     magic: bytes
     """A pattern for a file's first bytes."""
     decompressor: Callable[[int], Any]
 
 
 COMPRESSIONS = (
-    Compression("gzip", (".gz", ".gzip"), rb"\x1f\x8b", _gzip),
-    Compression("zstd", (".zst", ".zstd"), rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", _zstd),
-    Compression("xz", (".xz",), rb"\xfd7zXZ\x00", _xz),
-    Compression("bzip2", (".bz2",), rb"BZh[1-9](1A|\x17r)", _bzip2),
+    Compression("gzip", rb"\x1f\x8b", _gzip),
+    Compression("zstd", rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", _zstd),
+    Compression("xz", rb"\xfd7zXZ\x00", _xz),
+    Compression("bzip2", rb"BZh[1-9](1A|\x17r)", _bzip2),
 )
 
 
@@ -144,7 +143,7 @@ def as_utf8(pieces: Iterator[bytes]) -> Iterator[bytes]:
 class Content:
     """A forward-only reader of a file. `held` buffers the bytes read ahead from `position`."""
 
-    def __init__(self, path: Path, compression: Compression | None, transcode: bool) -> None:
+    def __init__(self, path: Path, compression: Compression | None, transcode: bool = True) -> None:
         self._file = path.open("rb")
         weakref.finalize(self, self._file.close)
         self._pieces = unpacked(self._file, compression)

@@ -2,37 +2,19 @@
 
 import re
 import stat
-from functools import lru_cache
-from pathlib import Path, PurePath
+from pathlib import Path
 
+from tokenshard.documents import names
 from tokenshard.documents.arrow import Arrow
 from tokenshard.documents.base import Format, Reading
-from tokenshard.documents.content import COMPRESSIONS, WIDE_MARKS, compression_of
+from tokenshard.documents.content import WIDE_MARKS, Compression, Content, compression_of
 from tokenshard.documents.delimited import Csv
 from tokenshard.documents.jsonl import Jsonl
 from tokenshard.documents.parquet import Parquet
 from tokenshard.documents.text import Text
 from tokenshard.errors import InputError
 
-READABLE = (
-    "JSON lines (.jsonl, .ndjson, .json), text (.txt), CSV and TSV, "
-    "each also as .gz, .zst, .xz or .bz2; Parquet; and Arrow"
-)
-_BY_SUFFIX = {
-    ".jsonl": "JSON lines",
-    ".ndjson": "JSON lines",
-    ".json": "JSON lines",
-    ".txt": "text",
-    ".text": "text",
-    ".parquet": "Parquet",
-    ".pq": "Parquet",
-    ".arrow": "Arrow",
-    ".feather": "Arrow",
-    ".csv": "CSV",
-    ".tsv": "TSV",
-}
-_ARCHIVE_SUFFIXES = {suffix: each.name for each in COMPRESSIONS for suffix in each.suffixes}
-_SECOND_CHOICE = {"Arrow", "CSV", "TSV", "xz", "bzip2"}
+_HEAD_BYTES = 2**16
 _UNREADABLE = {
     rb"version https://git-lfs": "a Git LFS pointer, not the file.\nRun `git lfs pull`.",
     rb"PK\x03\x04": "a zip archive.\nUnpack it; if it is a spreadsheet, save it as CSV.",
@@ -40,43 +22,16 @@ _UNREADABLE = {
 }
 
 
-def uncompressed_name(name: str) -> str:
-    """Return `name` without its suffix for compression, if it has one."""
-    stem, dot, suffix = name.rpartition(".")
-    return stem if dot + suffix.lower() in _ARCHIVE_SUFFIXES else name
-
-
-def _suffix(name: str) -> str:
-    return PurePath(uncompressed_name(name)).suffix.lower()
-
-
-@lru_cache(maxsize=2**16)  # Listing a folder asks several times for each file.
-def format_name(name: str) -> str | None:
-    """Return the format that a file of this name has if it is found in a folder, or None."""
-    suffix = _suffix(name)
-    numbered_archive = uncompressed_name(name) != name and not suffix[1:].isalpha()
-    return _BY_SUFFIX.get(suffix, "JSON lines" if numbered_archive else None)
-
-
-def is_recognised(name: str) -> bool:
-    """Whether a file of this name, found in a folder, holds documents."""
-    return format_name(name) is not None
-
-
-def is_second_choice(name: str) -> bool:
-    """Say whether this file is read only if its folder has no files in a preferred format."""
-    compression = _ARCHIVE_SUFFIXES.get(PurePath(name).suffix.lower())
-    return bool({format_name(name), compression} & _SECOND_CHOICE)
-
-
 def detect(path: Path, reading: Reading | None = None) -> Format:
-    """Return a file's format, which is JSON lines unless its name or first bytes say otherwise."""
-    if reading and reading.format:
+    """Return a file's format, going by its first bytes, then `read_as`, its name and its text."""
+    reading = reading or Reading()
+    if reading.format:
         return reading.format
     if not stat.S_ISREG(path.stat().st_mode):
         raise InputError(f"{path}: not a regular file.\nSave the documents to a file first.")
     with path.open("rb") as file:
         head = file.read(64)
+    named = names.format_name(path.name)
     if head.startswith(b"PAR1\x15"):
         return Parquet()
     if head.startswith((b"ARROW1\0", b"\xff\xff\xff\xff")):
@@ -84,29 +39,50 @@ def detect(path: Path, reading: Reading | None = None) -> Format:
     for magic, what in _UNREADABLE.items():
         if re.match(magic, head):
             raise InputError(f"{path}: this is {what}")
-    compression, suffix = compression_of(head), _suffix(path.name)
-    if uncompressed_name(path.name) != path.name and len(head) < 4:
+    if named in ("parquet", "arrow"):
+        return Parquet() if named == "parquet" else Arrow()
+    if names.uncompressed_name(path.name) != path.name and len(head) < 4:
         raise InputError(f"{path}:1: the archive is cut short.\nFetch or compress the file again.")
-    name = format_name(path.name)
-    if name is None and reading and reading.include and suffix != ".tar":
-        name = "text"
+    if names.suffix(path.name) in (".tar", ".tgz"):
+        raise InputError(f"{path}: this is a tar archive.\nUnpack it.")
+    compression = compression_of(head)
     seekable = not (compression or head.startswith(tuple(WIDE_MARKS)))
-    match name:
-        case "Parquet":
-            return Parquet()
-        case "Arrow":
-            return Arrow()
+    match reading.read_as or named or _by_content(path, compression, reading):
         case "text":
             return Text(compression, seekable)
-        case "CSV" | "TSV":
-            return Csv(compression, seekable, "," if name == "CSV" else "\t")
-    looks_like_json = compression or re.match(rb"(\xef\xbb\xbf)?\s*([{\[]|$)", head)
-    if suffix == ".tar" or not (name or looks_like_json):
-        raise InputError(
-            f"{path}: the format is unknown.\nThe formats read are {READABLE}. "
-            "To read it as plain text, name it in `include`."
-        )
+        case "csv":
+            return Csv(compression, seekable, ",")
+        case "tsv" | "plain_tsv":
+            return Csv(compression, seekable, "\t")
     return Jsonl(compression, seekable)
+
+
+def _head(path: Path, compression: Compression | None) -> str:
+    """Return the start of a file's text, without any byte-order mark or white space before it."""
+    content = Content(path, compression)
+    content.fill(_HEAD_BYTES)
+    return content.held[:_HEAD_BYTES].decode("utf-8-sig", "replace").lstrip()
+
+
+def _by_content(path: Path, compression: Compression | None, reading: Reading) -> str:
+    """Return the format of a file whose name states none.
+
+    Source trees hold JSON under other suffixes, such as notebooks. Where `include` chose such a
+    file, it is text unless it has the text's field on its first line, or an object on each line.
+    """
+    head = _head(path, compression)
+    is_json = not head or re.match(r'(\[\s*)?\{\s*"', head)
+    if is_json and reading.include and names.suffix(path.name):
+        field = re.escape(str(reading.text_field).partition(".")[0])
+        is_json = re.match(rf'.*"{field}"\s*:|.*\}}\s*\n\{{"', head)
+    if is_json:
+        return "json"
+    if reading.include:
+        return "text"
+    raise InputError(
+        f"{path}: neither its name nor its content says what its format is.\n"
+        "Set `read_as` to one of jsonl, json, text, csv, tsv and plain_tsv."
+    )
 
 
 def is_one_document(path: Path, reading: Reading) -> bool:

@@ -1,14 +1,18 @@
 """Finding files of documents on this machine."""
 
 import glob
+import hashlib
 import os
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 
 from tokenshard.documents import names
-from tokenshard.documents.choice import Choice
+from tokenshard.documents.choice import Choice, Folder, Tagged
 from tokenshard.errors import InputError
+
+_END_BYTES = 2**14
 
 
 def _walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[str]:
@@ -40,15 +44,13 @@ def _glob(root: Path, parts: tuple[str, ...]) -> Iterator[Path]:
             yield match
 
 
-def find_names(choice: Choice) -> tuple[Path, list[str]]:
-    """Return a root folder, and the sorted relative names of the files that `choice` selects."""
+def find_names(choice: Choice) -> tuple[Path, Tagged]:
+    """Return a root folder, and the relative names of the files that `choice` selects."""
     location = choice.location
     path = Path(location).expanduser()
     if path.is_dir():
         root, found = path, list(_walk(path))
     elif path.exists():
-        if choice.subset is not None:
-            names.in_subset([path.name], choice.subset, location)
         return path.parent, choice.of_file(path.name)
     elif names.is_glob(location):
         # A leading folder that exists is meant literally, even with brackets in its name.
@@ -61,4 +63,17 @@ def find_names(choice: Choice) -> tuple[Path, list[str]]:
     def size(name: str) -> int:
         return (root / name).stat().st_size if (root / name).exists() else 0  # A broken link.
 
-    return root, choice.of_folder(found, size)
+    return root, choice.of_folder(
+        Folder(found, size, lambda name: (root / name).read_bytes()), not path.is_dir()
+    )
+
+
+@lru_cache(maxsize=2**18)
+def content_hash(path: str, version: str, whole: bool) -> bytes:
+    """Hash a file, or only its two ends. `version` keeps a changed file out of the cache."""
+    with Path(path).open("rb") as file:
+        if whole:
+            return hashlib.file_digest(file, "sha256").digest()
+        head = file.read(_END_BYTES)
+        file.seek(max(file.seek(0, os.SEEK_END) - _END_BYTES, len(head)))
+        return hashlib.sha256(head + file.read()).digest()

@@ -1,15 +1,19 @@
 """Listing and fetching documents, wherever they are."""
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
 
 from tokenshard import console, hub
+from tokenshard.config.reading import ReadAs
 from tokenshard.documents import buckets, cards, local, names
 from tokenshard.documents.base import Reading
-from tokenshard.documents.choice import Choice
-from tokenshard.documents.formats import is_recognised
+from tokenshard.documents.choice import Choice, Folder
+from tokenshard.documents.names import Split, is_recognised
+from tokenshard.documents.spans import check_files
 from tokenshard.documents.stream import Documents
 from tokenshard.errors import InputError
 from tokenshard.files import discard, fingerprint, inside, locked, sync
@@ -26,6 +30,7 @@ class DocumentFile:
     location: str
     """A path on this machine, or a URL."""
     hub_file: hub.RemoteFile | None = None
+    split: Split = "train"
 
     @classmethod
     def of_path(cls, path: Path, name: str) -> "DocumentFile":
@@ -46,6 +51,30 @@ def is_remote(location: str) -> bool:
     return bool(re.match(r"[a-z][a-z0-9]*://", location))
 
 
+def list_splits(
+    location: str,
+    subset: str | None = None,
+    split: str | None = None,
+    revision: str = "main",
+    recognise: Callable[[str], bool] = is_recognised,
+    include: Sequence[str] = (),
+    read_as: ReadAs | None = None,
+) -> list[DocumentFile]:
+    """Return the document files at `location`, sorted, each with its split.
+
+    At least one is for training. An `@revision` in the location overrides `revision`.
+    """
+    choice = Choice(location, subset, split, include, recognise, read_as)
+    tagged = sorted(_listed(choice, revision), key=lambda each: each[0].name)
+    files = [replace(file, split=split) for file, split in tagged]
+    if not any(file.split == "train" for file in files):
+        raise InputError(f"{location}: its training split has no files.\nChoose one with `split`.")
+    # Token shards are parts of one stream, so equal ones are not copies.
+    copies = _copies(files) if recognise is is_recognised else set()
+    choice.say_left_out(copies, "the same as another file")
+    return [file for file in files if file.name not in copies]
+
+
 def list_files(
     location: str,
     subset: str | None = None,
@@ -53,37 +82,58 @@ def list_files(
     revision: str = "main",
     recognise: Callable[[str], bool] = is_recognised,
     include: Sequence[str] = (),
+    read_as: ReadAs | None = None,
 ) -> list[DocumentFile]:
-    """Return the document files at `location`, sorted. There is always at least one.
+    """Return the training files of `list_splits`, and say which others there are."""
+    files = list_splits(location, subset, split, revision, recognise, include, read_as)
+    if left := [file.name for file in files if file.split != "train"]:
+        console.say(f"{location}: reading the train split, without {names.listed(left, 3)}.")
+    return [file for file in files if file.split == "train"]
 
-    An `@revision` in the location overrides `revision`.
-    """
-    choice = Choice(location, subset, split, include, recognise)
+
+def _listed(choice: Choice, revision: str) -> Iterator[tuple[DocumentFile, Split]]:
+    location = choice.location
     if not is_remote(location):
-        root, found = local.find_names(choice)
-        return [DocumentFile.of_path(root / name, name) for name in found]
+        root, tagged = local.find_names(choice)
+        return ((DocumentFile.of_path(root / name, name), tagged[name]) for name in tagged)
     if hub.is_hub_path(location):
-        return [DocumentFile.of_hub(file) for file in cards.hub_files(choice, revision)]
+        return ((DocumentFile.of_hub(f), split) for f, split in cards.hub_files(choice, revision))
     if location.partition("://")[0] not in buckets.SCHEMES:
         raise InputError(
             f"{location}: documents cannot be read from such an address.\n"
             "Give a local path, or one that starts with hf://, s3:// or gs://."
         )
-    folder, files = buckets.listing(location)
-    if [f"{folder}/{name}" for name in files] == [location]:
-        found = choice.of_file(*files)
+    folder, found = buckets.listing(location)
+    files = {name: DocumentFile(name, *found[name], f"{folder}/{name}") for name in found}
+
+    def read(name: str) -> bytes:
+        with TemporaryDirectory() as scratch:
+            return fetch(files[name], Path(scratch, "file")).read_bytes()
+
+    if [file.location for file in files.values()] == [location]:
+        tagged = choice.of_file(*files)
     else:
         visible = [name for name in files if not names.is_hidden(name)]
-        found = choice.of_folder(visible, lambda name: files[name][0])
-    return [DocumentFile(name, *files[name], f"{folder}/{name}") for name in found]
+        listed = Folder(visible, lambda name: files[name].size, read)
+        tagged = choice.of_folder(listed, names.is_glob(location))
+    return ((files[name], split) for name, split in tagged.items())
 
 
-def find_files(
-    location: str, recognise: Callable[[str], bool] = is_recognised, include: Sequence[str] = ()
-) -> list[Path]:
-    """Return the documents in a local file, folder or glob, sorted."""
-    root, found = local.find_names(Choice(location, include=include, recognise=recognise))
-    return [root / name for name in found]
+def _copies(files: list[DocumentFile]) -> set[str]:
+    """Return the names of the files that have the same content as an earlier one of their split."""
+
+    def content(file: DocumentFile, whole: bool) -> object:
+        if file.local:
+            return local.content_hash(file.location, file.version, whole)
+        # Google's versions are times, where the Hub's and Amazon's are hashes.
+        return file.name if file.location.startswith("gs://") else file.version or file.name
+
+    keys: dict[DocumentFile, object] = {f: (f.split, f.size) for f in files if f.size}
+    for whole in False, True:  # Each test is dearer than the last, and is put to fewer files.
+        counts = Counter(keys.values())
+        keys = {file: (key, content(file, whole)) for file, key in keys.items() if counts[key] > 1}
+    firsts = {key: file for file, key in reversed(keys.items())}
+    return {file.name for file, key in keys.items() if file is not firsts[key]}
 
 
 def fetch(file: DocumentFile, to: Path) -> Path:
@@ -128,19 +178,29 @@ def _is_sound(file: DocumentFile, copy: Path) -> bool:
     return copy.stat().st_size == file.size
 
 
-def open_documents(location: str, reading: Reading | None = None) -> Documents:
-    """Return all the documents at `location`, first fetching remote files to the user's cache."""
-    include = reading.include if reading else ()
-    if not is_remote(location):
-        return Documents.whole(find_files(location, include=include), reading)
+def open_documents(
+    location: str,
+    reading: Reading | None = None,
+    subset: str | None = None,
+    split: str | None = None,
+) -> Documents:
+    """Return the training documents at `location`. Remote files are fetched to the user's cache."""
+    reading = reading or Reading()
+    files = list_files(location, subset, split, include=reading.include, read_as=reading.read_as)
+    paths = _fetched(files) if is_remote(location) else [Path(file.location) for file in files]
+    check_files(location, reading, paths)
+    return Documents.whole(paths, reading)
+
+
+def _fetched(files: list[DocumentFile]) -> list[Path]:
     from platformdirs.unix import Unix  # The same folder on macOS as on Linux.
 
     cache = Unix("tokenshard").user_cache_path
-    targets = [(file, cached_path(file, cache)) for file in list_files(location, include=include)]
+    targets = [(file, cached_path(file, cache)) for file in files]
     for file, to in targets:
         if to.exists() and not _is_sound(file, to):
             discard(to).warn()
     if size := sum(file.size for file, to in targets if not to.exists()):
         hub.require_space(cache, size)
         console.say(f"Fetching {format_size(size)} to {cache}, where it stays until you delete it.")
-    return Documents.whole([fetch(file, to) for file, to in targets], reading)
+    return [fetch(file, to) for file, to in targets]

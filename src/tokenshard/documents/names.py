@@ -1,21 +1,42 @@
-"""Matching file names: sidecars, globs, subsets and splits. Names use forward slashes."""
+"""What file names say: formats, sidecars, globs, subsets and splits. They use forward slashes."""
 
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
-from pathlib import PurePosixPath
+from functools import lru_cache
+from posixpath import commonpath, dirname, splitext
+from typing import Literal
 
-from tokenshard.documents.formats import is_recognised, uncompressed_name
 from tokenshard.errors import InputError
 
+Split = Literal["train", "validation", "test"]
+
+READABLE = (
+    "JSON (.jsonl, .ndjson, .json), text (.txt), CSV and TSV, "
+    "each also as .gz, .zst, .xz or .bz2; Parquet; and Arrow"
+)
+_FORMATS = {
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "json",
+    ".txt": "text",
+    ".text": "text",
+    ".parquet": "parquet",
+    ".pq": "parquet",
+    ".arrow": "arrow",
+    ".feather": "arrow",
+    ".csv": "csv",
+    ".tsv": "tsv",
+}
+_ARCHIVES = (".gz", ".gzip", ".zst", ".zstd", ".xz", ".bz2")
 _SIDECAR = re.compile(
     r"(readme|license|licence)(\.(md|txt|rst))?|(.*\.source_)?manifest\.json|_success"
     r"|dataset_(infos?|dict)\.json|_(common_)?metadata|sha256sums(\.txt)?|.*\.(sha256|md5|crc)"
-    r"|thumbs\.db|desktop\.ini"
+    r"|thumbs\.db|desktop\.ini|~\$.*|.*\.lock|cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow"
     r"|(.*_)?bytes_[0-9]{6}\.bin|.*_[0-9]{6}\.origins\.parquet",  # These lie beside our shards.
     re.IGNORECASE,
 )
-_SPLIT_WORDS = {  # The words by which the Hub infers splits.
+_SPLIT_WORDS: dict[Split, tuple[str, ...]] = {  # The words by which the Hub infers splits.
     "train": ("train", "training"),
     "validation": ("validation", "valid", "val", "dev"),
     "test": ("test", "testing", "eval", "evaluation"),
@@ -24,12 +45,46 @@ _SHARDED = re.compile(r"data/([^/]*?)-[0-9]{5}-of-[0-9]{5}[^/]*\.[^/]*")
 _PART_NUMBER = re.compile(r"(-(train|validation|test))?([-_]\d{3,}(-of-\d+)?(-[0-9a-f]{16})?)?$")
 
 
+def uncompressed_name(name: str) -> str:
+    """Return `name` without its suffix for compression, if it has one."""
+    return splitext(name)[0] if name.lower().endswith(_ARCHIVES) else name
+
+
+def suffix(name: str) -> str:
+    """Return the suffix before any for compression. A number, as in `part.001`, is not one."""
+    found = splitext(uncompressed_name(name))[1].lower()
+    return found if found[1:2].isalpha() else ""
+
+
+@lru_cache(maxsize=2**16)  # Listing a folder asks several times for each file.
+def format_name(name: str) -> str | None:
+    """Return the format that a file's name states, in the words of `read_as`, or None."""
+    return _FORMATS.get(suffix(name))
+
+
+def family(name: str) -> str | None:
+    """Return the format, counting the two of JSON as one, and CSV with TSV."""
+    named = format_name(name) or (None if suffix(name) else "jsonl")
+    return {"json": "jsonl", "tsv": "csv"}.get(named or "", named)
+
+
+def stem(name: str) -> str:
+    """Return `name` without its suffixes for a known format and for compression."""
+    name = uncompressed_name(name)
+    return splitext(name)[0] if format_name(name) else name
+
+
+def is_recognised(name: str) -> bool:
+    """Whether a file of this name, found in a folder, holds documents."""
+    return bool(format_name(name)) or (uncompressed_name(name) != name and not suffix(name))
+
+
 def is_glob(text: str) -> bool:
     return any(character in text for character in "*?[")
 
 
 def is_hidden(name: str) -> bool:
-    return any(part.startswith(".") or part == "__MACOSX" for part in name.split("/"))
+    return bool(re.search(r"(^|/)(\.|__MACOSX(/|$))|\.incomplete(/|$)", name))
 
 
 def is_sidecar(name: str) -> bool:
@@ -74,24 +129,42 @@ def no_such(what: str, name: str, known: Collection[str], location: str) -> Inpu
     return InputError(f"{location}: no {what} {name!r}.\n{remedy}")
 
 
-def _stem(name: str) -> str:
+def _subset_name(name: str) -> str:
     """Return the subset a file is named for: `en` for `data/en-train-00000-of-00002.jsonl.gz`."""
-    stem = re.sub(r"\.\w+$", "", uncompressed_name(PurePosixPath(name).name))
-    return _PART_NUMBER.sub("", stem, count=1)
+    return _PART_NUMBER.sub("", splitext(uncompressed_name(_file_name(name)))[0], count=1)
 
 
 def in_subset(names: list[str], subset: str, location: str) -> list[str]:
     """Return the files in a folder named `subset`, at any depth, or else the files named for it."""
     found = [name for name in names if f"/{subset}/" in f"/{name}"]
-    if found := found or [name for name in names if _stem(name) == subset]:
+    if found := found or [name for name in names if _subset_name(name) == subset]:
         return found
     folders = {folder for name in names for folder in name.split("/")[:-1]}
-    stems = {_stem(name) for name in names if is_recognised(name) and not is_sidecar(name)}
+    stems = {_subset_name(name) for name in names if is_recognised(name) and not is_sidecar(name)}
     raise no_such("subset", subset, folders if folders - {"data"} else stems, location)
 
 
 def split_name(split: str) -> str:
     return next((name for name, words in _SPLIT_WORDS.items() if split in words), split)
+
+
+def named_split(path: str) -> Split | None:
+    """Return the split that the outermost part of `path` to name exactly one split names."""
+    for part in path.lower().split("/"):
+        words = set(re.split(r"[-._ 0-9]", part))
+        named = [split for split, its in _SPLIT_WORDS.items() if not words.isdisjoint(its)]
+        if len(named) == 1:
+            return named[0]
+    return None
+
+
+def tagged(names: list[str]) -> dict[str, Split]:
+    """Return each file's split. Files are held out only if others are named as training data."""
+    shared = len(commonpath([dirname(name) for name in names])) if names else 0
+    named = {name: named_split(name[shared:]) for name in names}
+    if "train" not in named.values():
+        return dict.fromkeys(names, "train")
+    return {name: split or "train" for name, split in named.items()}
 
 
 def _folders(name: str) -> str:
@@ -102,15 +175,18 @@ def _file_name(name: str) -> str:
     return name.rpartition("/")[2]
 
 
-def _with_word(names: list[str], split: str, part: Callable[[str], str]) -> list[str]:
+def _with_word(
+    names: list[str], split: str, part: Callable[[str], str], flags: int = 0
+) -> list[str]:
     words = "|".join(map(re.escape, _SPLIT_WORDS.get(split_name(split), [split])))
-    word = re.compile(rf"(^|[-._ /0-9])({words})[-._ /0-9]").search
+    word = re.compile(rf"(^|[-._ /0-9])({words})([-._ /0-9]|$)", flags).search
     return [name for name in names if word(part(name))]
 
 
 def _named_for(names: list[str], split: str) -> list[str]:
     """Return the files with the split's word in a folder's name or, if none, in their own name."""
-    return _with_word(names, split, _folders) or _with_word(names, split, _file_name)
+    in_folders = _with_word(names, split, _folders, re.IGNORECASE)
+    return in_folders or _with_word(names, split, _file_name, re.IGNORECASE)
 
 
 def in_split(names: list[str], split: str, location: str) -> list[str]:
@@ -120,7 +196,9 @@ def in_split(names: list[str], split: str, location: str) -> list[str]:
     """
     if found := _named_for(names, split):
         return found
-    known = {name: files for name in _SPLIT_WORDS if (files := _named_for(names, name))}
+    known: dict[str, list[str]] = {
+        name: files for name in _SPLIT_WORDS if (files := _named_for(names, name))
+    }
     unnamed = set(names).difference(*known.values())
     if "train" not in known and not all(map(is_sidecar, unnamed)):
         known["train"] = sorted(unnamed)
@@ -134,7 +212,7 @@ def inferred_splits(names: list[str]) -> dict[str, list[str]]:
 
     Three rules are tried in order, and the first that matches any file decides all the splits:
     `data/SPLIT-00000-of-00001.*`, a split's word in a folder's name, and a split's word in a file's
-    name. If none matches, every file is a training file.
+    name. If none matches, the result is empty.
     """
     sharded = defaultdict(list)
     for name in names:
@@ -143,7 +221,7 @@ def inferred_splits(names: list[str]) -> dict[str, list[str]]:
     if sharded and all(re.fullmatch(r"\w+(\.\w+)*", split) for split in sharded):
         return dict(sharded)
     for part in _folders, _file_name:
-        found = {split: _with_word(names, split, part) for split in _SPLIT_WORDS}
+        found = {str(split): _with_word(names, split, part) for split in _SPLIT_WORDS}
         if any(found.values()):
             return {split: files for split, files in found.items() if files}
-    return {"train": names}
+    return {}

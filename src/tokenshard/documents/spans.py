@@ -2,15 +2,22 @@
 
 import hashlib
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import BinaryIO, TextIO
+from typing import Any, BinaryIO, TextIO
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tokenshard.documents import _checksum
 from tokenshard.documents.base import BLOCK_BYTES, Block, Parsed, Reading, TooLargeError, changed
+from tokenshard.documents.batch import Batch
 from tokenshard.documents.formats import detect, is_one_document
+from tokenshard.documents.text import Text
+from tokenshard.errors import InputError
 from tokenshard.parallel import ordered_map
 from tokenshard.units import format_size, plural
 
@@ -19,6 +26,9 @@ READER_VERSION = 1
 SPAN_BYTES = 256 * 2**20
 LISTED_LINES = 20
 """How many of a file's skipped lines are remembered."""
+
+Digest = Callable[[Batch], NDArray[Any]]
+Record = Callable[[NDArray[Any], Batch, NDArray[np.int64]], None]
 
 
 @dataclass(frozen=True)
@@ -53,6 +63,9 @@ class Findings:
     surrogates: int = 0
     more_skipped: int = 0
     warning: str | None = None
+    separators: int | None = None
+    """How often `text_separator` occurs in the file, or None if it does not apply."""
+    has_text: bool = False
 
     @property
     def skipped_count(self) -> int:
@@ -62,6 +75,9 @@ class Findings:
         self, parsed: Parsed, path: Path, line: int, reading: Reading, listing: TextIO | None = None
     ) -> None:
         """Record the findings of a block that starts at `line`. Raise at an unskippable fault."""
+        self.has_text |= parsed.batch.text_bytes > 0
+        if parsed.separators is not None:
+            self.separators = (self.separators or 0) + parsed.separators
         for fault in parsed.faults:
             if not (reading.skip_bad and fault.skippable):
                 raise fault.error(f"{path}:{line + fault.line}: {fault.cause}.\n{fault.remedy}")
@@ -92,6 +108,43 @@ class Findings:
             yield f"{path}: {self.warning}."
         if not docs:
             yield f"{path}: the file holds no documents."
+
+
+def check_findings(location: str, reading: Reading, found: Sequence[Findings]) -> None:
+    """Raise for the faults that show only in all of a location's files together."""
+    if not any(each.has_text for each in found):
+        bad = next((f" (line {n}: {cause})" for each in found for n, cause in each.skipped), "")
+        raise InputError(
+            f"{location}: no document holds any text{bad}.\n"
+            "Check the path, and that `text_field` names the field that holds the text."
+        )
+    if {each.separators for each in found} - {None} == {0}:
+        raise InputError(
+            f"{location}: the separator {reading.text_separator!r} occurs in no file.\n"
+            "Correct `text_separator`, or leave it out to read each file as one document."
+        )
+
+
+def check_files(location: str, reading: Reading, paths: Sequence[Path]) -> None:
+    """Apply `check_findings` to unscanned files, reading only until they are seen to pass."""
+    reading = replace(reading, stream=True, longest=2 * BLOCK_BYTES, fields=())
+    found = Findings()
+    for path in paths:
+        format_, line = detect(path, reading), 1
+        if found.has_text and not isinstance(format_, Text):
+            continue
+        for block in format_.blocks(path, reading, 0, None, BLOCK_BYTES // 16):
+            parsed = block.parse()
+            try:
+                found.add(parsed, path, line, reading)
+            except TooLargeError:
+                found.has_text = True
+            line += parsed.lines
+            if found.has_text and (found.separators or not reading.text_separator):
+                return
+            if found.has_text and parsed.separators is None:
+                break
+    check_findings(location, reading, [found])
 
 
 @dataclass(kw_only=True)
@@ -152,9 +205,11 @@ class _Hasher:
             size -= count
 
 
-def _parse(block: Block) -> tuple[Parsed, int, int]:
+def _parse(digest: Digest | None, block: Block) -> tuple[Parsed, int, int, NDArray[Any] | None]:
     parsed = block.parse()
-    return parsed, _checksum.checksum(parsed.batch.text, parsed.batch.offsets), block.file_bytes
+    batch = parsed.batch
+    digested = digest(batch) if digest and len(batch) else None
+    return parsed, _checksum.checksum(batch.text, batch.offsets), block.file_bytes, digested
 
 
 def scan_file(
@@ -164,20 +219,24 @@ def scan_file(
     threads: int = 1,
     progress: Callable[[int], None] | None = None,
     listing: TextIO | None = None,
+    digest: Digest | None = None,
+    record: Record | None = None,
 ) -> Scan:
     """Parse and hash all of `path`, and cut it into spans.
 
     `progress` is called with the bytes read for each block, and skipped lines are written to
-    `listing`.
+    `listing`. `digest` is called on the parsing threads with each batch that has documents.
+    `record` is then called, in file order, with that result, the batch, and each document's line.
 
     A text file that is a single document over the size limit still gets a span, because training
-    can stream it. The error comes only when that span is read as one document.
+    can stream it. The error comes only when that span is read as one document. It is never
+    held whole, so it is neither digested nor recorded.
     """
     may_stream = not (reading.stream or reading.skip_bad) and is_one_document(path, reading)
     is_plain = may_stream and detect(path, reading).seekable
     if not (is_plain and path.stat().st_size > reading.longest):
         try:
-            return _scan_file(path, reading, span_bytes, threads, progress, listing)
+            return _scan_file(path, reading, span_bytes, threads, progress, listing, digest, record)
         except TooLargeError:
             if not may_stream:
                 raise
@@ -197,6 +256,8 @@ def _scan_file(
     threads: int,
     progress: Callable[[int], None] | None,
     listing: TextIO | None,
+    digest: Digest | None = None,
+    record: Record | None = None,
 ) -> Scan:
     before = file_state(path)
     size = path.stat().st_size
@@ -206,12 +267,15 @@ def _scan_file(
     span, line, filled = Span(0, None, 1, 0, 0, 0), 1, 0
     with path.open("rb", buffering=0) as file, ThreadPoolExecutor(1) as pool:
         hasher = _Hasher(file, pool)
-        for parsed, checksum, file_bytes in ordered_map(_parse, blocks, threads):
+        results = ordered_map(partial(_parse, digest), blocks, threads)
+        for parsed, checksum, file_bytes, digested in results:
             found.add(parsed, path, line, reading, listing)
             hasher.advance(file_bytes)
             if progress:
                 progress(file_bytes)
             batch = parsed.batch
+            if record and digested is not None:
+                record(digested, batch, line + parsed.line_numbers())
             line += parsed.lines
             filled += max(parsed.source_bytes, batch.text_bytes)
             span = replace(

@@ -15,7 +15,6 @@ from tokenshard.documents.batch import Batch
 from tokenshard.documents.content import Content, Cutter, Sequential
 
 _PART_IT = 'Part the file into documents with `text_separator`, such as "\\n" or "\\n\\n".'
-_LONG_DOCUMENT = 2**16
 _USUAL_SEPARATOR = b"<|endoftext|>"
 
 
@@ -97,19 +96,13 @@ class _Separated(Cutter):
     def parser(self, data: bytearray, start: int, end: int) -> Callable[[], Parsed]:
         if start == 0:
             _drop_mark(data)
-        return partial(self._parse, data, start == 0, end)
+        return partial(self._parse, data, end)
 
-    def _parse(self, data: bytearray, is_first: bool, end: int) -> Parsed:
+    def _parse(self, data: bytearray, end: int) -> Parsed:
         size = len(data) - SPARE_BYTES
-        text, offsets, numbers, lines, bad = _text.split(data, size, self.separator)
-        parsed = Parsed(Batch(text, offsets), lines, end, size, [*map(_invalid, bad)], 0, numbers)
-        if not is_first or _text.separator_ends(data, len(data), self.separator)[0]:
-            return parsed
-        if b"\n" in self.separator and b"\r" in data and not lines:
-            return replace(parsed, warning="its lines end with CR alone, which parts nothing")
-        if size > _LONG_DOCUMENT:
-            return replace(parsed, warning="`text_separator` is not in it, so it is one document")
-        return parsed
+        text, offsets, numbers, lines, separators, bad = _text.split(data, size, self.separator)
+        batch, faults = Batch(text, offsets), [*map(_invalid, bad)]
+        return Parsed(batch, lines, end, size, faults, numbers=numbers, separators=separators)
 
     def pass_over(self, content: Content, longest: int) -> Parsed:
         start, lines, overlap, size = content.position, 0, 2 * len(self.separator), 0
@@ -119,7 +112,7 @@ class _Separated(Cutter):
             lines += content.take(size or len(content.held) - more * overlap).count(b"\n")
         remedy = "Check that `text_separator` is what parts this file's documents."
         fault = too_large(0, content.position - start, longest, remedy)
-        return Parsed(EMPTY, lines, faults=[fault])
+        return Parsed(EMPTY, lines, faults=[fault], separators=int(size > 0))
 
 
 class Text(Sequential):

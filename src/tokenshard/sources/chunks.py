@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from tokenshard.documents import Documents, Part, Reading, Span
-from tokenshard.documents.formats import format_name
+from tokenshard.documents.names import format_name
 from tokenshard.engine import storage
 from tokenshard.files import discard, fingerprint
 
