@@ -71,9 +71,10 @@ def test_refusals_name_their_remedy(hub, monkeypatch):
     for name in ("org/absent", "org/private"):
         with pytest.raises(InputError, match=r"or it is private.\n.*HF_TOKEN"):
             resolve(name)
-    (listed,) = resolve("org/gated").files()
     with pytest.raises(InputError, match=r"is gated.\nAccept its terms"):
-        read(listed)
+        resolve("org/gated").files()  # Its listing has no hashes, so it must not be pinned.
+    with pytest.raises(InputError, match="only dataset and model repositories"):
+        parse("hf://buckets/org/name/a.jsonl")
     monkeypatch.setenv("HF_TOKEN", hub.token)
     assert read(resolve("org/private").file("a")) == read(resolve("org/gated").file("a")) == BIG
 
@@ -103,7 +104,7 @@ def test_a_busy_hub_is_given_the_time_it_asks_for(hub, pauses):
 def test_a_hub_that_stays_broken_is_given_up(hub, pauses):
     hub.commit("org/data", {})
     hub.fail("/revision/", status=500, times=99)
-    with pytest.raises(UnreachableError, match="keeps answering 500"):
+    with pytest.raises(UnreachableError, match="answered 500"):
         resolve("org/data")
     assert pauses == [1, 2, 4, 8, 8]
 
@@ -151,3 +152,12 @@ def test_a_damaged_model_is_neither_used_nor_kept(hub, monkeypatch):
         with pytest.raises(UnreachableError):
             model_file("hf://org/model")
     assert model_file("hf://org/model").read_bytes() == BIG
+
+
+def test_a_slow_page_of_a_listing_is_waited_for(hub, monkeypatch, pauses):
+    hub.commit("org/data", {"a": BIG})
+    repo = resolve("org/data")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT", 0.2)
+    hub.fail("/tree/", delay=0.4)
+    assert [file.path for file in repo.files()] == ["a"]
+    assert pauses == []

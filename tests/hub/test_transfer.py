@@ -1,5 +1,6 @@
 import os
 import random
+import socket
 import subprocess
 import sys
 import time
@@ -69,7 +70,7 @@ def test_whatever_was_there_the_result_is_right(repo, tmp_path, held):
 def test_a_server_that_ignores_ranges(hub, repo, tmp_path):
     (tmp_path / "out").write_bytes(BIG[:500])
     hub.fail("big.bin", ignore_range=True, drop_after=900, times=99)
-    with pytest.raises(InputError, match="cannot reach"):
+    with pytest.raises(InputError, match="cannot reach the host localhost"):
         download(repo.file("big.bin"), tmp_path / "out")
     hub.faults[0].drop_after = None
     download(repo.file("big.bin"), tmp_path / "out")
@@ -143,3 +144,84 @@ def test_uploads(hub, tmp_path, monkeypatch):
     assert not any(request.token for request in hub.requests if request.host == "storage")
     with pytest.raises(InputError, match="changed during the upload"):
         commit(empty, "Late", {"c": b""})
+
+
+def test_an_outage_of_minutes_is_survived_before_the_first_byte(hub, repo, tmp_path, monkeypatch):
+    file, storage, waited = repo.file("big.bin"), hub.storage_url, []
+
+    def sleep(seconds):
+        waited.append(seconds)
+        if sum(waited) >= 300:
+            hub.storage_url = storage
+
+    monkeypatch.setattr("tokenshard.hub.client.time.sleep", sleep)
+    with socket.socket() as closed:  # Bound, but it accepts no connection.
+        closed.bind(("127.0.0.1", 0))
+        hub.storage_url = f"http://localhost:{closed.getsockname()[1]}"
+        assert download(file, tmp_path / "out") == sha256(BIG)
+    assert 300 <= sum(waited) < 340
+
+
+def test_a_failing_storage_host_is_named_and_its_403_is_tried_again(hub, repo, tmp_path, pauses):
+    hub.fail("/lfs/", status=403)
+    assert download(repo.file("big.bin"), tmp_path / "out") == sha256(BIG)
+    hub.fail("/lfs/", status=503, times=99)
+    with pytest.raises(InputError, match=r"the host localhost:\d+ answered 503"):
+        download(repo.file("big.bin"), tmp_path / "other")
+    assert 600 < sum(pauses) < 660
+
+
+def test_after_a_squash_the_same_bytes_are_fetched_and_no_others(hub, tmp_path):
+    hub.commit("org/data", {"big.bin": BIG, "small.bin": SMALL}, branch="dev")
+    big, small = resolve("org/data", "dev").files()
+    hub.commit("org/data", {"small.bin": SMALL[::-1]}, branch="dev")
+    now = hub.squash("org/data", "dev")
+    assert download(big, tmp_path / "big") == sha256(BIG)
+    with pytest.raises(InputError, match=f"squashed.* has changed since.\n.*{now}"):
+        download(small, tmp_path / "small")
+    with pytest.raises(InputError, match="may have squashed"):
+        big.repo.files()
+
+
+def test_a_file_that_was_pinned_without_a_hash_is_still_checked(hub, repo, tmp_path):
+    hub.fail("big.bin", body=BIG[::-1])
+    with pytest.raises(InputError, match="damaged"):
+        download(replace(repo.file("big.bin"), sha256=None), tmp_path / "out")
+
+
+@pytest.fixture
+def empty(hub, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", hub.token)
+    return create("org/new", private=True)
+
+
+@pytest.mark.parametrize("status", [402, 403])
+def test_a_refused_commit_gives_the_hubs_own_words(hub, empty, status, pauses):
+    hub.fail("/commit/", method="POST", status=status, headers={"X-Error-Message": "No room left"})
+    with pytest.raises(InputError, match=f"answered {status}: No room left.\nSettle that"):
+        commit(empty, "Add", {"a": SMALL})
+    assert pauses == []
+
+
+def test_an_hourly_quota_of_commits_is_waited_out(hub, empty, pauses):
+    hub.fail("/commit/", method="POST", status=429, times=35)
+    commit(empty, "Add", {"a": SMALL})
+    assert sum(pauses) > 3600
+    assert hub.repo("org/new").files()["a"] == SMALL
+
+
+def test_a_commit_that_landed_without_an_answer_counts(hub, empty):
+    hub.lost_answers = 1
+    repo = commit(empty, "Add", {"a": SMALL}, [".gitattributes"])
+    assert list(hub.repo("org/new").commits) == [empty.commit, repo.commit]
+
+
+@pytest.mark.parametrize(("error", "retried"), [(ConnectionError, True), (PermissionError, False)])
+def test_a_failed_xet_upload_names_its_cause(empty, monkeypatch, pauses, error, retried):
+    def fail(*_, **__):
+        raise error("CAS service error")  # hf_xet raises built-in errors, with no errno.
+
+    monkeypatch.setattr("huggingface_hub.HfApi.preupload_lfs_files", fail)
+    with pytest.raises(InputError, match=r"the upload failed \(CAS service error\)"):
+        commit(empty, "Add", {"a": BIG})
+    assert bool(pauses) == retried

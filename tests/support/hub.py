@@ -16,6 +16,7 @@ import json
 import os
 import re
 import threading
+import time
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -43,6 +44,7 @@ class Fault:
     drop_after: int | None = None  # Bytes of content, after which the connection closes.
     stall_after: int | None = None  # The same, but it stays open, and `Hub.stalled` is set.
     ignore_range: bool = False
+    delay: float = 0  # Seconds before the answer.
 
 
 @dataclass
@@ -87,6 +89,7 @@ class Hub:
         self.faults = []
         self.objects = {}
         self.page_size = 1000
+        self.lost_answers = 0  # Commits that will land, and be answered with a 504.
         self.pages_elsewhere = False  # Whether a listing's later pages are on the other host.
         self.stalled, self.closing = threading.Event(), threading.Event()
         self.lock = threading.Lock()
@@ -125,6 +128,13 @@ class Hub:
             self.objects[sha256(tree[path])] = tree[path]
         commit = blob_id(f"{repo_id} {len(repo.commits)}".encode())
         repo.commits[commit], repo.refs[branch] = tree, commit
+        return commit
+
+    def squash(self, repo_id, branch="main"):
+        """Replace the history by one new commit, as `super_squash_history` does."""
+        repo = self.repo(repo_id)
+        commit = blob_id(repo.refs[branch].encode())
+        repo.commits, repo.refs = {commit: repo.files(branch)}, {branch: commit}
         return commit
 
     def fail(self, match, **fault):
@@ -176,6 +186,7 @@ class Handler(BaseHTTPRequestHandler):
                     break
             else:
                 return Fault("")
+        time.sleep(fault.delay)
         if fault.status:
             refusal = RefusalError(fault.status)
             refusal.headers = fault.headers
@@ -320,6 +331,9 @@ class Handler(BaseHTTPRequestHandler):
             else:
                 changes[value["path"]] = None
         commit = self.hub.commit(repo_id, changes, repo_type, revision)
+        if self.hub.lost_answers:
+            self.hub.lost_answers -= 1
+            raise RefusalError(504)
         url = f"{self.hub.url}/{repo_type}s/{repo_id}/commit/{commit}"
         self.send(json.dumps({"commitOid": commit, "commitUrl": url}).encode())
 

@@ -44,11 +44,14 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         url = urlsplit(self.path)
+        self.server.headers.append(self.headers)
         bucket, _, key = unquote(url.path)[1:].partition("/")
         if bucket == "private":
             return self.refuse(403, "AccessDenied")
         if bucket != "bucket":
             return self.refuse(404, "NoSuchBucket")
+        if not key and not self.server.may_list:
+            return self.refuse(403, "AccessDenied")
         if not key:
             return self.list_objects(parse_qs(url.query))
         if (content := self.server.objects.get(key)) is None:
@@ -68,7 +71,7 @@ def serving(monkeypatch, home):
     """A server whose `objects` are those of s3://bucket, with this process pointed at it alone."""
     s3fs = pytest.importorskip("s3fs")
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    server.objects, server.downloads = {}, []
+    server.objects, server.downloads, server.may_list, server.headers = {}, [], True, []
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     for name in list(os.environ):
         if name.startswith(("AWS_", "FSSPEC_")) or name.lower().endswith("_proxy"):

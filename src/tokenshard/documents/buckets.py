@@ -1,7 +1,8 @@
 """Amazon S3 and Google Cloud Storage, through fsspec, with its usual credentials."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,8 @@ def _explained(location: str) -> Iterator[None]:
         raise InputError(f"{location}: no such bucket or file.\nCheck the path.") from error
     except PermissionError as error:
         raise InputError(
-            f"{location}: access denied ({error}).\nCheck your credentials."
+            f"{location}: access denied ({error}).\nCheck your credentials. A public or "
+            "requester-pays bucket needs a setting: see docs/documents.md."
         ) from error
     except (InputError, MemoryError):
         raise
@@ -49,6 +51,16 @@ def _version(info: dict[str, Any]) -> str:
     return str(info.get("ETag") or info.get("generation") or info.get("etag") or "").strip('"')
 
 
+def _named_object(location: str) -> dict[str, Any]:
+    """Describe the object at `location`, if it is one. This needs no right to list its bucket."""
+    path = location.partition("://")[2]
+    with suppress(FileNotFoundError, PermissionError):
+        if not names.is_glob(path) and not path.endswith("/"):
+            info = _file_system(location).info(path)
+            return {path: info} if info["type"] == "file" and info["size"] else {}
+    return {}
+
+
 def listing(location: str) -> tuple[str, dict[str, tuple[int, str]]]:
     """List the files at `location`.
 
@@ -57,7 +69,7 @@ def listing(location: str) -> tuple[str, dict[str, tuple[int, str]]]:
     scheme, _, path = location.rstrip("/").partition("://")
     folder = names.literal_folder(path)
     with _explained(location):
-        found = _file_system(location).find(folder, detail=True)
+        found = _named_object(location) or _file_system(location).find(folder, detail=True)
     files = {name: info for name, info in found.items() if not name.endswith("/")}
     if folder in files:
         folder = folder.rpartition("/")[0]
@@ -80,16 +92,19 @@ def download(url: str, size: int, version: str, to: Path) -> None:
                 "Let whatever writes to it finish, and build in a new data folder."
             )
 
-    check_version()
+    def read(start: int, stop: int) -> bytes:
+        with _explained(url):
+            data: bytes = _file_system(url).cat_file(url, start=start, end=stop)
+            if len(data) != stop - start:
+                raise OSError("the server sent the wrong number of bytes")
+        return data
+
+    hub.retried(check_version)
     with to.open("ab") as out:
         hub.require_space(to.parent, size - out.tell())
         progress = console.Progress(f"Downloading {url}", size, done=out.tell())
         for start in range(out.tell(), size, _CHUNK):
-            stop = min(start + _CHUNK, size)
-            with _explained(url):
-                data = _file_system(url).cat_file(url, start=start, end=stop)
-                if len(data) != stop - start:
-                    raise OSError("the server sent the wrong number of bytes")
-            out.write(data)
-            progress.advance(len(data))
-    check_version()
+            progress.advance(
+                out.write(hub.retried(partial(read, start, min(start + _CHUNK, size))))
+            )
+    hub.retried(check_version)

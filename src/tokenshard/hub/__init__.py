@@ -3,7 +3,7 @@
 Every failure is an `InputError`. Importing this package does not import huggingface_hub.
 """
 
-from tokenshard.hub.client import UnreachableError
+from tokenshard.hub.client import UnreachableError, retried
 from tokenshard.hub.models import model_file
 from tokenshard.hub.paths import HubPath, is_hub_path, parse
 from tokenshard.hub.repo import RemoteFile, Repo, resolve
@@ -15,7 +15,7 @@ from tokenshard.hub.transfer import (
     require_space,
     sha256_if_same,
 )
-from tokenshard.hub.upload import commit, create
+from tokenshard.hub.upload import commit, create, is_private
 
 __all__ = [
     "HubPath",
@@ -27,11 +27,13 @@ __all__ = [
     "create",
     "download",
     "is_hub_path",
+    "is_private",
     "model_file",
     "parse",
     "read",
     "require_hash",
     "require_space",
     "resolve",
+    "retried",
     "sha256_if_same",
 ]

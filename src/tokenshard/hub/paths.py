@@ -31,6 +31,11 @@ def is_hub_path(location: object) -> bool:
 
 def parse(location: str, repo_type: str = "dataset") -> HubPath:
     """Read `hf://[datasets/|models/]org/repo[@revision][/path]`; `repo_type` is the default."""
+    if location.startswith((f"{SCHEME}buckets/", f"{SCHEME}spaces/")):
+        raise InputError(
+            f"{location}: only dataset and model repositories can be read from the Hub.\n"
+            "Copy its files to this machine with the `hf` command, and name that folder."
+        )
     match = _PATH.fullmatch(location)
     if match is None or ".." in location.split("/"):
         raise InputError(

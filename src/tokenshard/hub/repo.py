@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 from urllib.parse import quote
@@ -20,6 +20,8 @@ class Repo:
     repo_id: str
     commit: str
     repo_type: str = "dataset"
+    revision: str = field(default="main", compare=False)
+    """The branch or tag that named the commit."""
 
     def __str__(self) -> str:
         return f"{SCHEME}{self.repo_id}@{self.commit[:12]}"
@@ -27,6 +29,11 @@ class Repo:
     def url(self, path: str) -> str:
         prefix = "datasets/" if self.repo_type == "dataset" else ""
         return f"{client.endpoint()}/{prefix}{self.repo_id}/resolve/{self.commit}/{quote(path)}"
+
+    def latest(self) -> "Repo":
+        """Return the repository at the commit that its revision names now."""
+        revision = "main" if self.revision == self.commit else self.revision
+        return _resolve(self.repo_id, revision, self.repo_type, first_contact=False)
 
     def file(self, path: str) -> "RemoteFile | None":
         """Return the file at `path`, or None if there is none."""
@@ -47,7 +54,7 @@ class Repo:
         return client.call(f"{self}/{path}", ask)
 
     def files(self, folder: str = "") -> "list[RemoteFile]":
-        """Return every file under `folder`, sorted by path; none if it does not exist.
+        """Return every file under `folder`, with its hash, sorted by path; none if it is absent.
 
         `HfApi.list_repo_tree` would send the token to whichever host serves the next page.
         """
@@ -58,7 +65,7 @@ class Repo:
         while url:
             page, url = client.call(f"{self}/{folder}", partial(self._page, url, not found))
             found += page
-        return sorted(found, key=lambda file: file.path)
+        return sorted((file.with_hash() for file in found), key=lambda file: file.path)
 
     def _page(self, url: str, may_be_absent: bool) -> "tuple[list[RemoteFile], str]":
         from huggingface_hub.errors import EntryNotFoundError
@@ -93,18 +100,47 @@ class RemoteFile:
     def __str__(self) -> str:
         return f"{self.repo}/{self.path}"
 
+    def with_hash(self) -> "RemoteFile":
+        """Return this file, having asked for its hash if it has none.
+
+        A gated repository lists its files without hashes until access is granted, and until then
+        this raises.
+        """
+        found = self if self.sha256 or self.blob_id else self.repo.file(self.path)
+        if found is None or not (found.sha256 or found.blob_id):
+            raise _not_the_hub(self)
+        return found
+
+    def at_latest_commit(self) -> "RemoteFile":
+        """Return the same content at the latest commit, for when this file's commit is gone."""
+        now = self.repo.latest()
+        if (found := now.file(self.path)) != replace(self, repo=now):
+            raise InputError(
+                f"{self}: the repository's history was squashed or rewritten, and this file has "
+                f"{'changed' if found else 'been removed'} since.\n"
+                f"To use the files that it has now, name the revision {now.commit}."
+            )
+        return replace(self, repo=now)
+
 
 def resolve(repo_id: str, revision: str = "main", repo_type: str = "dataset") -> Repo:
     """Return the repository at the commit that `revision` names now."""
     check_repo_id(repo_id)
+    return _resolve(repo_id, revision, repo_type, first_contact=True)
+
+
+def _resolve(repo_id: str, revision: str, repo_type: str, *, first_contact: bool) -> Repo:
+    from huggingface_hub.constants import HF_HUB_ETAG_TIMEOUT
+
     subject = f"{SCHEME}{repo_id}@{revision}"
     url = f"{_api(repo_id, repo_type)}/revision/{quote(revision, safe='')}"
-    response = client.call(subject, lambda: client.get(url))
+    ask = partial(client.get, url, HF_HUB_ETAG_TIMEOUT)
+    response = client.call(subject, ask, first_contact=first_contact)
     with _understood(subject):
         commit = _digest(response.json()["sha"], _SHA1)
     if commit is None:
         raise _not_the_hub(subject)
-    return Repo(repo_id, commit, repo_type)
+    return Repo(repo_id, commit, repo_type, revision)
 
 
 def _api(repo_id: str, repo_type: str) -> str:
@@ -112,10 +148,7 @@ def _api(repo_id: str, repo_type: str) -> str:
 
 
 def _digest(text: str | None, digits: int) -> str | None:
-    """Return `text` if it is a hash of this length, or else None.
-
-    A gated repository lists asterisks in place of hashes.
-    """
+    """Return `text` if it is a hash of this length, or else None."""
     return text if text and re.fullmatch(f"[0-9a-f]{{{digits}}}", text) else None
 
 

@@ -72,7 +72,12 @@ class _Transfer:
 
     def finish(self) -> None:
         while self.checksum.size < self._file.size:
-            client.call(self._file, self._request, progress=lambda: self.checksum.size)
+            try:
+                client.call(self._file, self._request, progress=lambda: self.checksum.size)
+            except client.MissingCommitError:
+                if (moved := self._file.at_latest_commit()) == self._file:
+                    raise
+                self._file = moved
 
     def _request(self) -> None:
         from huggingface_hub import constants, get_session, hf_raise_for_status
@@ -99,16 +104,16 @@ class _Transfer:
                 if self.checksum.size > file.size:
                     return
         if self.checksum.size < stop:
-            raise httpx.ReadError("the response was cut short")
+            raise httpx.ReadError("the response was cut short", request=response.request)
 
 
 def _fetch(file: RemoteFile, out: BinaryIO, sha256: str | None) -> str:
     """Finish the download into `out` and return its SHA-256. On a mismatch, empty it and raise."""
-    transfer = _Transfer(file, out)
+    transfer = _Transfer(file.with_hash(), out)
     resumed = transfer.checksum.size > 0
     transfer.finish()
     if resumed and transfer.checksum.fault():
-        console.warn(f"{file}: what an earlier run downloaded is wrong; starting again.")
+        console.say(f"{file}: what an earlier run downloaded is wrong; starting again.")
         transfer.restart()
         transfer.finish()
     if fault := transfer.checksum.fault():
