@@ -83,9 +83,9 @@ def test_a_prefix_comes_back_and_then_the_rest(tmp_path, hub, name):
 def test_the_command_fetches_a_blend_that_the_config_also_describes(tmp_path, hub):
     author, project = published(tmp_path, "megatron"), reader(tmp_path)
     (project.folder / "config").mkdir()
-    config = {"repo_id": "me/mine", "blends": author.config["blends"]}
+    config = {"repo_id": "not/mine", "blends": author.config["blends"]}
     (project.folder / "config/config.yaml").write_text(json.dumps(config))
-    outcome = tokenshard(project.folder, "download", "--blend", "mix", "--train-shards", "1")
+    outcome = tokenshard(project.folder, "download", "--blend=mix", "--repo-id=me/mine", "1")
     assert outcome.code == 0, outcome.output
     [phase] = project.entry()["phases"]
     assert phase["shards"] == 2  # One of each source, or the mixture would be another.
@@ -109,14 +109,27 @@ def test_a_shard_that_a_stopped_download_began_is_completed(tmp_path, hub):
         project.make(BLEND, format="megatron")
 
 
-def test_published_shards_replace_a_blend_built_in_another_format(tmp_path, hub):
+def test_published_shards_never_replace_a_blend_built_here(tmp_path, hub):
     author = published(tmp_path, "megatron", val_bytes=True)
-    built = author.contents()
     author.make(format="datatrove", val_bytes=False)
-    author.make(shards_from="published", repo_id="me/mine", blends={})
-    blend = {name: content for name, content in built.items() if name.startswith(BLEND)}
-    assert {n: c for n, c in author.contents().items() if n.startswith(BLEND)} == blend
-    assert is_sound(author)
+    before = author.stamps()
+    with pytest.raises(InputError, match="a download will not replace it"):
+        author.make(shards_from="published", repo_id="me/mine", blends={})
+    assert author.stamps() == before
+
+
+def test_no_local_path_and_no_note_is_published(tmp_path, hub):
+    author = BlendProject(tmp_path / "author", docs=str(tmp_path / "author/web"), num_val_docs=5)
+    author.source("web", texts("web", 150))
+    author.source("items", texts("item", 5))
+    entry = {"name": "web", "path": str(author.folder / "web"), "weight": 1, "_why": "secret"}
+    author.phases(({"datasets": [entry], "_plan": {"cost": "secret"}}, 2000))
+    author.blend["phases"][0]["blend"] = str(author.folder / "p1.json")
+    author.blend["decontaminate"] = [str(author.folder / "items")]
+    publish(author)
+    assert "secret" in json.dumps(author.manifest())
+    for content in hub.repo("me/mine").files().values():
+        assert not any(word.encode() in content for word in (str(tmp_path), "secret", "_why"))
 
 
 def test_the_tokenizer_that_nanotron_will_load_comes_with_the_shards(tmp_path, hub, monkeypatch):

@@ -3,7 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support.documents import write
+from support.documents import jsonl, write
 from support.exports import FOLDER, REPO, export, put, tokenshard
 from support.hub import sha256
 from support.steps import complete
@@ -15,6 +15,7 @@ from tokenshard.engine.steps import Build
 from tokenshard.errors import InputError
 from tokenshard.published import publishing
 from tokenshard.published.card import MARK, _text
+from tokenshard.published.privacy import without_private
 from tokenshard.published.publishing import publish
 from tokenshard.steps.training import tokenizer_step
 
@@ -203,9 +204,60 @@ def test_public_on_request_and_a_card_of_ones_own_is_kept(hub, project, build):
     assert "manifest.json" in repo.files()
     edited = repo.files()["README.md"].replace(MARK.encode(), b"Mine.")
     hub.commit("me/mine", {"README.md": edited})
-    upload(project)
+    commits = len(repo.commits)
+    build("byte260", shard_size=7000, num_val_docs=5)
+    with pytest.raises(InputError, match="is a public repository, so nothing was uploaded"):
+        upload(project)
+    assert len(repo.commits) == commits
+    publish(project.data, "me/mine", "", public=True, with_docs=False)
     assert repo.files()["README.md"] == edited
 
 
 def test_names_stay_text_in_the_card():
     assert _text("sp_bpe <b>|\n[a]") == "sp_bpe &#60;b&#62;&#124; &#91;a&#93;"
+
+
+def test_paths_are_removed_wherever_they_occur_and_text_is_kept(tmp_path):
+    text = {"text_separator": "/*/", "url": "hf://org/tmp/a", "where": "url LIKE '/wiki/a/%'"}
+    private = {"a": [{"_b": 1, "/c/d e/f": "~/g/h"}], "i": f"see {tmp_path}/j.json, first"}
+    assert without_private(text | private) == text | {"a": [{"f": "h"}], "i": "see j.json, first"}
+
+
+def own_build(target, texts):
+    write(Path("mine.jsonl"), jsonl(texts))
+    complete(target, docs="mine.jsonl", corpus=Path(target).name.partition("_")[0], **SETTINGS)
+
+
+def test_a_second_folder_leaves_the_first_ones_datasets_listed(hub, project, build, download):
+    build("sp400", **SETTINGS)
+    upload(project)
+    first = project.manifest()
+    shutil.rmtree(project.data)
+    own_build("datasets/fineweb10B_byte260", prose(1))
+    upload(project)
+    assert_every_commit_is_whole(hub)
+    before = hub.repo("me/mine").files()
+    assert all(name.encode() in before["README.md"] for name in ("sp400", "byte260"))
+
+    shutil.rmtree(project.data)
+    own_build("datasets/other_sp400", prose(1))
+    with pytest.raises(InputError, match=r"fineweb10B_sp400 .* another sp_bpe_400"):
+        upload(project)
+    assert hub.repo("me/mine").files() == before
+
+    shutil.rmtree(project.data)
+    download("sp400", repo_id="me/mine")
+    assert project.manifest()["datasets"][0]["files"] == first["datasets"][0]["files"]
+    assert project.manifest()["docs_meta"] == first["docs_meta"]
+
+
+@pytest.mark.parametrize("target", ["datasets/fineweb10B_sp400", "datasets/mine_sp400"])
+def test_a_download_leaves_what_was_built_from_ones_own_documents(project, build, download, target):
+    build("sp400", **SETTINGS)
+    upload(project)
+    shutil.rmtree(project.data)
+    own_build(target, prose(1))
+    before = project.stamps()
+    with pytest.raises(InputError, match="built here, so a download will not replace it"):
+        download("sp400", repo_id="me/mine")
+    assert project.stamps() == before

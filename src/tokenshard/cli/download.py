@@ -21,6 +21,9 @@ def download(
     train_shards: Annotated[
         int | None, typer.Option(min=0, help="How many training shards.", show_default=_USUAL)
     ] = None,
+    repo_id: Annotated[
+        str | None, typer.Option(help="The repository, as org/repo.", show_default="the config's")
+    ] = None,
     skip_manifest: Annotated[
         bool, typer.Option("--skip-manifest", help="Stop unless a manifest is already here.")
     ] = False,
@@ -30,7 +33,7 @@ def download(
 ) -> None:
     """Download a dataset or blend: its tokenizer, validation, and the first training shards.
 
-    MATCHED_FINEWEB_REPO_ID and MATCHED_FINEWEB_REMOTE_ROOT_PREFIX say from where.
+    MATCHED_FINEWEB_REPO_ID and MATCHED_FINEWEB_REMOTE_ROOT_PREFIX say from where, by default.
     """
     from tokenshard.config.fields import NAME_PATTERN
     from tokenshard.config.loading import load_settings
@@ -39,6 +42,8 @@ def download(
     config: dict[str, object] = {"shards_from": "published"}
     if (count := train_shards if shards is None else shards) is not None:
         config |= {"train_shards": count, "max_train_tokens": None, "max_train_shards": None}
+    if repo_id is not None:
+        config["repo_id"] = repo_id
     if blend is not None:
         if not re.fullmatch(NAME_PATTERN, blend):
             raise InputError(f"--blend {blend!r}: no blend has such a name.\nGive its name alone.")

@@ -15,7 +15,7 @@ def publish(
         str | None, typer.Option(help="The export's folder there.", show_default="datasets")
     ] = None,
     public: Annotated[
-        bool, typer.Option("--public", help="If the repository is new, let anyone read it.")
+        bool, typer.Option("--public", help="Let anyone read it. A public repository needs this.")
     ] = False,
     with_docs: Annotated[
         bool, typer.Option("--with-docs", help="Also upload docs_selected.jsonl and its sidecar.")

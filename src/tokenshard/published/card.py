@@ -6,13 +6,15 @@ import shlex
 
 from tokenshard.engine.storage import Json
 from tokenshard.formats import DEFAULT_FORMAT
-from tokenshard.manifest.exports import ExportedShardSet
+from tokenshard.manifest.exports import Export, ExportedShardSet
 
 MARK = "<!-- Written by tokenshard publish. Remove this line to keep your own changes. -->"
 _ORIGINAL_NAME = re.compile(r"fineweb10B_(byte260|sp[0-9]+)")
 
 
-def write_card(repo_id: str, root: str, manifest: Json, datasets: list[ExportedShardSet]) -> str:
+def write_card(repo_id: str, root: str, export: Export) -> str:
+    manifest, datasets = export.manifest, export.shard_sets()
+    one_corpus = manifest["datasets"] and not any("corpus" in each.entry for each in datasets)
     lines = [
         "---",
         f"pretty_name: {json.dumps(repo_id.rpartition('/')[2])}",
@@ -30,7 +32,7 @@ def write_card(repo_id: str, root: str, manifest: Json, datasets: list[ExportedS
         "| --- | --- | --- | --: | --: | --: | --: |",
         *map(_row, datasets),
         "",
-        *(_corpus(manifest) if manifest["datasets"] else ()),
+        *(_corpus(manifest) if one_corpus else ()),
         *(line for each in datasets if each.phases for line in _phases(each)),
         "manifest.json gives the settings, and each file's SHA-256.",
         "",

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from tokenshard import console, hub, manifest
+from tokenshard.advice import remedies
 from tokenshard.config.transforms import TRANSFORMS
 from tokenshard.curation.dropped import NAME as DROPPED_NAME
 from tokenshard.engine.steps import Build, Step
@@ -47,8 +48,8 @@ class Claimed:
 class ClaimFolder(_DownloadStep[Claimed]):
     """Clears all but this export's files from where a trainer looks, or else changes nothing.
 
-    A file that is the export's, by its hash, is adopted. One that we built is removed. Any other
-    stops the run, so two exports never mix.
+    A file that is the export's, by its hash, is adopted. One that we built from the published
+    documents is removed. Any other stops the run, so nothing is lost and two exports never mix.
     """
 
     rule = "claim_folder"
@@ -76,14 +77,18 @@ class ClaimFolder(_DownloadStep[Claimed]):
 
     def run(self, threads: int) -> Claimed:
         ledger, unknown = self.build.ledger, self._unknown()
-        adopted = ordered_map(self._adopt, unknown, threads)
-        others = [path for path, ours in zip(unknown, adopted, strict=True) if not ours]
+        hashes = dict(zip(unknown, ordered_map(self._hash_if_same, unknown, threads), strict=True))
+        others = [path for path in unknown if not hashes[path]]
         foreign = [path for path in others if not ledger.replaceable(path)]
         if self._manifest_is_foreign():
             foreign.append(self.build.root / manifest.NAME)
         if foreign:
             origin = self.published.remote.origin
             raise ledger.refusal(foreign, f"What is there is not the export at {origin}.")
+        self._refuse_own_work(others)
+        for path, sha256 in hashes.items():
+            if sha256 and (file := self.published.file(ledger.name(path))):
+                ledger.note(path, content_id(file), "downloaded", sha256)
         for path in others:
             ledger.remove(path)
         if others:
@@ -113,20 +118,37 @@ class ClaimFolder(_DownloadStep[Claimed]):
         foreign = writing.in_the_way(self.build, [self.build.root / manifest.NAME])
         return bool(foreign) and not self._has_the_published_manifest()
 
-    def _adopt(self, path: Path) -> bool:
+    def _hash_if_same(self, path: Path) -> str | None:
+        """Return the SHA-256 of a file if it is the export's."""
         name = self.build.ledger.name(path)
-        file = self.published.file(name)
-        if (
-            name in self.published.own_files
-        ):  # `run` then installs it, and so notes it in the ledger.
-            return path.is_file() and path.read_bytes() == self.published.own_files[name]
-        if file is None or not path.is_file() or not (found := hub.sha256_if_same(file, path)):
-            return False
-        hub.require_hash(file, found, self.published.listed.hashes.get(name))
-        if name in self.published.with_header:
-            published_shard(file, path)
-        self.build.ledger.note(path, content_id(file), "downloaded", found)
-        return True
+        if not path.is_file():
+            return None
+        if (content := self.published.own_files.get(name)) is not None:
+            return sha256_file(path) if path.read_bytes() == content else None
+        if (file := self.published.file(name)) and (found := hub.sha256_if_same(file, path)):
+            hub.require_hash(file, found, self.published.listed.hashes.get(name))
+            if name in self.published.with_header:
+                published_shard(file, path)
+            return found
+        return None
+
+    def _refuse_own_work(self, paths: list[Path]) -> None:
+        """Raise unless these built files are known to come from the published documents alone."""
+        build, spare = self.build, set[str]()
+        own = writing.last_listed(build, self.published.folder) or {}
+        if own.get("datasets") and (own.get("docs_meta") or {}).get("remote_repo_id"):
+            [dataset], [tokenizer] = own["datasets"], own["tokenizers"]
+            spare = {*dataset["files"], *dataset.get("origins", ())}
+            users = writing.made_with(build, dict.fromkeys(tokenizer["files"], ""))
+            from_corpus = "documents" in tokenizer.get("training", {}).get("sample", ())
+            if from_corpus and users.keys() <= {dataset["path"]}:
+                spare.update(tokenizer["files"])
+        if kept := [path for path in paths if build.ledger.name(path) not in spare]:
+            more, them = (f" (and {len(kept) - 1:,} more)", "them") if kept[1:] else ("", "it")
+            raise InputError(
+                f"{kept[0]}{more}: this file was built here, so a download will not replace it.\n"
+                + remedies("set another <data_dir>", f"move or delete {them}")
+            )
 
 
 def _plan_key(plan: Download) -> str:
@@ -179,6 +201,7 @@ class FinishDownload(_DownloadStep[Json]):
         entry |= listed.contents(self._hashes([name for name in listed.files if name in present]))
         own = {} if listed.phases else published.remote.export.manifest.copy()
         own.pop("blends", None)
+        own |= entry.pop("corpus", {})
         own |= {"tokenizers": [tokenizer | {"files": hashes}], listed.section: [entry]}
         published.folder.mkdir(parents=True, exist_ok=True)
         companions = held.companions()

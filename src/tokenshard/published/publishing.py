@@ -18,10 +18,12 @@ from tokenshard.manifest.exports import Export, ExportedShardSet
 from tokenshard.manifest.writing import SECTIONS
 from tokenshard.parallel import available_cores, ordered_map
 from tokenshard.published.card import MARK, write_card
+from tokenshard.published.privacy import without_private
 from tokenshard.sources import sidecar
 from tokenshard.steps.fetching import PUBLISHED_DOCS
 
 _CARD = "README.md"
+_CORPUS_KEYS = ("num_docs", "num_val_docs", "shuffle_seed", "shard_size", "docs_jsonl", "docs_meta")
 _FILES_IN_COMMIT = 50  # The Hub's advice: a larger commit may time out.
 _FILES_IN_FOLDER = 10_000  # The Hub refuses more.
 
@@ -51,8 +53,15 @@ def _upload(data_dir: Path, repo_id: str, root: str, *, public: bool, with_docs:
         return str(PurePosixPath(root, name))
 
     repo = hub.create(repo_id, private=not public)
+    if (private := hub.is_private(repo)) == public:
+        now, flag = ("private", "drop") if private else ("public", "add")
+        raise InputError(
+            f"{repo.repo_id} is a {now} repository, so nothing was uploaded.\n"
+            f"To upload to it as it is, {flag} --public. Or change its visibility on the Hub."
+        )
     there = {file.path: file for file in repo.files(root)}
-    earlier = _earlier_export(there.get(remote(manifest.NAME)), datasets)
+    earlier = _earlier_export(there.get(remote(manifest.NAME)))
+    merged = without_private(_merged(earlier, without_private(listed)) if earlier else listed)
     files = {remote(name): data_dir / name for name in names}
     others = there.keys() - files.keys()
     surplus = [path for each in datasets for path in _surplus(each, remote(each.folder), others)]
@@ -64,6 +73,12 @@ def _upload(data_dir: Path, repo_id: str, root: str, *, public: bool, with_docs:
                     f"{docs}: these are not the documents of this data folder's shards.\n"
                     "Replace them with --with-docs, or choose another --remote-root or repository."
                 )
+            theirs = merged["datasets"][len(listed["datasets"]) :]
+            if kept := [e["name"] for e in theirs if not _are_others(docs, {"datasets": [e]})]:
+                raise InputError(
+                    f"{docs}: these are the documents of {kept[0]}, so they will not be replaced.\n"
+                    "Choose another --remote-root or repository."
+                )
             surplus += others & {described}
     repo = _in_batches(repo, "new", {p: files[p] for p in files if p not in there})
 
@@ -74,7 +89,7 @@ def _upload(data_dir: Path, repo_id: str, root: str, *, public: bool, with_docs:
     if len(last) + len(surplus) > _FILES_IN_COMMIT:
         if earlier:
             touched = [*changed, *(str(PurePosixPath(path).relative_to(root)) for path in surplus)]
-            interim = {remote(manifest.NAME): _encoded(_without(earlier, touched))}
+            interim = {remote(manifest.NAME): _encoded(without_private(_without(earlier, touched)))}
             repo = hub.commit(repo, "Unlist what is being replaced", interim)
         repo = _in_batches(repo, "changed", last)
         for at in range(0, len(surplus), _FILES_IN_COMMIT):
@@ -82,10 +97,10 @@ def _upload(data_dir: Path, repo_id: str, root: str, *, public: bool, with_docs:
         last, surplus = {}, []
     card = repo.file(_CARD)
     if card is None or MARK.encode() in hub.read(card):
-        last[_CARD] = write_card(repo.repo_id, root, listed, datasets).encode()
+        last[_CARD] = write_card(repo.repo_id, root, Export(merged, repo)).encode()
     else:
         console.say(f"{_CARD} was not written by tokenshard, and stays as it is.")
-    last[remote(manifest.NAME)] = _encoded(listed)
+    last[remote(manifest.NAME)] = _encoded(merged)
     return hub.commit(repo, "Publish the manifest", last, surplus)
 
 
@@ -266,23 +281,46 @@ def _are_others(docs: hub.RemoteFile, listed: Json) -> bool:
     )
 
 
-def _earlier_export(earlier: hub.RemoteFile | None, kept: list[ExportedShardSet]) -> Export | None:
-    """Read the manifest that will be replaced, and warn of entries that the new one lacks."""
+def _earlier_export(earlier: hub.RemoteFile | None) -> Export | None:
     if earlier is None:
         return None
     content = hub.read(earlier)
     try:
         export = Export(json.loads(content), earlier)
-        before = export.shard_sets()
+        export.shard_sets()
     except (ValueError, InputError) as error:
         raise InputError(
             f"{earlier}: this is not an export's manifest, so it will not be replaced.\n"
             "Choose another --remote-root or repository."
         ) from error
-    folders_kept = {each.folder for each in kept}
-    if unlisted := [each.entry["name"] for each in before if each.folder not in folders_kept]:
-        console.warn(
-            f"The new manifest will not list {', '.join(unlisted)}. To keep a dataset listed, "
-            "download all of it to this data folder and publish again."
-        )
     return export
+
+
+def _merged(earlier: Export, listed: Json) -> Json:
+    """Return our manifest with the repository's other datasets and blends added."""
+    ours = {(key, entry["name"]) for key in SECTIONS for entry in listed.get(key, ())}
+    kept = [e for e in earlier.shard_sets() if (e.section, e.entry["name"]) not in ours]
+    merged = dict(listed if listed["datasets"] else earlier.manifest)
+    merged |= {key: list(listed.get(key, ())) for key in SECTIONS}
+    tokenizers = {each["name"]: each for each in listed["tokenizers"]}
+    corpus = {key: earlier.manifest.get(key) for key in _CORPUS_KEYS}
+    for each in kept:
+        theirs = each.tokenizer
+        for other in listed["tokenizers"]:
+            shared = other["files"].keys() & each.tokenizer_files
+            same = each.tokenizer_files[0] in shared and all(
+                each.hashes.get(name) == other["files"][name] for name in shared
+            )
+            same = same and theirs.get("text_transform") == other.get("text_transform")
+            if (shared or other["name"] == theirs["name"]) and not same:
+                raise InputError(
+                    f"{each.folder} in the repository was made with another {other['name']}.\n"
+                    "Build that here too, or choose another --remote-root or repository."
+                )
+        own = tokenizers.get(theirs["name"], theirs)
+        tokenizers[theirs["name"]] = own | {"files": theirs.get("files", {}) | own.get("files", {})}
+        # The keys at the top describe one corpus, so a dataset of another carries its own.
+        ours_too = merged.get("docs_meta") == corpus.get("docs_meta")
+        described = {} if each.phases or ours_too else {"corpus": corpus}
+        merged[each.section].append(described | each.entry)
+    return merged | {"tokenizers": list(tokenizers.values())}
