@@ -1,40 +1,57 @@
-"""Tests a `where` condition on documents' fields, in a DuckDB that can reach nothing else.
+"""Tests a `where` condition on documents' fields.
 
 A JSON value has the type that it was written with, whatever other lines hold: documents are grouped
 by the types of the fields in use, and each group is tested apart. So no verdict depends on how a
 file is cut into blocks.
 """
 
-import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenshard.curation.expression import FieldPath, parse, refusal
-from tokenshard.documents import Batch
+from tokenshard.curation.database import connect, quoted_name, quoted_string
+from tokenshard.curation.expression import ALL_KEYS, Expression
+from tokenshard.curation.operands import AMBIGUOUS_COMMA, Operands
+from tokenshard.curation.syntax import refusal
 from tokenshard.errors import InputError, suggest
 
-_SANDBOX = {
-    "enable_external_access": "false",
-    "autoinstall_known_extensions": "false",
-    "autoload_known_extensions": "false",
-    "temp_directory": "",
-    "memory_limit": "2GB",
-    "threads": "1",
-}
+CONDITION_VERSION = 2
+"""Raise it whenever a condition could choose other documents."""
+
 _INTEGER = re.compile(r'"U?BIGINT"(?!:)')
-_MOST_NAMES = 200
-_CAST = "Correct the condition. Where a field's type varies, write TRY_CAST(field AS DOUBLE)."
+_BEYOND_BIGINT = r"(^|[^.\d])(9[2-9]\d{17}|\d{20})"
+_REMEDIES = {
+    AMBIGUOUS_COMMA: "Write replace(FIELD, ',', '.')::DOUBLE or replace(FIELD, ',', '')::DOUBLE",
+    "Malformed JSON": "To compare what an object holds, name its key: meta.lang or meta ->> 'lang'",
+    "Duplicate keys": "Two keys differ only in case. Take each key of such an object with ->>.",
+    "Overflow": "Calculate with FIELD::DOUBLE, which does not overflow.",
+    "Cannot compare.*(DATE|TIME)": "JSON and CSV hold dates as text. Write FIELD::TIMESTAMP.",
+    "Cannot (compare|mix)|Could not convert|Failed to cast": (
+        "Where a field's type varies, write TRY_CAST(FIELD AS DOUBLE), which is null for a value "
+        "that is no number."
+    ),
+    "Conversion Error": "Write TRY_CAST, which is null for a value that it cannot convert.",
+    "No function matches|best candidate": (
+        "Cast the field to a type that the function takes, as in FIELD::VARCHAR, FIELD::DOUBLE "
+        "or FIELD::TIMESTAMP."
+    ),
+    "": "Correct the condition, or the document.",
+}
+"""The remedy for an error is the first one whose pattern is in DuckDB's message."""
 
 
 class RowError(Exception):
-    """DuckDB cannot test the condition on this row."""
+    """The condition cannot be tested on this row."""
 
-    def __init__(self, row: int, cause: str) -> None:
-        super().__init__(f"{cause}.\n{_CAST}")
+    def __init__(self, row: int, error: Exception) -> None:
+        message = str(error).partition("\n")[0]
+        remedy = next(text for pattern, text in _REMEDIES.items() if re.search(pattern, message))
+        cause = re.sub(r"^[\w ]+ Error: | #\d+", "", message).rstrip(".")[:300]
+        super().__init__(f"{cause}.\n{remedy}")
         self.row = row
 
 
@@ -46,18 +63,15 @@ class Chosen:
 
 
 class Condition:
-    """A parsed `where` condition. Only one thread may use it at a time."""
+    """A parsed `where` condition."""
 
     def __init__(self, text: str) -> None:
-        import duckdb
-
         self.text = text
-        self._connection = duckdb.connect(config=dict(_SANDBOX))
-        self._connection.execute("SET TimeZone = 'UTC'; SET lock_configuration = true").fetchall()
-        self._expression = parse(self._connection, text)
-        self.columns = tuple(dict.fromkeys(path[0] for path in self._expression.paths))
+        self._expression = Expression(text)
+        paths = dict.fromkeys(operand.path for operand in self._expression.operands.values())
+        self.columns = tuple(dict.fromkeys(path[0] for path in paths))
         """The top-level fields that it reads."""
-        self.fields = [".".join(path) for path in self._expression.paths]
+        self.fields = [".".join(path) for path in paths]
 
     def handles_absence(self, *fields: str) -> bool:
         """Return whether it provides for documents that lack all of these `fields`.
@@ -72,9 +86,9 @@ class Condition:
 
         try:
             return self._test(table) if len(table) else Chosen(np.zeros(0, np.bool_))
-        except duckdb.Error as error:
+        except (duckdb.Error, ValueError, RecursionError) as error:
             if len(table) == 1:
-                raise RowError(0, _cause(error)) from error
+                raise RowError(0, error) from error
         half = len(table) // 2
         first = self.test(table.slice(0, half))
         try:
@@ -84,93 +98,72 @@ class Condition:
             raise
         return Chosen(np.concatenate([first.mask, second.mask]), first.found | second.found)
 
-    def _query(self, table: Any, sql: str) -> Any:
-        self._connection.register("documents", table)
-        try:
-            return self._connection.sql(sql).to_arrow_table()
-        finally:
-            self._connection.unregister("documents")
-
     def _test(self, table: Any) -> Chosen:
-        chosen = Chosen(np.zeros(len(table), np.bool_))
-        typed, untyped = {}, {}
-        for name in self.columns:
-            paths = [path for path in self._expression.paths if path[0] == name]
-            column = table.field(name) if name in table.column_names else None
-            marks = (column and column.metadata) or {}
-            if column is None:
-                typed[name] = "NULL"
-            elif b"json" in marks:
-                untyped[name] = _name(name)
-                table = self._repaired(table, name)
-            elif not all(_has(column.type, path[1:]) for path in paths):
-                untyped[name] = f"to_json({_name(name)})"
-            else:
-                chosen.found.update(map(".".join, paths))
-                typed[name] = f"nullif({_name(name)}, '')" if b"csv" in marks else _name(name)
-                is_number = (name,) in self._expression.numeric
-                if b"csv" in marks and (is_number or (name,) in self._expression.ranked):
-                    untyped[name] = _cell_as_json(typed.pop(name), must_be_number=is_number)
-        for rows, shapes in self._groups(table, untyped):
-            chosen.found.update(".".join(path) for path, shape in shapes.items() if shape)
-            for name, source in untyped.items():
-                typed[name] = f"from_json({source}, {_string(_structure(name, shapes))})"
-            part = table if isinstance(rows, slice) else table.take(rows)
-            chosen.mask[rows] = self._evaluate(part, typed)
-        for name, *keys in self._expression.paths:
-            if keys and name in untyped and ".".join([name, *keys]) not in chosen.found:
-                sample = f"SELECT json_structure({untyped[name]}) FROM documents LIMIT 100"
-                for shape in set(self._query(table, sample).column(0).to_pylist()) - {None}:
-                    chosen.found.update(_names(name, json.loads(shape))[:_MOST_NAMES])
-        return chosen
-
-    def _repaired(self, table: Any, name: str) -> Any:
-        """Replace lone surrogate escapes, which DuckDB refuses, with U+FFFD, as in the text."""
         import pyarrow as pa
 
-        check = f"SELECT 1 FROM documents WHERE NOT json_valid({_name(name)}) LIMIT 1"
-        if not len(self._query(table, check)):
-            return table
-        values = (json.loads(raw or "null") for raw in table[name].to_pylist())
-        mended = Batch.from_texts(json.dumps(value, ensure_ascii=False) for value in values).texts()
-        index = table.column_names.index(name)
-        return table.set_column(index, table.field(name), pa.array(mended, pa.large_string()))
+        operands = Operands.of(table, self._expression)
+        table = pa.table(operands.arrays or {"no field": pa.nulls(len(table))})
+        chosen = Chosen(np.zeros(len(table), np.bool_), operands.found)
+        for rows, types in self._groups(table, operands):
+            part = table if isinstance(rows, slice) else table.take(rows)
+            chosen.mask[rows] = self._mask(self._evaluate(part, operands, types))
+        return chosen
 
-    def _groups(
-        self, table: Any, untyped: dict[str, str]
-    ) -> list[tuple[Any, dict[FieldPath, str | None]]]:
-        """Return the rows whose JSON fields have the same types, with those types."""
-        paths = [path for path in self._expression.paths if path[0] in untyped]
-        if not paths:
+    def _groups(self, table: Any, operands: Operands) -> list[tuple[Any, dict[str, str]]]:
+        """Return the rows whose JSON values have the same types, with those types.
+
+        An object stays JSON unless keys are taken from it, so that its own keys make no groups.
+        """
+        if not operands.untyped:
             return [(slice(None), {})]
-        shapes = ", ".join(
-            f"json_structure(json_extract({untyped[path[0]]}, {_pointer(path[1:])})) AS shape{i}"
-            for i, path in enumerate(paths)
-        )
-        groups = self._query(
+        types = []
+        for name, text in operands.untyped.items():
+            kind = f"json_structure(coalesce({text}, 'null'))::VARCHAR"
+            if self._expression.operands[name].keys <= {ALL_KEYS}:
+                kind = f"""regexp_replace({kind}, '[{{].*[}}]', '"JSON"')"""
+            types.append(
+                f"if(regexp_matches({text}, '{_BEYOND_BIGINT}'), "
+                f"""replace({kind}, '"UBIGINT"', '"HUGEINT"'), {kind}) AS {quoted_name(name)}"""
+            )
+        groups = _query(
             table,
-            "SELECT list(position), * EXCLUDE (position) "
-            f"FROM (SELECT row_number() OVER () - 1 AS position, {shapes} FROM documents) "
+            "SELECT list(position), * EXCLUDE (position) FROM "
+            f"(SELECT row_number() OVER () - 1 AS position, {', '.join(types)} FROM documents) "
             "GROUP BY ALL",
         )
-        rows, *columns = groups.columns
+        rows = groups.column(0)
         return [
-            (
-                np.from_dlpack(rows[i].values) if len(groups) > 1 else slice(None),
-                {path: column[i].as_py() for path, column in zip(paths, columns, strict=True)},
-            )
-            for i in range(len(groups))
+            (np.from_dlpack(rows[i].values) if len(groups) > 1 else slice(None), kinds)
+            for i, kinds in enumerate(groups.remove_column(0).to_pylist())
         ]
 
-    def _evaluate(self, table: Any, columns: dict[str, str]) -> NDArray[np.bool_]:
-        """Return whether each row meets the condition.
+    def _evaluate(self, table: Any, operands: Operands, types: dict[str, str]) -> Any:
+        """Return the condition's value for rows whose JSON values have these types.
 
-        The condition goes in SELECT and not in WHERE, because a filter reorders its parts as it
-        runs.
+        Whole numbers get 128 bits, so that arithmetic on 64-bit ids does not overflow, unless a
+        function takes only 64. Null has no type, so a call on it is left out if DuckDB needs one.
+        Both depend on the types alone.
         """
-        named = ", ".join(f"{value} AS {_name(name)}" for name, value in columns.items()) or "1"
-        sql = f"SELECT {self._expression.sql} FROM (SELECT {named} FROM documents)"
-        verdicts = self._query(table, sql).column(0).combine_chunks()
+        import duckdb
+
+        def query(integer: str, nulls: frozenset[str]) -> Any:
+            values = operands.typed | {
+                name: f"from_json({operands.untyped[name]}, {quoted_string(sized)})"
+                for name, kind in types.items()
+                for sized in [_INTEGER.sub(integer, kind)]
+            }
+            named = ", ".join(f"{sql} AS {quoted_name(name)}" for name, sql in values.items())
+            # The condition is not in WHERE, because a filter reorders its parts as it runs.
+            sql = f"SELECT {self._expression.sql(nulls)} FROM (SELECT {named or 1} FROM documents)"
+            return _query(table, sql).column(0).combine_chunks()
+
+        for integer in ('"HUGEINT"', '"BIGINT"'):
+            with suppress(duckdb.BinderException):
+                return query(integer, frozenset())
+        kinds = operands.typed | types
+        return query('"BIGINT"', frozenset(n for n in kinds if kinds[n] in ("NULL", '"NULL"')))
+
+    def _mask(self, verdicts: Any) -> NDArray[np.bool_]:
         if verdicts.null_count == len(verdicts):
             return np.zeros(len(verdicts), np.bool_)
         if verdicts.type != "bool":
@@ -182,6 +175,11 @@ class Condition:
         return mask[verdicts.offset :].view(np.bool_)
 
 
+def _query(table: Any, sql: str) -> Any:
+    with connect() as connection:
+        return connection.register("documents", table).sql(sql).to_arrow_table()
+
+
 def no_such_field(condition: str, name: str, found: set[str]) -> InputError:
     listed = ", ".join(map(repr, sorted(found)[:40]))
     hint = suggest(name, found)
@@ -191,66 +189,10 @@ def no_such_field(condition: str, name: str, found: set[str]) -> InputError:
 
 
 def lacks_field(where: str, file_name: str, field: str) -> InputError:
-    name = ".".join(map(_name, field.split(".")))
+    name = ".".join(map(quoted_name, field.split(".")))
     return refusal(
         where,
         f"no document of {file_name} has the field {field!r}, so all of them would be dropped",
         f"To keep such documents, write: {name} IS NULL OR (CONDITION)\n"
         f"To drop them, write: {name} IS NOT NULL AND (CONDITION)",
     )
-
-
-def _cause(error: Exception) -> str:
-    return str(error).partition("\n")[0].partition(" Error: ")[2].rstrip(".")[:300]
-
-
-def _name(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
-
-
-def _string(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
-
-
-def _pointer(keys: FieldPath) -> str:
-    return _string("".join("/" + key.replace("~", "~0").replace("/", "~1") for key in keys) or "$")
-
-
-def _cell_as_json(cell: str, *, must_be_number: bool) -> str:
-    """Give a CSV cell the type that it is written with. A DOUBLE would round a 64-bit id."""
-    whole = f"regexp_full_match({cell}, ' *[+-]?[0-9]{{1,20}} *')"
-    number = "true" if must_be_number else f"isfinite(TRY_CAST({cell} AS DOUBLE))"
-    return (
-        f"CASE WHEN {whole} THEN {cell}::HUGEINT::VARCHAR::JSON "
-        f"WHEN {number} THEN to_json({cell}::DOUBLE) ELSE to_json({cell}) END"
-    )
-
-
-def _has(kind: Any, keys: FieldPath) -> bool:
-    """Return whether an Arrow type has this nested field. A map may have any."""
-    from pyarrow import types
-
-    if not keys or types.is_map(kind):
-        return True
-    return types.is_struct(kind) and keys[0] in kind.names and _has(kind[keys[0]].type, keys[1:])
-
-
-def _structure(name: str, shapes: dict[FieldPath, str | None]) -> str:
-    """Return the type for `from_json` that gives each path under `name` its own shape.
-
-    Integers get 128 bits, so that neither a 64-bit id nor a subtraction overflows.
-    """
-    root: dict[str, Any] = {}
-    for path in sorted((path for path in shapes if path[0] == name), key=len):
-        parent = root
-        for key in path[:-1]:
-            if not isinstance(parent.get(key), dict):
-                parent[key] = {}
-            parent = parent[key]
-        parent[path[-1]] = json.loads(_INTEGER.sub('"HUGEINT"', shapes[path] or '"NULL"'))
-    return json.dumps(root[name])
-
-
-def _names(prefix: str, shape: Any) -> list[str]:
-    inner = shape.items() if isinstance(shape, dict) else []
-    return [prefix, *(name for key, value in inner for name in _names(f"{prefix}.{key}", value))]

@@ -1,182 +1,196 @@
-"""Reads a `where` condition as DuckDB parses it, and refuses all that is not a pure expression."""
+"""Which fields a `where` condition reads, and how it uses them."""
 
-import json
 import re
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection
+from functools import cache, partial
+from typing import NamedTuple
 
-from tokenshard.errors import InputError, shortened
+from tokenshard.curation.syntax import (
+    Node,
+    children,
+    column,
+    parse,
+    refusal,
+    to_sql,
+    walk,
+    with_children,
+)
 
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
-
-Node = dict[str, Any]
 FieldPath = tuple[str, ...]
 
-_CLASSES = {
-    *("BETWEEN", "CASE", "CAST", "COLLATE", "COLUMN_REF", "COMPARISON", "CONJUNCTION"),
-    *("CONSTANT", "FUNCTION", "LAMBDA", "OPERATOR", "TYPE"),
-}
-_VARYING = re.compile(
-    r"age|ago|now|today|version|transaction_timestamp|getvariable|localtime(stamp)?"
-    r"|(get_)?current_(date|(local)?time(stamp)?|setting)|json_serialize_plan"
-)
-"""What DuckDB does not call volatile, though it follows the clock, the settings or the release."""
+ALL_KEYS = "*"
 _ARITHMETIC = {"+", "-", "*", "/", "//", "%", "**", "^"}
-_NULL_TESTS = ("IS_NULL", "IS_NOT_NULL", "DISTINCT_FROM")
-_ALTERNATIVES = {"CONJUNCTION_OR", "OPERATOR_COALESCE", "GREATEST", "LEAST", "CONCAT", "LIST_VALUE"}
-"""These have a value if any of their operands has one."""
-_BY_SIZE = re.compile(r"COMPARE_(LESSTHAN|GREATERTHAN|(NOT_)?BETWEEN)")
+_BY_SIZE = re.compile(r"compare_(lessthan|greaterthan|(not_)?between)")
+_NUMBER_TYPE = re.compile(r"double|float|real|decimal|numeric|u?(tiny|small|big|huge)?int(eger)?")
+_EXTRACTIONS = ("array_extract", "struct_extract", "array_slice")
+_NULL_TESTS = ("is_null", "is_not_null", "distinct_from")
+_CHOICES = ("operator_coalesce", "greatest", "least")
+"""These give one of their operands."""
+_TAKES_NULL = re.compile(
+    r"conjunction_or|operator_coalesce|greatest|least|nullif|hash|typeof|row|struct_pack"
+    r"|concat(_ws)?|(list|array)_(value|pack|append|prepend|concat|cat)"
+)
+"""These can have a value though an operand is null."""
+_NAN_AS_NULL = (
+    "CASE WHEN typeof(x) IN ('FLOAT', 'DOUBLE') AND isnan(TRY_CAST(x AS DOUBLE)) "
+    "THEN NULL ELSE x END"
+)
+_template = cache(parse)
 
 
-@dataclass(frozen=True)
+class Operand(NamedTuple):
+    """A field, as a condition uses it."""
+
+    path: FieldPath
+    keys: frozenset[str]
+    """The keys that are taken from objects within it, as `score` is in `spans[1].score`. It
+    includes `ALL_KEYS` if a JSON function may look at the others."""
+
+
 class Expression:
-    sql: str
-    """The condition in brackets, so that it can be placed anywhere in a query."""
-    paths: list[FieldPath]
-    """The fields that it reads."""
-    numeric: set[FieldPath]
-    """The fields that it uses in arithmetic, or compares with a number."""
-    ranked: set[FieldPath]
-    """The fields that it compares by size with another field."""
-    root: Node
+    """A parsed condition, in which each field has become a column with a name of its own.
+
+    DuckDB ignores the case of names, so it could not tell `score` from `Score` otherwise.
+    """
+
+    def __init__(self, condition: str) -> None:
+        self.operands: dict[str, Operand] = {}
+        """The fields that it reads, by the names of their columns."""
+        try:
+            self._root = self._flattened(parse(condition), set(), frozenset())
+            self.sql = cache(self._sql)
+            self.sql(frozenset())
+        except RecursionError as error:
+            raise refusal(condition, "it is nested too deeply", "Simplify it.") from error
+        for _, keys in self.operands.values():
+            if len(keys) > len({key.lower() for key in keys}):
+                cause = "two keys of a list's items differ only in case"
+                raise refusal(condition, cause, "Take them with ->>, as in: spans[1] ->> 'Label'")
+        self.numeric: set[FieldPath] = set()
+        """The fields that it uses in arithmetic, or compares with a number."""
+        self.ranked: set[FieldPath] = set()
+        """The fields that it compares by size with another field."""
+        self.cast: set[FieldPath] = set()
+        """The fields that it casts to a number."""
+        for node in walk(self._root):
+            self._note_use(node)
 
     def handles_absence(self, absent: Collection[str]) -> bool:
-        tests = (node for node in _walk(self.root) if node["type"].endswith(_NULL_TESTS))
-        tested = {".".join(path) for node in tests for path in _paths(node, set())}
-        unhandled = {a for a in absent if not any(f"{a}.".startswith(f"{t}.") for t in tested)}
-        return not _is_null(self.root, unhandled)
+        tests = [node for node in walk(self._root) if _kind(node).endswith(_NULL_TESTS)]
+        tested = {path for test in tests for node in walk(test) if (path := self._field(node))}
+        unhandled = {
+            name
+            for name, (path, _) in self.operands.items()
+            if ".".join(path) in absent and not any(path[: len(each)] == each for each in tested)
+        }
+        return not _rests_on(self._root, unhandled)
+
+    def _sql(self, nulls: frozenset[str]) -> str:
+        """Return the condition, without the calls that are null because these columns are."""
+        return to_sql(_without_nan(_folded(self._root, nulls)))
+
+    def _flattened(self, node: Node, parameters: set[str], keys: frozenset[str]) -> Node:
+        if (path := _path(node)) and path[0] not in parameters:
+            names = {operand: name for name, operand in self.operands.items()}
+            name = names.get(Operand(path, keys), f"{'.'.join(path)} #{len(names)}")
+            self.operands[name] = Operand(path, keys)
+            return column(name) | {"alias": node["alias"]}
+        if _is_lambda(node):
+            parameters = parameters | {each[0] for each in map(_path, walk(node["lhs"])) if each}
+        keys |= _keys_taken(node)
+        for function in filter(_is_lambda, children(node)):
+            keys = keys.union(*map(_keys_taken, walk(function["expr"])))
+        return with_children(node, partial(self._flattened, parameters=parameters, keys=keys))
+
+    def _field(self, node: Node) -> FieldPath | None:
+        operand = self.operands.get(_column_name(node))
+        return operand.path if operand else None
+
+    def _values(self, node: Node) -> list[FieldPath]:
+        """Return the fields whose value a node can have."""
+        if _kind(node) in (*_CHOICES, "abs", "round", "floor", "ceil"):
+            return [path for child in children(node) for path in self._values(child)]
+        return list(filter(None, [self._field(node)]))
+
+    def _note_use(self, node: Node) -> None:
+        kind, operands = _kind(node), list(children(node))
+        fields = [path for operand in operands for path in self._values(operand)]
+        compares = kind.startswith(("compare_", *_CHOICES)) and any(map(_is_number, operands))
+        if compares or kind in _ARITHMETIC:
+            self.numeric.update(fields)
+        elif _BY_SIZE.match(kind) and len(fields) > 1:
+            self.ranked.update(fields)
+        elif any(_NUMBER_TYPE.fullmatch(each.get("type_name", "").lower()) for each in operands):
+            self.cast.update(fields)
 
 
-def refusal(condition: str, cause: str, remedy: str) -> InputError:
-    return InputError(f"where: {shortened(condition, 200)!r}: {cause}.\n{remedy}")
+def _kind(node: Node) -> str:
+    return str(node.get("function_name", node["type"])).lower()
 
 
-def parse(connection: "DuckDBPyConnection", condition: str) -> Expression:
-    try:
-        return _parse(connection, condition)
-    except RecursionError as error:
-        raise refusal(condition, "it is nested too deeply", "Simplify it.") from error
+def _column_name(node: Node) -> str:
+    return str(node.get("column_names", [""])[0])
 
 
-def _parse(connection: "DuckDBPyConnection", condition: str) -> Expression:
-    """Parse the condition both bare and in brackets: the two agree only for a single expression."""
-    sql = f"({condition}\n)"
-    nodes = []
-    for query in (f"SELECT {condition}\nFROM documents", f"SELECT {sql} FROM documents"):
-        [(answer,)] = connection.execute("SELECT json_serialize_sql(?)", [query]).fetchall()
-        tree = json.loads(answer, object_hook=_without_positions)
-        if tree["error"]:
-            remedy = "Write what would follow WHERE in SQL, such as: score >= 3 AND lang = 'en'"
-            raise refusal(condition, tree["error_message"], remedy)
-        nodes.append([statement["node"] for statement in tree["statements"]])
-    if nodes[0] != nodes[1] or len(nodes[0]) != 1:
-        raise refusal(condition, "this is more than one condition", "Join them with AND or OR.")
-    [root] = nodes[0][0]["select_list"]
-    _refuse_impure(connection, condition, root)
-    numeric = {path for node in _walk(root) for path in _used_as_numbers(node)}
-    ranked = {path for node in _walk(root) for path in _ranked(node)}
-    return Expression(sql, list(dict.fromkeys(_paths(root, set()))), numeric, ranked, root)
-
-
-def _without_positions(node: Node) -> Node:
-    return {key: value for key, value in node.items() if not key.startswith("query_location")}
-
-
-def _children(value: Any) -> Iterator[Node]:
-    """Yield the nearest expressions below a part of the tree."""
-    for child in value.values() if isinstance(value, dict) else value:
-        if isinstance(child, dict) and "class" in child:
-            yield child
-        elif isinstance(child, dict | list):
-            yield from _children(child)
-
-
-def _walk(root: Node) -> list[Node]:
-    nodes = [root]
-    for node in nodes:
-        nodes.extend(_children(node))
-    return nodes
-
-
-def _refuse_impure(connection: "DuckDBPyConnection", condition: str, root: Node) -> None:
-    alone = "A condition can use only the fields of one document."
-    called = set()
-    for node in _walk(root):
-        if node["class"] not in _CLASSES:
-            kind = node["class"].lower().replace("_", " ").replace("star", "`*`")
-            raise refusal(condition, f"a {kind} is not allowed", alone)
-        if node["class"] == "FUNCTION" and not node["is_operator"]:
-            called.add(node["function_name"].lower())
-    if not called:
-        return
-    functions = connection.sql(
-        "SELECT lower(function_name), function_type, stability, macro_definition "
-        "FROM duckdb_functions()"
-    ).fetchall()
-    volatile = {name for name, _, stability, _ in functions if stability == "VOLATILE"} - {"error"}
-    plain = {name for name, kind, _, _ in functions if kind in ("scalar", "macro")}
-    for name, _, _, definition in functions:
-        if name in called:
-            uses = {name, *re.findall(r"\w+", (definition or "").lower())}
-            if uses & volatile or any(map(_VARYING.fullmatch, uses)):
-                remedy = "For a sample that stays the same, use a hash: md5_number(text) % 10 = 0"
-                raise refusal(condition, f"{name}() can differ from one run to the next", remedy)
-            if name not in plain or "unnest" in uses:
-                raise refusal(condition, f"{name}() is not a function of one document", alone)
-
-
-def _path(node: Node) -> FieldPath | None:
-    """Return the field that a node is, whether written `meta.lang` or `meta['lang']`."""
-    if node["class"] == "COLUMN_REF":
-        return tuple(node["column_names"])
-    if node["type"] in ("ARRAY_EXTRACT", "STRUCT_EXTRACT"):
-        whole, key = node["children"]
-        if key.get("literal", {}).get("kind") == "STRING" and (path := _path(whole)):
-            return (*path, key["literal"]["text"])
-    return None
-
-
-def _paths(node: Node, parameters: set[str]) -> Iterator[FieldPath]:
-    path = _path(node)
-    if not path and node["class"] == "FUNCTION":  # As in `text.lower()`.
-        yield from _unless_parameter(tuple(node["qualified_name"]["path"][:-1]), parameters)
-    if path:
-        yield from _unless_parameter(path, parameters)
-    elif node.get("syntax_type") == "LAMBDA_KEYWORD":
-        names = {named[0] for named in _paths(node["lhs"], set())}
-        yield from _paths(node["expr"], parameters | names)
-    else:
-        for child in _children(node):
-            yield from _paths(child, parameters)
-
-
-def _unless_parameter(path: FieldPath, parameters: set[str]) -> list[FieldPath]:
-    return [path] if path and path[0] not in parameters else []
-
-
-def _is_null(node: Node, absent: Collection[str]) -> bool:
-    if path := _path(node):
-        return ".".join(path) in absent
-    kind = node.get("function_name", node["type"]).upper()
-    if node["class"] == "CASE":
-        return all(_is_null(check["when_expr"], absent) for check in node["case_checks"])
-    operands = [_is_null(child, absent) for child in _children(node)]
-    return any(operands) and (kind not in _ALTERNATIVES or all(operands))
+def _is_lambda(node: Node) -> bool:
+    return node.get("syntax_type") == "LAMBDA_KEYWORD"
 
 
 def _is_number(node: Node) -> bool:
     literal = node.get("literal", {}).get("kind") in ("INTEGER", "NUMERIC")
-    return literal or node.get("function_name") in _ARITHMETIC
+    return literal or _kind(node) in _ARITHMETIC
 
 
-def _used_as_numbers(node: Node) -> list[FieldPath]:
-    operands = list(_children(node))
-    compares = node["type"].startswith("COMPARE_") and any(map(_is_number, operands))
-    return list(filter(None, map(_path, operands))) if compares or _is_number(node) else []
+def _key(node: Node) -> str | None:
+    """Return the key that a node takes from its first child, as `x.key` and `x['key']` do."""
+    if _kind(node) in _EXTRACTIONS[:2] and len(operands := list(children(node))) == 2:
+        literal = operands[1].get("literal", {})
+        return str(literal["text"]) if literal.get("kind") == "STRING" else None
+    return None
 
 
-def _ranked(node: Node) -> list[FieldPath]:
-    fields = list(filter(None, map(_path, _children(node))))
-    return fields if len(fields) > 1 and _BY_SIZE.match(node["type"]) else []
+def _path(node: Node) -> FieldPath | None:
+    if node["class"] == "COLUMN_REF":
+        return tuple(node["column_names"])
+    key = _key(node)
+    return (*path, key) if key is not None and (path := _path(next(children(node)))) else None
+
+
+def _keys_taken(node: Node) -> set[str]:
+    if re.search("json|->", _kind(node)) or node.get("syntax_type") == "SINGLE_ARROW":
+        return {ALL_KEYS}
+    key = _key(node) if node["class"] == "OPERATOR" else None
+    return set(node.get("column_names", [])[1:]) if key is None else {key}
+
+
+def _rests_on(node: Node, columns: Collection[str]) -> bool:
+    """Return whether a node has no way to a value but through these columns."""
+    if node["class"] == "CASE":
+        return all(_rests_on(check["when_expr"], columns) for check in node["case_checks"])
+    operands = [_rests_on(child, columns) for child in children(node)]
+    spreads = all(operands) or not _TAKES_NULL.fullmatch(_kind(node))
+    return _column_name(node) in columns or (any(operands) and spreads)
+
+
+def _folded(node: Node, nulls: Collection[str]) -> Node:
+    node = with_children(node, partial(_folded, nulls=nulls))
+    calls = node["class"] == "FUNCTION" or _kind(node) in _EXTRACTIONS
+    spreads = calls and not _TAKES_NULL.fullmatch(_kind(node))
+    null = _template("NULL")
+    return null if _column_name(node) in nulls or (spreads and null in children(node)) else node
+
+
+def _without_nan(node: Node) -> Node:
+    """Make a NaN that is computed, as by 0 / 0 or by a cast, null where it is compared."""
+
+    def guarded(operand: Node) -> Node:
+        if operand["class"] not in ("FUNCTION", "CAST", "OPERATOR"):
+            return operand
+        return _filled(_template(_NAN_AS_NULL), operand)
+
+    node = with_children(node, _without_nan)
+    return with_children(node, guarded) if _BY_SIZE.match(_kind(node)) else node
+
+
+def _filled(template: Node, x: Node) -> Node:
+    return x if _column_name(template) else with_children(template, partial(_filled, x=x))

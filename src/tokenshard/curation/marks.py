@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenshard.curation import arrays, signatures
-from tokenshard.curation.condition import Condition, RowError
+from tokenshard.curation.condition import CONDITION_VERSION, Condition, RowError
 from tokenshard.curation.contamination import ItemIndex
 from tokenshard.curation.words import WORDS_VERSION
 from tokenshard.documents import Batch, Documents, Part, Rows
@@ -37,7 +37,7 @@ class Criteria:
     def kinds(self) -> dict[str, str]:
         """The marks that judging needs, each with the name of its file."""
         kinds = {
-            "where": self.where and f"where-{fingerprint(self.where)}",
+            "where": self.where and f"where-{fingerprint(CONDITION_VERSION, self.where)}",
             "digests": self.dedup != "none" and "digests",
             "bands": self.dedup == "near" and f"bands-{WORDS_VERSION}",
             "items": self.items and f"items-{self.items.stem}",
