@@ -74,7 +74,7 @@ class Project:
         """What users see in the data folder, by name."""
         names = (path.relative_to(self.data) for path in sorted(self.data.rglob("*")))
         paths = {name.as_posix(): self.data / name for name in names if name.parts[0] != ".build"}
-        return {name: path for name, path in paths.items() if path.is_file()}
+        return {n: path for n, path in paths.items() if path.is_file() and path.name != ".keep"}
 
     def contents(self):
         return {name: path.read_bytes() for name, path in self.files().items()}

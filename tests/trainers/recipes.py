@@ -32,7 +32,7 @@ def megatron(folder):
     Tokenizer.vocab_size = vocab_size
 
     def build(name, valid):
-        samples = [8, valid, 0]
+        samples = [100, valid, 0]
         return recipes.megatron_datasets(f"{folder}/{name}", Tokenizer(), LENGTH, samples)
 
     prefixes = json.loads(Path(folder, "blend.json").read_text())["train"][1::2]
@@ -40,7 +40,7 @@ def megatron(folder):
     train, valid, _ = build("blend.json", None)
     return {
         "documents": [file[n].tolist() for file in files for n in range(len(file))],
-        "samples": [train[n]["tokens"].tolist() for n in range(8)],
+        "samples": [train[n]["tokens"].tolist() for n in range(len(train))],
         "full validation": len(valid),
         "weighted validation": len(build("blend.weighted.json", 1000)[1]),
     }
@@ -76,18 +76,30 @@ def datatrove(folder):
     }
 
 
-def olmo(folder):
+def olmo_dataset(folder, length, kind):
+    from olmo_core.data import TokenizerConfig
+
+    # It has a start token, as those from gpt2() and from_hf() do.
+    tokenizer = TokenizerConfig(vocab_size, eos_id, pad_token_id=eos_id, bos_token_id=eos_id)
+    return recipes.olmo_dataset(*folder.split("/", 1), length, tokenizer, kind)
+
+
+def olmo_packed(folder):
     from olmo_core.data import NumpyPackedFSLDatasetConfig
+
+    packed = olmo_dataset(folder, 256, NumpyPackedFSLDatasetConfig)
+    items = map(packed.__getitem__, range(len(packed)))
+    return [item["input_ids"][item["label_mask"]].tolist() for item in items]
+
+
+def olmo(folder):
+    from olmo_core.data import NumpyFSLDatasetConfig
     from olmo_core.data.utils import iter_document_indices
 
-    plain = recipes.olmo_dataset(folder, LENGTH, vocab_size, eos_id)
-    packed = recipes.olmo_dataset(folder, 256, vocab_size, eos_id, NumpyPackedFSLDatasetConfig)
+    plain, packed = olmo_dataset(folder, LENGTH, NumpyFSLDatasetConfig), olmo_packed(folder)
     return {
         "samples": [plain[n]["input_ids"].tolist() for n in range(len(plain))],
-        "packed": [
-            item["input_ids"][item["label_mask"]].tolist()
-            for item in map(packed.__getitem__, range(len(packed)))
-        ],
+        "packed": packed,
         "documents": [
             np.fromfile(path, plain.dtype)[start:end].tolist()
             for path in plain.paths
@@ -108,8 +120,15 @@ def llmc(folder):
     return {"two ranks": steps(2, 0), "resumed on one": steps(1, 5)}
 
 
-read = {}
-for reader in (megatron, datatrove, olmo, llmc):
-    with chdir(reader.__name__):
-        read[reader.__name__] = {folder: reader(folder) for folder in (DATASET, PHASE)}
-Path("read.json").write_text(json.dumps(read))
+def read_with(*readers):
+    read = {}
+    for reader in readers:
+        with chdir(reader.__name__):
+            read[reader.__name__] = {folder: reader(folder) for folder in (DATASET, PHASE)}
+    return read
+
+
+Path("read.json").write_text(json.dumps(read_with(megatron, datatrove, olmo, llmc)))
+print("ready for a rebuild", flush=True)
+sys.stdin.read()
+Path("again.json").write_text(json.dumps(read_with(megatron, olmo)))

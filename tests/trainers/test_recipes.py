@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
+from subprocess import PIPE
 
 import numpy as np
 import pytest
@@ -60,31 +61,59 @@ def test_each_trainers_own_reader_gets_the_documents(projects):
     folder, script = projects["llmc"].folder.parent, Path(__file__).with_name("recipes.py")
     command = [sys.executable, "-W", "ignore", script, PAGE, "260", str(EOS)]
     env = os.environ | {"PYTHONPATH": TRAINERS, "OMP_NUM_THREADS": "1"}
-    subprocess.run(command, cwd=folder, env=env, check=True, timeout=600)
-    read = json.loads((folder / "read.json").read_text())
+    with subprocess.Popen(command, cwd=folder, env=env, stdin=PIPE, stdout=PIPE) as readers:
+        assert b"ready for a rebuild\n" in readers.stdout
+        check_reading(projects, json.loads((folder / "read.json").read_text()))
+        for name in ("megatron", "olmo"):  # Other documents, in files of much the same sizes.
+            projects[name].source("web", [*WEB[:60], *swapped_in_pairs(WEB[60:])])
+            projects[name].make(DATASET.removeprefix("data/"))
+            projects[name].make()
+        readers.communicate(timeout=600)
+    again = json.loads((folder / "again.json").read_text())
+    for path in (DATASET, PHASE):
+        check_megatron(projects["megatron"].folder / path, again["megatron"][path])
+        check_olmo(projects["olmo"].folder / path, again["olmo"][path])
+
+
+def swapped_in_pairs(items):
+    return (items[number ^ 1] for number in range(len(items)))
+
+
+def check_megatron(folder, read):
+    documents = split_at_ends(open_dataset(folder)[:])
+    assert sorted(read["documents"]) == sorted(documents)
+    assert len(read["samples"]) >= 100
+    for sample in read["samples"]:  # Each is made of consecutive parts of documents.
+        assert len(sample) == LENGTH
+        for part in split_at_ends(np.array(sample)):
+            assert any(document[-len(part) :] == part for document in documents)
+    held_out = len(open_dataset(folder, "val"))
+    assert 0 <= held_out // LENGTH - read["full validation"] <= 3  # Each file's remainder.
+    assert read["weighted validation"] >= 1000
+
+
+def check_olmo(folder, read):
+    documents = split_at_ends(open_dataset(folder)[:])
+    assert read["samples"] == windows(folder.glob("train/*.npy"), LENGTH)
+    assert read["documents"] == documents
+    packed = [each for ids in read["packed"] for each in split_at_ends(np.array(ids))]
+    assert sorted(packed) == sorted(documents)
+
+
+def check_reading(projects, read):
     expected = [[*load_tokenizer("byte260").encode(text).tolist(), EOS] for text in WEB[60:]]
     assert read["megatron"][DATASET]["documents"] == read["olmo"][DATASET]["documents"] == expected
 
     for path in (DATASET, PHASE):
         folders = {name: project.folder / path for name, project in projects.items()}
-        documents = {name: split_at_ends(open_dataset(each)[:]) for name, each in folders.items()}
-        megatron, datatrove, olmo = (read[name][path] for name in ("megatron", "datatrove", "olmo"))
+        check_megatron(folders["megatron"], read["megatron"][path])
+        check_olmo(folders["olmo"], read["olmo"][path])
 
-        assert sorted(megatron["documents"]) == sorted(documents["megatron"])
-        assert np.shape(megatron["samples"]) == (8, LENGTH)
-        held_out = len(open_dataset(folders["megatron"], "val"))
-        assert 0 <= held_out // LENGTH - megatron["full validation"] <= 3  # Each file's remainder.
-        assert megatron["weighted validation"] >= 1000
-
+        datatrove = read["datatrove"][path]
         assert datatrove["samples"] == windows(folders["datatrove"].glob("train/*.ds"), LENGTH + 1)
         assert datatrove["differing"] == []
         for ids, positions in zip(datatrove["samples"], datatrove["positions"], strict=True):
             assert [at == 0 for at in positions[1:]] == [id == EOS for id in ids[:-1]]
-
-        assert olmo["samples"] == windows(folders["olmo"].glob("train/*.npy"), LENGTH)
-        assert olmo["documents"] == documents["olmo"]
-        packed = [each for ids in olmo["packed"] for each in split_at_ends(np.array(ids))]
-        assert sorted(packed) == sorted(documents["olmo"])
 
         steps, tokens = read["llmc"][path]["two ranks"], open_dataset(folders["llmc"])
         assert len(steps) == (len(tokens) - 1) // (4 * LENGTH)

@@ -79,7 +79,7 @@ class Megatron(ShardFormat):
     def companion_files(self, weights: Weights) -> dict[str, Any]:
         """Return the content of `blend.json` and `blend.weighted.json`.
 
-        The prefixes are absolute, because Megatron resolves them from its own working directory.
+        The stems must be absolute, because Megatron resolves them from its own working directory.
 
         Only the second file has weights on "valid". Megatron's --full-validation refuses such
         weights, but without them Megatron never repeats a sample.
@@ -90,7 +90,7 @@ class Megatron(ShardFormat):
             split: [
                 text
                 for weight, stem in weights.get(split, ())
-                for text in (repr(weight), str(stem.resolve()))
+                for text in (repr(weight), str(stem))
             ]
             or None
             for split in ("train", "valid", "test")

@@ -1,7 +1,6 @@
 """What the manifest says of a downloaded dataset or blend, of which only a part may be here."""
 
 from collections import Counter
-from pathlib import Path
 
 from tokenshard import console
 from tokenshard.engine.storage import Json
@@ -67,15 +66,6 @@ class Held:
                 found[phase][split] = [(w * scales[series(stem)], stem) for w, stem in kept]
         return found
 
-    def companions(self) -> dict[Path, Json]:
-        """Return the content of each file that describes the shards to a trainer."""
-        root, files = self._published.build.root, {}
-        for phase, splits in self.weights().items():
-            stems = {str(s): [(w, root / stem) for w, stem in each] for s, each in splits.items()}
-            for name, content in self._listed.format.companion_files(stems).items():
-                files[self._published.folder / phase / name] = content
-        return files
-
     def _stats(self, split: str) -> dict[str, int]:
         listed = self._listed
         names = self._among(listed.shards[split])
@@ -106,7 +96,7 @@ class Held:
             names = self._among(self._listed.phases[phase["name"]])
             if len(names) == phase["shards"]:
                 held_docs.update(listed)
-                phases.append(phase)
+                phases.append(dict(phase))
             elif names:
                 docs, tokens = Counter[str](), Counter[str]()
                 for shard in map(self._open, names):

@@ -10,11 +10,11 @@ from tokenshard.advice import remedies
 from tokenshard.config.transforms import TRANSFORMS
 from tokenshard.curation.dropped import NAME as DROPPED_NAME
 from tokenshard.engine.steps import Build, Step
-from tokenshard.engine.storage import Json, load
+from tokenshard.engine.storage import Json
 from tokenshard.engine.tasks import Task, Work, is_planned, plan_file
 from tokenshard.errors import InputError
 from tokenshard.files import fingerprint, partial, sha256_file
-from tokenshard.manifest import writing
+from tokenshard.manifest import trainers, writing
 from tokenshard.parallel import ordered_map
 from tokenshard.published.counts import Held
 from tokenshard.published.shard_set import PublishedShardSet
@@ -183,10 +183,9 @@ class FinishDownload(_DownloadStep[Json]):
     def outputs_intact(self, result: Json) -> bool:
         present, [entry] = self._present(), result[self.published.listed.section]
         listed = {*entry["files"], *entry.get("origins", ()), *result["tokenizers"][0]["files"]}
-        companions = Held(self.published, present).companions()
         return (
             present == listed >= set(self.published.wanted)
-            and all(load(path, Json) == content for path, content in companions.items())
+            and trainers.companions_are_current(self.build.root, entry)
             and self._claim.done
             and (writing.lists(self.build, result) or self._has_the_published_manifest())
         )
@@ -204,11 +203,11 @@ class FinishDownload(_DownloadStep[Json]):
         own |= entry.pop("corpus", {})
         own |= {"tokenizers": [tokenizer | {"files": hashes}], listed.section: [entry]}
         published.folder.mkdir(parents=True, exist_ok=True)
-        companions = held.companions()
-        for path, content in companions.items():
-            self.build.ledger.install_json(content, path, self.key)
-        for path in published.trainer_companions - companions.keys():
-            self.build.ledger.remove(path)
+        trainers.add_fingerprints(entry)
+        trainers.write_companions(self.build.ledger, entry, {})
+        for path in published.trainer_companions:
+            if path.parent != published.folder and path.parent.name not in entry["weights"]:
+                self.build.ledger.remove(path)
         if self._has_the_published_manifest():  # It lists this dataset, and their script reads it.
             writing.add_without_rewriting(self.build, own)
         else:

@@ -54,10 +54,17 @@ class TokenizerStep(Step[Json]):
 
     @property
     def _name_for_trainers(self) -> str:
-        """The tokenizer's Hub id if it has one, or else its folder within the data folder."""
-        model = str(self.variant.settings.model)
-        if hub.is_hub_path(model := _ON_THE_HUB.get(model, model)):
-            return hub.parse(model).repo_id
+        """The tokenizer's Hub id if that alone loads it as it is used here, or else its folder."""
+        settings = self.variant.settings
+        model = _ON_THE_HUB.get(str(settings.model), str(settings.model))
+        changed = (settings.end_token, settings.delimiter, self.transform) != (None, None, None)
+        if hub.is_hub_path(model) and not changed:
+            where = hub.parse(model, repo_type="model")
+            if (where.repo_type, where.revision) == ("model", "main") and where.path in (
+                "",
+                "tokenizer.json",
+            ):
+                return where.repo_id
         return self.build.ledger.name(self.folder)
 
     @cached_property

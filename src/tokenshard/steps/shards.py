@@ -16,7 +16,7 @@ from tokenshard.audit.byte_counts import ByteCounts, PieceTable, SidecarCounts, 
 from tokenshard.config import environment
 from tokenshard.curation.dropped import NAME as DROPPED_NAME
 from tokenshard.engine.steps import Build, Step
-from tokenshard.engine.storage import Json, load
+from tokenshard.engine.storage import Json
 from tokenshard.engine.tasks import Issued, Reservation, Task, Work, is_planned, plan_file
 from tokenshard.errors import changed_meanwhile
 from tokenshard.files import fingerprint, partial
@@ -25,7 +25,7 @@ from tokenshard.layout import folders, sequential
 from tokenshard.layout.folders import ShardName, ShardPlan
 from tokenshard.layout.spool import EncodeRange
 from tokenshard.layout.val_bytes import ByteCountShard
-from tokenshard.manifest import writing
+from tokenshard.manifest import trainers, writing
 from tokenshard.parallel import ordered_map
 from tokenshard.shards import boundaries
 from tokenshard.shards.encoding import warn_of_dropped_bytes
@@ -301,7 +301,7 @@ class Finish(_ShardSetStep[Json]):
     def outputs_intact(self, result: Json) -> bool:
         return (
             all(work.done for work in self.inputs())
-            and all(load(path, Json) == content for path, content in self._companions())
+            and trainers.companions_are_current(self.build.root, result[self.shards.section][0])
             and (
                 not self.layout.result.reach or self.build.ledger.untouched(self._dropped, self.key)
             )
@@ -311,13 +311,6 @@ class Finish(_ShardSetStep[Json]):
             )
             and writing.lists(self.build, result)
         )
-
-    def _companions(self) -> Iterator[tuple[Path, Json]]:
-        shards = self.shards
-        for phase, splits in self.layout.result.weights.items() if shards.format.companions else ():
-            stems = {s: [(w, shards.stem(name)) for w, name in each] for s, each in splits.items()}
-            for name, content in shards.format.companion_files(stems).items():
-                yield shards.folder / phase / name, content
 
     def run(self, threads: int) -> Json:
         shards, laid_out, ledger = self.shards, self.layout.result, self.build.ledger
@@ -341,8 +334,8 @@ class Finish(_ShardSetStep[Json]):
         own, sentence = shards.describe(laid_out.summary, contents)
         require_balance(shards, own)
         shards.folder.mkdir(parents=True, exist_ok=True)
-        for path, content in self._companions():
-            ledger.install_json(content, path, laid_out.companions[ledger.name(path)])
+        trainers.add_fingerprints(entry := own[shards.section][0])
+        trainers.write_companions(ledger, entry, laid_out.companions)
         writing.add(self.build, own)
         shards.spool.remove_predecessors()
         shards.decks.release_all()

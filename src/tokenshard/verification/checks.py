@@ -164,7 +164,8 @@ def _check_prefixes(listing: Listing, entry: Entry, findings: Findings) -> None:
         if not first.is_file():
             raise InputError(f"{first}: it is missing.\nRun the build or the download again.")
         for path in [first, *filter(Path.exists, others)]:  # Earlier releases wrote only the first.
-            if any(format_.files(stem)[0] not in own for stem in format_.companion_stems(path)):
+            named = (format_.files(stem)[0] for stem in format_.companion_stems(path))
+            if not all(shard.exists() and shard.resolve() in own for shard in named):
                 message = f"{path} names shards elsewhere. If the folder has moved, build again."
                 findings.add("prefixes", "warning", message)
                 break
