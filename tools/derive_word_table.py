@@ -13,7 +13,13 @@ from tokenshard.curation import words
 
 CHARACTERS = "".join(map(chr, range(words.CODE_POINTS)))
 UNSPACED = r"\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-CLASSES = {"word": r"[\p{L}\p{M}\p{Nd}]", "mark": r"\p{M}", "alone": rf"[\p{{L}}&&[{UNSPACED}]]"}
+CLASSES = {
+    "word": r"[\p{L}\p{M}\p{Nd}]",
+    "mark": r"\p{M}",
+    "alone": rf"[\p{{L}}&&[{UNSPACED}]]",
+    # Unicode counts these operators as punctuation, and two accents, typed for quotes, as symbols.
+    "symbol": r"[[\p{S}#%&*/@\\\[\]{}]--[\x60\xb4]]",
+}
 
 
 def run_lengths(character_class: str) -> str:

@@ -1,4 +1,5 @@
 import math
+import unicodedata
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from tokenshard.documents import Batch
     ("text", "words"),
     [
         ("It's 3.5%, snake_Case!", "it s 3 5 snake case"),
-        ("ΟΔΟΣ οδος İÉ e\u0301x", "οδοσ οδοσ ié e\u0301x"),
+        ("ΟΔΟΣ οδος İÉ e\u0301x", "οδοσ οδοσ ié éx"),
         ("GPU用のコード2つ", "gpu 用 の コ ー ド 2 つ"),
         ("กินข้าว हिन्दी 한국어", "กิ น ข้ า ว हिन्दी 한국어"),
         ("— 😀 …", ""),
@@ -20,6 +21,33 @@ from tokenshard.documents import Batch
 )
 def test_words(text, words):
     assert reference.words(text) == words.split()
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "alike"),
+    [
+        ("if (n < 0) { return n * 2; }", "if (n >= 0) { return n / 2; }", False),
+        ("I like C++", "I like C#", False),
+        ("return -1", "return 1", False),
+        ("if (!done)", "if (done)", False),
+        ("WHERE a!=b", "WHERE a=b", False),
+        ("It costs $5", "It costs €5", False),
+        ("x=a+b*-2", "X = A + B * -2", True),
+        ('Well-known - "yes" (it is)! No?', "well known — “yes,” it is... no.", True),
+        ("Tiếng Việt 한국어", unicodedata.normalize("NFD", "Tiếng Việt 한국어"), True),
+    ],
+)
+def test_symbols_count_in_near_copies_and_punctuation_does_not(first, second, alike):
+    bands = signatures.bands(Batch.from_texts([first, second]))
+    assert set(bands[:, 0] == bands[:, 1]) == {alike}
+
+
+@pytest.mark.parametrize("form", ["NFC", "NFD"])
+def test_an_item_is_found_in_either_normal_form(form):
+    item = "Mùa thu này chúng tôi sẽ về thăm quê ngoại"
+    index, _ = ItemIndex.build(lambda: [Batch.from_texts([unicodedata.normalize(form, item)])])
+    texts = [unicodedata.normalize(each, f"1 + {item}!") for each in ("NFC", "NFD")]
+    assert index.find(Batch.from_texts([*texts, "other"])).tolist() == [0, 0, -1]
 
 
 def test_the_digest_is_murmurhash3():

@@ -15,6 +15,7 @@ PIECES = [
     *("a", "B", "the ", "The ", "7", "é", "É", "e\u0301", "Σ", "ς", "İ", "ß", "𐐀", "٣", "한"),
     *("語", "カ", "ー", "ก", "\u0e34", "\u0301", "𠀀", "😀", "\U0010ffff"),
     *(" ", " ", " ", ", ", "\n", "\0", "_", "'", "—"),
+    *("-", "!", "=", "(", "+", "≠", "\u0338", "\u1112\u1161"),
 ]
 
 
@@ -22,7 +23,7 @@ def text(rng):
     """Some cross the 2,048 bytes that the kernels read at a time, with few words or with many."""
     pieces = rng.choices(PIECES, k=rng.choice([0, 1, 4, 12, 30, 60]))
     if rng.random() < 0.1:
-        filler = rng.choice(["x", " ", "\u0301", "語", "a "])
+        filler = rng.choice(["x", " ", "\u0301", "語", "a ", "+", "-a", "a+"])
         long = filler * (rng.randrange(2030, 2050) // len(filler.encode())) * rng.choice([1, 2])
         pieces.insert(rng.randrange(len(pieces) + 1), long)
     return "".join(pieces)

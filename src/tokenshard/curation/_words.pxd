@@ -8,6 +8,7 @@ cdef enum:
     REMEMBERED = 13  # Words kept from one stretch for the next.
     ROOM = REMEMBERED + STRETCH + 3
     CODE = 0x1FFFFF  # The mask of the code point in an entry of `words.letters()`.
+    SIGN_BIT = 29
     MARK_BIT = 30
     ALONE_BIT = 31
 
@@ -58,6 +59,15 @@ cdef inline uint32_t take_wide(
     return letters[code] if code < 0x110000 else 0
 
 
+cdef inline bint is_operator(
+    const uint32_t* letters, const uint8_t* after, const uint8_t* end, bint in_word
+) noexcept nogil:
+    """Return whether the sign before `after` is an operator, as in `a != b`, `-1` or `!(a)`."""
+    if after == end or after[0] >= 0x80:
+        return False
+    return after[0] == c"=" or not in_word and (after[0] == c"(" or 0 < letters[after[0]] < 0x80)
+
+
 cdef inline void begin(Words* words, const uint8_t* text, Py_ssize_t size) noexcept nogil:
     words.at, words.end = text, text + size
     words.unfinished = words.first = words.stop = 0
@@ -87,7 +97,8 @@ cdef inline bint advance(Words* words) noexcept nogil:
             at += 1
         else:
             entry = take_wide(letters, &at, end)
-            if entry >> ALONE_BIT:
+        if entry >> ALONE_BIT:
+            if not entry >> SIGN_BIT & 1 or is_operator(letters, at, end, state != 0):
                 hashes[count] = state
                 count += state != 0
                 state = append(0, entry & CODE)
@@ -97,8 +108,8 @@ cdef inline bint advance(Words* words) noexcept nogil:
                     if not entry >> MARK_BIT & 1:
                         break
                     state, at = append(state, entry & CODE), ahead
-                entry = 0
-            entry &= CODE
+            entry = 0
+        entry &= CODE
         # No branch here: where a word ends cannot be predicted.
         hashes[count] = state
         count += (entry == 0) & (state != 0)

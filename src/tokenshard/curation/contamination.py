@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenshard.curation import _runs, arrays
-from tokenshard.curation.words import letters
+from tokenshard.curation.words import composed, letters
 from tokenshard.documents import Batch
 from tokenshard.errors import InputError
 from tokenshard.files import discard
@@ -21,7 +21,7 @@ _TABLES = ("bloom", "runs", "items")
 
 
 def count_words(batch: Batch) -> NDArray[np.int64]:
-    counts = np.zeros(len(batch), np.int64)
+    batch, counts = composed(batch), np.zeros(len(batch), np.int64)
     _runs.count_words(batch.text, batch.offsets, letters(), counts)
     return counts
 
@@ -52,14 +52,14 @@ class ItemIndex:
             np.zeros(slots, np.uint32),
         )
         before = 0
-        for batch in items():
+        for batch in map(composed, items()):
             _runs.add_items(batch.text, batch.offsets, letters(), tables, before)
             before += len(batch)
         return cls(tables), ignored
 
     def find(self, batch: Batch) -> NDArray[np.int64]:
         """Return the item that each document matches first, or -1."""
-        found = np.empty(len(batch), np.int64)
+        batch, found = composed(batch), np.empty(len(batch), np.int64)
         _runs.find_items(batch.text, batch.offsets, letters(), self.tables, found)
         return found
 

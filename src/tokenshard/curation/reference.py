@@ -1,23 +1,28 @@
 """Plain twins of the kernels. They define the answers, and the tests compare the two."""
 
+import re
 from collections.abc import Hashable, Iterable, Sequence
+from unicodedata import normalize
 
 from tokenshard.curation.contamination import RUN_WORDS, SHORTEST_WORDS
 from tokenshard.curation.signatures import BANDS, ROWS, SHINGLE_WORDS
-from tokenshard.curation.words import ALONE, MARK, letters
+from tokenshard.curation.words import ALONE, MARK, SIGN, letters
 
 _WRAP = 2**64
 _FACTORS = 0x87C37B91114253D5, 0x4CF5AD432745937F
 
 
-def words(text: str) -> list[str]:
+def words(text: str, symbols: bool = False) -> list[str]:
+    text = normalize("NFC", text)
     found, alone = [""], False
-    for entry in letters()[list(map(ord, text))].tolist():
-        if not entry or entry & ALONE or (alone and not entry & MARK):
+    for at, entry in enumerate(letters(symbols)[list(map(ord, text))].tolist()):
+        operand = "=" if found[-1] and not alone else "[=(0-9A-Za-z]"
+        counts = entry and (not entry & SIGN or re.match(operand, text[at + 1 : at + 2]))
+        if not counts or entry & ALONE or (alone and not entry & MARK):
             found.append("")
-            alone = bool(entry & ALONE)
-        if entry:
-            found[-1] += chr(entry & ~(ALONE | MARK))
+            alone = bool(counts and entry & ALONE)
+        if counts:
+            found[-1] += chr(entry & ~(ALONE | MARK | SIGN))
     return [word for word in found if word]
 
 
@@ -26,7 +31,7 @@ def runs(found: Sequence[str], length: int) -> list[tuple[str, ...]]:
 
 
 def shingles(text: str) -> set[tuple[str, ...]]:
-    found = words(text)
+    found = words(text, symbols=True)
     return set(runs(found, min(SHINGLE_WORDS, len(found)))) if found else set()
 
 
@@ -47,8 +52,9 @@ def digest(text: str) -> tuple[int, int]:
 
 def bands(text: str) -> list[int]:
     hashes = [_hash(_hash(map(ord, word)) for word in shingle) for shingle in shingles(text)]
+    hashes = hashes or [digest(normalize("NFC", text))[0]]
     minima = [
-        min((value >> 32 * (k % 2)) * factor % 2**32 for value in hashes or digest(text)[:1])
+        min((value >> 32 * (k % 2)) * factor % 2**32 for value in hashes)
         for k, factor in enumerate(_mix(k + 1) | 1 for k in range(BANDS * ROWS))
     ]
     return [_hash(minima[band * ROWS : (band + 1) * ROWS]) for band in range(BANDS)]

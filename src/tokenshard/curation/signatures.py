@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenshard.curation import _copies
-from tokenshard.curation.words import letters
+from tokenshard.curation.words import composed, letters
 from tokenshard.documents import Batch
 
 SHINGLE_WORDS = 5
@@ -27,5 +27,6 @@ def bands(batch: Batch, simd: bool = True) -> Hashes:
     At Jaccard similarity s, two documents have an equal band with chance 1 - (1 - s^8)^14.
     """
     out = np.empty((BANDS, len(batch)), np.uint64)
-    _copies.bands(batch.text, batch.offsets, letters(), out, simd)
+    batch = composed(batch)
+    _copies.bands(batch.text, batch.offsets, letters(symbols=True), out, simd)
     return out

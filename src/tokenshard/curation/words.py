@@ -1,7 +1,8 @@
 """What a word is, for finding copies and contamination.
 
 A word is a maximal run of letters, marks and digits, in lower case. In scripts that are written
-without spaces, each letter is a word, with the marks that follow it.
+without spaces, each letter is a word, with the marks that follow it. Texts are compared in NFC.
+For finding copies, each operator or other symbol is a word too.
 """
 
 import json
@@ -11,21 +12,32 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-WORDS_VERSION = 1
+from tokenshard.documents import Batch
+
+WORDS_VERSION = 2
 """Raise it whenever a text could give other words or other hashes."""
 CODE_POINTS = 0x110000
 TABLE = Path(__file__).with_name("word_table.json")
 """tools/derive_word_table.py writes it. A class is the lengths of the runs outside and in it."""
 
+SIGN = 1 << 29
+"""`-` and `!` are punctuation too. They count only before `=` or at the start of an operand."""
 MARK = 1 << 30
 ALONE = 1 << 31
 
 
+def composed(batch: Batch) -> Batch:
+    """Return the batch in NFC, by tables that do not depend on the Python that runs us."""
+    from tokenshard.tokenizers.bytelevel.pretokenizing import nfc
+
+    return nfc.normalize(batch, "tiktoken")
+
+
 @cache
-def letters() -> NDArray[np.uint32]:
+def letters(symbols: bool = False) -> NDArray[np.uint32]:
     """Return a table by code point: 0 for a word separator, or else its lower case and flags.
 
-    The flags are `MARK` and `ALONE`.
+    The flags are `SIGN`, `MARK` and `ALONE`.
     """
     stored = json.loads(TABLE.read_bytes())
 
@@ -39,4 +51,9 @@ def letters() -> NDArray[np.uint32]:
     for name, flag in (("mark", MARK), ("alone", ALONE)):
         for start, stop in runs(name):
             table[start:stop] |= flag
+    if symbols:
+        for start, stop in runs("symbol"):
+            table[start:stop] = np.arange(start, stop) | ALONE
+        for sign in b"-!":
+            table[sign] = sign | SIGN | ALONE
     return table
