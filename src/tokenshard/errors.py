@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tokenshard import advice, console
 
+USE_UTF8 = "Set PYTHONUTF8=1 or LC_ALL=C.UTF-8, and run the same command again."
 _LONGEST_MESSAGE = 4000
 _REMEDIES = {
     errno.ENOSPC: "Free some space, or write to another disk, and run the same command again.",
@@ -72,6 +73,8 @@ def describe(error: Exception) -> str:
         return f"{where}{error.strerror or error}.\n{remedy}"
     if isinstance(error, MemoryError):
         return "Out of memory.\nUse fewer threads, or a machine with more memory."
+    if isinstance(error, UnicodeEncodeError):
+        return f"This locale cannot spell {shortened(error.object, 200)!r}.\n{USE_UTF8}"
     return advice.with_flag(shortened(str(error), _LONGEST_MESSAGE))
 
 
@@ -82,7 +85,7 @@ def plain_errors() -> Iterator[None]:
         yield
     except BrokenPipeError:
         sys.exit(1)
-    except (InputError, OSError, MemoryError) as error:
+    except (InputError, OSError, MemoryError, UnicodeEncodeError) as error:
         console.error(describe(error))
         sys.exit(1)
     except KeyboardInterrupt:

@@ -1,10 +1,10 @@
 """Reading and writing files so that none is ever seen half-written."""
 
-import codecs
 import fcntl
 import hashlib
 import json
 import os
+import re
 import shutil
 import zlib
 from collections.abc import Iterator
@@ -13,10 +13,11 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from tokenshard import console
-from tokenshard.errors import DamagedError, InputError
+from tokenshard.errors import DamagedError, InputError, shortened
 
 PARTIAL_SUFFIX = ".tokenshard-partial"
 _CRC_BYTES = 4
+_JSON_STRING_OR_BRACE = re.compile(r'("(?:[^"\\]|\\.)*+")(\s*:)?|[{}]')
 
 
 @contextmanager
@@ -123,27 +124,56 @@ def refuse_lfs_pointer(path: Path, head: bytes) -> None:
 
 
 def read_text(path: Path) -> str:
-    """Read a small text file that is in UTF-8, or in UTF-16 with a byte-order mark."""
+    """Read a small text file that is in UTF-8, UTF-16 or UTF-32."""
     data = path.read_bytes()
     refuse_lfs_pointer(path, data)
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return data.decode("utf-16" if wide else "utf-8-sig")
+        return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}:{line}: not valid UTF-8.\nSave the file as UTF-8.") from error
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path, *, unique_keys: bool = False) -> Any:
+    text = read_text(path)
     try:
-        return json.loads(read_text(path))
+        value = json.loads(text)
     except json.JSONDecodeError as error:
         raise InputError(
             f"{path}:{error.lineno}:{error.colno}: invalid JSON ({error.msg}).\n"
             "Correct it; if the file was cut short, fetch it again."
         ) from error
-    except RecursionError as error:
-        raise InputError(f"{path}: the JSON is nested too deeply.\nFlatten it.") from error
+    except (RecursionError, ValueError) as error:
+        raise InputError(
+            f"{path}: the JSON is nested too deeply, or has too long a number.\nCorrect it."
+        ) from error
+    objects: list[dict[str, int]] = []
+    for token in _JSON_STRING_OR_BRACE.finditer(text) if unique_keys else ():
+        if token[0] == "{":
+            objects.append({})
+        elif token[0] == "}":
+            objects.pop()
+        elif token[2]:
+            key, at = json.loads(token[1]), token.start()
+            if (first := objects[-1].setdefault(key, at)) != at:
+                raise repeated_key(path, key, *(text.count("\n", 0, i) + 1 for i in (first, at)))
+    return value
+
+
+def repeated_key(origin: object, key: str, first: int, second: int) -> InputError:
+    lines = f"on line {first} and " if first != second else "twice "
+    return InputError(
+        f"{origin}:{second}: the key {shortened(key, 100)!r} is set {lines}on line {second}.\n"
+        "Keep one of them, or join their values."
+    )
+
+
+def has_control(text: str) -> bool:
+    """Return whether text has a control character or a lone surrogate.
+
+    `str.isprintable` also refuses joiners, no-break spaces and other parts of ordinary spelling.
+    """
+    return bool(re.search(r"[\0-\x1f\x7f-\x9f\ud800-\udfff]", text))
 
 
 def sha256_file(path: Path) -> str:

@@ -4,6 +4,8 @@ import re
 from fractions import Fraction
 
 _NUMBER = re.compile(r"(\d[\d_]*(?:\.\d*)?(?:e\+?\d{1,2})?)\s*([a-z]*)", re.IGNORECASE | re.ASCII)
+THOUSANDS_OR_DECIMALS = re.compile(r"[1-9]\d{0,2}\.000")
+"""100.000 is a hundred to some people, and a hundred thousand to others."""
 _COUNTS = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12}
 _SIZES = {"": 1, "b": 1} | {
     letter + tail: 1024**power
@@ -22,7 +24,7 @@ def _parse(value: object, scales: dict[str, int]) -> Fraction | None:
 def parse_count(value: object) -> int:
     """Read `8B`, `23.5T`, `1e9` or `100_000_000`. Raises ValueError."""
     count = _parse(value, _COUNTS)
-    if count is None or count.denominator != 1:
+    if count is None or count.denominator != 1 or THOUSANDS_OR_DECIMALS.fullmatch(str(value)):
         raise ValueError(f"{value!r} is not a count; write a whole number, as in 5000, 8B or 1e9")
     return int(count)
 

@@ -1,12 +1,15 @@
 """Value types that the settings share."""
 
 import json
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
 from tokenshard.config.reading import checked_patterns, checked_separator
+from tokenshard.errors import USE_UTF8
+from tokenshard.files import has_control
 from tokenshard.formats import FORMATS
 from tokenshard.units import parse_count, parse_size
 
@@ -32,10 +35,19 @@ def checked_location(text: str) -> str:
     if "\0" in text or len(text) > _LONGEST_PATH:
         raise ValueError(f"a path has no NUL, and at most {_LONGEST_PATH:,} characters; correct it")
     try:
-        Path(text).expanduser()
+        os.fsencode(Path(text).expanduser())
+    except UnicodeEncodeError:
+        raise ValueError(f"this locale cannot spell {text!r}.\n{USE_UTF8[:-1]}") from None
     except RuntimeError:
         raise ValueError(f"{text!r} starts at no user's home; write the path in full") from None
     return text
+
+
+def checked_condition(text: str) -> str:
+    """Return a `where` condition without the space around it, or raise ValueError."""
+    if not text.strip() or has_control("".join(text.split())):
+        raise ValueError("it is blank, or has a control character; write a condition, or null")
+    return text.strip()
 
 
 def _checked_json(value: dict[str, Any]) -> dict[str, Any]:
@@ -49,6 +61,7 @@ def _checked_json(value: dict[str, Any]) -> dict[str, Any]:
 
 
 Location = Annotated[str, AfterValidator(checked_location)]
+Where = Annotated[str, AfterValidator(checked_condition)]
 JsonObject = Annotated[dict[str, Any], AfterValidator(_checked_json)]
 Separator = Annotated[str, BeforeValidator(checked_separator)]
 Patterns = Annotated[
