@@ -4,6 +4,7 @@ import bz2
 import gzip
 import lzma
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import pytest
@@ -63,8 +64,8 @@ def test_the_spans_of_an_archive_are_read_in_one_pass(tmp_path, monkeypatch):
     path = write(tmp_path / "a.jsonl.gz", gzip.compress(jsonl(TEXTS * 10)) + bytes(100))
     parts = [Part(path, span, Reading()) for span in scan_file(path, Reading(), 1000).spans]
     assert len(parts) > 30 and not detect(path).seekable
-    starts, unpacked = [], content.unpacked
-    monkeypatch.setattr(content, "unpacked", lambda *args: starts.append(1) or unpacked(*args))
+    starts, as_utf8 = [], content.as_utf8
+    monkeypatch.setattr(content, "as_utf8", lambda pieces: starts.append(1) or as_utf8(pieces))
     each = [list(Documents([part]).texts()) for part in parts]
     assert [text for texts in each for text in texts] == TEXTS * 10
     assert len(starts) == 1
@@ -74,6 +75,19 @@ def test_the_spans_of_an_archive_are_read_in_one_pass(tmp_path, monkeypatch):
     path.write_bytes(gzip.compress(jsonl(["other"] * 5000)))
     with pytest.raises(InputError, match="the file changed"):
         list(Documents([parts[3]]).texts())
+
+
+def test_archives_resume_on_any_thread_and_between_other_archives(tmp_path, monkeypatch):
+    paths = [write(tmp_path / f"{n}.jsonl.zst", zstandard.compress(jsonl(TEXTS * 5))) for n in "ab"]
+    spans = scan_file(paths[0], Reading(), 1000).spans
+    starts, as_utf8 = [], content.as_utf8
+    monkeypatch.setattr(content, "as_utf8", lambda pieces: starts.append(1) or as_utf8(pieces))
+    for span in spans[1::3]:
+        for path in paths:
+            with ThreadPoolExecutor(1) as pool:
+                texts = pool.submit(list, Documents([Part(path, span, Reading())]).texts()).result()
+            assert texts == (TEXTS * 5)[span.line - 1 :][: span.docs]
+    assert len(starts) == 2 < len(spans) // 3
 
 
 @pytest.mark.parametrize("streamed", [False, True])

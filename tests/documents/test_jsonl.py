@@ -7,9 +7,9 @@ import re
 
 import pytest
 import zstandard
-from support.documents import jsonl, write
+from support.documents import jsonl, read, spanned, write
 
-from tokenshard.documents import Documents, Part, Reading, TooLargeError, scan_file
+from tokenshard.documents import Documents, Part, Reading, TooLargeError, field_names, scan_file
 from tokenshard.documents.base import MAX_DOCUMENT_BYTES
 from tokenshard.errors import InputError
 
@@ -82,12 +82,11 @@ def test_names(tmp_path, name):
 
 
 @pytest.mark.parametrize("content", [b"", b"\n\n", codecs.BOM_UTF8])
-def test_no_documents(save, content, capsys):
+def test_no_documents(save, content):
     path = save(content)
     found = scan_file(path, Reading())
     assert found.spans == list(Documents.whole([path]).texts()) == []
-    [message] = found.messages(path, found.docs)
-    assert "holds no documents" in message and message in capsys.readouterr().err
+    assert not found.has_text
 
 
 @pytest.mark.parametrize(("line", "cause"), FAULTS.items(), ids=range(len(FAULTS)))
@@ -124,18 +123,43 @@ def test_unscanned_reading_warns_once(save, capsys):
 @pytest.mark.parametrize(
     ("content", "what"),
     [
-        (json.dumps([{"text": "a"}]).encode(), "a JSON array"),
-        (json.dumps([{"text": "a"}], indent=2).encode(), "a JSON array"),
-        (json.dumps({"text": "a"}, indent=2).encode(), "indented JSON"),
-        (CLEAN.decode().encode("utf-16"), "UTF-16"),
+        (json.dumps([{"text": "a"}]).encode(), "a JSON array.*\n.*`read_as`"),
         (CLEAN.decode().encode("utf-16-be"), "UTF-16"),
-        (CLEAN.decode().encode("utf-32"), "UTF-32"),
         (CLEAN.replace(b"\n", b"\r"), "CR alone"),
     ],
 )
 def test_other_files_are_named_for_what_they_are(save, content, what):
     with pytest.raises(InputError, match=what):
-        scan_file(save(content), Reading(skip_bad=True))
+        scan_file(save(content), Reading(skip_bad=True, read_as="jsonl"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    "content",
+    [
+        '[{"text": "é", "n": 1}, {"text": "b\\n", "n": [2]}]',
+        '[\r\n {\r\n  "text": "é",\r\n  "n": 1\r\n },\r\n {"text": "b\\n", "n": [2]}\r\n]\r\n',
+        '{\n "text": "é",\n "n": 1\n}\n{\n "text": "b\\n",\n "n": [2]\n}\n',
+        '{"text": "é", "n": 1}\n{"text": "b\\n", "n": [2]}\n',
+    ],
+)
+def test_arrays_and_indented_objects_read_as_lines_do(tmp_path, content, encoding):
+    for name in "a.json", "a.jsonl", "a":
+        path = write(tmp_path / name, content.encode(encoding))
+        rows = list(spanned(path, Reading(fields=("n",)), 1).rows())
+        assert [text for each in rows for text in each.batch.texts()] == ["é", "b\n"]
+        assert [line for each in rows for line in each.lines] == [1, 2]
+        assert [n for each in rows for n in each.fields["n"].to_pylist()] == ["1", "[2]"]
+        assert field_names(path, Reading()) == ["text", "n"]
+
+
+def test_the_faults_of_an_array(tmp_path):
+    path = write(tmp_path / "a.json", b'["a", {"body": "b"}, {"text": "c"}]')
+    with pytest.raises(InputError, match=r"a\.json:2: no field 'text' \(it has 'body'\)"):
+        read(path)
+    assert read(path, skip_bad=True) == ["a", "c"]
+    with pytest.raises(InputError, match=r"a\.json:2: invalid JSON .* at byte 16 of the file"):
+        read(write(path, b'["a", {"text": b}]'), skip_bad=True)
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.parquet", "a.txt", "a.jsonl.zst"])

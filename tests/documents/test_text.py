@@ -34,7 +34,16 @@ def test_a_separator_takes_a_line_break_on_either_side(tmp_path, encoding, newli
 def test_lines_and_paragraphs(tmp_path):
     path = write(tmp_path / "a.txt", b" a\nb \n\n\n\n\nc\n \t\n\nd")
     assert read(path, text_separator="\n") == [" a", "b ", "c", "d"]
-    assert read(path, text_separator="\n\n") == [" a\nb ", "c\n \t", "d"]
+    assert read(path, text_separator="\n\n") == [" a\nb ", "c", "d"]
+    path = write(tmp_path / "a.txt", b" \r\n a \r\n \r\n\t\r\n b\r\n")
+    assert read(path, text_separator="\n\n") == [" a ", " b"]
+
+
+def test_the_usual_separator_is_not_passed_over(tmp_path):
+    path = write(tmp_path / "a.txt", TALES.encode())
+    with pytest.raises(InputError, match=r"a\.txt:2: .*\n.*`text_separator`.*`read_as`"):
+        read(path)
+    assert read(path, read_as="text") == [TALES]
 
 
 def test_a_long_document_is_refused_with_its_size(tmp_path):
@@ -96,6 +105,57 @@ def test_csv_faults(tmp_path, row, cause, skippable):
         read(path, skip_bad=not skippable)
     if skippable:
         assert read(path, skip_bad=True) == ["a\na", "e"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'Id,TEXT\n1,"a, b"\n',
+        'id, text\n1, "a, b"\n',
+        'id , Text \n1 , "a, b"\n',
+        "sep=;\r\nid;text\r\n1;a, b\r\n",
+        "sep=:\nid:text\n1:a, b\n",
+        "Stories;\n;\nid;text\n1;a, b\n",
+        'Stories, 2024\n\nid,text\n1,"a, b"\n',
+        "id|text\n1|a, b\nid|text\n",
+    ],
+)
+def test_tables_as_spreadsheets_save_them(tmp_path, content):
+    path = write(tmp_path / "a.csv", content.encode("utf-8-sig"))
+    [rows] = spanned(path, Reading(fields=("id",)), 1).rows()
+    assert rows.batch.texts() == ["a, b"]
+    assert rows.fields["id"][0].as_py().strip() == "1"
+
+
+def test_a_cell_is_not_taken_for_the_header(tmp_path):
+    with pytest.raises(InputError, match=r"no column 'text' \(it has '', 'kind', 'body'\)"):
+        read(write(tmp_path / "a.csv", b",kind,body\n0,text,a\n1,image,b\n"))
+
+
+@pytest.mark.parametrize("content", [b'"a, b",1\nc,2\n', b"a, b;1\nc;2", b'"a, b"\nc\n'])
+def test_a_table_with_no_header(tmp_path, content):
+    path = write(tmp_path / "a.csv", content)
+    assert read(path, text_field=1) == ["a, b", "c"]
+    with pytest.raises(InputError, match="no column 3"):
+        read(path, text_field=3)
+
+
+@pytest.mark.parametrize(
+    ("cells", "quoted"), [(['"a', 'b"'], ["a\t0\n1\tb"]), (['"a"', "b"], ["a", "b"])]
+)
+def test_tsv_that_may_or_may_not_be_quoted(tmp_path, cells, quoted):
+    rows = "".join(f"{n}\t{cell}\t0\n" for n, cell in enumerate(cells))
+    path = write(tmp_path / "a.tsv", f"id\ttext\tvotes\n{rows}".encode())
+    with pytest.raises(InputError, match=r"a\.tsv:2: a cell starts with a quote.*\n.*`read_as`"):
+        read(path, skip_bad=True)
+    assert read(path, read_as="plain_tsv") == cells
+    assert read(path, read_as="tsv") == quoted
+
+
+def test_tsv_that_shows_its_quoting(tmp_path):
+    path = write(tmp_path / "a.tsv", b'id\ttext\n1\t"Wait," he said.\n2\t"No"')
+    assert read(path) == ['"Wait," he said.', '"No"']
+    assert read(write(path, b'id\ttext\n1\t"a ""b"""\n2\t"c, d"\n')) == ['a "b"', "c, d"]
 
 
 def test_csv_headers(tmp_path):

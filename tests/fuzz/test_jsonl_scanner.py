@@ -9,7 +9,7 @@ import re
 import numpy as np
 import pytest
 
-from tokenshard.documents import Batch, Reading, _checksum, _jsonl
+from tokenshard.documents import Batch, Reading, _jsonl
 from tokenshard.documents.jsonl import parse_lines
 
 CASES = int(os.environ.get("FUZZ_CASES", 1000))
@@ -75,8 +75,6 @@ def scan(data, simd):
     buffer = np.frombuffer(data + b'"' * _jsonl.SPARE_BYTES, np.uint8).copy()  # No byte to spare.
     text, offsets, _, surrogates, faults, *_ = _jsonl.scan(buffer.data, len(data), b"text", simd)
     texts = Batch(text, offsets).texts()
-    again = Batch.from_texts(texts)
-    assert _checksum.checksum(text, offsets) == _checksum.checksum(again.text, again.offsets)
     return texts, [fault[0] for fault in faults], surrogates
 
 

@@ -5,14 +5,16 @@ import codecs
 import csv
 import gzip
 import io
+import json
 import lzma
 import os
 import random
+import re
 
 import pytest
 import zstandard
 
-from tokenshard.documents import Reading, _text, text
+from tokenshard.documents import Batch, Reading, _text, text
 from tokenshard.documents.content import ContentError, compression_of, unpacked
 from tokenshard.documents.formats import detect
 from tokenshard.errors import InputError
@@ -25,7 +27,10 @@ def read(path, reading, rng):
     """Return each document with its line, and the faults. Reading restarts at random blocks."""
     documents, faults, line, start = [], [], 1, 0
     while start is not None:
-        blocks, start = detect(path).blocks(path, reading, start, None, rng.randint(1, 40)), None
+        blocks, start = (
+            detect(path, reading).blocks(path, reading, start, None, rng.randint(1, 40)),
+            None,
+        )
         for block in blocks:
             parsed = block.parse()
             documents += zip(line + parsed.line_numbers(), parsed.batch.texts(), strict=True)
@@ -49,10 +54,12 @@ def test_separators(tmp_path):
         separator = rng.choice([b"\n", b"\n\n", b"aa", b"aba", b"\na\n", b"a\n", "é".encode()])
         data = b"".join(rng.choices([*WORDS, *WORDS, separator, b"\xff"], k=rng.randrange(50)))
         documents, bad, line = [], [], 1
-        for piece in data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").split(separator):
-            first = line + piece.startswith(b"\n")
+        plain = data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+        for piece in re.split(separator.replace(b"\n\n", b"\n *\n"), plain):
+            lead = re.match(b"( *\n)?" if separator == b"\n\n" else b"\n?", piece)[0]
+            first = line + bool(lead)
             line += (piece + separator).count(b"\n")
-            piece = piece.removeprefix(b"\n").removesuffix(b"\n")
+            piece = piece.removeprefix(lead).removesuffix(b"\n")
             if b"\xff" in piece:
                 bad.append(first + piece.partition(b"\xff")[0].count(b"\n"))
             elif piece.strip(b" \r\n"):
@@ -122,15 +129,38 @@ def test_csv(tmp_path):
         assert [fault.line for fault in faults if fault.line <= line] == bad, content
 
 
+def test_json_arrays(tmp_path):
+    rng = random.Random(6)
+    pieces = ["a", "é語😀", ",", "]", "[", "}", "{", '"', "\\", "\n", " "]
+    for _ in range(CASES):
+        items = [
+            {"text": "".join(rng.choices(pieces, k=rng.randrange(9))), "n": [rng.random(), None]}
+            for _ in range(rng.randrange(5))
+        ]
+        content = json.dumps(items, indent=rng.choice([None, 1]), ensure_ascii=rng.random() < 0.5)
+        at = rng.randint(1, len(content))
+        damaged = content[:at] + rng.choice(["", *pieces]) + content[at + rng.randrange(2) :]
+        content = rng.choice([content + "\n" * 50, content[:at], damaged])
+        found, faults = read(save(tmp_path, "a.json", content.encode(), rng), Reading(), rng)
+        try:
+            expected = [item["text"] for item in json.loads(content)]
+        except (ValueError, KeyError):
+            assert faults, content
+        else:
+            texts = Batch.from_texts(expected).texts()
+            assert (found, faults) == (list(enumerate(texts, 1)), []), content
+
+
 def test_any_bytes_as_csv_give_documents_or_a_message(tmp_path):
     rng = random.Random(4)
-    pieces = [*WORDS, b"text", b"text\n", b",", b";", b'"', b"\xff", b"\0"]
+    pieces = [*WORDS, b"text", b"text\n", b",", b", ", b";", b"\t", b"sep=", b'"', b"\xff", b"\0"]
     for _ in range(CASES):
         data = b"".join(rng.choices(pieces, k=rng.randrange(20)))
         try:
-            documents, _ = read(save(tmp_path, "a.csv", data, rng), Reading(), rng)
+            reading = Reading(rng.choice(["text", 1]), read_as=rng.choice([None, "plain_tsv"]))
+            documents, _ = read(save(tmp_path, "a.csv", data, rng), reading, rng)
         except InputError as error:
-            assert "column 'text'" in str(error) or "UTF-16" in str(error), data
+            assert "column" in str(error) or "UTF-16" in str(error), data
         else:
             assert sum(len(document.encode()) for _, document in documents) <= len(data)
 

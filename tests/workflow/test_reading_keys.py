@@ -46,7 +46,8 @@ def command(project, *arguments):
 
 
 def test_a_separator_parts_the_corpus_over_jobs(project, capsys):
-    assert len(build(project, docs="tales.txt")) == 1
+    with pytest.raises(InputError, match="`text_separator`"):
+        build(project, docs="tales.txt")
     assert "holds <|endoftext|>" in capsys.readouterr().err
     config = {"docs": "tales.txt", "text_separator": "<|endoftext|>", "range_size": 500}
     assert project.make(DATASET, blends={}, **config).count("encode") > 2
@@ -122,7 +123,7 @@ def test_the_commands_take_both_keys(project, separator):
     assert decoded(read_shard(project.folder / "a.bin").tolist()) == ["one", "two"]
 
 
-def test_a_huge_text_file_is_trained_on_but_not_encoded(project, monkeypatch, capsys):
+def test_a_huge_text_file_is_trained_on_but_not_encoded(project, monkeypatch):
     write(project.folder / "huge.txt", "\n".join(texts("h", 6000)).encode())
     config = {
         "docs": "huge.txt",
@@ -132,7 +133,6 @@ def test_a_huge_text_file_is_trained_on_but_not_encoded(project, monkeypatch, ca
     project.make("tokenizers/b", data_dir="fits", **config)
     monkeypatch.setattr("tokenshard.sources.chunks.Reading", partial(Reading, longest=2**16))
     project.make("tokenizers/b", **config)
-    assert "can be trained on but not encoded" in capsys.readouterr().err
     fits, huge = (
         project.folder / f"{root}/tokenizers/b/tokenizer.json" for root in ("fits", "data")
     )

@@ -43,15 +43,29 @@ cdef inline size_t line_break(const uint8_t* data, size_t at, size_t size) noexc
     return 2 if at + 1 < size and data[at] == c"\r" and data[at + 1] == c"\n" else 0
 
 
+cdef inline size_t blank_line(const uint8_t* data, size_t at, size_t size) noexcept nogil:
+    """Return the length of the spaces, tabs and line break at `at`, or 0 if no break ends them."""
+    cdef size_t stop = at
+    while stop < size and data[stop] in b" \t":
+        stop += 1
+    cdef size_t ending = line_break(data, stop, size)
+    return stop - at + ending if ending else 0
+
+
 cdef Match find(
     const uint8_t* data, size_t at, size_t size, const uint8_t* separator, size_t length
 ) noexcept nogil:
-    """Find the next separator, which must contain no CR. Each LF in it also matches CRLF."""
+    """Find the next separator, which must contain no CR.
+
+    Each LF in it also matches CRLF, and an empty line in it also matches one of spaces and tabs.
+    """
     cdef size_t start = find_byte(data, at, size, separator[0]), stop, step, i
     while start < size:
         stop = start + 1
         for i in range(1, length):
-            if separator[i] == c"\n":
+            if separator[i] == c"\n" and separator[i - 1] == c"\n":
+                step = blank_line(data, stop, size)
+            elif separator[i] == c"\n":
                 step = line_break(data, stop, size)
             else:
                 step = stop < size and data[stop] == separator[i]
@@ -127,6 +141,7 @@ def split(const uint8_t[::1] buffer not None, size_t size, bytes separator not N
     cdef const uint8_t* wanted = separator
     cdef size_t length = len(separator), at = 0, counted = 0, line = 0, docs = 0, start, stop, bad
     cdef size_t separators = 0
+    cdef bint by_blanks = separator.endswith(b"\n\n")
     cdef Match match
     text_array = np.empty(size + SLACK, np.uint8)
     offsets_array, numbers_array = np.empty((2, size // (length + 1) + 2), np.int64)
@@ -137,7 +152,8 @@ def split(const uint8_t[::1] buffer not None, size_t size, bytes separator not N
         offsets[0] = 0
         while at < size:
             match = find(data, at, size, wanted, length)
-            start, stop = at + line_break(data, at, match.start), match.start
+            stop = match.start
+            start = at + (blank_line(data, at, stop) if by_blanks else line_break(data, at, stop))
             at = match.stop or size
             separators += match.stop != 0
             if is_blank(data, start, stop):
@@ -161,8 +177,12 @@ def split(const uint8_t[::1] buffer not None, size_t size, bytes separator not N
     return text_array, offsets_array, numbers_array, line, separators, faults
 
 
-def csv_rows(const uint8_t[::1] buffer not None, size_t size, uint8_t delimiter):
+def csv_rows(
+    const uint8_t[::1] buffer not None, size_t size, uint8_t delimiter, bint quoted, bint padded
+):
     """Find the rows of `buffer[:size]`, following RFC 4180. A lone CR also ends a row.
+
+    Unless `quoted`, a quote is ordinary text. If `padded`, spaces may come before a cell's quote.
 
     Returns three arrays: where each row ends, how many lines have ended by then, and its number of
     cells. That number is 0 if every cell is blank and unquoted, and is `UNCLOSED_QUOTE` or
@@ -182,8 +202,11 @@ def csv_rows(const uint8_t[::1] buffer not None, size_t size, uint8_t delimiter)
             start, cells, problem = at, 0, 0
             while True:
                 cells += 1
+                while padded and at < size and data[at] == c" ":
+                    at += 1
                 opening = at
-                while at < size and data[at] == c'"':  # A doubled quote closes and opens again.
+                # A doubled quote closes and opens again.
+                while quoted and at < size and data[at] == c'"':
                     at = find_byte(data, at + 1, size, c'"') + 1
                 if at > size:
                     at, problem = size, UNCLOSED

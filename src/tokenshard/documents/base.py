@@ -87,7 +87,7 @@ class Parsed:
     """A pyarrow Table with a row for each document, if `Reading.fields` asks for any that exist.
 
     JSON lines give each value's JSON text, and CSV its cell. Such a column's metadata has the key
-    `json` or `csv`.
+    `json`, or the key `csv` with the delimiter as its value.
     """
     warning: str | None = None
     """Something about the file that the user should know."""

@@ -49,30 +49,30 @@ def _listed(names: Sequence[str]) -> str:
     return ", ".join(repr(name[:80]) for name in names[:40])
 
 
-def require_column(
-    where: object, text_field: str, wanted: str, names: Sequence[str], remedy: str = NAME_IT
+def require_one(
+    where: object, text_field: str | int, found: int, names: Sequence[str], remedy: str = NAME_IT
 ) -> None:
-    """Raise unless exactly one of `names` is `wanted`, which is `text_field` or leads to it."""
-    if names.count(wanted) != 1:
-        how_many = "more than one" if wanted in names else "no"
+    """Raise unless exactly one of `names` was found to be `text_field`, or to lead to it."""
+    if found != 1:
+        how_many = "more than one" if found else "no"
         raise InputError(
             f"{where}: {how_many} column {text_field!r} (it has {_listed(names)}).\n{remedy}"
         )
 
 
-def text_path(path: Path, schema: Any, text_field: str) -> list[str]:
+def text_path(path: Path, schema: Any, text_field: str | int) -> list[str]:
     """Return the field names that lead to the text.
 
     `text_field` is taken as a column's name if there is such a column, and else as a dotted path.
     """
-    pa = arrow()
+    pa, text_field = arrow(), str(text_field)
     names = [text_field] if text_field in schema.names else text_field.split(".")
     kind, reached = pa.struct(schema), ""
     for name in names:
         if not pa.types.is_struct(kind):
             break
         known = [reached + field.name for field in kind]
-        require_column(path, text_field, reached + name, known)
+        require_one(path, text_field, known.count(reached + name), known)
         kind, reached = kind.field(name).type, f"{reached}{name}."
     values = kind.value_type if pa.types.is_dictionary(kind) else kind
     plain = str(values).removeprefix("large_").removesuffix("_view")
@@ -86,7 +86,7 @@ def text_path(path: Path, schema: Any, text_field: str) -> list[str]:
     raise InputError(f"{path}: the column {reached[:-1]!r} holds {what}.\n{remedy}")
 
 
-def text_column(path: Path, table: Any, text_field: str) -> Any:
+def text_column(path: Path, table: Any, text_field: str | int) -> Any:
     """Return the text of a table or record batch as one array of large binary values."""
     first, *inner = text_path(path, table.schema, text_field)
     column = table.column(first)

@@ -18,7 +18,16 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from tokenshard.documents._jsonl import SPARE_BYTES
-from tokenshard.documents.base import EMPTY, Block, Fault, Format, Parsed, Reading, too_large
+from tokenshard.documents.base import (
+    EMPTY,
+    MAX_DOCUMENT_BYTES,
+    Block,
+    Fault,
+    Format,
+    Parsed,
+    Reading,
+    too_large,
+)
 
 _PIECE = 2**17
 _MAGIC_BYTES = 6
@@ -143,14 +152,12 @@ def as_utf8(pieces: Iterator[bytes]) -> Iterator[bytes]:
 class Content:
     """A forward-only reader of a file. `held` buffers the bytes read ahead from `position`."""
 
-    def __init__(self, path: Path, compression: Compression | None, transcode: bool = True) -> None:
+    def __init__(self, path: Path, compression: Compression | None) -> None:
         self._file = path.open("rb")
         weakref.finalize(self, self._file.close)
-        self._pieces = unpacked(self._file, compression)
-        self._may_seek = compression is None
-        if transcode:
-            self._may_seek &= not self._file.peek(4).startswith(tuple(WIDE_MARKS))
-            self._pieces = self._pieces if self._may_seek else as_utf8(self._pieces)
+        self._may_seek = not (compression or self._file.peek(4).startswith(tuple(WIDE_MARKS)))
+        pieces = unpacked(self._file, compression)
+        self._pieces = pieces if self._may_seek else as_utf8(pieces)
         self._reported = self.position = 0
         self.held = bytearray()
         self.error: ContentError | None = None
@@ -187,8 +194,38 @@ class Content:
         return self._reported - before
 
 
-_parked = threading.local()
-"""Each thread's last `Content`, kept so that an archive's next span can resume from it."""
+class _Parked:
+    """Archives that were left at the end of a span, so that a later span can resume from there."""
+
+    _MOST_BYTES = 256 * 2**20
+    _LEAST_BYTES = 4 * 2**20
+    """What any archive counts as, which also bounds the number of open files."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._contents: dict[object, tuple[Content, int]] = {}
+
+    def take(self, key: object, alone: bool) -> Content | None:
+        """Remove and return an archive. If it must be `alone` in memory, close the others."""
+        with self._lock:
+            content, _ = self._contents.pop(key, (None, 0))
+            if alone:
+                self._contents.clear()
+            return content
+
+    def put(self, key: object, content: Content, decoder_bytes: int) -> None:
+        """Keep an archive, first closing as many of the oldest as its decoder's memory requires."""
+        size = max(min(decoder_bytes, content.position), self._LEAST_BYTES)
+        with self._lock:
+            while (
+                self._contents
+                and size + sum(n for _, n in self._contents.values()) > self._MOST_BYTES
+            ):
+                del self._contents[next(iter(self._contents))]
+            self._contents[key] = content, size
+
+
+_parked = _Parked()
 
 
 @dataclass(frozen=True)
@@ -221,11 +258,10 @@ class Sequential(Format):
     ) -> Iterator[Block]:
         """Yield the blocks between two positions, each ending where `cutter` allows."""
         state = path.stat()
-        key = (path, state.st_ino, state.st_size, state.st_ctime_ns, cutter.transcodes)
-        content: Content | None = vars(_parked).pop(str(key), None)
-        vars(_parked).clear()
+        key = (path, state.st_ino, state.st_size, state.st_ctime_ns)
+        content = _parked.take(key, alone=reading.longest < MAX_DOCUMENT_BYTES)
         if content is None or content.position > start:
-            content = Content(path, self.compression, cutter.transcodes)
+            content = Content(path, self.compression)
         content.skip_to(start)
         while stop is None or content.position < stop:
             left = None if stop is None else stop - content.position
@@ -243,7 +279,7 @@ class Sequential(Format):
             else:
                 return
         if not self.seekable:
-            setattr(_parked, str(key), content)
+            _parked.put(key, content, Sequential.decoder_bytes(self, path, reading))
 
 
 def _block_size(
@@ -263,9 +299,6 @@ def _block_size(
 
 class Cutter(ABC):
     """Knows where a format's documents end, and how to parse a run of whole ones."""
-
-    transcodes = True
-    """Whether UTF-16 and UTF-32 files are accepted, and converted to UTF-8."""
 
     @abstractmethod
     def last_end(self, data: bytearray, size: int) -> int:

@@ -1,15 +1,16 @@
 """Detecting a file's format. Its first bytes take precedence over its name."""
 
+import codecs
 import re
 import stat
 from pathlib import Path
 
-from tokenshard.documents import names
+from tokenshard.documents import jsonl, names
 from tokenshard.documents.arrow import Arrow
 from tokenshard.documents.base import Format, Reading
 from tokenshard.documents.content import WIDE_MARKS, Compression, Content, compression_of
 from tokenshard.documents.delimited import Csv
-from tokenshard.documents.jsonl import Jsonl
+from tokenshard.documents.json_items import JsonItems
 from tokenshard.documents.parquet import Parquet
 from tokenshard.documents.text import Text
 from tokenshard.errors import InputError
@@ -47,21 +48,26 @@ def detect(path: Path, reading: Reading | None = None) -> Format:
         raise InputError(f"{path}: this is a tar archive.\nUnpack it.")
     compression = compression_of(head)
     seekable = not (compression or head.startswith(tuple(WIDE_MARKS)))
-    match reading.read_as or named or _by_content(path, compression, reading):
+    match kind := reading.read_as or named or _by_content(path, compression, reading):
         case "text":
             return Text(compression, seekable)
         case "csv":
             return Csv(compression, seekable, ",")
         case "tsv" | "plain_tsv":
             return Csv(compression, seekable, "\t")
-    return Jsonl(compression, seekable)
+    # An archive that is named as JSON lines is taken at its word, to save unpacking its start.
+    if kind == "json" or not (compression or reading.read_as):
+        head = _head(path, compression)
+        if (in_array := bool(jsonl.ARRAY.match(head))) or jsonl.INDENTED.match(head):
+            return JsonItems(compression, seekable, in_array)
+    return jsonl.Jsonl(compression, seekable)
 
 
-def _head(path: Path, compression: Compression | None) -> str:
+def _head(path: Path, compression: Compression | None) -> bytes:
     """Return the start of a file's text, without any byte-order mark or white space before it."""
     content = Content(path, compression)
     content.fill(_HEAD_BYTES)
-    return content.held[:_HEAD_BYTES].decode("utf-8-sig", "replace").lstrip()
+    return bytes(content.held[:_HEAD_BYTES]).removeprefix(codecs.BOM_UTF8).lstrip()
 
 
 def _by_content(path: Path, compression: Compression | None, reading: Reading) -> str:
@@ -70,7 +76,7 @@ def _by_content(path: Path, compression: Compression | None, reading: Reading) -
     Source trees hold JSON under other suffixes, such as notebooks. Where `include` chose such a
     file, it is text unless it has the text's field on its first line, or an object on each line.
     """
-    head = _head(path, compression)
+    head = _head(path, compression).decode(errors="replace")
     is_json = not head or re.match(r'(\[\s*)?\{\s*"', head)
     if is_json and reading.include and names.suffix(path.name):
         field = re.escape(str(reading.text_field).partition(".")[0])

@@ -6,7 +6,7 @@ import os
 import re
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -38,42 +38,45 @@ _AT_A_BYTE = {
     Problem.TOO_DEEP: (f"nested beyond the limit of {_jsonl.MAX_DEPTH} levels", "Flatten it."),
 }
 # A first line that is a complete array, followed by an object, counts as just one bad line.
-_ARRAY = re.compile(rb"\s*\[(?![^\n]*\]\s*\n\s*\{)")
-_INDENTED = re.compile(rb'\s*\{\s*\n\s*"')
+ARRAY = re.compile(rb"\s*\[(?![^\n]*\]\s*\n\s*\{)")
+INDENTED = re.compile(rb'\s*\{([^\n]*[{\[,])?[ \t\r]*\n(?!\{)\s*["{]')
 _CR_ALONE = re.compile(rb"[^\n]*\}\r\{[^\n]*\Z")
 _buffers = threading.local()
 
 
 def check_head(path: Path, head: bytes) -> None:
     """Refuse a file whose first bytes show that it is something other than JSON lines."""
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        raise InputError(f"{path}:1: the file is UTF-32.\nSave it as UTF-8.")
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, b'{\0"\0', b'\0{\0"')):
+    if head.startswith((b'{\0"\0', b'\0{\0"')):
         raise InputError(
-            f"{path}:1: the file is UTF-16.\nSave it as UTF-8: `iconv -f UTF-16 -t UTF-8`."
+            f"{path}:1: the file is UTF-16 with no byte-order mark.\nSave it as UTF-8."
         )
     head = head.removeprefix(codecs.BOM_UTF8)
-    if _ARRAY.match(head):
+    if ARRAY.match(head) or INDENTED.match(head):
         raise InputError(
-            f"{path}:1: the file is a JSON array, not one object a line.\n"
-            "Convert it: `jq -c '.[]'`."
+            f"{path}:1: the file is a JSON array or indented JSON, not one object a line.\n"
+            "Set `read_as` to json."
         )
     if _CR_ALONE.match(head):
         raise InputError(f"{path}:1: its lines end with CR alone.\nSave it with LF or CRLF.")
-    if _INDENTED.match(head):
-        raise InputError(
-            f"{path}:1: the file is indented JSON, not one object a line.\nConvert it: `jq -c .`."
-        )
+
+
+def keys_of(objects: Iterable[bytearray]) -> list[str]:
+    """Return the keys that the first of these JSON objects have."""
+    names: dict[str, None] = {}
+    for each in islice(objects, _NAMING_LINES):
+        with suppress(ValueError, AttributeError, RecursionError):
+            names |= dict.fromkeys(json.loads(each, parse_int=float).keys())
+    return list(names)
 
 
 def parse_lines(buffer: memoryview, size: int, reading: Reading, end: int | None) -> Parsed:
     """Parse `buffer[:size]`, which `SPARE_BYTES` must follow."""
-    wanted = list(dict.fromkeys(reading.fields))
-    field, *names = (name.encode(errors="surrogatepass") for name in [reading.text_field, *wanted])
+    wanted, text_field = list(dict.fromkeys(reading.fields)), str(reading.text_field)
+    field, *names = (name.encode(errors="surrogatepass") for name in [text_field, *wanted])
     text, offsets, lines, surrogates, problems, numbers, places = _jsonl.scan(
         buffer, size, field, names=names
     )
-    faults = _Faults(problems, bytes(buffer[:size]), reading.text_field) if len(problems) else ()
+    faults = _Faults(problems, bytes(buffer[:size]), text_field) if len(problems) else ()
     fields = columns.json_table(wanted, buffer, places) if wanted else None
     return Parsed(Batch(text, offsets), lines, end, size, faults, surrogates, numbers, fields)
 
@@ -188,7 +191,6 @@ class _File:
 class _Lines(Cutter):
     path: Path
     reading: Reading
-    transcodes = False
 
     def last_end(self, data: bytearray, size: int) -> int:
         return data.rfind(b"\n", 0, size) + 1
@@ -203,7 +205,7 @@ class Jsonl(Sequential):
     def blocks(
         self, path: Path, reading: Reading, start: int, stop: int | None, block_bytes: int
     ) -> Iterator[Block]:
-        if self.compression:
+        if not self.seekable:
             yield from self.cut_blocks(
                 path, reading, start, stop, block_bytes, _Lines(path, reading)
             )
@@ -217,12 +219,8 @@ class Jsonl(Sequential):
             yield Block(partial(file.parse, low, high), high - low)
 
     def field_names(self, path: Path, reading: Reading) -> list[str]:
-        content = Content(path, self.compression, transcode=False)
+        content = Content(path, self.compression)
         while content.fill(len(content.held) + BLOCK_BYTES):
             if b"\n" in content.held or len(content.held) > reading.longest:
                 break
-        names: dict[str, None] = {}
-        for line in content.held.split(b"\n", _NAMING_LINES)[:_NAMING_LINES]:
-            with suppress(ValueError, AttributeError, RecursionError):
-                names |= dict.fromkeys(json.loads(line, parse_int=float).keys())
-        return list(names)
+        return keys_of(content.held.split(b"\n", _NAMING_LINES))

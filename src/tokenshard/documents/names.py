@@ -178,7 +178,9 @@ def _file_name(name: str) -> str:
 def _with_word(
     names: list[str], split: str, part: Callable[[str], str], flags: int = 0
 ) -> list[str]:
-    words = "|".join(map(re.escape, _SPLIT_WORDS.get(split_name(split), [split])))
+    words = "|".join(
+        map(re.escape, next((w for w in _SPLIT_WORDS.values() if split in w), [split]))
+    )
     word = re.compile(rf"(^|[-._ /0-9])({words})([-._ /0-9]|$)", flags).search
     return [name for name in names if word(part(name))]
 

@@ -59,7 +59,9 @@ def _parse_group(
     return columns.parse(path, table, reading, group + 1)
 
 
-def _streamed(path: Path, file: Any, group: int, leaves: list[int], field: str) -> Iterator[Any]:
+def _streamed(
+    path: Path, file: Any, group: int, leaves: list[int], field: str | int
+) -> Iterator[Any]:
     """Yield a row group in pieces of about a block. Each piece's size sets the next one's rows."""
     for rows in file.reader.iter_batches(1, [group], leaves, use_threads=False):
         size = max(rows.nbytes, columns.text_column(path, rows, field).nbytes, 1)

@@ -10,18 +10,18 @@ from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
-from tokenshard.documents import _checksum
 from tokenshard.documents.base import BLOCK_BYTES, Block, Parsed, Reading, TooLargeError, changed
 from tokenshard.documents.batch import Batch
 from tokenshard.documents.formats import detect, is_one_document
 from tokenshard.documents.text import Text
 from tokenshard.errors import InputError
 from tokenshard.parallel import ordered_map
-from tokenshard.units import format_size, plural
+from tokenshard.units import plural
 
-READER_VERSION = 1
+READER_VERSION = 2
 """Increase this whenever a change could make a file give different documents or spans."""
 SPAN_BYTES = 256 * 2**20
 LISTED_LINES = 20
@@ -29,6 +29,22 @@ LISTED_LINES = 20
 
 Digest = Callable[[Batch], NDArray[Any]]
 Record = Callable[[NDArray[Any], Batch, NDArray[np.int64]], None]
+
+
+class Checksum:
+    """A running checksum of documents, which does not depend on how they are batched."""
+
+    def __init__(self) -> None:
+        self._text, self._sizes = xxhash.xxh3_64(), xxhash.xxh3_64(seed=1)
+
+    def add(self, batch: Batch) -> None:
+        offsets = batch.offsets
+        self._text.update(batch.text.data[offsets[0] : offsets[-1]])
+        self._sizes.update((offsets[1:] - offsets[:-1]).data)
+
+    @property
+    def value(self) -> int:
+        return self._text.intdigest() ^ self._sizes.intdigest()
 
 
 @dataclass(frozen=True)
@@ -106,8 +122,6 @@ class Findings:
             yield f"{path}: lone surrogate escapes replaced with U+FFFD: {self.surrogates:,}."
         if self.warning:
             yield f"{path}: {self.warning}."
-        if not docs:
-            yield f"{path}: the file holds no documents."
 
 
 def check_findings(location: str, reading: Reading, found: Sequence[Findings]) -> None:
@@ -153,6 +167,8 @@ class Scan(Findings):
     size: int
     spans: list[Span]
     """The file's spans, each of which has at least one document."""
+    checksum: int = 0
+    """The checksum of all the file's documents, however they are cut into spans."""
 
     @property
     def docs(self) -> int:
@@ -161,14 +177,6 @@ class Scan(Findings):
     @property
     def text_bytes(self) -> int:
         return sum(span.text_bytes for span in self.spans)
-
-    @property
-    def checksum(self) -> int:
-        """The checksum of all the file's documents, however they are cut into spans."""
-        total = 0
-        for span in self.spans:
-            total = _checksum.extend(total, span.checksum, span.docs)
-        return total
 
 
 def file_state(path: Path) -> tuple[int, int, int]:
@@ -205,11 +213,9 @@ class _Hasher:
             size -= count
 
 
-def _parse(digest: Digest | None, block: Block) -> tuple[Parsed, int, int, NDArray[Any] | None]:
+def _parse(digest: Digest | None, block: Block) -> tuple[Parsed, int, NDArray[Any] | None]:
     parsed = block.parse()
-    batch = parsed.batch
-    digested = digest(batch) if digest and len(batch) else None
-    return parsed, _checksum.checksum(batch.text, batch.offsets), block.file_bytes, digested
+    return parsed, block.file_bytes, digest(parsed.batch) if digest and len(parsed.batch) else None
 
 
 def scan_file(
@@ -241,12 +247,8 @@ def scan_file(
             if not may_stream:
                 raise
     found = _scan_file(path, replace(reading, stream=True), span_bytes, threads, progress, None)
-    warning = (
-        f"at {format_size(found.text_bytes)}, this one document can be trained on but not encoded. "
-        'To encode it, part it with `text_separator`, such as "\\n" or "\\n\\n"'
-    )
     whole = Span(0, None, 1, found.checksum, 1, found.text_bytes)
-    return replace(found, spans=[whole], warning=warning)
+    return replace(found, spans=[whole])
 
 
 def _scan_file(
@@ -265,10 +267,11 @@ def _scan_file(
     blocks = detect(path, reading).blocks(path, reading, 0, None, block_bytes)
     found = Scan(sha256="", size=size, spans=[])
     span, line, filled = Span(0, None, 1, 0, 0, 0), 1, 0
+    of_file = of_span = Checksum()
     with path.open("rb", buffering=0) as file, ThreadPoolExecutor(1) as pool:
         hasher = _Hasher(file, pool)
         results = ordered_map(partial(_parse, digest), blocks, threads)
-        for parsed, checksum, file_bytes, digested in results:
+        for parsed, file_bytes, digested in results:
             found.add(parsed, path, line, reading, listing)
             hasher.advance(file_bytes)
             if progress:
@@ -278,16 +281,18 @@ def _scan_file(
                 record(digested, batch, line + parsed.line_numbers())
             line += parsed.lines
             filled += max(parsed.source_bytes, batch.text_bytes)
+            for checksum in {of_file, of_span}:
+                checksum.add(batch)
             span = replace(
                 span,
-                checksum=_checksum.extend(span.checksum, checksum, len(batch)),
+                checksum=of_span.value,
                 docs=span.docs + len(batch),
                 text_bytes=span.text_bytes + batch.text_bytes,
             )
             if filled >= span_bytes and span.docs and parsed.end is not None:
                 found.spans.append(replace(span, stop=parsed.end))
-                span, filled = Span(parsed.end, None, line, 0, 0, 0), 0
-        found.sha256 = hasher.finish(size)
+                span, filled, of_span = Span(parsed.end, None, line, 0, 0, 0), 0, Checksum()
+        found.sha256, found.checksum = hasher.finish(size), of_file.value
     if span.docs:
         found.spans.append(span)
     elif found.spans:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenshard import console
-from tokenshard.documents import _checksum, columns
+from tokenshard.documents import columns
 from tokenshard.documents.base import (
     BLOCK_BYTES,
     EMPTY,
@@ -24,7 +24,7 @@ from tokenshard.documents.base import (
 )
 from tokenshard.documents.batch import Batch
 from tokenshard.documents.formats import detect, is_one_document
-from tokenshard.documents.spans import Findings, Span, file_state
+from tokenshard.documents.spans import Checksum, Findings, Span, file_state
 from tokenshard.parallel import ordered_map
 
 T = TypeVar("T")
@@ -252,7 +252,7 @@ class _Cursor:
     window: Window
     line: int
     docs: int = 0
-    checksum: int = 0
+    checksum: Checksum = field(default_factory=Checksum)
     findings: Findings = field(default_factory=Findings)
 
 
@@ -308,12 +308,10 @@ class _Pass:
             yield cursor, _END
 
     def read(self, turn: _Turn) -> Rows | None:
-        outcome: tuple[Parsed, int] | Exception
+        outcome: Parsed | Exception
         try:
             try:
-                parsed = turn.block.parse()
-                text, offsets = parsed.batch.text, parsed.batch.offsets
-                outcome = parsed, _checksum.checksum(text, offsets) if turn.cursor.part.span else 0
+                outcome = turn.block.parse()
             except Exception as error:
                 outcome = error
             turn.previous.wait()
@@ -326,7 +324,7 @@ class _Pass:
             if turn.block is _END:
                 self._finish(turn.cursor)
             else:
-                rows = self._take(turn.cursor, *outcome)
+                rows = self._take(turn.cursor, outcome)
             self._failed = False
             return rows
         finally:
@@ -337,7 +335,7 @@ class _Pass:
             return True
         return turn.cursor is self._last and (turn.block is _END or bool(turn.cursor.part.span))
 
-    def _take(self, cursor: _Cursor, parsed: Parsed, checksum: int) -> Rows:
+    def _take(self, cursor: _Cursor, parsed: Parsed) -> Rows:
         path, span, reading, keep = cursor.part
         if parsed.faults and file_state(path) != cursor.state:
             raise changed(path)
@@ -353,7 +351,8 @@ class _Pass:
             rows = rows.select(np.unpackbits(bits, count=bit + len(rows.batch))[bit:].view(bool))
         cursor.line += parsed.lines
         cursor.docs += len(parsed.batch)
-        cursor.checksum = _checksum.extend(cursor.checksum, checksum, len(parsed.batch))
+        if span:
+            cursor.checksum.add(parsed.batch)
         rows = cursor.window.cut(rows)
         for window in self._windows:
             rows = window.cut(rows)
@@ -364,7 +363,7 @@ class _Pass:
     def _finish(self, cursor: _Cursor) -> None:
         path, span, *_ = cursor.part
         if span:
-            if cursor.checksum != span.checksum:
+            if cursor.checksum.value != span.checksum:
                 raise changed(path)
         elif file_state(path) != cursor.state:
             raise changed(path)

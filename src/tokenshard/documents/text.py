@@ -1,6 +1,7 @@
 """Plain text. Each file is one document, unless `text_separator` splits it."""
 
 import codecs
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,14 +9,16 @@ from pathlib import Path
 
 import numpy as np
 
-from tokenshard.documents import _text
+from tokenshard.documents import _text, names
 from tokenshard.documents._jsonl import SPARE_BYTES
 from tokenshard.documents.base import BLOCK_BYTES, EMPTY, Block, Fault, Parsed, Reading, too_large
 from tokenshard.documents.batch import Batch
 from tokenshard.documents.content import Content, Cutter, Sequential
 
 _PART_IT = 'Part the file into documents with `text_separator`, such as "\\n" or "\\n\\n".'
-_USUAL_SEPARATOR = b"<|endoftext|>"
+_USUAL_SEPARATOR = re.compile(rb"<\|endoftext\|>(?:\r?\n|(?<=\n<\|endoftext\|>))")
+_BLANKS = 1024
+"""The spaces allowed for in a separator that ends a document which is passed over."""
 
 
 def _invalid(line: int) -> Fault:
@@ -45,7 +48,7 @@ def _parse_piece(data: bytearray, end: int | None) -> Parsed:
     return Parsed(batch, newlines, end, faults=faults)
 
 
-def _parse_whole(content: Content, longest: int) -> Parsed:
+def _parse_whole(content: Content, longest: int, may_be_many: bool) -> Parsed:
     if content.fill(longest + 1):
         while content.fill(1):  # Read to the end, so that the error can give the full size.
             content.take(len(content.held))
@@ -60,13 +63,12 @@ def _parse_whole(content: Content, longest: int) -> Parsed:
             data.decode()
         except UnicodeDecodeError as error:
             return Parsed(EMPTY, 1, faults=[_invalid(data.count(b"\n", 0, error.start))])
-    warning = None
-    if b"\n" + _USUAL_SEPARATOR in data or _USUAL_SEPARATOR + b"\n" in data:
-        warning = (
-            f"the file is read as one document, although it holds {_USUAL_SEPARATOR.decode()}. "
-            "To part it there, set `text_separator` to that"
-        )
-    return replace(_parse_piece(data, None), lines=1, warning=warning)
+    if may_be_many and (found := _USUAL_SEPARATOR.search(data)):
+        cause = "the file would be one document, although <|endoftext|> seems to part it"
+        remedy = "Set `text_separator` to that or, to keep the file whole, `read_as` to text."
+        line = data.count(b"\n", 0, found.start())
+        return Parsed(EMPTY, 1, faults=[Fault(line, cause, remedy, skippable=False)])
+    return replace(_parse_piece(data, None), lines=1)
 
 
 class _Pieces(Cutter):
@@ -105,7 +107,7 @@ class _Separated(Cutter):
         return Parsed(batch, lines, end, size, faults, numbers=numbers, separators=separators)
 
     def pass_over(self, content: Content, longest: int) -> Parsed:
-        start, lines, overlap, size = content.position, 0, 2 * len(self.separator), 0
+        start, lines, overlap, size = content.position, 0, 2 * len(self.separator) + _BLANKS, 0
         while content.held and not size:
             more = content.fill(BLOCK_BYTES + overlap)
             size = _text.separator_ends(content.held, len(content.held), self.separator)[0]
@@ -125,7 +127,8 @@ class Text(Sequential):
         elif reading.stream:  # The pieces are documents, so their size must not vary.
             yield from self.cut_blocks(path, reading, start, stop, BLOCK_BYTES, _Pieces())
         else:
-            yield Block(partial(self._parse, path, reading.longest), path.stat().st_size)
+            yield Block(partial(self._parse, path, reading), path.stat().st_size)
 
-    def _parse(self, path: Path, longest: int) -> Parsed:
-        return _parse_whole(Content(path, self.compression, transcode=True), longest)
+    def _parse(self, path: Path, reading: Reading) -> Parsed:
+        may_be_many = not reading.read_as and names.format_name(path.name) == "text"
+        return _parse_whole(Content(path, self.compression), reading.longest, may_be_many)

@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from tokenshard import files
-from tokenshard.documents import _checksum
 from tokenshard.errors import DamagedError
 from tokenshard.training import _sweeps
 
@@ -102,8 +102,7 @@ def read(path: Path) -> Iterator[Block]:
 
 def _block_checksum(*parts: NDArray[Any]) -> int:
     """Return a block's checksum. Every sweep computes it, and zlib's CRC is much slower."""
-    sums = (_checksum.checksum(p.view(np.uint8), np.array([0, p.nbytes])) for p in parts if p.size)
-    return sum(sums) % 2**64
+    return sum(xxhash.xxh3_64_intdigest(part.data) for part in parts) % 2**64
 
 
 def _headers(file: BinaryIO) -> Iterator[_Header]:
