@@ -8,7 +8,8 @@ from tokenshard.formats import FORMATS, Shard, format_of, holds_byte_counts
 from tokenshard.formats.base import SPLITS
 from tokenshard.formats.sequence import TokenSequence
 from tokenshard.manifest import NAME
-from tokenshard.manifest.listing import Entry, ListedBlend, Listing, Stream
+from tokenshard.manifest.listing import Listing
+from tokenshard.manifest.model import BlendEntry, ShardSetEntry, Stream
 
 _DEEPEST = 3
 """The depth of a phase's folder, `blends/<blend>/<phase>`. A split's folder may be one deeper."""
@@ -43,7 +44,7 @@ def open_dataset(
     return TokenSequence(_unlisted_shards(folder, split))
 
 
-def _listed(folder: Path) -> tuple[Listing, Entry, str | None] | None:
+def _listed(folder: Path) -> tuple[Listing, ShardSetEntry, str | None] | None:
     """Find the manifest that lists this folder. Return it, the entry, and the phase if any."""
     for root in [folder, *folder.parents[: _DEEPEST + (folder.name in SPLITS)]]:
         within = folder.relative_to(root).parts[:1]
@@ -58,7 +59,7 @@ def _listed(folder: Path) -> tuple[Listing, Entry, str | None] | None:
                     f"{folder}: this is the folder of one split.\n"
                     f'Open the folder above it, with split="{folder.name}".'
                 )
-            if isinstance(entry, ListedBlend) and folder.parent == listing.path(entry.path):
+            if isinstance(entry, BlendEntry) and folder.parent == listing.path(entry.path):
                 if folder.name in (phases := [phase.name for phase in entry.phases]):
                     return listing, entry, folder.name
                 raise InputError(f"{folder}: this is no phase.\n{suggest(folder.name, phases)}")
@@ -70,7 +71,7 @@ def _listed(folder: Path) -> tuple[Listing, Entry, str | None] | None:
     return None
 
 
-def _holds(listing: Listing, entry: Entry, folder: Path) -> bool:
+def _holds(listing: Listing, entry: ShardSetEntry, folder: Path) -> bool:
     """Return whether the entry's format keeps a split's shards in this folder."""
     streams = [*entry.training, *entry.held_out]
     is_own = any(listing.path(stream.glob).parent == folder for stream in streams)
@@ -78,7 +79,7 @@ def _holds(listing: Listing, entry: Entry, folder: Path) -> bool:
 
 
 def _open_listed(
-    listing: Listing, entry: Entry, phase: str | None, split: str, source: str | None
+    listing: Listing, entry: ShardSetEntry, phase: str | None, split: str, source: str | None
 ) -> TokenSequence:
     if split == "train":
         streams = [stream for stream in entry.training if phase in (None, stream.name)]
@@ -101,7 +102,7 @@ def _open_listed(
     raise InputError(f"{listing.path(entry.path)}: {split} has no source {source!r}.\n{remedy}")
 
 
-def _shards(listing: Listing, entry: Entry, stream: Stream) -> list[Shard]:
+def _shards(listing: Listing, entry: ShardSetEntry, stream: Stream) -> list[Shard]:
     paths = listing.shards(entry, stream)
     # parameter-golf's script downloads the whole manifest but only the first training shards, so
     # trailing shards may be absent.

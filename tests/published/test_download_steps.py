@@ -190,9 +190,9 @@ def test_a_tokenizer_file_is_a_target(hub, project):
         complete("tokenizers/fineweb_2048_bpe.model", shards_from="published")
 
 
-def test_settings_that_a_download_cannot_follow_are_warned_of(hub, download, capsys):
+def test_settings_that_a_download_cannot_follow_are_refused(hub, project, download):
     put(hub, with_manifest(lambda listed: listed.update(shard_size=3000, num_val_docs=5)))
-    download(shard_size=3000, num_val_docs=7)
-    warnings = capsys.readouterr().err
-    assert "num_val_docs is 7" in warnings
-    assert "shard_size" not in warnings
+    with pytest.raises(InputError, match="num_val_docs is 7"):
+        download(shard_size=3000, num_val_docs=7)
+    assert not project.files()
+    download(shard_size=3000)

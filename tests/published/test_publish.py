@@ -51,10 +51,12 @@ def test_what_is_published_comes_back_and_its_tokenizer_gives_the_same_ids(
     assert len(outcome.output.splitlines()) < 5
     repo = hub.repo("me/mine")
     assert repo.private
+    assert json.loads(repo.files()["datasets/manifest.json"]) == json.loads(
+        built.pop("manifest.json")
+    )
     assert {name: repo.files()[f"datasets/{name}"] for name in built} == built
     assert b"tokenshard download --variant sp400" in repo.files()["README.md"]
 
-    del built["manifest.json"]
     shutil.rmtree(project.data)
     download("sp400", repo_id="me/mine")
     assert built.items() - project.contents().items() == {("docs_selected.jsonl", DOCS.encode())}

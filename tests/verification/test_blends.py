@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 from support.blends import BlendProject, texts
@@ -40,3 +42,24 @@ def test_val_bytes_follow_a_blends_validation_shards(project):
     assert not having("damaged", project)
     project.make()
     assert project.contents() == before
+
+
+@pytest.mark.parametrize("split", ["valid", "test"])
+@pytest.mark.parametrize(("promised", "status"), [(True, "damaged"), (False, "warning")])
+def test_a_held_out_document_in_any_phase_is_found(tmp_path, split, promised, status):
+    project = BlendProject(tmp_path, shard_size=10**5)
+    for name in ("web", "valid", "test"):
+        project.source(name, [f"{name:<5} {number:03d}" for number in range(50)])
+    keys = {"train": "web", "valid": "valid", "test": "test"}
+    lists = {key: [{"name": name, "path": name, "weight": 1}] for key, name in keys.items()}
+    project.phases((lists, 100), (lists, 100))
+    project.make()
+    assert "overlap" in having("ok", project)
+
+    [held_out] = project.data.glob(f"blends/mix/{split.removesuffix('id')}_*.bin")
+    [shard] = project.data.glob("blends/mix/p2/*.bin")
+    np.memmap(shard, "<u2", offset=1024)[10:20] = np.fromfile(held_out, "<u2", 10, offset=1024)
+    manifest = project.manifest()
+    manifest["blends"][0]["held_out_apart"] = promised
+    (project.data / "manifest.json").write_text(json.dumps(manifest))
+    assert "1 is p2 document 2" in having(status, project)["overlap"].message

@@ -1,7 +1,4 @@
-"""The files that a manifest offers for download or publishing. Nothing in it is trusted.
-
-Like parameter-golf's downloader, this asks less of a manifest than a `Listing` does.
-"""
+"""The files that a manifest offers for download or publishing, with their paths checked."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -9,68 +6,20 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import Literal
 
-from pydantic import Field
-
-from tokenshard.engine.storage import Json
 from tokenshard.errors import InputError
 from tokenshard.files import inside
 from tokenshard.formats import DEFAULT_FORMAT, FORMATS, ShardFormat
 from tokenshard.formats.origins import is_origins_file
-from tokenshard.manifest.listing import (
-    ListedBlend,
-    ListedTokenizer,
-    Model,
-    ShardCounts,
-    Share,
+from tokenshard.manifest.model import (
+    BlendEntry,
+    Manifest,
+    ShardSetEntry,
     Stream,
-    Versioned,
+    TokenizerEntry,
+    damaged,
     numbered,
 )
-
-Weights = dict[str, dict[Literal["train", "valid", "test"], list[tuple[Share, str]]]]
-"""By phase, which is "" for a dataset, and then by split: the weight and stem of each shard."""
-
-
-class _Settings(Model):
-    format: str = DEFAULT_FORMAT.name
-
-
-class _Entry(Model):
-    name: str
-    tokenizer_name: str
-    path: str | None = None
-    settings: _Settings = Field(default_factory=_Settings)
-    files: dict[str, str] = {}
-    origins: dict[str, str] = {}
-    weights: Weights = {}
-
-    @property
-    def is_portable(self) -> bool:
-        """Whether the entry's format is known, and its companion files can be written elsewhere.
-
-        Earlier releases did not record the weights from which companion files are made.
-        """
-        format_ = FORMATS.get(self.settings.format)
-        return format_ is not None and bool(self.weights or not format_.companions)
-
-
-class _Dataset(_Entry):
-    stats: ShardCounts
-    val_glob: str = "fineweb_val_*.bin"
-    train_glob: str = "fineweb_train_*.bin"
-    val_bytes_glob: str | None = None
-
-
-class _Manifest(Versioned):
-    tokenizers: list[ListedTokenizer]
-    datasets: list[_Dataset]
-    blends: list[_Entry] = []
-
-
-class _OneBlend(Versioned):
-    blend: ListedBlend
 
 
 @dataclass(frozen=True)
@@ -80,16 +29,11 @@ class ExportedShardSet:
     A shard is named by its file of tokens.
     """
 
-    entry: Json
-    tokenizer: Json
+    entry: ShardSetEntry
+    tokenizer: TokenizerEntry
     folder: str
-    format: ShardFormat
-    transform: str | None
     tokenizer_files: list[str]
     """The tokenizer's files, with the model first."""
-    hashes: dict[str, str]
-    """Each file's SHA-256. parameter-golf's manifests have none."""
-    weights: Weights
     shards: dict[str, list[str]] = field(default_factory=dict)
     """The shards of each split. Training shards are in the order that a partial download uses."""
     phases: dict[str, list[str]] = field(default_factory=dict)
@@ -98,19 +42,17 @@ class ExportedShardSet:
     """The byte counts of each validation shard, in a dataset that has them."""
 
     @property
-    def section(self) -> str:
-        return self.folder.partition("/")[0]
+    def format(self) -> ShardFormat:
+        return self.entry.format
 
     @property
-    def stats(self) -> Json:
-        """The entry's `stats`; for a blend, the same counts are derived from its phases."""
-        if not self.phases:
-            return dict(self.entry["stats"])
-        return {
-            "files_train": len(self.shards["train"]),
-            "tokens_train": sum(phase.get("tokens") or 0 for phase in self.entry["phases"]),
-            "tokens_val": self.entry["val"].get("tokens"),
-        }
+    def transform(self) -> str | None:
+        return self.tokenizer.transform
+
+    @cached_property
+    def hashes(self) -> dict[str, str]:
+        """Each file's SHA-256. parameter-golf's manifests have none."""
+        return self.entry.hashes | self.tokenizer.files
 
     @cached_property
     def parts(self) -> dict[str, list[str]]:
@@ -138,15 +80,13 @@ class ExportedShardSet:
     def files_of(self, shards: Iterable[str]) -> list[str]:
         return [name for shard in shards for name in self.parts[shard]]
 
-    def contents(self, hashes: dict[str, str]) -> Json:
-        """Return the keys of its entry that list files, given the hash of each that is there."""
+    def holding(self, hashes: dict[str, str]) -> ShardSetEntry:
+        """Return the entry with only those of its files that have a hash in `hashes`."""
         order = {name: at for at, name in enumerate(self.hashes)}  # A blend's sources go by it.
         own = sorted(filter(hashes.__contains__, self.files), key=lambda name: order.get(name, 0))
-        listed: Json = {"files": {}}
-        for name in own:
-            key = "origins" if is_origins_file(Path(name)) else "files"
-            listed.setdefault(key, {})[name] = hashes[name]
-        return listed | ({"origins": listed.get("origins", {})} if "origins" in self.entry else {})
+        files = {name: hashes[name] for name in own if not is_origins_file(Path(name))}
+        origins = {name: hashes[name] for name in own if name not in files}
+        return self.entry.replace(path=self.folder, files=files, origins=origins)
 
     def stem(self, shard: str) -> Path:
         return Path(shard.removesuffix(self.format.suffixes[0]))
@@ -178,48 +118,49 @@ def _evenly(shards: list[str]) -> list[str]:
     return sorted(shards, key=places.__getitem__)
 
 
+def _is_portable(entry: ShardSetEntry) -> bool:
+    """Say whether a download of the entry, or of its first shards, can be described.
+
+    That needs the weights for any companion files, and a blend's origins. 0.1.0 had neither.
+    """
+    format_ = FORMATS.get(entry.settings.format)
+    described = bool(entry.origins) or not isinstance(entry, BlendEntry)
+    return format_ is not None and described and bool(entry.weights or not format_.companions)
+
+
 class Export:
-    def __init__(self, manifest: Json, origin: object) -> None:
-        self.manifest, self._origin = manifest, origin
-        self._checked = _Manifest.parse(manifest, origin, self._malformed)
+    def __init__(self, content: object, origin: object) -> None:
+        self.manifest, self._origin = Manifest.parse(content, origin), origin
 
     @property
     def names(self) -> list[str]:
         """The names of the datasets that can be downloaded."""
-        return [each.name for each in self._checked.datasets if each.is_portable]
+        return [each.name for each in filter(_is_portable, self.manifest.datasets)]
 
     @property
     def blend_names(self) -> list[str]:
-        """The names of the blends that can be downloaded.
-
-        A blend needs origins, since nothing else says what its first few shards hold.
-        """
-        return [each.name for each in self._checked.blends if each.is_portable and each.origins]
+        return [each.name for each in filter(_is_portable, self.manifest.blends)]
 
     def shard_sets(self) -> list[ExportedShardSet]:
         return [*map(self.dataset, self.names), *map(self.blend, self.blend_names)]
 
     def dataset(self, name: str) -> ExportedShardSet:
-        at, dataset = next(d for d in enumerate(self._checked.datasets) if d[1].name == name)
-        found, stats = self._shard_set("datasets", at, dataset), dataset.stats
-        for split, glob, count in (
-            ("val", dataset.val_glob, stats.files_val),
-            ("train", dataset.train_glob, stats.files_train),
-        ):
-            folder = PurePosixPath(found.folder, found.format.glob(split)).parent
-            found.shards[split] = self._numbered(str(folder), glob, count)
-        if glob := dataset.val_bytes_glob or "":
-            found.sidecars.extend(self._numbered(found.folder, glob, stats.files_val))
+        dataset = next(each for each in self.manifest.datasets if each.name == name)
+        found = self._shard_set(dataset)
+        for stream in dataset.streams:
+            folder = PurePosixPath(found.folder, found.format.glob(stream.name)).parent
+            found.shards[stream.name] = self._numbered(str(folder), stream.glob, stream.shards)
+        if glob := dataset.val_bytes_glob:
+            found.sidecars.extend(self._numbered(found.folder, glob, dataset.stats.files_val))
         return self._with_sound_weights(found)
 
     def blend(self, name: str) -> ExportedShardSet:
-        at, entry = next(b for b in enumerate(self._checked.blends) if b[1].name == name)
-        found = self._shard_set("blends", at, entry)
-        blend = _OneBlend.parse({"blend": found.entry}, self._origin, self._malformed).blend
+        blend = next(each for each in self.manifest.blends if each.name == name)
+        found = self._shard_set(blend)
 
         def matching(stream: Stream, phase: str, split: str) -> list[str]:
             glob = f"{found.folder}/{phase}{found.format.glob(split)}"
-            shards = [name for name in entry.files if fnmatchcase(name, glob)]
+            shards = [name for name in blend.files or () if fnmatchcase(name, glob)]
             shards = [name for name in shards if name.count("/") == glob.count("/")]
             if stream.glob != self._under(found.folder, glob) or len(shards) != stream.shards:
                 raise self._malformed(f"its files are not the shards of {stream.glob!r}")
@@ -232,35 +173,21 @@ class Export:
         found.shards["train"] = [shard for shards in found.phases.values() for shard in shards]
         return self._with_sound_weights(found)
 
-    def _shard_set(self, section: str, at: int, entry: _Entry) -> ExportedShardSet:
+    def _shard_set(self, entry: ShardSetEntry) -> ExportedShardSet:
         """Check an entry's paths, and return it as a shard set with no shards filled in yet."""
-        tokenizers = {each.name: n for n, each in enumerate(self._checked.tokenizers)}
-        if entry.tokenizer_name not in tokenizers:
-            raise self._malformed(f"it does not list the tokenizer {entry.tokenizer_name!r}")
-        number = tokenizers[entry.tokenizer_name]
-        tokenizer = self._checked.tokenizers[number]
+        tokenizer = self.manifest.tokenizer(entry, self._origin)
         named = [tokenizer.model_path, tokenizer.path, tokenizer.vocab_path, *tokenizer.files]
         if not tokenizer.model:
             raise self._malformed(f"the tokenizer {tokenizer.name!r} has no file")
         tokenizer_files = [self._under("tokenizers", path) for path in named if path]
-
-        folder = self._under(section, f"{section}/{entry.name}")
-        inside(Path("the data folder"), entry.path or folder, self._origin)
-        for path in [*entry.files, *entry.origins]:
+        folder = self._under(entry.section, f"{entry.section}/{entry.name}")
+        inside(Path("the data folder"), entry.path, self._origin)
+        for path in entry.hashes:
             self._under(folder, path)
-        return ExportedShardSet(
-            entry=self.manifest[section][at],
-            tokenizer=self.manifest["tokenizers"][number],
-            folder=folder,
-            format=FORMATS[entry.settings.format],
-            transform=tokenizer.transform,
-            tokenizer_files=list(dict.fromkeys(tokenizer_files)),
-            hashes=entry.files | entry.origins | tokenizer.files,
-            weights=entry.weights,
-        )
+        return ExportedShardSet(entry, tokenizer, folder, list(dict.fromkeys(tokenizer_files)))
 
     def _with_sound_weights(self, found: ExportedShardSet) -> ExportedShardSet:
-        for phase, splits in found.weights.items():
+        for phase, splits in found.entry.weights.items():
             self._under(found.folder, f"{found.folder}/{phase or 'itself'}")
             shards = {stem + found.format.suffixes[0] for s in splits.values() for _, stem in s}
             if phase not in (found.phases or [""]) or shards - found.parts.keys():
@@ -280,7 +207,4 @@ class Export:
         return path.as_posix()
 
     def _malformed(self, cause: str) -> InputError:
-        return InputError(
-            f"{self._origin}: not the manifest of an export ({cause}).\n"
-            "Check where it was taken from, or tell whoever made it."
-        )
+        return damaged(self._origin, cause)

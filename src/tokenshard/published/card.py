@@ -4,9 +4,9 @@ import json
 import re
 import shlex
 
-from tokenshard.engine.storage import Json
 from tokenshard.formats import DEFAULT_FORMAT
 from tokenshard.manifest.exports import Export, ExportedShardSet
+from tokenshard.manifest.model import BlendEntry, Manifest
 
 MARK = "<!-- Written by tokenshard publish. Remove this line to keep your own changes. -->"
 _ORIGINAL_NAME = re.compile(r"fineweb10B_(byte260|sp[0-9]+)")
@@ -14,7 +14,7 @@ _ORIGINAL_NAME = re.compile(r"fineweb10B_(byte260|sp[0-9]+)")
 
 def write_card(repo_id: str, root: str, export: Export) -> str:
     manifest, datasets = export.manifest, export.shard_sets()
-    one_corpus = manifest["datasets"] and not any("corpus" in each.entry for each in datasets)
+    one_corpus = manifest.datasets and not any(each.corpus for each in manifest.datasets)
     lines = [
         "---",
         f"pretty_name: {json.dumps(repo_id.rpartition('/')[2])}",
@@ -33,7 +33,7 @@ def write_card(repo_id: str, root: str, export: Export) -> str:
         *map(_row, datasets),
         "",
         *(_corpus(manifest) if one_corpus else ()),
-        *(line for each in datasets if each.phases for line in _phases(each)),
+        *(line for each in manifest.blends for line in _phases(each)),
         "manifest.json gives the settings, and each file's SHA-256.",
         "",
         "## Download",
@@ -44,14 +44,14 @@ def write_card(repo_id: str, root: str, export: Export) -> str:
     ]
     for summary in dict.fromkeys(dataset.format.summary for dataset in datasets):
         lines += ["", summary]
-    if any(dataset.entry.get("origins") for dataset in datasets):
+    if any(dataset.entry.origins for dataset in datasets):
         lines += ["", "The Parquet files in `origins/` give each document's source, file and line."]
     for dataset in datasets:
         if dataset.transform:
             lines += [
                 "",
-                f"The text of {_text(dataset.entry['name'])} went through the transform "
-                f"{_text(dataset.tokenizer['text_transform'])} before it was encoded.",
+                f"The text of {_text(dataset.entry.name)} went through the transform "
+                f"{_text(dataset.tokenizer.text_transform)} before it was encoded.",
             ]
     if any(dataset.sidecars for dataset in datasets):
         lines += [
@@ -62,29 +62,27 @@ def write_card(repo_id: str, root: str, export: Export) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _corpus(manifest: Json) -> list[str]:
-    sha256 = (manifest.get("docs_meta") or {}).get("docs_sha256")
+def _corpus(manifest: Manifest) -> list[str]:
     return [
-        f"The datasets were made from {_text(manifest.get('num_docs'))} documents, whose SHA-256 "
-        f"is {_text(sha256)}. The first {_text(manifest.get('num_val_docs'))} are held out for "
-        "validation.",
+        f"The datasets were made from {_text(manifest.num_docs)} documents, whose SHA-256 is "
+        f"{_text(manifest.docs_sha256)}. Validation has {_text(manifest.num_val_docs)} of them.",
         "",
     ]
 
 
-def _phases(blend: ExportedShardSet) -> list[str]:
-    lines = [f"{_text(blend.folder)} has these phases:", ""]
-    for phase in blend.entry["phases"]:
-        shares = (f"{s.get('share', 0):.1%} {_text(s['name'])}" for s in phase.get("sources", ()))
-        tokens = _text(phase.get("tokens"))
-        lines.append(f"- {_text(phase['name'])}, of {tokens} tokens: {', '.join(shares)}")
+def _phases(blend: BlendEntry) -> list[str]:
+    lines = [f"{_text(blend.path)} has these phases:", ""]
+    for phase in blend.phases:
+        shares = ", ".join(f"{each.share:.1%} {_text(each.name)}" for each in phase.sources)
+        lines.append(f"- {_text(phase.name)}, of {_text(phase.tokens)} tokens: {shares}")
     return [*lines, ""]
 
 
 def _row(dataset: ExportedShardSet) -> str:
-    entry, stats = dataset.entry, dataset.stats
-    cells = [dataset.folder, dataset.format.title, entry["tokenizer_name"], entry.get("vocab_size")]
-    cells += [stats.get(key) for key in ("files_train", "tokens_train", "tokens_val")]
+    entry = dataset.entry
+    tokens = sum(stream.tokens or 0 for stream in entry.training)
+    cells = [dataset.folder, dataset.format.title, entry.tokenizer_name, entry.vocab_size or None]
+    cells += [len(dataset.shards["train"]), tokens or None, entry.held_out[0].tokens]
     return f"| {' | '.join(map(_text, cells))} |"
 
 
@@ -94,7 +92,7 @@ def _commands(repo_id: str, root: str, datasets: list[ExportedShardSet]) -> list
         f"export MATCHED_FINEWEB_REMOTE_ROOT_PREFIX={shlex.quote(root)}",
     ]
     for dataset in datasets:
-        name, shards = dataset.entry["name"], len(dataset.shards["train"])
+        name, shards = dataset.entry.name, len(dataset.shards["train"])
         if dataset.phases:
             lines.append(f"tokenshard download --blend {shlex.quote(name)}")
         elif dataset.format is DEFAULT_FORMAT and (standard := _ORIGINAL_NAME.fullmatch(name)):

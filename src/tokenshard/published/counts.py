@@ -3,10 +3,18 @@
 from collections import Counter
 
 from tokenshard import console
-from tokenshard.engine.storage import Json
 from tokenshard.formats import Shard, origins
 from tokenshard.formats.base import occurrences
-from tokenshard.manifest.exports import Weights, series
+from tokenshard.manifest.exports import series
+from tokenshard.manifest.model import (
+    BlendEntry,
+    DatasetEntry,
+    PublishedAt,
+    ShardSetEntry,
+    Stats,
+    Stream,
+    Weights,
+)
 from tokenshard.published.shard_set import PublishedShardSet
 from tokenshard.sources.downloads import published_shard
 
@@ -23,25 +31,33 @@ class Held:
 
     def _open(self, name: str) -> Shard:
         remote, root, listed = self._published.remote, self._published.build.root, self._listed
-        vocab_size = listed.entry.get("vocab_size")
-        return published_shard(remote.file(name), root / name, listed.format, vocab_size)
+        return published_shard(
+            remote.file(name), root / name, listed.format, listed.entry.vocab_size
+        )
 
-    def entry(self) -> Json:
-        """Return the published entry with the counts of what is here, and without its files."""
-        listed, remote = self._listed, self._published.remote
-        entry = listed.entry | {"path": listed.folder}
-        entry["published"] = remote.source | {"stats": listed.stats}
-        if listed.weights:
-            entry["weights"] = self.weights()
-        if listed.phases:
-            return entry | {"phases": self._phases()}
-        by_split, stats = {split: self._stats(split) for split in listed.shards}, {}
-        for unit in ("docs", "files", "tokens"):
-            stats[f"{unit}_total"] = sum(counts[unit] for counts in by_split.values())
-            stats |= {f"{unit}_{split}": counts[unit] for split, counts in by_split.items()}
-        meta = remote.export.manifest.get("docs_meta")
-        docs_sha256 = meta.get("docs_sha256") if isinstance(meta, dict) else None
-        return {"docs_sha256": docs_sha256, **entry, "stats": stats}
+    def entry(self, hashes: dict[str, str]) -> ShardSetEntry:
+        """Return the published entry with the files and the counts of what is here."""
+        entry, remote = self._listed.holding(hashes), self._published.remote
+        whole = {
+            "files_train": len(self._listed.shards["train"]),
+            "tokens_train": sum(stream.tokens or 0 for stream in entry.training),
+            "tokens_val": entry.held_out[0].tokens,
+        }
+        if entry.weights:
+            entry.weights = self._weights()
+        if isinstance(entry, BlendEntry):
+            entry.phases = self._phases(entry)
+        elif isinstance(entry, DatasetEntry):
+            whole, by_split = entry.stats.as_json(), {s.name: self._stats(s) for s in entry.streams}
+            stats = Counter[str]()
+            for split, counts in by_split.items():
+                for name in (split, "total"):
+                    stats.update({f"{unit}_{name}": count for unit, count in counts.items()})
+            entry.stats = Stats(**stats)
+            entry.docs_sha256 = (
+                entry.docs_sha256 or remote.export.manifest.corpus(entry).docs_sha256
+            )
+        return entry.replace(published=PublishedAt(**remote.source, stats=whole))
 
     def sentence(self) -> str:
         listed = self._listed
@@ -52,10 +68,10 @@ class Held:
             f"{len(listed.shards['train']):,} published shards, and {tokens[1]:,} for validation"
         )
 
-    def weights(self) -> Weights:
+    def _weights(self) -> Weights:
         """Return the weights of the shards that are here, scaled so each source keeps its total."""
         suffix, found = self._listed.format.suffixes[0], Weights()
-        for phase, splits in self._listed.weights.items():
+        for phase, splits in self._listed.entry.weights.items():
             if phase and not self._among(self._listed.phases[phase]):
                 continue
             found[phase] = {}
@@ -66,19 +82,19 @@ class Held:
                 found[phase][split] = [(w * scales[series(stem)], stem) for w, stem in kept]
         return found
 
-    def _stats(self, split: str) -> dict[str, int]:
-        listed = self._listed
+    def _stats(self, stream: Stream) -> dict[str, int]:
+        listed, split = self._listed, stream.name
         names = self._among(listed.shards[split])
         shards = list(map(self._open, names))
         tokens = sum(shard.tokens for shard in shards)
-        docs, promised = (listed.stats.get(f"{unit}_{split}") for unit in ("docs", "tokens"))
+        docs, promised = stream.docs, stream.tokens
         whole = names == listed.shards[split]
         if whole and promised not in (None, tokens):
             console.warn(
                 f"{self._published.remote.origin}: tokens_{split} is {promised}, "
                 f"but the shards hold {tokens}."
             )
-        if not whole or not isinstance(docs, int):
+        if not whole or docs is None:
             docs = sum(map(self._documents, shards))
         return {"docs": docs, "files": len(names), "tokens": tokens}
 
@@ -86,17 +102,17 @@ class Held:
         """Count the documents that begin in a shard."""
         if shard.format.whole_documents or shard.origins_path.exists():
             return int((shard.recorded_bounds()[:-1] >= 0).sum())
-        return occurrences(shard.ids(), self._listed.entry.get("bos_id"))
+        return occurrences(shard.ids(), self._listed.entry.bos_id)
 
-    def _phases(self) -> list[Json]:
+    def _phases(self, blend: BlendEntry) -> list[Stream]:
         phases, published_docs, held_docs = [], Counter[str](), Counter[str]()
-        for phase in self._listed.entry["phases"]:
-            listed = {each["name"]: each["docs"] for each in phase.get("sources", ())}
+        for phase in blend.phases:
+            listed = {each.name: each.docs for each in phase.sources}
             published_docs.update(listed)
-            names = self._among(self._listed.phases[phase["name"]])
-            if len(names) == phase["shards"]:
+            names = self._among(self._listed.phases[phase.name])
+            if len(names) == phase.shards:
                 held_docs.update(listed)
-                phases.append(dict(phase))
+                phases.append(phase)
             elif names:
                 docs, tokens = Counter[str](), Counter[str]()
                 for shard in map(self._open, names):
@@ -104,14 +120,19 @@ class Held:
                         docs[source] += counts[0]
                         tokens[source] += counts[1]
                 held_docs.update(docs)
-                sources = []
-                for source in phase.get("sources", ()):
-                    name = source["name"]
-                    epochs = source.get("epochs", 0) * held_docs[name] / (published_docs[name] or 1)
-                    own = {"docs": docs[name], "tokens": tokens[name], "epochs": round(epochs, 6)}
-                    sources.append(source | own | {"share": tokens[name] / (tokens.total() or 1)})
+                sources = [
+                    each.replace(
+                        docs=docs[each.name],
+                        tokens=tokens[each.name],
+                        share=tokens[each.name] / (tokens.total() or 1),
+                        epochs=round(
+                            each.epochs * held_docs[each.name] / (published_docs[each.name] or 1), 6
+                        ),
+                    )
+                    for each in phase.sources
+                ]
                 totals = {"shards": len(names), "docs": docs.total(), "tokens": tokens.total()}
-                phases.append(phase | totals | {"sources": sources})
+                phases.append(phase.replace(**totals, sources=sources))
         return phases
 
 

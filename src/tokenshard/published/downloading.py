@@ -15,6 +15,7 @@ from tokenshard.engine.tasks import Task, Work, is_planned, plan_file
 from tokenshard.errors import InputError
 from tokenshard.files import fingerprint, partial, sha256_file
 from tokenshard.manifest import trainers, writing
+from tokenshard.manifest.model import ListedShardSet, Manifest
 from tokenshard.parallel import ordered_map
 from tokenshard.published.counts import Held
 from tokenshard.published.shard_set import PublishedShardSet
@@ -181,7 +182,7 @@ class FinishDownload(_DownloadStep[Json]):
         return set(map(self.build.ledger.name, self.published.present()))
 
     def outputs_intact(self, result: Json) -> bool:
-        present, [entry] = self._present(), result[self.published.listed.section]
+        present, [entry] = self._present(), result[self.published.listed.entry.section]
         listed = {*entry["files"], *entry.get("origins", ()), *result["tokenizers"][0]["files"]}
         return (
             present == listed >= set(self.published.wanted)
@@ -193,15 +194,16 @@ class FinishDownload(_DownloadStep[Json]):
     def run(self, threads: int) -> Json:
         published, listed, present = self.published, self.published.listed, self._present()
         hashes = self._hashes([*published.tokenizer_files, *published.own_files])
-        tokenizer: Json = {"source_spec": {"name": listed.tokenizer["name"]}}
-        tokenizer |= listed.tokenizer | {"sha256": next(iter(hashes.values()))}
+        spec = listed.tokenizer.source_spec or {"name": listed.tokenizer.name}
+        tokenizer = listed.tokenizer.replace(
+            source_spec=spec, sha256=next(iter(hashes.values())), files=hashes
+        )
         held = Held(published, present)
-        entry, sentence = held.entry() | {"tokenizer_sha256": tokenizer["sha256"]}, held.sentence()
-        entry |= listed.contents(self._hashes([name for name in listed.files if name in present]))
-        own = {} if listed.phases else published.remote.export.manifest.copy()
-        own.pop("blends", None)
-        own |= entry.pop("corpus", {})
-        own |= {"tokenizers": [tokenizer | {"files": hashes}], listed.section: [entry]}
+        listed_here = held.entry(self._hashes([name for name in listed.files if name in present]))
+        listed_here.tokenizer_sha256, sentence = tokenizer.sha256, held.sentence()
+        corpus = published.remote.export.manifest.corpus(listed_here)
+        own = Manifest.of([ListedShardSet(listed_here, tokenizer, corpus)], {}).as_json()
+        [entry] = own[listed_here.section]
         published.folder.mkdir(parents=True, exist_ok=True)
         trainers.add_fingerprints(entry)
         trainers.write_companions(self.build.ledger, entry, {})

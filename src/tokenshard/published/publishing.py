@@ -4,18 +4,18 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
 from pathlib import Path, PurePosixPath
 
 from tokenshard import console, hub, manifest
 from tokenshard.engine import locks
-from tokenshard.engine.storage import Json
 from tokenshard.errors import InputError
 from tokenshard.files import inside, read_json, sha256_file
 from tokenshard.formats import DEFAULT_FORMAT, is_trainer_file
 from tokenshard.formats.origins import is_origins_file
 from tokenshard.layout import folders
 from tokenshard.manifest.exports import Export, ExportedShardSet
-from tokenshard.manifest.writing import SECTIONS
+from tokenshard.manifest.model import DatasetEntry, ListedShardSet, Manifest
 from tokenshard.parallel import available_cores, ordered_map
 from tokenshard.published.card import MARK, write_card
 from tokenshard.published.privacy import without_private
@@ -23,7 +23,6 @@ from tokenshard.sources import sidecar
 from tokenshard.steps.fetching import PUBLISHED_DOCS
 
 _CARD = "README.md"
-_CORPUS_KEYS = ("num_docs", "num_val_docs", "shuffle_seed", "shard_size", "docs_jsonl", "docs_meta")
 _FILES_IN_COMMIT = 50  # The Hub's advice: a larger commit may time out.
 _FILES_IN_FOLDER = 10_000  # The Hub refuses more.
 
@@ -46,8 +45,8 @@ def _upload(data_dir: Path, repo_id: str, root: str, *, public: bool, with_docs:
     datasets = _held(data_dir, export)
     _require_small_folders(datasets)
     hashes = _checked_hashes(data_dir, datasets)
-    listed = _manifest_of(export, datasets, hashes)
-    names = [*hashes, *(_documents(data_dir, listed) if with_docs else ())]
+    ours = [_as_uploaded(export, each, hashes) for each in datasets]
+    names = [*hashes, *(_documents(data_dir, export.manifest) if with_docs else ())]
 
     def remote(name: str) -> str:
         return str(PurePosixPath(root, name))
@@ -61,25 +60,21 @@ def _upload(data_dir: Path, repo_id: str, root: str, *, public: bool, with_docs:
         )
     there = {file.path: file for file in repo.files(root)}
     earlier = _earlier_export(there.get(remote(manifest.NAME)))
-    merged = without_private(_merged(earlier, without_private(listed)) if earlier else listed)
+    theirs = _kept(earlier, ours) if earlier else []
+    merged = _shown([*ours, *theirs], export.manifest)
     files = {remote(name): data_dir / name for name in names}
     others = there.keys() - files.keys()
     surplus = [path for each in datasets for path in _surplus(each, remote(each.folder), others)]
-    if docs := there.get(remote(PUBLISHED_DOCS)):
-        described = remote(sidecar.sidecar_name(PUBLISHED_DOCS))
-        if _are_others(docs, listed):
-            if not with_docs:
-                raise InputError(
-                    f"{docs}: these are not the documents of this data folder's shards.\n"
-                    "Replace them with --with-docs, or choose another --remote-root or repository."
-                )
-            theirs = merged["datasets"][len(listed["datasets"]) :]
-            if kept := [e["name"] for e in theirs if not _are_others(docs, {"datasets": [e]})]:
-                raise InputError(
-                    f"{docs}: these are the documents of {kept[0]}, so they will not be replaced.\n"
-                    "Choose another --remote-root or repository."
-                )
-            surplus += others & {described}
+    if (docs := there.get(remote(PUBLISHED_DOCS))) and _are_others(docs, ours):
+        if not with_docs or any(
+            each.corpus.docs_meta and not _are_others(docs, [each]) for each in theirs
+        ):
+            raise InputError(
+                f"{docs}: these are not the documents of this data folder's shards.\n"
+                "Choose another --remote-root or repository. If no other dataset there was made "
+                "from them, --with-docs replaces them."
+            )
+        surplus += others & {remote(sidecar.sidecar_name(PUBLISHED_DOCS))}
     repo = _in_batches(repo, "new", {p: files[p] for p in files if p not in there})
 
     changed = [n for n in names if _differs(there.get(remote(n)), data_dir / n, hashes.get(n))]
@@ -89,7 +84,7 @@ def _upload(data_dir: Path, repo_id: str, root: str, *, public: bool, with_docs:
     if len(last) + len(surplus) > _FILES_IN_COMMIT:
         if earlier:
             touched = [*changed, *(str(PurePosixPath(path).relative_to(root)) for path in surplus)]
-            interim = {remote(manifest.NAME): _encoded(without_private(_without(earlier, touched)))}
+            interim = {remote(manifest.NAME): _encoded(_without(earlier, touched))}
             repo = hub.commit(repo, "Unlist what is being replaced", interim)
         repo = _in_batches(repo, "changed", last)
         for at in range(0, len(surplus), _FILES_IN_COMMIT):
@@ -97,15 +92,20 @@ def _upload(data_dir: Path, repo_id: str, root: str, *, public: bool, with_docs:
         last, surplus = {}, []
     card = repo.file(_CARD)
     if card is None or MARK.encode() in hub.read(card):
-        last[_CARD] = write_card(repo.repo_id, root, Export(merged, repo)).encode()
+        last[_CARD] = write_card(repo.repo_id, root, Export(merged.as_json(), repo)).encode()
     else:
         console.say(f"{_CARD} was not written by tokenshard, and stays as it is.")
     last[remote(manifest.NAME)] = _encoded(merged)
     return hub.commit(repo, "Publish the manifest", last, surplus)
 
 
-def _encoded(listed: Json) -> bytes:
-    return (json.dumps(listed, indent=2) + "\n").encode()
+def _shown(parts: Iterable[ListedShardSet], like: Manifest) -> Manifest:
+    """Return the manifest of these datasets and blends as others may see it."""
+    return Manifest(**without_private(Manifest.of(parts, like.libraries).as_json()))
+
+
+def _encoded(listed: Manifest) -> bytes:
+    return (json.dumps(listed.as_json(), indent=2) + "\n").encode()
 
 
 def _differs(file: hub.RemoteFile | None, path: Path, sha256: str | None) -> bool:
@@ -124,20 +124,14 @@ def _in_batches(repo: hub.Repo, kind: str, files: Mapping[str, Path | bytes]) ->
     return repo
 
 
-def _without(export: Export, touched: Sequence[str]) -> Json:
+def _without(export: Export, touched: Sequence[str]) -> Manifest:
     """Return an export's manifest, less every entry to which one of these files belongs."""
-    gone = [
-        each
+    whole = (
+        export.manifest.part(each.entry)
         for each in export.shard_sets()
-        if any(n.startswith(f"{each.folder}/") or n in each.tokenizer_files for n in touched)
-    ]
-    entries = [each.entry for each in gone]
-    entries += [each.tokenizer for each in gone if set(each.tokenizer_files) & set(touched)]
-    return export.manifest | {
-        key: [entry for entry in export.manifest[key] if entry not in entries]
-        for key in ("tokenizers", *SECTIONS)
-        if key in export.manifest
-    }
+        if not any(n.startswith(f"{each.folder}/") or n in each.tokenizer_files for n in touched)
+    )
+    return _shown(whole, export.manifest)
 
 
 def _require_small_folders(datasets: list[ExportedShardSet]) -> None:
@@ -158,7 +152,8 @@ def _surplus(dataset: ExportedShardSet, folder: str, others: Iterable[str]) -> l
         if path.is_relative_to(folder) and (is_trainer_file(path) or is_origins_file(path))
     ]
     held = len(dataset.shards["train"])
-    whole = dataset.entry.get("published", {}).get("stats", {}).get("files_train", held)
+    published = dataset.entry.published
+    whole = published.stats.get("files_train", held) if published else held
     if surplus and held < whole:
         raise InputError(
             f"{dataset.folder}: only {held:,} of its {whole:,} training shards were downloaded, "
@@ -173,15 +168,14 @@ def _read_export(data_dir: Path) -> Export:
     if not path.is_file():
         raise InputError(f"{path}: no such file.\nBuild a dataset first, or name the data folder.")
     export = Export(read_json(path), path)
-    portable = {"datasets": export.names, "blends": export.blend_names}
-    for section, names in portable.items():
-        for entry in export.manifest.get(section, ()):
-            if entry["name"] not in names:
-                console.warn(
-                    f"{section}/{entry['name']} is left out, since another release built it. Run "
-                    "its build again, which leaves the shards as they are, and then publish."
-                )
-    if not any(portable.values()):
+    portable = [each.entry for each in export.shard_sets()]
+    for entry in export.manifest.entries:
+        if entry not in portable:
+            raise InputError(
+                f"{data_dir / entry.path}: release 0.1.0 recorded too little to publish this.\n"
+                "Build it again, or delete it."
+            )
+    if not portable:
         raise InputError(f"{path}: it lists no dataset or blend to publish.\nBuild one first.")
     return export
 
@@ -190,18 +184,19 @@ def _with_trainers_tokenizers(data_dir: Path, export: Export) -> Export:
     """List the tokenizer files for transformers too, if a shard tells its trainer to load them."""
     for each in export.shard_sets():
         for shard in filter(Path.is_file, [data_dir / name for name in each.parts][:1]):
-            opened = each.format.open(shard, each.entry.get("vocab_size"))
+            opened = each.format.open(shard, each.entry.vocab_size)
             if (name := each.format.tokenizer_name(opened) or "").startswith("tokenizers/"):
                 for path in sorted(
                     filter(Path.is_file, inside(data_dir, name, shard).glob("[!.]*"))
                 ):
-                    listed = each.tokenizer.setdefault("files", {})
-                    listed.setdefault(path.relative_to(data_dir).as_posix(), sha256_file(path))
-    return Export(export.manifest, data_dir / manifest.NAME)
+                    relative = path.relative_to(data_dir).as_posix()
+                    if relative not in each.tokenizer.files:
+                        each.tokenizer.files = each.tokenizer.files | {relative: sha256_file(path)}
+    return export
 
 
 def _held(data_dir: Path, export: Export) -> list[ExportedShardSet]:
-    """Return the datasets and blends that are in the data folder, and warn of the others.
+    """Return the datasets and blends that are in the data folder, and name the others.
 
     parameter-golf's downloader keeps a manifest of every dataset, whichever it has fetched.
     """
@@ -211,7 +206,7 @@ def _held(data_dir: Path, export: Export) -> list[ExportedShardSet]:
     ] or datasets
     for dataset in datasets:
         if dataset not in held:
-            console.warn(f"{dataset.folder} is left out: it has not been downloaded.")
+            console.say(f"{dataset.folder} is left out: it has not been downloaded.")
     return held
 
 
@@ -222,13 +217,13 @@ def _checked_hashes(data_dir: Path, datasets: list[ExportedShardSet]) -> dict[st
         for name in [*dataset.tokenizer_files, *dataset.files]:
             if (data_dir / name).is_file():
                 promised[name] = dataset.hashes.get(name)
-            elif name in dataset.hashes or name != dataset.tokenizer.get("vocab_path"):
+            elif name in dataset.hashes or name != dataset.tokenizer.vocab_path:
                 raise InputError(
                     f"{data_dir / name}: the manifest lists it, but it is missing.\n"
                     "Build or download it again."
                 )
         for name in dataset.parts:
-            dataset.format.open(data_dir / name, dataset.entry.get("vocab_size"))
+            dataset.format.open(data_dir / name, dataset.entry.vocab_size)
         for name in dataset.sidecars:
             DEFAULT_FORMAT.open(data_dir / name)
     paths = [data_dir / name for name in promised]
@@ -247,23 +242,19 @@ def _checked_hashes(data_dir: Path, datasets: list[ExportedShardSet]) -> dict[st
     return hashes
 
 
-def _manifest_of(export: Export, datasets: list[ExportedShardSet], hashes: dict[str, str]) -> Json:
-    """Return the folder's manifest, limited to what is uploaded, with a hash for every file."""
-    tokenizers, entries = {}, {section: list[Json]() for section in SECTIONS}
-    for dataset in datasets:
-        files = {name: hashes[name] for name in dataset.tokenizer_files if name in hashes}
-        tokenizer = dataset.tokenizer | {"files": files}
-        if tokenizer.get("vocab_path") not in files:
-            tokenizer.pop("vocab_path", None)
-        tokenizers[tokenizer["name"]] = tokenizer
-        entries[dataset.section].append(dataset.entry | dataset.contents(hashes))
-    kept = {key: each for key, each in entries.items() if key in export.manifest}
-    return export.manifest | {"tokenizers": list(tokenizers.values())} | kept
+def _as_uploaded(
+    export: Export, dataset: ExportedShardSet, hashes: dict[str, str]
+) -> ListedShardSet:
+    """Describe what is uploaded of a dataset or blend, with a hash for every file."""
+    files = {name: hashes[name] for name in dataset.tokenizer_files if name in hashes}
+    tokenizer = dataset.tokenizer.replace(files=files)
+    if tokenizer.vocab_path not in (None, *files):
+        tokenizer.vocab_path = None
+    return ListedShardSet(dataset.holding(hashes), tokenizer, export.manifest.corpus(dataset.entry))
 
 
-def _documents(data_dir: Path, listed: Json) -> list[str]:
-    path = data_dir / PUBLISHED_DOCS
-    wanted = (listed.get("docs_meta") or {}).get("docs_sha256")
+def _documents(data_dir: Path, listed: Manifest) -> list[str]:
+    path, wanted = data_dir / PUBLISHED_DOCS, listed.docs_sha256
     if not path.is_file() or wanted not in (None, sha256_file(path)):
         raise InputError(
             f"{path}: the documents from which the shards were made are not here.\n"
@@ -272,10 +263,11 @@ def _documents(data_dir: Path, listed: Json) -> list[str]:
     return [each.name for each in (sidecar.sidecar_path(path), path) if each.is_file()]
 
 
-def _are_others(docs: hub.RemoteFile, listed: Json) -> bool:
-    """Return whether the manifest gives its documents' hashes, and `docs` matches none of them."""
-    entries = [listed.get("docs_meta") or {}, *listed["datasets"]]
-    hashes = {entry.get("docs_sha256") for entry in entries} - {None}
+def _are_others(docs: hub.RemoteFile, parts: list[ListedShardSet]) -> bool:
+    """Say whether these datasets give their documents' hashes, and `docs` matches none of them."""
+    hashes = {each.corpus.docs_sha256 for each in parts}
+    hashes |= {each.entry.docs_sha256 for each in parts if isinstance(each.entry, DatasetEntry)}
+    hashes -= {None}
     return (
         bool(hashes) and (docs.sha256 or hashlib.sha256(hub.read(docs)).hexdigest()) not in hashes
     )
@@ -296,31 +288,17 @@ def _earlier_export(earlier: hub.RemoteFile | None) -> Export | None:
     return export
 
 
-def _merged(earlier: Export, listed: Json) -> Json:
-    """Return our manifest with the repository's other datasets and blends added."""
-    ours = {(key, entry["name"]) for key in SECTIONS for entry in listed.get(key, ())}
-    kept = [e for e in earlier.shard_sets() if (e.section, e.entry["name"]) not in ours]
-    merged = dict(listed if listed["datasets"] else earlier.manifest)
-    merged |= {key: list(listed.get(key, ())) for key in SECTIONS}
-    tokenizers = {each["name"]: each for each in listed["tokenizers"]}
-    corpus = {key: earlier.manifest.get(key) for key in _CORPUS_KEYS}
-    for each in kept:
-        theirs = each.tokenizer
-        for other in listed["tokenizers"]:
-            shared = other["files"].keys() & each.tokenizer_files
-            same = each.tokenizer_files[0] in shared and all(
-                each.hashes.get(name) == other["files"][name] for name in shared
+def _kept(earlier: Export, ours: list[ListedShardSet]) -> list[ListedShardSet]:
+    """Return the repository's other datasets and blends. Raise if ours would spoil one."""
+    replaced = {(each.entry.section, each.entry.name) for each in ours}
+    kept = [e for e in earlier.manifest.parts() if (e.entry.section, e.entry.name) not in replaced]
+    for (entry, theirs, _), (_, new, _) in product(kept, ours):
+        shared = new.files.keys() & {theirs.model, *theirs.files}
+        same = (theirs.model, theirs.transform) == (new.model, new.transform)
+        same = same and all(theirs.files.get(name) == new.files[name] for name in shared)
+        if (shared or theirs.name == new.name) and not same:
+            raise InputError(
+                f"{entry.path} in the repository was made with another {new.name}.\n"
+                "Build that here too, or choose another --remote-root or repository."
             )
-            same = same and theirs.get("text_transform") == other.get("text_transform")
-            if (shared or other["name"] == theirs["name"]) and not same:
-                raise InputError(
-                    f"{each.folder} in the repository was made with another {other['name']}.\n"
-                    "Build that here too, or choose another --remote-root or repository."
-                )
-        own = tokenizers.get(theirs["name"], theirs)
-        tokenizers[theirs["name"]] = own | {"files": theirs.get("files", {}) | own.get("files", {})}
-        # The keys at the top describe one corpus, so a dataset of another carries its own.
-        ours_too = merged.get("docs_meta") == corpus.get("docs_meta")
-        described = {} if each.phases or ours_too else {"corpus": corpus}
-        merged[each.section].append(described | each.entry)
-    return merged | {"tokenizers": list(tokenizers.values())}
+    return kept

@@ -3,7 +3,7 @@
 from functools import cached_property
 from pathlib import Path
 
-from tokenshard import console, hub
+from tokenshard import hub
 from tokenshard.engine.steps import Build
 from tokenshard.errors import InputError
 from tokenshard.formats import DEFAULT_FORMAT, origins
@@ -27,7 +27,7 @@ class PublishedShardSet:
             self.with_header.update(self.listed.parts)
         self.trainer_companions = {
             self.folder / phase / name
-            for phase in self.listed.weights
+            for phase in self.listed.entry.weights
             for name in self.listed.format.companions
         }
         """Companion files hold absolute paths, so we write them for the shards that are here."""
@@ -37,7 +37,7 @@ class PublishedShardSet:
         """Files that we write, since parameter-golf names a transform only in its manifest."""
         if self.listed.transform and self.companion not in self.tokenizer_files:
             self.own_files[self.companion] = transforms.content(self.listed.transform)
-        self._warn_of_unused_settings()
+        self._refuse_unused_settings()
 
     def _refuse_other_files(self) -> None:
         settings, listed = self.build.settings, self.listed
@@ -54,17 +54,15 @@ class PublishedShardSet:
                 )
             )
 
-    def _warn_of_unused_settings(self) -> None:
-        if self.build.in_job:
-            return
-        keys = {"shard_size", "num_val_docs"}
-        published = self.remote.export.manifest | (self.listed.entry.get("settings") or {})
-        asked = self.build.settings.model_dump(include=keys, exclude_defaults=True)
-        for key, value in asked.items():
+    def _refuse_unused_settings(self) -> None:
+        settings, entry = self.build.settings, self.listed.entry
+        keys = {"num_val_docs"} if settings.blends else {"num_val_docs", "shard_size"}
+        published = self.remote.export.manifest.corpus(entry).as_json() | entry.settings.as_json()
+        for key, value in settings.model_dump(include=keys, exclude_defaults=True).items():
             if published.get(key, value) != value:
-                console.warn(
+                raise InputError(
                     f"{key} is {value:,}, but published shards come as they are, with "
-                    f"{published[key]}. To cut them anew, set shards_from to docs."
+                    f"{published[key]}.\nRemove {key}, or set shards_from to docs to cut them anew."
                 )
 
     @cached_property
@@ -92,7 +90,7 @@ class PublishedShardSet:
 
     def _shards_holding(self, tokens: int) -> int:
         """Return how many whole training shards are needed to hold at least `tokens` tokens."""
-        vocab_size = self.listed.entry.get("vocab_size") or 0
+        vocab_size = self.listed.entry.vocab_size
         train, count, held = self.listed.shards["train"], 0, 0
         while held < tokens:
             if count == len(train):

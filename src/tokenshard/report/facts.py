@@ -15,7 +15,8 @@ from tokenshard.audit.round_trip import Audit, audit
 from tokenshard.audit.source_bytes import SourceBytes
 from tokenshard.documents import Batch, Documents
 from tokenshard.engine import storage
-from tokenshard.manifest.listing import Entry, ListedBlend, Listing, Stream
+from tokenshard.manifest.listing import Listing
+from tokenshard.manifest.model import BlendEntry, ShardSetEntry, Stream
 from tokenshard.report.comparison import Measured, compare
 from tokenshard.tokenizers import Tokenizer
 from tokenshard.verification import texts
@@ -44,7 +45,7 @@ class TokenizerFacts:
 
 @dataclass(frozen=True)
 class EntryFacts:
-    entry: Entry
+    entry: ShardSetEntry
     training_tokens: int
     training_shards: int
     lengths: NDArray[np.int64]
@@ -69,15 +70,17 @@ class Facts:
     stages: list[Stage]
 
     @property
-    def curated(self) -> list[Entry]:
+    def curated(self) -> list[ShardSetEntry]:
         return [each.entry for each in self.entries if each.entry.curation]
 
     @property
-    def blends(self) -> list[ListedBlend]:
-        return [each.entry for each in self.entries if isinstance(each.entry, ListedBlend)]
+    def blends(self) -> list[BlendEntry]:
+        return [each.entry for each in self.entries if isinstance(each.entry, BlendEntry)]
 
 
-def measure(listing: Listing, text_of: Callable[[Entry], Text | None], records: Path) -> Facts:
+def measure(
+    listing: Listing, text_of: Callable[[ShardSetEntry], Text | None], records: Path
+) -> Facts:
     entries = [entry for entry in listing.entries if any(map(listing.found, entry.streams))]
     tokenizers = {entry.tokenizer_name: listing.load(entry) for entry in entries}
     sources: dict[str, Iterable[Batch]] = {}
@@ -102,12 +105,12 @@ def measure(listing: Listing, text_of: Callable[[Entry], Text | None], records: 
     return Facts(measured, compared, samples, _stages(records))
 
 
-def _present(listing: Listing, entry: Entry, stream: Stream) -> list[Path]:
+def _present(listing: Listing, entry: ShardSetEntry, stream: Stream) -> list[Path]:
     return [path for path in listing.shards(entry, stream) if path.is_file()]
 
 
 def _entry_facts(
-    listing: Listing, entry: Entry, tokenizer: Tokenizer, text: Text | None
+    listing: Listing, entry: ShardSetEntry, tokenizer: Tokenizer, text: Text | None
 ) -> EntryFacts:
     validation = _present(listing, entry, entry.streams[0])
     if text is None:
@@ -133,7 +136,7 @@ def _entry_facts(
 
 
 def _decoded_sources(
-    listing: Listing, entry: Entry, tokenizer: Tokenizer
+    listing: Listing, entry: ShardSetEntry, tokenizer: Tokenizer
 ) -> dict[str, Iterator[Batch]]:
     """Return the decoded validation documents, by source.
 

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
 
-from tokenshard.manifest.listing import ListedBlend, Stream
+from tokenshard.manifest.model import BlendEntry, Stream
 from tokenshard.report.facts import Facts
 from tokenshard.units import format_count, format_size
 
@@ -168,7 +168,7 @@ def _lengths(facts: Facts) -> Figure:
     return figure
 
 
-def _shares(blend: ListedBlend) -> Figure:
+def _shares(blend: BlendEntry) -> Figure:
     """Draw a row for each source, the largest first, and a few phases side by side."""
     starts = range(0, len(blend.phases), _PHASES_ACROSS)
     groups = [blend.phases[start : start + _PHASES_ACROSS] for start in starts]

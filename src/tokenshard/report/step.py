@@ -18,7 +18,8 @@ from tokenshard.sources.order import leading_excerpts
 from tokenshard.steps.corpus import Corpus
 
 if TYPE_CHECKING:
-    from tokenshard.manifest.listing import Entry, Listing
+    from tokenshard.manifest.listing import Listing
+    from tokenshard.manifest.model import ShardSetEntry
 
 NAME = "report.html"
 _OUR_MARK = b'<meta name="generator" content="tokenshard">'
@@ -117,7 +118,9 @@ class Report(Step[Reported]):
         at_hand = sorted(path.name for path in root.glob("*.jsonl"))
         return fingerprint(listed, at_hand, settings.docs is None, sorted(settings.blends))
 
-    def _validation(self, listing: "Listing", entry: "Entry") -> dict[str, Documents] | None:
+    def _validation(
+        self, listing: "Listing", entry: "ShardSetEntry"
+    ) -> dict[str, Documents] | None:
         """Return the entry's validation documents by source.
 
         Return None if they are not available, or do not encode to the listed number of tokens.

@@ -58,7 +58,7 @@ class FetchManifest(Step[Published]):
         except (ValueError, RecursionError) as error:
             raise InputError(f"{file}: invalid JSON ({error}).\nTell its owner.") from error
         listed = {path: (each.size, each.sha256, each.blob_id) for path, each in files.items()}
-        return Published(export.manifest, hashlib.sha256(content).hexdigest(), listed)
+        return Published(export.manifest.as_json(), hashlib.sha256(content).hexdigest(), listed)
 
     @property
     def origin(self) -> str:
@@ -93,7 +93,7 @@ class FetchManifest(Step[Published]):
 
         The .vocab file may be absent, because parameter-golf lists one even where it wrote none.
         """
-        optional = dataset.tokenizer.get("vocab_path")
+        optional = dataset.tokenizer.vocab_path
         names = [name for name in dataset.tokenizer_files if name != optional or self.find(name)]
         return {name: self.file(name) for name in names}
 

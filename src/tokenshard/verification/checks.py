@@ -11,7 +11,8 @@ from tokenshard.documents import Documents
 from tokenshard.errors import InputError
 from tokenshard.files import sha256_file
 from tokenshard.layout import folders
-from tokenshard.manifest.listing import Entry, ListedDataset, Listing
+from tokenshard.manifest.listing import Listing
+from tokenshard.manifest.model import DatasetEntry, ShardSetEntry
 from tokenshard.tokenizers import Tokenizer, transforms
 from tokenshard.verification import shuffled, texts
 from tokenshard.verification.dropped import check_dropped
@@ -37,7 +38,7 @@ def verify(root: Path, docs: str | None = None) -> list[Finding]:
                 findings.add("files", "skipped", "This dataset has not been downloaded.")
             else:
                 held += 1
-                own = documents if isinstance(entry, ListedDataset) else None
+                own = documents if isinstance(entry, DatasetEntry) else None
                 own = check_dropped(listing, entry, own, findings)
                 _check_entry(listing, entry, own, findings)
         results += findings.all
@@ -72,7 +73,7 @@ def _documents(listing: Listing, location: str | None, findings: Findings) -> Do
 
 
 def _check_entry(
-    listing: Listing, entry: Entry, documents: Documents | None, findings: Findings
+    listing: Listing, entry: ShardSetEntry, documents: Documents | None, findings: Findings
 ) -> None:
     tokenizer = None
     unknown = any(
@@ -102,7 +103,7 @@ def _check_entry(
             findings.add("sidecars", "ok", verdict)
     if tokenizer is None:
         return
-    if not isinstance(entry, ListedDataset):
+    if not isinstance(entry, DatasetEntry):
         findings.add("sample", "skipped", "A blend's sources are not read.")
     elif documents is None or shards.uncountable:
         cause = shards.uncountable if documents else "It needs the documents."
@@ -115,7 +116,7 @@ def _check_entry(
             _audit(entry, validation, sidecars, tokenizer, documents, findings)
 
 
-def _checked_tokenizer(listing: Listing, entry: Entry) -> Tokenizer:
+def _checked_tokenizer(listing: Listing, entry: ShardSetEntry) -> Tokenizer:
     listed, remedy = listing.tokenizer(entry), "Build or download it again."
     for name in dict.fromkeys([listed.model, *listed.files]):
         if not (path := listing.path(name)).is_file():
@@ -133,7 +134,7 @@ def _checked_tokenizer(listing: Listing, entry: Entry) -> Tokenizer:
 
 
 def _check_transform(
-    listing: Listing, entry: Entry, tokenizer: Tokenizer, findings: Findings
+    listing: Listing, entry: ShardSetEntry, tokenizer: Tokenizer, findings: Findings
 ) -> None:
     """Compare the manifest's transform with what the model's files and its spec say."""
     listed = listing.tokenizer(entry)
@@ -153,7 +154,7 @@ def _check_transform(
         findings.add("tokenizer", "warning", f"{listed.model} {transforms.unused(name)}")
 
 
-def _check_prefixes(listing: Listing, entry: Entry, findings: Findings) -> None:
+def _check_prefixes(listing: Listing, entry: ShardSetEntry, findings: Findings) -> None:
     """Warn if a format's companion files name shards other than this entry's.
 
     These files hold absolute paths, so the manifest has no hash for them.
@@ -173,7 +174,7 @@ def _check_prefixes(listing: Listing, entry: Entry, findings: Findings) -> None:
 
 
 def _check_sample(
-    entry: Entry,
+    entry: ShardSetEntry,
     tallies: list[Tally],
     tokenizer: Tokenizer,
     documents: Documents,
@@ -225,7 +226,7 @@ def _check_sample(
 
 
 def _audit(
-    entry: Entry,
+    entry: ShardSetEntry,
     validation: Tally,
     sidecars: list[Path],
     tokenizer: Tokenizer,

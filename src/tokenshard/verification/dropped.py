@@ -11,13 +11,14 @@ import numpy as np
 from tokenshard.documents import Documents, Part
 from tokenshard.errors import InputError
 from tokenshard.files import sha256_file
-from tokenshard.manifest.listing import Curation, Entry, Listing
+from tokenshard.manifest.listing import Listing
+from tokenshard.manifest.model import Curation, ShardSetEntry
 from tokenshard.units import plural
 from tokenshard.verification.findings import Findings
 
 
 def check_dropped(
-    listing: Listing, entry: Entry, documents: Documents | None, findings: Findings
+    listing: Listing, entry: ShardSetEntry, documents: Documents | None, findings: Findings
 ) -> Documents | None:
     """Check the entry's list of dropped documents, if any, and return the documents it kept."""
     if entry.curation is None:
@@ -59,7 +60,8 @@ def _check_counts(path: Path, curation: Curation) -> int:
             found[row["source"], row["reason"], "tokens"] += row["tokens_sum"] or 0
     for source in curation.sources:
         for reason, counts in source.dropped.items():
-            stated.update({(source.name, reason, unit): count for unit, count in counts})
+            stated[source.name, reason, "docs"] += counts.docs
+            stated[source.name, reason, "tokens"] += counts.tokens
     if found != stated:
         raise InputError(f"{path}: the manifest counts other documents.\nBuild it again.")
     return sum(count for (_, _, unit), count in found.items() if unit == "docs")

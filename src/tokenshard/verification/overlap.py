@@ -1,4 +1,4 @@
-"""Validation documents that also occur in training, found from their tokens."""
+"""Held-out documents that also occur in training, found from their tokens."""
 
 import numpy as np
 
@@ -9,16 +9,16 @@ _EXAMPLES = 5
 
 
 class Overlap:
-    """Finds validation documents in training. Only the validation documents' keys are stored."""
+    """Finds the documents of one held-out split in training. Only their keys are stored."""
 
-    def __init__(self, validation: Runs) -> None:
-        self._validation = validation
-        self._keys, self._key_of = np.unique(validation.keys, return_inverse=True)
+    def __init__(self, split: str, held_out: Runs) -> None:
+        self._split, self._held_out = {"val": "validation"}.get(split, split), held_out
+        self._keys, self._key_of = np.unique(held_out.keys, return_inverse=True)
         self._seen = np.zeros(len(self._keys), bool)
         self._examples: dict[int, str] = {}
 
     def add(self, documents: Runs, stream: str, first: int) -> None:
-        """Look for validation documents among these training documents.
+        """Look for held-out documents among these training documents.
 
         `first` is the number of the first of them in its stream, counted from 0.
         """
@@ -31,17 +31,20 @@ class Overlap:
             self._examples.setdefault(number, f"{stream} document {first + hit + 1:,}")
         self._seen[places[hits]] = True
 
-    def conclude(self, findings: Findings) -> None:
-        leaked, tokens = np.flatnonzero(self._seen[self._key_of]), self._validation.tokens
+    def conclude(self, findings: Findings, promised: bool) -> None:
+        """Report any overlap: as damage if the build `promised` none, and else as a warning."""
+        leaked, tokens = np.flatnonzero(self._seen[self._key_of]), self._held_out.tokens
         if not len(leaked):
-            findings.add("overlap", "ok", "No validation document occurs in training.")
             return
         pairs = [f"{number + 1:,} is {twin}" for number, twin in sorted(self._examples.items())]
+        remedy = (
+            " If their texts differ only in what the tokenizer drops, build with `dedup: near`."
+        )
         findings.add(
             "overlap",
-            "warning",
-            f"{len(leaked):,} of {len(tokens):,} validation documents also occur in training "
-            f"({tokens[leaked].sum() / tokens.sum():.2%} of validation tokens), which flatters "
-            f"scores. Validation document {'; '.join(pairs)}.",
+            "damaged" if promised else "warning",
+            f"{len(leaked):,} of {len(tokens):,} {self._split} documents also occur in training "
+            f"({tokens[leaked].sum() / tokens.sum():.2%} of their tokens), which flatters scores. "
+            f"{self._split.capitalize()} document {'; '.join(pairs)}.{remedy * promised}",
             documents=(leaked + 1).tolist(),
         )

@@ -12,7 +12,8 @@ from tokenshard.errors import InputError, describe
 from tokenshard.files import sha256_file
 from tokenshard.formats.base import REBUILD
 from tokenshard.layout import folders
-from tokenshard.manifest.listing import Entry, Listing, Stream
+from tokenshard.manifest.listing import Listing
+from tokenshard.manifest.model import ShardSetEntry, Stream
 from tokenshard.parallel import available_cores, ordered_map
 from tokenshard.verification.findings import Findings, Status
 from tokenshard.verification.overlap import Overlap
@@ -41,7 +42,7 @@ class Tally:
 
 
 class ShardChecks:
-    def __init__(self, listing: Listing, entry: Entry, findings: Findings) -> None:
+    def __init__(self, listing: Listing, entry: ShardSetEntry, findings: Findings) -> None:
         self._listing, self._entry, self._findings = listing, entry, findings
         self._hashes = {listing.path(name): sha for name, sha in (entry.files or {}).items()}
         self._scanned: set[Path] = set()
@@ -57,11 +58,13 @@ class ShardChecks:
         self._find_strays()
         size = sum(path.stat().st_size for tally in self.tallies for path in tally.paths)
         progress = console.Progress(f"Checking {entry.name}", size)
-        validation, *others = self.tallies
-        overlap = Overlap(Runs.join([runs for _, runs in self._documents(validation, progress)]))
-        for number, tally in enumerate(others, start=1):
+        overlaps = [
+            Overlap(tally.stream.name, Runs.join([r for _, r in self._documents(tally, progress)]))
+            for tally in self.tallies[: len(entry.held_out)]
+        ]
+        for tally in self.tallies[len(overlaps) :]:
             for first, runs in self._documents(tally, progress):
-                if number >= len(entry.held_out):
+                for overlap in overlaps:
                     overlap.add(runs, tally.stream.name, first)
         self._check_other_files()
         self._check_origins()
@@ -78,8 +81,10 @@ class ShardChecks:
         findings.passed("counts", f"{tokens:,} tokens{counted}.")
         if self.uncountable:
             findings.add("overlap", "skipped", self.uncountable)
-        else:
-            overlap.conclude(findings)
+            return
+        for overlap in overlaps:
+            overlap.conclude(findings, entry.held_out_apart)
+        findings.passed("overlap", "No held-out document occurs in training.")
 
     def _locate(self, stream: Stream) -> Tally:
         promised = self._listing.shards(self._entry, stream)

@@ -9,11 +9,13 @@ import numpy as np
 
 from tokenshard.documents import Documents, Part
 from tokenshard.formats.origins import Origin
-from tokenshard.manifest.listing import Entry
+from tokenshard.manifest.model import ShardSetEntry
 from tokenshard.verification.dropped import FileNames
 
 
-def origins_of(entry: Entry, paths: Iterable[Path], numbers: Iterable[int]) -> dict[int, Origin]:
+def origins_of(
+    entry: ShardSetEntry, paths: Iterable[Path], numbers: Iterable[int]
+) -> dict[int, Origin]:
     """Return the origins of the documents that have these numbers in consecutive shards."""
     wanted, found, first = np.array(sorted(numbers), np.int64), {}, 0
     for path in paths:

@@ -13,7 +13,8 @@ from tokenshard.documents import Batch, Documents, Part, Reading, scan_file
 from tokenshard.errors import InputError
 from tokenshard.files import combined_sha256
 from tokenshard.formats import Tokens
-from tokenshard.manifest.listing import Entry, Listing
+from tokenshard.manifest.listing import Listing
+from tokenshard.manifest.model import ShardSetEntry
 from tokenshard.parallel import available_cores
 from tokenshard.tokenizers import Encoded, Tokenizer
 from tokenshard.tokenizers.base import META_SPACE
@@ -70,13 +71,13 @@ def pick(documents: Documents, numbers: Iterable[int]) -> dict[int, str]:
     return texts
 
 
-def token_blocks(entry: Entry, paths: Iterable[Path]) -> Iterator[Tokens]:
+def token_blocks(entry: ShardSetEntry, paths: Iterable[Path]) -> Iterator[Tokens]:
     """Yield the tokens of these shards, a block at a time."""
     for path in paths:
         yield from entry.format.open(path, entry.vocab_size).blocks(BLOCK_TOKENS)
 
 
-def encoded_documents(entry: Entry, paths: Iterable[Path]) -> Iterator[Encoded]:
+def encoded_documents(entry: ShardSetEntry, paths: Iterable[Path]) -> Iterator[Encoded]:
     """Yield the whole documents of consecutive shards, each with its delimiter first."""
     delimiter, leads = entry.delimiter, entry.delimiters.start is not None
     if entry.delimiters.count(None) != 1:
@@ -94,7 +95,7 @@ def encoded_documents(entry: Entry, paths: Iterable[Path]) -> Iterator[Encoded]:
         yield from _whole(held, delimiter)
 
 
-def _recorded_documents(entry: Entry, paths: Iterable[Path]) -> Iterator[Any]:
+def _recorded_documents(entry: ShardSetEntry, paths: Iterable[Path]) -> Iterator[Any]:
     """Yield each document without delimiters, by the shards' indexes or else their origins."""
     start, end = entry.delimiters
     parts: list[Tokens] = []
@@ -121,7 +122,7 @@ def _whole(blocks: list[Tokens], delimiter: int) -> Iterator[Encoded]:
         yield Encoded(ids, np.append(starts, len(ids)))
 
 
-def decoded(entry: Entry, paths: Iterable[Path], tokenizer: Tokenizer) -> Iterator[Batch]:
+def decoded(entry: ShardSetEntry, paths: Iterable[Path], tokenizer: Tokenizer) -> Iterator[Batch]:
     return (decode(tokenizer, encoded) for encoded in encoded_documents(entry, paths))
 
 
