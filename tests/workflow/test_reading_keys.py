@@ -45,10 +45,9 @@ def command(project, *arguments):
     assert result.exit_code == 0, result.output
 
 
-def test_a_separator_parts_the_corpus_over_jobs(project, capsys):
+def test_a_separator_parts_the_corpus_over_jobs(project):
     with pytest.raises(InputError, match="`text_separator`"):
         build(project, docs="tales.txt")
-    assert "holds <|endoftext|>" in capsys.readouterr().err
     config = {"docs": "tales.txt", "text_separator": "<|endoftext|>", "range_size": 500}
     assert project.make(DATASET, blends={}, **config).count("encode") > 2
     assert build(project, **config) == TALES

@@ -133,8 +133,9 @@ def check_findings(location: str, reading: Reading, found: Sequence[Findings]) -
             "Check the path, and that `text_field` names the field that holds the text."
         )
     if {each.separators for each in found} - {None} == {0}:
+        ends = " (a lone CR ends no line)" if "\n" in (reading.text_separator or "") else ""
         raise InputError(
-            f"{location}: the separator {reading.text_separator!r} occurs in no file.\n"
+            f"{location}: the separator {reading.text_separator!r} occurs in no file{ends}.\n"
             "Correct `text_separator`, or leave it out to read each file as one document."
         )
 
