@@ -10,9 +10,9 @@ from snakemake.utils import min_version
 min_version("9.27")
 
 
+include: "rules/internals.smk"
 include: "rules/run.smk"
 include: "rules/common.smk"
-include: "rules/terminal.smk"
 include: "rules/documents.smk"
 include: "rules/curation.smk"
 include: "rules/tokenizers.smk"
@@ -23,13 +23,13 @@ include: "rules/targets.smk"
 
 
 if IS_MODULE:
-    workflow.default_target = HOSTS_DEFAULT_TARGET
+    restore_default_target()
 else:
 
     report: "rules/captions/workflow.rst"
 
     rule all:
-        """Build the dataset of every variant in the config."""
+        """Build the dataset of every variant or, if the config has only blends, those."""
         default_target: True
         input:
             [provider(*names) for names in CONFIGURED],

@@ -5,8 +5,6 @@
 import math
 import re
 
-from snakemake.settings.types import DeploymentMethod
-
 from tokenshard import targets
 from tokenshard.engine.conda import environment_file
 from tokenshard.engine.steps import Pending, Step
@@ -14,16 +12,15 @@ from tokenshard.engine.tasks import Reservation, Task, plan_path
 from tokenshard.files import fingerprint
 
 DATA, LOGS = build.root, build.private / "logs"
-FOLDER = Path(str(workflow.current_basedir)).parent
 ENVIRONMENT, PYTHON = "../envs/tokenshard.yaml", sys.executable
-if DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method:
+if USES_CONDA:
     ENVIRONMENT, PYTHON = environment_file(FOLDER, Path(".snakemake").absolute()), "python"
 
 # Snakemake does not make a missing file if everything after it is newer than its inputs. So all
 # unfinished work has this input, which is new at each start. Its bytes are random, since Snakemake
 # passes over a small file whose checksum is unchanged.
 NOW = Path(".snakemake", f"tokenshard-now-{fingerprint(str(DATA))}")
-if workflow.is_main_process:
+if IS_MAIN_PROCESS:
     NOW.parent.mkdir(exist_ok=True)
     NOW.write_bytes(os.urandom(16))
 NO_PRODUCER = str(build.private / "no rule makes this file")
@@ -99,12 +96,21 @@ def check(needed, after):
         raise ValueError(f"add {unlisted} to the rule's `after`")
 
 
+def on_node():
+    """Return the inputs of a job on a cluster's node: none, since it runs whatever they are.
+
+    A job of a run that has been replaced ends here, before Snakemake deletes its outputs.
+    """
+    locks.join_run(DATA)
+    return []
+
+
 def inputs(kind, after=()):
     """Return the input function of a rule whose output is a record."""
 
     def input_function(wildcards):
-        if not workflow.is_main_process:  # On a cluster's node, the job runs whatever they are.
-            return []
+        if not IS_MAIN_PROCESS:
+            return on_node()
         if (work := WORK.get(first_output(kind, wildcards))) is None:
             return NO_PRODUCER
         with planning():
@@ -122,8 +128,8 @@ def file_inputs(kind, after):
     """
 
     def input_function(wildcards):
-        if not workflow.is_main_process:
-            return []
+        if not IS_MAIN_PROCESS:
+            return on_node()
         path = first_output(kind, wildcards)
         waited = path in WAITED
         WAITED.add(path)
@@ -147,7 +153,7 @@ def file_inputs(kind, after):
 
 def is_ours(task):
     """Say whether Snakemake may have a job for existing files, which it could then delete."""
-    asked_for = {*workflow.dag_settings.targets} & {*map(str, task.outputs)}
+    asked_for = asked_targets() & {*map(str, task.outputs)}
     ours = task.plan.exists() and all(map(build.ledger.replaceable, task.outputs))
     return ours or (asked_for and state.executing and not ARGUMENTS)
 
@@ -213,7 +219,7 @@ def provider(*names):
 
     def input_function(wildcards):
         with planning():
-            found = targets.find(build, *names) if workflow.is_main_process else []
+            found = targets.find(build, *names) if IS_MAIN_PROCESS else []
             state.promised += found
             return [*files_of(found), ancient(str(NOW))]
 

@@ -91,7 +91,6 @@ rule scan:
     resources:
         mem_mb=megabytes(ScanFiles),
         runtime=minutes(ScanFiles),
-        turns=1,
     params:
         job=job(ScanFiles),
     shell:

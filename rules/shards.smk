@@ -55,7 +55,6 @@ rule encode:
     resources:
         mem_mb=megabytes(EncodeRange),
         runtime=minutes(EncodeRange),
-        turns=1,
     params:
         job=job(EncodeRange),
     shell:
@@ -95,7 +94,6 @@ rule shuffle:
     resources:
         mem_mb=megabytes(MakeDecks),
         runtime=minutes(MakeDecks),
-        turns=1,
     params:
         job=job(MakeDecks),
     shell:
@@ -118,7 +116,6 @@ rule shard:
     resources:
         mem_mb=megabytes(SHARD[0]),
         runtime=minutes(SHARD[0]),
-        turns=1,
     params:
         job=job(SHARD[0]),
     shell:
@@ -146,7 +143,6 @@ for other in OTHER_FORMATS:
         resources:
             mem_mb=megabytes(files[0]),
             runtime=minutes(files[0]),
-            turns=1,
         params:
             job=job(files[0]),
         shell:

@@ -3,9 +3,11 @@
 
 from tokenshard.report.step import Report, built_first
 
-CONFIGURED = [("datasets", f"{settings.corpus}_{variant}") for variant in settings.variants]
-NAMED = [*CONFIGURED, *(("blends", name) for name in settings.blends)]
-NAMED += [("manifest.json",), ("report.html",)]
+DATASETS = [("datasets", f"{settings.corpus}_{variant}") for variant in settings.variants]
+BLENDS = [("blends", name) for name in settings.blends]
+HAS_CORPUS = settings.docs is not None or settings.shards_from == "published"
+CONFIGURED = DATASETS if HAS_CORPUS or not BLENDS else BLENDS
+NAMED = [*DATASETS, *BLENDS, ("manifest.json",), ("report.html",)]
 
 # Snakemake does not tell a Snakefile what was asked for, so the command line is read here. That
 # also lets a file be asked for however its path is spelt.

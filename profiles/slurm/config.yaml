@@ -9,16 +9,6 @@ retries: 2
 latency-wait: 60
 slurm-init-seconds-before-status-checks: 10
 
-# These take seconds each, so eight are submitted as one job, in which they take turns.
-groups:
-  scan: scan
-  encode: encode
-  shard: shard
-group-components:
-  scan: 8
-  encode: 8
-  shard: 8
-
 # default-resources:
 #   slurm_account: ACCOUNT
 #   slurm_partition: PARTITION

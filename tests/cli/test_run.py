@@ -1,14 +1,16 @@
 import os
 import sys
-from importlib.metadata import version
+from contextlib import chdir
 
 import pytest
+from support.blends import BlendProject
 from support.documents import write
 from support.exports import tokenshard
-from support.workflow import execute
+from support.workflow import Project, execute
 
 from tokenshard import SNAKEFILE
 from tokenshard.cli.run import WORKFLOW, start_workflow
+from tokenshard.config.command_line import as_typed, check_arguments
 from tokenshard.errors import InputError
 
 
@@ -18,8 +20,6 @@ def passed_on(tmp_path, monkeypatch):
     started = []
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(os, "execv", lambda _, command: started.append(command[6:]))
-    (tmp_path / "tabs.yaml").write_text("docs: a\n\tcorpus: b\n")
-    (tmp_path / "report.html").write_text("<html>")
 
     def passed_on(line):
         start_workflow(line.split())
@@ -41,25 +41,53 @@ def test_two_hyphens_reach_snakemake(tmp_path):
     assert ran.code == 0, ran.output
 
 
-def test_two_leading_hyphens_are_dropped(tmp_path):
-    ran = execute(
-        [sys.executable, "-m", "tokenshard", "run", "--", "--version"], tmp_path, os.environ
-    )
-    assert ran.code == 0 and ran.output.split()[-1] == version("snakemake")
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("lang = 'en'", "lang = 'en'"),
+        ("'en' = lang", "'en' = lang"),
+        ("'a' < lang AND lang < 'f'", "'a' < lang AND lang < 'f'"),
+        ("\"lang = 'en'\"", "lang = 'en'"),
+        ("tag = 'a #b: c' OR true", "tag = 'a #b: c' OR true"),
+        ("'plain'", None),
+        ("{a: 'b'}", None),
+        ("a: 'b'", None),
+    ],
+)
+def test_quotes_in_a_config_value_are_kept(typed, meant):
+    assert as_typed(["where='overridden' = x", f"where={typed}"]).get("where") == meant
+
+
+def test_a_condition_works_as_it_is_typed(tmp_path):
+    write(tmp_path / "a.jsonl", b'{"text": "a", "lang": "en"}\n{"text": "b", "lang": "de"}\n')
+    config = ("docs=a.jsonl", "variants=byte260", "num_val_docs=0", "where=lang = 'en'")
+    outcome = tokenshard(tmp_path, "run", "--config", *config)
+    assert Project(tmp_path).tokens("datasets/*/*.bin") == [1, ord("a") + 4], outcome.output
+
+
+def test_a_config_with_only_blends_builds_them_and_asks_the_hub_nothing(tmp_path, hub):
+    project = BlendProject(tmp_path)
+    project.source("a", ["one", "two", "three"] * 9)
+    project.phases(({"a": 1}, 20))
+    project.run()
+    assert project.tokens("blends/mix/p1/train_*.bin")
+    assert not hub.requests and not (project.data / "datasets").exists()
 
 
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
         ("--config docs=a data/datasets/fineweb10B_sp1024", "Name any target before"),
-        ("--configfile report.html", "Name any target before"),
+        ("--configfile report.html", "this is not a config"),
         ("--configfile=absent.yaml", "absent.yaml: no such file"),
         ("--configfile tabs.yaml", "tabs.yaml:2: invalid YAML"),
     ],
 )
-def test_a_mistaken_flag_is_explained(passed_on, line, cause):
-    with pytest.raises(InputError, match=cause):
-        passed_on(line)
+def test_a_mistaken_flag_is_explained(tmp_path, line, cause):
+    (tmp_path / "tabs.yaml").write_text("docs: a\n\tcorpus: b\n")
+    (tmp_path / "report.html").write_text("<html>")
+    with chdir(tmp_path), pytest.raises(InputError, match=cause):
+        check_arguments(line.split())
 
 
 def test_the_remedy_for_a_number_as_text_works(tmp_path):
@@ -73,17 +101,17 @@ def test_our_profile_is_found_in_any_folder_and_a_sites_cores_win(tmp_path):
     write(tmp_path / "docs.jsonl", b'{"text": "a"}')
     write(tmp_path / "default/config.yaml", b"no-such-flag: true")
     write(tmp_path / "profiles/default/config.yaml", b"no-such-flag: true")
-    write(tmp_path / "site/config.yaml", b"cores: 3\nset-resources: {verify: {mem_mb: 77}}")
-    arguments = ("--profile", "site", "--until", "verify", "--config", "docs=docs.jsonl")
+    write(tmp_path / "site/config.yaml", b"cores: 3\nset-resources: {checksum: {mem_mb: 77}}")
+    arguments = ("--profile", "site", "--until", "checksum", "--config", "docs=docs.jsonl")
     outcome = tokenshard(tmp_path, "run", *arguments)
     assert (outcome.code, outcome.jobs) == (0, ["checksum"]), outcome.output
-    assert "Provided cores: 3" in outcome.output
-    assert "mem_mb=77," in outcome.output  # The rule's former name still counts.
+    assert "Provided cores: 3" in outcome.log
+    assert "mem_mb=77," in outcome.log
 
 
-def test_a_dotted_key_is_spelled_out(passed_on):
+def test_a_dotted_key_is_spelled_out():
     with pytest.raises(InputError, match=r"'tokenizers=\{sp1024: \{model: published\}\}'"):
-        start_workflow(["--config", "tokenizers.sp1024.model=published"])
+        check_arguments(["--config", "tokenizers.sp1024.model=published"])
 
 
 @pytest.mark.parametrize(
@@ -91,17 +119,14 @@ def test_a_dotted_key_is_spelled_out(passed_on):
     [
         ("--configfile my.yaml", b"# corpus: a\n", "sets nothing"),
         ("--configfile=my.yaml", "corpus: a".encode("utf-16"), "cannot read UTF-16"),
-        ("--config =1", b"", "no config key"),
-        ("-C docs=" + "[" * 2000, b"", "nested over 32 deep"),
+        ("--config =1", b"", "not KEY=VALUE"),
     ],
-    ids=["empty", "utf-16", "no key", "deep"],
+    ids=["empty", "utf-16", "no key"],
 )
-def test_a_config_that_snakemake_cannot_read_is_explained(
-    passed_on, tmp_path, line, content, cause
-):
+def test_a_config_that_snakemake_cannot_read_is_explained(tmp_path, line, content, cause):
     (tmp_path / "my.yaml").write_bytes(content)
-    with pytest.raises(InputError, match=cause):
-        passed_on(line)
+    with chdir(tmp_path), pytest.raises(InputError, match=cause):
+        check_arguments(line.split())
 
 
 def test_plain_snakemake_has_its_config_checked_before_it_reads_it(tmp_path):

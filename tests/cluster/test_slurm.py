@@ -48,9 +48,7 @@ def test_a_cancelled_job_is_retried_and_the_bytes_are_a_local_builds(request, tm
         exports.put(hub, {"docs_selected.jsonl": docs})
         with chdir(local.folder):
             complete("datasets/fineweb10B_sp400", **config)
-        command = cluster.command(
-            *SUBMIT, "--group-components", "encode=2", "shard=8", cores=8, detail=False
-        )
+        command = cluster.command(*SUBMIT, cores=8)
         run = subprocess.Popen(command, cwd=cluster.folder, stdout=out, stderr=out)
         try:
             slurm.wait_for(lambda: run.poll() or working_on("encode"), "an encode job", 600)
@@ -60,7 +58,7 @@ def test_a_cancelled_job_is_retried_and_the_bytes_are_a_local_builds(request, tm
             assert run.wait() == 0, log.read_text()
         finally:
             run.kill()  # Asked more gently, Snakemake waits for its jobs.
-        jobs, encoding, (shards,) = slurm.jobs(), jobs_of("encode"), jobs_of("shard")
+        jobs, encoding, shards = slurm.jobs(), jobs_of("encode"), jobs_of("shard")
 
     assert cluster.contents() == local.contents()
     cancelled, beside, retried = encoding[0], encoding[1], encoding[-1]
@@ -69,28 +67,45 @@ def test_a_cancelled_job_is_retried_and_the_bytes_are_a_local_builds(request, tm
     assert int(retried["MinMemoryNode"][:-1]) == 2 * int(cancelled["MinMemoryNode"][:-1])
     assert {cancelled["NodeList"], beside["NodeList"]} == {*slurm.NODES}
     assert beside["StartTime"] <= cancelled["EndTime"] < beside["EndTime"]
-    # A group's members take turns, so it reserves one member's core and the time of them all.
-    count = len(list(cluster.data.glob("datasets/*/*.bin")))
-    assert (int(shards["NumCPUs"]), minutes(shards)) == (1, 5 * count) and count > 1
+    assert len(shards) == len(list(cluster.data.glob("datasets/*/*.bin"))) > 1
+    assert {(int(shard["NumCPUs"]), minutes(shard)) for shard in shards} == {(1, 5)}
     # The others are checksum, count_words, train_tokenizer, plan, layout and finish: no download.
-    assert len(jobs) == len(encoding) + 1 + 6
+    assert len(jobs) == len(encoding) + len(shards) + 6
+
+
+def submit_a_shard(folder, environment, *flags, account="known"):
+    """Return the message of a run whose one job goes to stand-ins for SLURM's commands."""
+    project = Project(folder, docs="docs.jsonl", variants=["byte260"], num_val_docs=0)
+    write(folder / "docs.jsonl", jsonl(prose(0, docs=5)))
+    with chdir(folder):
+        complete("datasets/fineweb10B_byte260", **project.config)
+    for path in project.data.glob("datasets/*/*.bin"):
+        path.unlink()
+    site = ("--default-resources", f"slurm_account={account}", "slurm_partition=batch")
+    submit = [flag for flag in SUBMIT if flag != "--slurm-no-account"]
+    return project.fail(*submit, *flags, *site, env=environment)
 
 
 @pytest.mark.parametrize(
     ("account", "cause"), [("known", "QOSMaxSubmitJobPerUserLimit"), ("other", "account other")]
 )
 def test_a_rejected_submission_ends_the_run_with_its_message(tmp_path, stand_ins, account, cause):
-    """Stand-ins for SLURM's commands reject a group of shards, whose message Snakemake drops."""
     rejection = "echo sbatch: error: QOSMaxSubmitJobPerUserLimit >&2; exit 1"
     environment = stand_ins(sacctmgr="echo known", sbatch=rejection)
-    project = Project(tmp_path, docs="docs.jsonl", variants=["byte260"])
-    write(tmp_path / "docs.jsonl", jsonl(prose(0, docs=5)))
-    with chdir(tmp_path):
-        complete("datasets/fineweb10B_byte260", **project.config)
-    for path in project.data.glob("datasets/*/*.bin"):
-        path.unlink()
-    site = ("--default-resources", f"slurm_account={account}", "slurm_partition=batch")
-    flags = [flag for flag in SUBMIT if flag != "--slurm-no-account"]
-    message = project.fail(*flags, "--retries=0", *site, env=environment, detail=False)
+    message = submit_a_shard(tmp_path, environment, "--retries=0", account=account)
     assert message.startswith("The cluster rejected a job.")
     assert cause in message
+
+
+def test_a_preempted_job_is_submitted_again_and_a_cancelled_one_fails(tmp_path, stand_ins):
+    states = "echo '1|PREEMPTED'; echo '2|CANCELLED by 1000'"
+    environment = stand_ins(
+        sacctmgr="echo known",
+        sbatch="echo >> submitted; wc -l < submitted",
+        scancel='echo "$@" >> cancelled',
+        sacct=states,
+        squeue=states,
+    )
+    message = submit_a_shard(tmp_path, environment, "--retries=1")
+    assert "SLURM-job '2' failed, SLURM status is: 'CANCELLED'" in message
+    assert (tmp_path / "cancelled").read_text() == "1\n"

@@ -1,10 +1,8 @@
 """Small exports in parameter-golf's layout, and the commands that take them."""
 
 import json
-import os
 import struct
 import sys
-from pathlib import Path
 
 import numpy as np
 
@@ -66,8 +64,4 @@ def put(hub, files, repo=REPO, root="datasets", **options):
 
 
 def tokenshard(folder, *arguments):
-    """Snakemake prints each job. `download` and `rebuild` pass it no flag, so a profile asks."""
-    detail = ["--printshellcmds"] if arguments[0] == "run" else []
-    command = [sys.executable, "-m", "tokenshard", *map(str, arguments), *detail]
-    profile = Path(__file__).with_name("detailed")
-    return execute(command, folder, os.environ | {"SNAKEMAKE_PROFILE": str(profile)})
+    return execute([sys.executable, "-m", "tokenshard", *map(str, arguments)], folder)

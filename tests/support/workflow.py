@@ -16,15 +16,18 @@ from tokenshard import read_shard
 class Outcome:
     code: int
     output: str
+    log: str
+    """Snakemake's own account of the run: its log file or, for a dry run, the output."""
 
     @property
     def jobs(self):
         """The rule of each job that ran, or would run, in order; without the targets."""
-        found = re.findall(r"^\s*(?:local)?(?:rule|checkpoint) (\w+):$", self.output, re.MULTILINE)
+        found = re.findall(r"^\s*(?:local)?(?:rule|checkpoint) (\w+):$", self.log, re.MULTILINE)
         return [rule for rule in found if rule != "all"]
 
 
 def execute(command, folder, env=None):
+    earlier = _logs(folder)
     done = subprocess.run(
         command,
         cwd=folder,
@@ -35,7 +38,12 @@ def execute(command, folder, env=None):
         timeout=600,
     )
     assert "Traceback" not in done.stdout, done.stdout
-    return Outcome(done.returncode, done.stdout)
+    log = "".join(path.read_text() for path in sorted(_logs(folder) - earlier))
+    return Outcome(done.returncode, done.stdout, log or done.stdout)
+
+
+def _logs(folder):
+    return {*Path(folder).glob("**/.snakemake/log/*.log")}
 
 
 class Project:
@@ -46,13 +54,11 @@ class Project:
         self.data = self.folder / config.get("data_dir", "data")
         self.folder.mkdir(parents=True, exist_ok=True)
 
-    def command(self, *arguments, cores=2, detail=True, **config):
-        """With `detail`, Snakemake prints each job, as `Outcome.jobs` needs."""
+    def command(self, *arguments, cores=2, **config):
         text = json.dumps({"data_dir": "data"} | self.config | config, default=str)
         (self.folder / "test.yaml").write_text(yaml.safe_dump(json.loads(text)))
         run = [sys.executable, "-m", "tokenshard", "run", *map(str, arguments)]
-        flags = ["--printshellcmds"] if detail else []
-        return [*run, *flags, f"--cores={cores}", "--configfile", "test.yaml"]
+        return [*run, f"--cores={cores}", "--configfile", "test.yaml"]
 
     def attempt(self, *arguments, env=None, **config):
         return execute(self.command(*arguments, **config), self.folder, env)

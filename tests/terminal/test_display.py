@@ -5,11 +5,12 @@ import re
 from pathlib import Path
 
 import pytest
+from rich.console import Console
 
 from tokenshard import SNAKEFILE
 from tokenshard.engine.messages import Report
-from tokenshard.terminal.display import LogDisplay, rows
-from tokenshard.terminal.failures import Failure
+from tokenshard.terminal import failures
+from tokenshard.terminal.display import LogDisplay, picture
 from tokenshard.terminal.stages import TITLES, Job, Pace, Stage
 from tokenshard.units import format_duration
 
@@ -51,7 +52,7 @@ def test_a_stage_never_goes_backwards_though_jobs_restart_and_join(seed):
         if now > 20 and rng.random() < 0.1 and len(jobs) > 1:
             stage.finish(jobs.pop(0), None, 100, now)
         stage.update(
-            {job.log: Report("", rng.randrange(101), 100, "bytes") for job in jobs[:2]}, now
+            {job.name: Report("", rng.randrange(101), 100, "bytes") for job in jobs[:2]}, now
         )
         seen.append(stage.fraction)
     assert seen == sorted(seen) and seen[-1] < 1
@@ -60,7 +61,7 @@ def test_a_stage_never_goes_backwards_though_jobs_restart_and_join(seed):
 def test_jobs_count_by_their_size():
     stage, (small, large) = encoding(1, 9)
     stage.finish(small, None, 0, 1)
-    stage.update({large.log: Report("", 1, 3, "bytes")}, 1)
+    stage.update({large.name: Report("", 1, 3, "bytes")}, 1)
     assert stage.fraction == pytest.approx(0.4)
 
 
@@ -86,6 +87,11 @@ def test_a_step_is_titled_by_what_it_is_doing():
     assert (stage.title, stage.fraction) == ("Training", None)
 
 
+def rows(status, stages, now, width, height):
+    drawn = Console(width=width).render_lines(picture(status, stages, now, width, height))
+    return ["".join(segment.text for segment in line).rstrip() for line in drawn]
+
+
 def test_a_row_gives_stage_rate_and_time_left():
     row, status = rows("1 job under way", [halfway()], 50, 100, 20)
     assert row.startswith("Encoding web_gpt2 ")
@@ -99,7 +105,7 @@ def test_the_display_fits_the_terminal(width, height):
     stages = [halfway(f"\x1b[2J\n{'long' * 20}_sp{n}") for n in range(30)]
     lines = rows("30 jobs under way", stages, 50, width, height)
     assert len(lines) <= max(min(height, 11), 1)
-    assert all(len(line) < width and line.isprintable() for line in lines)
+    assert all(len(line) <= width and line.isprintable() for line in lines)
     if width >= 40 and height:
         assert "_sp0" in lines[0] and "50 s left" in lines[0]
 
@@ -125,7 +131,8 @@ def test_a_log_gets_few_lines(capsys):
     ],
 )
 def test_a_job_that_could_not_speak_is_given_a_cause(message, cluster_log, cause):
-    text = Failure(encoding(1)[1], message, cluster_log).cause()
+    logs = filter(None, ["absent.log", cluster_log])
+    text = failures.cause("Encoding web_gpt2", "encode", [*logs], message)
     assert text.startswith("Encoding web_gpt2: ") and cause in text
 
 

@@ -1,17 +1,26 @@
 """Messages on their way from the jobs to the user."""
 
+import sys
+from contextlib import suppress
+
 from tokenshard import console
 from tokenshard.engine.messages import Inbox, Outbox, Report
 from tokenshard.terminal.transcript import Transcript
 
 
 def shown(inbox, capsys):
-    transcript = Transcript()
-    with console.heard_by(transcript):
+    with suppress(SystemExit), Transcript().hearing():
         console.warn("from the main process")
         inbox.deliver("note", "error", "result", "warning")
-    transcript.close()
+        sys.exit(1)
     return capsys.readouterr().err.splitlines()
+
+
+def watching(folder):
+    inbox = Inbox(folder)
+    inbox.is_watched = True
+    inbox.reset()
+    return inbox
 
 
 def test_each_warning_is_shown_once_before_what_was_built(tmp_path, capsys):
@@ -49,7 +58,7 @@ def test_a_message_that_cannot_be_left_is_printed(tmp_path, capsys):
 def test_a_job_prints_its_notes_unless_it_is_watched(tmp_path, capsys):
     with console.heard_by(Outbox(tmp_path, "job")):
         console.say("at once")
-    (inbox := Inbox(tmp_path)).watch()
+    inbox = watching(tmp_path)
     with console.heard_by(Outbox(tmp_path, "job")):
         console.say("through the main process")
     assert capsys.readouterr().err == "at once\n"
@@ -57,7 +66,7 @@ def test_a_job_prints_its_notes_unless_it_is_watched(tmp_path, capsys):
 
 
 def test_a_job_reports_its_whole_work_and_not_one_file_of_it(tmp_path):
-    (inbox := Inbox(tmp_path)).watch()
+    inbox = watching(tmp_path)
     with console.heard_by(outbox := Outbox(tmp_path, "job")):
         console.Progress("Fetching", 100).advance(40)
         console.Progress("Downloading one file", 30).advance(10)

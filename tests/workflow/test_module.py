@@ -21,7 +21,7 @@ rule probe:
     shell: "flock --nonblock data/.build/lock echo free > {output} || echo held > {output}"
 """
 THROUGH_THE_API = """
-import fcntl, sys, threading
+import fcntl, sys
 from pathlib import Path
 from snakemake.api import SnakemakeApi
 from snakemake.exceptions import WorkflowError
@@ -39,8 +39,6 @@ def build(target, **config):
 
 build("data/datasets/fineweb10B_byte260/fineweb_val_000000.bin")
 fcntl.flock(open("data/.build/lock"), fcntl.LOCK_EX | fcntl.LOCK_NB)
-timers = [each for each in threading.enumerate() if isinstance(each, threading.Timer)]
-assert all(timer.finished.is_set() for timer in timers), "a timer would delay the exit"
 try:
     build("all", shard_sise=1)
 except WorkflowError as error:

@@ -91,8 +91,8 @@ def test_a_blend_may_have_a_format_of_its_own(tmp_path):
     blends |= {"own": blends["mix"] | {"format": "olmo"}, "off": blends["mix"] | {"format": None}}
     for name in ("mix", "off"):
         project.make(f"blends/{name}")
-    outcome = project.run("data/blends/own", "--set-resources", "shard:runtime=77")
-    assert (outcome.jobs.count("shard_olmo"), outcome.output.count(", runtime=77")) == (2, 2)
+    outcome = project.run("data/blends/own", "--set-resources", "shard_olmo:runtime=77")
+    assert (outcome.jobs.count("shard_olmo"), outcome.log.count(", runtime=77")) == (2, 2)
     formats = {each["name"]: each["settings"]["format"] for each in project.manifest()["blends"]}
     assert formats == {"mix": "megatron", "own": "olmo", "off": "llmc"}
     assert check(project, "blends/own", "train", {"web": "web", "code": "code"})

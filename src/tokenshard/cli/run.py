@@ -1,6 +1,7 @@
 """`tokenshard run`, and the way that other commands start the workflow."""
 
 import os
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,41 +21,26 @@ _SNAKEMAKE = (
 
 def start_workflow(arguments: Sequence[str]) -> NoReturn:
     """Replace this process with Snakemake, running the bundled workflow in the current folder."""
-    from tokenshard.config.command_line import check_arguments
-
-    check_arguments(arguments)
     command = [sys.executable, "-P", "-c", _SNAKEMAKE, f"--snakefile={SNAKEFILE}"]
     # Without this flag, Snakemake would prefer a `default` profile in the working folder. The user
     # can still override it, since a later flag wins.
     command.append(f"--workflow-profile={WORKFLOW / 'profiles' / 'default'}")
-    flag = ""
-    for argument in arguments:
-        lead, value = "", argument
-        if argument.startswith("-"):
-            flag, equals, value = argument.partition("=")
-            lead = flag + equals
-        command.append(lead + (value and _located(flag, value)))
-        if lead and value:
-            flag = ""
-    os.execv(sys.executable, command)
+    os.execv(sys.executable, [*command, *map(_located, arguments)])
 
 
-def _located(flag: str, value: str) -> str:
-    """Return a flag's value, replacing the name of a bundled profile with its path."""
-    if flag in ("--profile", "--workflow-profile") and not Path(value).exists():
-        bundled = WORKFLOW / value
-        return str(bundled) if bundled.is_dir() else value
-    return value
+def _located(argument: str) -> str:
+    """Replace the name of a bundled profile with its path, unless this folder has its own."""
+    named = re.fullmatch(r"(--[\w-]+=|)(profiles/\w+/?)", argument)
+    if named and not Path(named[2]).exists() and (WORKFLOW / named[2]).is_dir():
+        return f"{named[1]}{WORKFLOW / named[2]}"
+    return argument
 
 
 class PassingAll(TyperCommand):
-    """Takes every argument as it is, even the `--` that ends a list of Snakemake's.
-
-    A leading `--` ends no list, so it is dropped, as any other command would drop it.
-    """
+    """Takes every argument as it is, even the `--` that ends a list of Snakemake's."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, args if args[:1] == ["--"] else ["--", *args])
+        return super().parse_args(ctx, ["--", *args])
 
 
 def run(arguments: Annotated[list[str] | None, typer.Argument()] = None) -> None:

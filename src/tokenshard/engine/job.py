@@ -64,7 +64,7 @@ def _private(path: Path) -> Path:
 
 def _record(ledger: Ledger, record: Path, work: Callable[[], Json]) -> None:
     job = record.parent.relative_to(ledger.private / "steps").as_posix()
-    with locks.exclusive(ledger, job, f"Waiting for a job that an earlier run left behind: {job}."):
+    with locks.exclusive(ledger, job, f"Waiting for an earlier attempt at {job} to end."):
         started = time.monotonic()
         outcome = work()
         usage = {"seconds": round(time.monotonic() - started, 3), "memory": _peak_memory()}
@@ -99,7 +99,8 @@ def main(arguments: list[str]) -> None:
     subject, *step, log, threads = arguments
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # They are unused, and slow to start on many cores.
     path = Path(subject)
-    outbox = Outbox(_private(path), log)
+    locks.join_run(_private(path).parent)
+    outbox = Outbox(_private(path), subject)
     with console.logging_to(Path(log)), console.heard_by(outbox), _failures_told():
         if step:
             run_step(path, int(threads), *step)

@@ -34,16 +34,16 @@ class _Box:
         self._watched = self._folder / "watched"
         """This file exists while the main process displays the jobs' notes and progress."""
 
-    def _report_path(self, log: str) -> Path:
-        return self._folder / "progress" / f"{fingerprint(log)}.json"
+    def _report_path(self, job: str) -> Path:
+        return self._folder / "progress" / f"{fingerprint(job)}.json"
 
 
 class Outbox(_Box, console.Listener):
-    """The sending side, used by a job. A job is identified by the path of its log."""
+    """The sending side, used by a job. A job is identified by the path of its plan or record."""
 
-    def __init__(self, private: Path, log: str) -> None:
+    def __init__(self, private: Path, job: str) -> None:
         super().__init__(private)
-        self._path, self._is_watched = self._report_path(log), self._watched.exists()
+        self._path, self._is_watched = self._report_path(job), self._watched.exists()
         self._progress: console.Progress | None = None
         self._started = self._due = time.monotonic()
         self._lock = threading.Lock()
@@ -86,15 +86,15 @@ def _is_part_of(inner: console.Progress, outer: console.Progress | None) -> bool
 class Inbox(_Box):
     """The receiving side, used by the main process. Use it only while the data folder is locked."""
 
+    is_watched = False
+    """Whether jobs are to leave their notes and progress here too, from the next `reset` on."""
+
     def reset(self) -> None:
         """Discard the messages that a killed run left, except warnings, which nobody has seen."""
         self._watched.unlink(missing_ok=True)
         for kind in ("note", "result", "error", "progress"):
             shutil.rmtree(self._folder / kind, ignore_errors=True)
-
-    def watch(self) -> None:
-        """Have the jobs that start from now on leave their notes and progress here too."""
-        with suppress(OSError):
+        if self.is_watched:
             write_bytes(self._watched, b"")
 
     def deliver(self, *kinds: console.Kind) -> None:
@@ -108,16 +108,16 @@ class Inbox(_Box):
             for _, message in sorted(found):
                 console.tell(kind, message)
 
-    def reports(self, logs: Iterable[str]) -> dict[str, Report]:
+    def reports(self, jobs: Iterable[str]) -> dict[str, Report]:
         """Return the latest report of each of these jobs that has made one."""
         # NFS caches a failed lookup until the folder is listed again, so list it first.
         present = {*(self._folder / "progress").glob("*.json")}
-        paths = {log: path for log in logs if (path := self._report_path(log)) in present}
-        return {log: report for log, path in paths.items() if (report := _read(path))}
+        paths = {job: path for job in jobs if (path := self._report_path(job)) in present}
+        return {job: report for job, path in paths.items() if (report := _read(path))}
 
-    def last_report(self, log: str) -> Report | None:
+    def last_report(self, job: str) -> Report | None:
         """Return the report of a job that has finished, and remove it."""
-        report = _read(path := self._report_path(log))
+        report = _read(path := self._report_path(job))
         with suppress(OSError):
             path.unlink()
         return report

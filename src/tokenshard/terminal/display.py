@@ -4,19 +4,15 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
-from tokenshard import console
 from tokenshard.terminal.stages import Stage
 from tokenshard.units import format_amount, format_duration, plural
 
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
 _MOST_ROWS = 10
-_FIGURES_WIDTH = len(" 100%  1000.0 MiB/s  1 h 20 min left")
-_CLEAR_BELOW, _WRAP_OFF, _WRAP_ON = "\r\x1b[J", "\x1b[?7l", "\x1b[?7h"
-
-
-def name_of(stage: Stage) -> str:
-    name = f"{stage.title} {stage.first.subject}".strip()
-    return console.printable(name).replace("\n", " ").replace("\t", " ")
 
 
 def _figures(stage: Stage, now: float) -> list[str]:
@@ -59,37 +55,33 @@ class LogDisplay(Display):
         if now < self._due or not active:
             return
         self._due = now + min(now, 1800)
-        parts = [f"{name_of(s)}: {', '.join(map(str.strip, _figures(s, now)))}" for s in active[:3]]
+        parts = [f"{s.name}: {', '.join(map(str.strip, _figures(s, now)))}" for s in active[:3]]
         if len(active) > 3:
             parts.append(plural(len(active) - 3, "more stage"))
         self.write(f"[{format_duration(now)}] {'; '.join(parts)}")
 
 
 class LiveDisplay(Display):
-    """Draws below the cursor, and leaves the cursor where it was.
+    def __init__(self) -> None:
+        from rich.console import Console
+        from rich.live import Live
 
-    Stray output and a change of the terminal's size then leave no old rows behind.
-    """
+        self._console = Console(stderr=True)
+        self._live = Live(console=self._console, auto_refresh=False, transient=True)
 
     def write(self, line: str) -> None:
-        self.erase()
-        super().write(line)
+        self._console.out(line, highlight=False)
 
     def draw(self, status: str, stages: Sequence[Stage], now: float) -> None:
-        width, height = os.get_terminal_size(sys.stderr.fileno())
-        lines = ["", *rows(status, stages, now, width or 80, (height or 24) - 2)]
-        self._send(_WRAP_OFF + "\n".join(lines) + f"{_WRAP_ON}\r\x1b[{len(lines) - 1}A")
-
-    def erase(self) -> None:
-        self._send("")
-
-    def _send(self, text: str) -> None:
-        # This fails if the terminal is not the process's controlling terminal.
-        with suppress(OSError):
+        with suppress(OSError):  # It fails if the terminal is not the process's own.
             if os.tcgetpgrp(sys.stderr.fileno()) != os.getpgrp():
                 return  # The run is in the background, and the shell has the terminal.
-        sys.stderr.write(_CLEAR_BELOW + text)
-        sys.stderr.flush()
+        self._live.start()
+        self._console.show_cursor()  # After `kill -9` it would stay hidden.
+        self._live.update(picture(status, stages, now, *self._console.size), refresh=True)
+
+    def erase(self) -> None:
+        self._live.stop()
 
 
 def for_stderr() -> Display:
@@ -97,31 +89,31 @@ def for_stderr() -> Display:
     return LiveDisplay() if live else LogDisplay()
 
 
-def rows(status: str, stages: Sequence[Stage], now: float, width: int, height: int) -> list[str]:
+def picture(
+    status: str, stages: Sequence[Stage], now: float, width: int, height: int
+) -> "RenderableType":
     """Return a row for each running stage and for the latest finished ones, and then the status."""
-    room = max(min(height - 1, _MOST_ROWS), 0)
+    from rich.console import Group
+    from rich.progress_bar import ProgressBar
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    room = max(min(height - 2, _MOST_ROWS), 0)
     active = [stage for stage in stages if stage.unfinished]
     finished = [stage for stage in stages if not stage.unfinished]
-    shown = [*finished[max(len(finished) + len(active) - room, 0) :], *active[:room]]
     if len(active) > room:
         status += f", {plural(len(active) - room, 'more stage')}"
-    names = max(min(width - _FIGURES_WIDTH - 1, 44), min(width // 2, 22))
-    bar = min(width - names - _FIGURES_WIDTH - 3, 30)
-    lines = [_row(stage, now, names, bar, width - 1) for stage in shown]
-    return [*lines, f"[{format_duration(now)}] {status}"[: width - 1]]
-
-
-def _row(stage: Stage, now: float, names: int, bar: int, width: int) -> str:
-    name, figures = name_of(stage), _figures(stage, now)
-    if len(name) > names:  # Keep the end of the subject, which is where similar subjects differ.
-        kept = names - len(stage.title) - 4
-        name = f"{stage.title} ...{name[-kept:]}" if kept > 3 else stage.title[:names]
-    cells = [name.ljust(names)]
-    if bar >= 8:
-        filled = int(bar * (stage.fraction or 0))
-        marks = "█░" if sys.stderr.encoding.lower() == "utf-8" else "#-"
-        drawn = marks[0] * filled + marks[1] * (bar - filled)
-        cells.append(" " * bar if stage.fraction is None else drawn)
-    while len(line := " ".join([*cells, "  ".join(figures)])) > width and len(figures) > 1:
-        del figures[1]  # Drop the rate first, and then the time left.
-    return line[:width]
+    names = min(width * 2 // 5, 44)
+    bar = min(max(width - names - len("  100%  1000.0 MiB/s  1 h 20 min left"), 1), 30)
+    columns = Column(width=names, no_wrap=True), Column(width=bar), Column(no_wrap=True)
+    grid = Table.grid(*columns, padding=(0, 1))
+    for stage in [*finished[max(len(finished) + len(active) - room, 0) :], *active[:room]]:
+        name = stage.name
+        if len(name) > names:  # Keep the end, which is where similar subjects differ.
+            name = f"{name[: names // 2]}...{name[3 - names // 2 :]}"
+        drawn = "" if stage.fraction is None else ProgressBar(1, stage.fraction)
+        figures = _figures(stage, now)
+        if bar == 1:
+            del figures[1:-1]  # There is no room for the rate.
+        grid.add_row(Text(name), drawn, Text("  ".join(figures)))
+    return Group(grid, Text(f"[{format_duration(now)}] {status}", no_wrap=True))

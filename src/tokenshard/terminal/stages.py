@@ -10,10 +10,12 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
+from tokenshard import console
+from tokenshard.engine.ledger import Ledger
 from tokenshard.engine.messages import Report
-from tokenshard.formats import FORMATS
+from tokenshard.engine.tasks import Task, Work
 
 TITLES = {
     "resolve_revision": "Asking the Hub",
@@ -40,7 +42,6 @@ TITLES = {
     "layout": "Laying out",
     "shuffle": "Shuffling",
     "shard": "Writing shards",
-    **{f"shard_{name}": "Writing shards" for name in FORMATS},
     "val_bytes": "Counting bytes",
     "finish": "Finishing",
     "claim_folder": "Checking the folder",
@@ -54,18 +55,37 @@ _HASH = re.compile(r"[0-9a-f]{16,}")
 _FOLDERS = ("datasets", "blends", "tokenizers")
 
 
+def owner_of(ledger: Ledger, output: Path, work: Work) -> str:
+    """Return the name of a step or, for a task, of the step or folder that it works for."""
+    if not output.is_relative_to(ledger.private):
+        return ledger.name(output.parent)
+    name = output.parent.relative_to(ledger.private / "steps" / work.rule)
+    return (name.parent if isinstance(work, Task) else name).as_posix()
+
+
 @dataclass(frozen=True)
 class Job:
     rule: str
     owner: str
-    """The name of the job's step or, for a task, of the step or folder that it works for."""
-    log: str
-    """The path of its log, which no other job shares."""
+    name: str
+    """The path of its plan or record, under which it reports its progress."""
     is_step: bool = False
     weight: float = 1.0
     """The job's expected duration, relative to the other jobs of its stage."""
     files: Sequence[Path] = ()
     """The outputs that users see."""
+
+    @classmethod
+    def of(cls, ledger: Ledger, output: Path, work: Work) -> Self:
+        owner = owner_of(ledger, output, work)
+        if not isinstance(work, Task):
+            return cls(work.rule, owner, str(output), is_step=True)
+        files = () if output.is_relative_to(ledger.private) else work.outputs
+        return cls(work.rule, owner, str(work.plan), False, work.resources().seconds or 1, files)
+
+    @property
+    def stage(self) -> tuple[str, str]:
+        return self.rule, self.owner
 
     @property
     def title(self) -> str:
@@ -138,15 +158,19 @@ class Stage:
         self.jobs = self._finished_amount = 0
         self._weight = self._finished_weight = 0.0
 
+    @property
+    def name(self) -> str:
+        return console.one_line(f"{self.title} {self.first.subject}".strip())
+
     def add(self, job: Job) -> None:
-        if job.log not in self.unfinished:
-            self.unfinished[job.log] = job
+        if job.name not in self.unfinished:
+            self.unfinished[job.name] = job
             self.jobs += 1
             self._weight += job.weight
 
     def finish(self, job: Job, report: Report | None, written: int, now: float) -> None:
         """Count a finished job. If it made no report, its amount is the bytes `written`."""
-        del self.unfinished[job.log]
+        del self.unfinished[job.name]
         self._finished_weight += job.weight
         self._finished_amount += report.done - report.resumed if report else written
         self.unit = report.unit if report else self.unit
@@ -155,12 +179,12 @@ class Stage:
             self.fraction, self.amount = 1.0, self._finished_amount
 
     def update(self, reports: dict[str, Report], now: float) -> None:
-        """Update the progress from the running jobs' reports, which are keyed by log path."""
+        """Update the progress from the running jobs' reports, which are keyed by their names."""
         weight, amount = self._finished_weight, self._finished_amount
-        for log, report in reports.items():
+        for name, report in reports.items():
             if self.first.is_step and not self._follow_step(report):
                 return
-            weight += self.unfinished[log].weight * min(report.done / max(report.total, 1), 1)
+            weight += self.unfinished[name].weight * min(report.done / max(report.total, 1), 1)
             amount += report.done - report.resumed
             self.unit = report.unit
         if reports or self.jobs > 1:

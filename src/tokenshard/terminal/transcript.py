@@ -2,6 +2,8 @@
 
 import threading
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from tokenshard import console
 from tokenshard.terminal.display import Display
@@ -25,14 +27,17 @@ class Transcript(console.Listener):
     def heard(self, kind: console.Kind) -> list[str]:
         return list(self._heard[kind])
 
-    def excuse_errors(self) -> None:
-        """Turn the errors into warnings, since the run has succeeded in spite of them."""
-        for message in self._heard.pop("error", ()):
-            self.hear("warning", f"a job succeeded only when tried again, after this: {message}")
-
-    def close(self) -> None:
-        """Show the warnings, then what was built, and last the errors."""
-        with self.lock:
+    @contextmanager
+    def hearing(self) -> Iterator[None]:
+        """Take every message, and at the end show the warnings, what was built, and the errors."""
+        try:
+            with console.heard_by(self):
+                yield
+            for message in self._heard.pop("error", ()):
+                self.hear(
+                    "warning", f"a job succeeded only when tried again, after this: {message}"
+                )
+        finally:
             for kind in ("warning", "result", "error"):
                 for message in self._heard.pop(kind, ()):
                     self.display.write(console.worded(kind, message))

@@ -3,16 +3,17 @@
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tokenshard import console
+from tokenshard.engine.ledger import Ledger
 from tokenshard.engine.messages import Report
 from tokenshard.engine.run import Run
-from tokenshard.terminal.display import name_of
-from tokenshard.terminal.failures import Failure
-from tokenshard.terminal.stages import Job, Stage
+from tokenshard.engine.tasks import Task, Work
+from tokenshard.terminal import display, failures
+from tokenshard.terminal.stages import Job, Stage, owner_of
 from tokenshard.terminal.transcript import Transcript
 from tokenshard.units import format_duration, plural
 
@@ -21,97 +22,103 @@ _MOST_FAILURES = 3
 
 
 class Watcher:
-    """Tracks a run's jobs. The scheduler calls it from any thread, at a constant cost per job."""
+    """Tracks a run's jobs by Snakemake's numbers for them, at a constant cost per job."""
 
-    def __init__(self, run: Run, transcript: Transcript) -> None:
+    def __init__(
+        self,
+        run: Run,
+        transcript: Transcript,
+        ledger: Ledger,
+        work: Mapping[Path, Work],
+        is_narrowed: bool,
+    ) -> None:
+        """`work` is all that Snakemake has been told of, by the path of its first output."""
         self._run, self._transcript, self._lock = run, transcript, transcript.lock
+        self._ledger, self._work, self._is_narrowed = ledger, work, is_narrowed
         self._began = time.monotonic()
         self._active: dict[tuple[str, str], Stage] = {}
         self._finished: list[Stage] = []
-        self._running: dict[str, Stage] = {}
-        self._failures: dict[str, Failure] = {}
-        self._written: defaultdict[Path, list[str]] = defaultdict(list)
+        self._running: dict[int, Job] = {}
+        self._failures: dict[str, str] = {}
+        """The cause of each job's failure, by the job's name; empty if the job gave it itself."""
+        self._written: defaultdict[Path, set[str]] = defaultdict(set)
         self._any_started = False
-        self.stopped = False
-        """Whether the run was told to stop."""
+        self.stopped_early = False
+        """Whether the scheduler gave up, as it does after a failed job or a signal."""
 
     def _now(self) -> float:
         return time.monotonic() - self._began
 
-    def started(self, job: Job, fellows: Callable[[], Iterable[Job]]) -> None:
-        """Note the start of a job.
-
-        `fellows` lists all the jobs of its stage, and is called once per stage.
-        """
+    def started(self, number: int, output: Path) -> None:
+        """Note the start of a job. The first task of a stage brings all the others with it."""
+        if (work := self._work.get(output)) is None:
+            return
+        job = Job.of(self._ledger, output, work)
         with self._lock:
-            if not self._any_started and self._run.writing:
-                self._run.inbox.watch()
-            self._any_started = True
-            key = job.rule, job.owner
-            stage = self._active[key] = self._active.get(key) or Stage(job, self._now())
-            if job.log not in stage.unfinished:
-                for each in [job] if job.is_step else [job, *fellows()]:
+            stage = self._active.setdefault(job.stage, Stage(job, self._now()))
+            if job.name not in stage.unfinished:
+                for each in [job, *([] if job.is_step else self._waiting(job))]:
                     stage.add(each)
-            self._running[job.log] = stage
-            if self._failures.pop(job.log, None):
-                console.say(f"{name_of(stage)}: a job failed, and is being tried again.")
-
-    def finished(self, job: Job) -> None:
-        report, written = self._run.inbox.last_report(job.log), 0
-        with self._lock:
+            self._running[number], self._any_started = job, True
             for path in job.files:
-                self._written[path.parent].append(path.name)
-                with suppress(OSError):
-                    written += path.stat().st_size
-            if (stage := self._running.pop(job.log, None)) is None:
+                self._written[path.parent].add(path.name)
+            if self._failures.pop(job.name, None) is not None:
+                console.say(f"{stage.name}: a job failed, and is being tried again.")
+
+    def _waiting(self, first: Job) -> Iterator[Job]:
+        for output, work in list(self._work.items()):
+            is_alike = isinstance(work, Task) and work.rule == first.rule
+            if is_alike and owner_of(self._ledger, output, work) == first.owner and not work.done:
+                yield Job.of(self._ledger, output, work)
+
+    def finished(self, number: int) -> None:
+        with self._lock:
+            if (job := self._running.pop(number, None)) is None:
                 return
-            stage.finish(stage.unfinished[job.log], report, written, self._now())
+            report, written = self._run.inbox.last_report(job.name), 0
+            with suppress(OSError):
+                written = sum(path.stat().st_size for path in job.files)
+            stage = self._active[job.stage]
+            stage.finish(job, report, written, self._now())
             if not stage.unfinished:
-                del self._active[job.rule, job.owner]
+                del self._active[job.stage]
                 if stage.amount >= 2**20 or stage.ended - stage.started >= 3:
                     self._finished.append(stage)
 
-    def failed(self, failure: Failure) -> None:
-        """Note a failure. If the same one is reported twice, the first report is kept."""
+    def failed(
+        self, number: int, rule: str, logs: Sequence[str], message: str, rejected: bool
+    ) -> None:
         with self._lock:
-            if [job for job in failure.jobs if self._running.pop(job.log, None)]:
-                self._failures[failure.jobs[0].log] = failure
+            if job := self._running.pop(number, None):
+                self._failures[job.name] = (
+                    failures.rejection(message)
+                    if rejected
+                    else failures.cause(f"{job.title} {job.subject}".strip(), rule, logs, message)
+                )
 
-    def rejected(self, jobs: Iterable[Job]) -> None:
-        """Note that a cluster would not take these jobs. Its message is shown by the workflow."""
-        with self._lock:
-            for job in jobs:
-                self._running.pop(job.log, None)
-
-    def refresh(self) -> None:
+    def _refresh(self) -> None:
         """Collect the running jobs' messages and progress, and draw the display."""
-        found: dict[str, Report] = {}
+        reports: dict[str, Report] = {}
         if self._run.writing:
             self._run.inbox.deliver("note")
-            with self._lock:
-                logs = list(self._running)
-            found = self._run.inbox.reports(logs)
+            reports = self._run.inbox.reports([job.name for job in list(self._running.values())])
         with self._lock:
-            now, by_stage = self._now(), defaultdict[Stage, dict[str, Report]](dict)
-            for log in found.keys() & self._running.keys():
-                by_stage[self._running[log]][log] = found[log]
+            now = self._now()
             for stage in self._active.values():
-                stage.update(by_stage[stage], now)
-            stages = [*self._finished, *self._active.values()]
-            self._transcript.display.draw(self._status(), stages, now)
-
-    def _status(self) -> str:
-        jobs = plural(len(self._running), "job")
-        if self.stopped:
-            return f"Stopping {jobs}"
-        if self._failures:
-            return f"A job has failed; waiting for {jobs}"
-        return f"{jobs} under way" if self._running else "Planning"
+                stage.update({n: each for n, each in reports.items() if n in stage.unfinished}, now)
+            jobs = plural(len(self._running), "job")
+            status = f"{jobs} under way" if self._running else "Planning"
+            if self._failures:
+                status = f"A job has failed; waiting for {jobs}"
+            self._transcript.display.draw(status, [*self._finished, *self._active.values()], now)
 
     @contextmanager
-    def refreshing(self) -> Iterator[None]:
+    def watching(self, show_progress: bool) -> Iterator[None]:
         """Refresh the display on a thread, which takes little time however many jobs run."""
         over = threading.Event()
+        self._run.inbox.is_watched = True
+        if show_progress:
+            self._transcript.display = display.for_stderr()
 
         def tick() -> None:
             pause = _TICK
@@ -119,7 +126,7 @@ class Watcher:
             with suppress(OSError):
                 while not over.wait(pause):
                     before = time.monotonic()
-                    self.refresh()
+                    self._refresh()
                     pause = min(max(_TICK, 20 * (time.monotonic() - before)), 5)
 
         thread = threading.Thread(target=tick, daemon=True)
@@ -131,7 +138,7 @@ class Watcher:
             thread.join()
             self._transcript.display.erase()
 
-    def tell_success(self, is_narrowed: bool = False) -> None:
+    def tell_success(self) -> None:
         """List the written files that no step has reported, and say how long the run took."""
         described = {Path(line.partition(": ")[0]) for line in self._transcript.heard("result")}
         for folder, names in self._written.items():
@@ -140,7 +147,7 @@ class Watcher:
                 console.conclude(f"{folder}: wrote {files}.")
         if self._any_started:
             console.conclude(f"Finished in {format_duration(self._now())}.")
-        elif is_narrowed:
+        elif self._is_narrowed:
             console.conclude(
                 "No job ran. --until and --omit-from know only the jobs up to the next checkpoint, "
                 "so work may be left: name a file or a folder as the target instead."
@@ -148,15 +155,15 @@ class Watcher:
         else:
             console.conclude("Nothing to be done: all that was asked for is up to date.")
 
-    def tell_failure(self) -> bool:
+    def tell_failure(self, has_other_errors: bool) -> bool:
         """Report the failures that no job explained. Return False if no cause is known at all."""
-        if self.stopped and not self._transcript.heard("error"):
-            console.error("The run was interrupted.\nRun the same command to go on from here.")
-        elif not self.stopped:
-            causes = (f.cause() for f in self._failures.values() if not f.was_explained())
-            distinct = list(dict.fromkeys(causes))
-            for cause in distinct[:_MOST_FAILURES]:
-                console.error(cause)
-            if more := len(distinct[_MOST_FAILURES:]):
-                console.error(f"{plural(more, 'more job')} failed; see the log in .snakemake/log.")
+        causes = list(dict.fromkeys(filter(None, self._failures.values())))
+        if self.stopped_early and not (
+            causes or has_other_errors or self._transcript.heard("error")
+        ):
+            causes = [failures.INTERRUPTED]
+        for cause in causes[:_MOST_FAILURES]:
+            console.error(cause)
+        if more := len(causes[_MOST_FAILURES:]):
+            console.error(f"{plural(more, 'more job')} failed; see the log in .snakemake/log.")
         return bool(self._transcript.heard("error"))
