@@ -171,3 +171,12 @@ def test_an_unknown_format(tmp_path):
     assert read(path, read_as="text") == ["pass\n"]
     assert read(write(tmp_path / "a.jl", b'{"text": "a"}'), include=("*",)) == ["a"]
     assert read(write(tmp_path / "a.map", b'{"v": 3}'), include=("*",)) == ['{"v": 3}']
+
+
+def test_a_files_reading_keeps_only_what_can_affect_it():
+    reading = Reading(text_separator="\n", include=("*.py", "*.txt"))
+    assert reading.of_file("a.jsonl.gz") == Reading()
+    assert reading.of_file("a.txt") == Reading(text_separator="\n")
+    assert reading.of_file("a.py") == Reading(text_separator="\n", include=("*",))
+    as_text = Reading(text_separator="\n", read_as="text")
+    assert (as_text.of_file("a.json"), as_text.of_file("a.parquet")) == (as_text, Reading())
