@@ -162,6 +162,13 @@ def read_starts(path: Path, tokens: int) -> NDArray[np.int64]:
         return _numbers(file.read(["token"], use_threads=False)["token"])
 
 
+def read_lines(path: Path, tokens: int) -> list[tuple[str, int]]:
+    """Return the file and the line of every document in a shard of `tokens` tokens."""
+    with _opened(path, tokens) as (file, _):
+        rows = file.read(["file", "line"], use_threads=False)
+        return list(zip(rows["file"].to_pylist(), rows["line"].to_pylist(), strict=True))
+
+
 def tally(path: Path, tokens: int) -> dict[str, tuple[int, int]]:
     """Return for each source how many documents begin in the shard, and its tokens there."""
     with _opened(path, tokens) as (file, _):

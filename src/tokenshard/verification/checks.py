@@ -14,7 +14,7 @@ from tokenshard.layout import folders
 from tokenshard.manifest.listing import Listing
 from tokenshard.manifest.model import DatasetEntry, ShardSetEntry
 from tokenshard.tokenizers import Tokenizer, transforms
-from tokenshard.verification import shuffled, texts
+from tokenshard.verification import locating, texts
 from tokenshard.verification.dropped import check_dropped
 from tokenshard.verification.findings import Finding, Findings
 from tokenshard.verification.scanning import run_of
@@ -39,7 +39,7 @@ def verify(root: Path, docs: str | None = None) -> list[Finding]:
             else:
                 held += 1
                 own = documents if isinstance(entry, DatasetEntry) else None
-                own = check_dropped(listing, entry, own, findings)
+                check_dropped(listing, entry, findings)
                 _check_entry(listing, entry, own, findings)
         results += findings.all
     if not held:
@@ -92,11 +92,14 @@ def _check_entry(
         with findings.catching("prefixes"):
             _check_prefixes(listing, entry, findings)
     validation, sidecars = shards.tallies[0], listing.sidecars(entry)
+    held_out = None
+    if documents and validation.sound:
+        with findings.catching("round trip", "skipped"):
+            held_out = locating.validation(entry, validation.paths, documents)
     if sidecars and not (validation.sound and all(map(Path.is_file, sidecars))):
         sidecars = []  # That has been reported.
     if sidecars:
         with findings.catching("sidecars"):
-            held_out = documents and documents.head(validation.stream.docs or validation.docs)
             verdict = check_sidecars(
                 sidecars, validation.paths, entry.delimiter, tokenizer, held_out
             )
@@ -113,7 +116,7 @@ def _check_entry(
             _check_sample(entry, shards.tallies, tokenizer, documents, findings)
     if validation.sound and validation.tokens:
         with findings.catching("bytes"):
-            _audit(entry, validation, sidecars, tokenizer, documents, findings)
+            _audit(entry, validation, sidecars, tokenizer, held_out, findings)
 
 
 def _checked_tokenizer(listing: Listing, entry: ShardSetEntry) -> Tokenizer:
@@ -188,13 +191,14 @@ def _check_sample(
         if tally.sound
         for number, found in tally.sample.items()
     }
-    if entry.settings.shuffle == "none":
-        chosen = texts.pick(documents, sample)
-    else:
-        numbers = [number - held_out for number in sample if number >= held_out]
-        origins = shuffled.origins_of(entry, training.paths, numbers).items()
-        chosen = texts.pick(documents, [number for number in sample if number < held_out])
-        chosen |= shuffled.pick(documents, {held_out + n: at for n, at in origins}, entry.path)
+    chosen = {
+        first + number: text
+        for tally, first in ((validation, 0), (training, held_out))
+        if tally.sound
+        for number, text in locating.texts(
+            entry, tally.paths, tally.sample, documents, first
+        ).items()
+    }
     may_be_cut = held_out + training.docs - 1 if training.docs else None
     references = dict(zip(chosen, tokenizer.reference_encode([*chosen.values()]), strict=True))
     start, end = entry.delimiters
@@ -230,14 +234,12 @@ def _audit(
     validation: Tally,
     sidecars: list[Path],
     tokenizer: Tokenizer,
-    documents: Documents | None,
+    held_out: Documents | None,
     findings: Findings,
 ) -> None:
     table, text = PieceTable(tokenizer), "validation text"
-    if documents:
-        found = audit(
-            tokenizer, documents.head(validation.stream.docs or validation.docs).batches()
-        )
+    if held_out:
+        found = audit(tokenizer, held_out.batches())
         counts = found.counts
         lost = ", ".join(f"{loss.name} ({loss.count:,})" for loss in found.losses[:3])
         findings.add(

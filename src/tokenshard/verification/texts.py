@@ -56,21 +56,6 @@ def checked_documents(listing: Listing, paths: list[Path]) -> Documents:
     return Documents([Part(path, span, reading) for path, each in pairs for span in each.spans])
 
 
-def pick(documents: Documents, numbers: Iterable[int]) -> dict[int, str]:
-    """Return the texts of the documents with these numbers, reading only the spans needed."""
-    wanted, texts, start = np.array(sorted(numbers), np.int64), {}, 0
-    for part in documents.parts:
-        span = Documents([part])
-        first, stop = start, start + span.docs
-        if ((first <= wanted) & (wanted < stop)).any():
-            for batch in span.batches():
-                for number in wanted[(first <= wanted) & (wanted < first + len(batch))].tolist():
-                    texts[number] = batch.slice(number - first, number - first + 1).texts()[0]
-                first += len(batch)
-        start = stop
-    return texts
-
-
 def token_blocks(entry: ShardSetEntry, paths: Iterable[Path]) -> Iterator[Tokens]:
     """Yield the tokens of these shards, a block at a time."""
     for path in paths:
