@@ -2,6 +2,7 @@
 
 import difflib
 import errno
+import io
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -81,6 +82,8 @@ def describe(error: Exception) -> str:
 @contextmanager
 def plain_errors() -> Iterator[None]:
     """Exit with a message and no traceback on any error that is not a bug in tokenshard."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # An ASCII locale cannot print every name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         yield
     except BrokenPipeError:

@@ -141,7 +141,7 @@ def read_json(path: Path, *, unique_keys: bool = False) -> Any:
     except json.JSONDecodeError as error:
         raise InputError(
             f"{path}:{error.lineno}:{error.colno}: invalid JSON ({error.msg}).\n"
-            "Correct it; if the file was cut short, fetch it again."
+            "Correct it (JSON has no comments or trailing commas) or, if cut short, fetch it again."
         ) from error
     except (RecursionError, ValueError) as error:
         raise InputError(

@@ -89,11 +89,34 @@ def test_the_environment_sets_defaults_only(monkeypatch):
         ("tokenizers: {gpt2: {special_tokens: [<s>]}}", "brings its own special tokens"),
         ("a: b\n\tc: d", "my.yaml:2: invalid YAML"),
         ("- a", "not a config"),
+        ("where: a\ndedup: exact\n'where': b", "my.yaml:3: .*'where' .* line 1 and on line 3"),
+        ("blends:\n  a:\n    phases:\n    - name: a\n      name: b", "line 4 and on line 5"),
+        ("tokenizers: {sp512: {}, sp512: {}}", "'sp512' is set twice on line 1"),
+        ("corpus: a\ntext_separator: ###", "my.yaml:2: text_separator .*'###'.*\n.*in quotes"),
+        ("text_separator: &sep", "leaves out '&sep'"),
+        ("text_separator: !", "leaves out '!'"),
+        ("tokenizers:\n  gpt2:\n    delimiter: #x", "my.yaml:3: delimiter has no value"),
+        ("num_val_docs: 1:30", "'1:30' is not a count"),
+        ("shard_size: 100.000", "'100.000' is not a count"),
     ],
 )
 def test_bad_settings_are_explained(text, message):
     with pytest.raises(InputError, match=message):
         load(text)
+
+
+def test_values_mean_what_a_person_reads():
+    settings = load(
+        "num_val_docs: 0100\nshard_size: 0_900\nseed: 010\ntext_separator: '~'\nwhere:\n"
+        "docs: None\nblends:  # None yet.\ntokenizers:\n  sp512:  # As it is."
+    )
+    assert (settings.num_val_docs, settings.shard_size, settings.seed) == (100, 900, 10)
+    assert (settings.text_separator, settings.where, settings.docs) == ("~", None, None)
+
+
+def test_a_merged_key_may_be_overridden():
+    text = "tokenizers:\n  bpe512: &a {train_docs: 1}\n  bpe600: {<<: *a, train_docs: 2}"
+    assert load(text).tokenizers["bpe600"].train_docs == 2
 
 
 def test_the_shipped_schema_is_current():

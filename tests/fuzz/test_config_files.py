@@ -90,15 +90,16 @@ def multiplying(first, each):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("corpus: a\ntokenizers: &a {b: *a}", "my.yaml:2: .*\n.*no alias may contain itself"),
-        (multiplying("[x]", "[*, *, *]"), r"my.yaml:\d+: .*at most 200,000 values"),
-        (multiplying("{x: y}", "{a: *, b: *, c: *}"), "at most 200,000 values"),
-        (multiplying("{x: y}", "{<<: [*, *, *]}"), "at most 200,000 values"),
-        (multiplying("x" * 10_000, "[*, *]"), "4,194,304 characters"),
-        (multiplying("x", "[[*]]"), "my.yaml:17: values are nested over 32 deep"),
-        ("docs: " + "[" * 100_000, "my.yaml:1: values are nested over 32 deep"),
-        ("#" * 5_000_000, "4.8 MiB, and a config may have 4.0 MiB"),
-        ("shard_size: 0x" + "f" * 10_000, "my.yaml:1: a number has over 100 digits"),
+        ("corpus: a\ntokenizers: &a {b: *a}", "my.yaml: .*\n.*no alias contains itself"),
+        (multiplying("[x]", "[*, *, *]"), "my.yaml: this is too large"),
+        (multiplying("{x: y}", "{a: *, b: *, c: *}"), "too large"),
+        (multiplying("{x: y}", "{<<: [*, *, *]}"), "too large"),
+        (multiplying("x" * 10_000, "[*, *]"), "too large"),
+        (multiplying("x", "[[[*]]]"), "too deep"),
+        ("docs: " + "[" * 100_000, "too deep"),
+        ("#" * 5_000_000, "too large"),
+        ("shard_size: 0x" + "f" * 10_000, "my.yaml:1: shard_size: .* is not a count"),
+        ("shard_size: " + "9" * 10_000, "my.yaml:1: .* is no int"),
         ("\nrevision: 2026-13-45", "my.yaml:2: .*'2026-13-45' is no timestamp.*\n.*quote it"),
         ("\n\ncorpus: \x01", "my.yaml:3: invalid YAML"),
         ("data_dir: ~nobody-at-all", "my.yaml:1: data_dir: .*no user's home"),
@@ -119,8 +120,8 @@ def test_values_that_another_program_parsed_have_the_same_limits():
     looped["tokenizers"] = looped
     for _ in range(25):
         multiplied = [multiplied] * 3
-    for values in (looped, {"variants": multiplied}, {"shard_size": 10**5000}):
-        with pytest.raises(InputError, match=r"config: .*(nested over|at most|digits)"):
+    for values in (looped, {"variants": multiplied}):
+        with pytest.raises(InputError, match="config: this is too large"):
             load_settings([], values)
 
 

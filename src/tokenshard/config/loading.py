@@ -34,7 +34,7 @@ def load_settings(files: Sequence[Path] = (), values: Mapping[str, Any] | None =
     layers = [read_config(path) for path in files]
     check_limits(values, "config")
     config: dict[str, Any] = {}
-    for layer in [*layers, values or {}]:
+    for layer in [*layers, _with_nulls(values or {})]:
         config = _merged(config, layer)
     return check_settings(config, files)
 
@@ -42,12 +42,11 @@ def load_settings(files: Sequence[Path] = (), values: Mapping[str, Any] | None =
 def module_settings(config: Mapping[str, Any]) -> Settings:
     """Check the config that a host workflow passes in. No file is read: those are the host's."""
     check_limits(config, "config")
-    return check_settings(_merged({}, config))
+    return check_settings(_with_nulls(config))
 
 
 def check_settings(config: Mapping[str, Any], files: Sequence[Path] = ()) -> Settings:
     """Validate `config` and return the settings. `files` only locate a faulty key for messages."""
-    check_limits(config, "config")
     try:
         settings = Settings.model_validate(config)
     except ValidationError as error:
@@ -63,14 +62,19 @@ def check_settings(config: Mapping[str, Any], files: Sequence[Path] = ()) -> Set
     return settings
 
 
+def _with_nulls(value: Any) -> Any:
+    """Read the words for null, which Snakemake's --config passes on as text."""
+    if isinstance(value, Mapping):
+        return {key: _with_nulls(item) for key, item in value.items()}
+    return None if value in ("null", "None", "~") else value
+
+
 def _merged(base: dict[str, Any], layer: Mapping[str, Any]) -> dict[str, Any]:
     merged = dict(base)
     for key, value in layer.items():
         if isinstance(value, Mapping):
             below = merged.get(key)
             value = _merged(below if isinstance(below, dict) else {}, value)
-        elif value in ("null", "None", "~"):  # Snakemake's --config passes these on as text.
-            value = None
         merged[key] = value
     return merged
 
@@ -91,10 +95,12 @@ def _explain(fault: ErrorDetails, trees: Trees) -> str:
     elif fault["type"] in ("string_type", "path_type") and not isinstance(
         fault["input"], list | dict | None
     ):
-        # Turning it back into text could give other text: 1.10 has become 1.1, and 010, 8.
+        # Turning it back into text could give other text: 1.10 has become 1.1, and 010, 10.
         on_the_line = origin == "config"  # Where Snakemake strips quotes.
         remedy = f"Write '{key}=!!str TEXT'" if on_the_line else "Put it in quotes"
         message = f"{key}: this was read as {fault['input']}, and must be text.\n{remedy}."
+    elif fault["input"] is None:
+        message = f"{key} has no value.\nGive it one, or leave the key out."
     elif fault["type"] == "value_error":
         message = f"{key}{': ' if key else ''}{fault['ctx']['error']}."
     else:

@@ -83,8 +83,8 @@ def _parse(assignment: str) -> tuple[str, Any]:
     if not equals:
         raise InputError(f"--set {assignment}: this has no value.\nWrite --set KEY=VALUE.")
     is_separator = key == "text_separator" and text != "null" and not text.startswith(("'", '"'))
-    if is_separator or (key == "include" and text.startswith("*")):
-        return key, text  # YAML would take a newline for null, and `*.py` for an alias.
+    if is_separator or text.lstrip().startswith(("*", "#", "&")):
+        return key, text  # YAML would take a newline or `###` for null, and `*.py` for an alias.
     try:
         return key.strip(), parse_yaml(text, f"--set {key}")
     except InputError as error:

@@ -1,6 +1,6 @@
-"""YAML to plain values, within limits that keep every later step quick and finite."""
+"""YAML to plain values, read as a person would read it."""
 
-import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,32 +8,25 @@ from typing import Any
 import yaml
 
 from tokenshard.errors import InputError, shortened
-from tokenshard.files import read_text
-from tokenshard.units import format_size
+from tokenshard.files import read_text, repeated_key
+from tokenshard.units import THOUSANDS_OR_DECIMALS
 
-MAX_DEPTH = 32
-MAX_VALUES = 200_000
-MAX_CHARACTERS = 2**22
-MAX_DIGITS = 100
-
-_TOO_DEEP = f"values are nested over {MAX_DEPTH} deep.\nFlatten them; no alias may contain itself"
+_MOST_BYTES = 4 * 2**20
+_VALUE_BYTES = 20
+"""What each value counts for, besides its text."""
+_DEEPEST = 64
 _TOO_LARGE = (
-    f"a config holds at most {MAX_VALUES:,} values and {MAX_CHARACTERS:,} characters, counting "
-    "each alias in full.\nShorten it, or use fewer aliases"
+    "this is too large or too deep for a config, with its aliases written out.\n"
+    "Check that it is the config, and that no alias contains itself."
 )
-_TOO_MANY_DIGITS = f"a number has over {MAX_DIGITS} digits.\nIf it is text, put it in quotes"
-
-
-class LimitError(InputError):
-    """A config is larger or deeper than we read."""
+_NO_VALUE = re.compile(r" *: +([#!&].*)")
+_SECTIONS = ("tokenizers", "blends")
+"""These, and their entries, may be empty and have a comment."""
 
 
 def read_config(path: Path) -> dict[str, Any]:
-    if (size := path.stat().st_size) > MAX_CHARACTERS:
-        raise InputError(
-            f"{path}: this file has {format_size(size)}, and a config may have "
-            f"{format_size(MAX_CHARACTERS)}.\nCheck that it is the config, or shorten it."
-        )
+    if path.stat().st_size > _MOST_BYTES:
+        raise InputError(f"{path}: {_TOO_LARGE}")
     config = parse_yaml(read_text(path), path)
     if not isinstance(config, dict | None):
         raise InputError(f"{path}: this is not a config.\nWrite one `key: value` a line.")
@@ -42,102 +35,84 @@ def read_config(path: Path) -> dict[str, Any]:
 
 def parse_yaml(text: str, origin: object) -> Any:
     """Parse one YAML document. `origin` names the file or the flag in messages."""
-    loader = None
     try:
-        loader = _Loader(text, origin)
-        return loader.get_single_data()
-    except (
-        yaml.YAMLError,
-        ValueError,
-        OverflowError,
-    ) as error:  # "\U99999999" raises the last two.
-        if mark := getattr(error, "problem_mark", None) or (loader and loader.get_mark()):
-            line = mark.line + 1
-        else:  # PyYAML looks for control characters before it starts to parse.
-            line = text.count("\n", 0, getattr(error, "position", 0)) + 1
+        loader = _Loader(text)
+        root = loader.get_single_node()
+        check_limits(root, origin)
+        _check_keys(root, text, origin, ())
+        return root and loader.construct_document(root)
+    except RecursionError as error:
+        raise InputError(f"{origin}: {_TOO_LARGE}") from error
+    except (yaml.YAMLError, ValueError, OverflowError) as error:  # "\U99999999" is no YAMLError.
+        if isinstance(error, yaml.reader.ReaderError):
+            line = text.count("\n", 0, error.position) + 1
+        else:
+            line = (getattr(error, "problem_mark", None) or loader.get_mark()).line + 1
         problem = str(getattr(error, "problem", error)).partition("\n")[0]
-        remedy = getattr(error, "note", None) or "Correct it; indent with spaces, not tabs"
         raise InputError(
-            f"{origin}:{line}: invalid YAML ({shortened(problem, 200)}).\n{remedy}."
+            f"{origin}:{line}: invalid YAML ({shortened(problem, 200)}).\n"
+            "Use plain spaces, not tabs or no-break spaces. If a value is text, quote it."
         ) from error
 
 
 def check_limits(config: object, origin: object) -> None:
-    """Refuse values beyond the limits. This covers configs that `parse_yaml` did not parse."""
-    pending, values, characters = [(config, 0)], 0, 0
+    """Refuse values, or YAML nodes, whose aliases loop or stand for billions of values."""
+    pending, size = [(config, 0)], 0
     while pending:
         value, depth = pending.pop()
-        if isinstance(value, Mapping):
-            value = [*value.keys(), *value.values()]
+        value = value.value if isinstance(value, yaml.Node) else value
+        value = list(value.items()) if isinstance(value, Mapping) else value
         if isinstance(value, list | tuple):
             pending += [(item, depth + 1) for item in value]
-        values += 1
-        characters += len(value) if isinstance(value, str | bytes) else 0
-        if depth > MAX_DEPTH:
-            raise LimitError(f"{origin}: {_TOO_DEEP}.")
-        if values + len(pending) > MAX_VALUES or characters > MAX_CHARACTERS:
-            raise LimitError(f"{origin}: {_TOO_LARGE}.")
-        if isinstance(value, int) and abs(value) >= 10**MAX_DIGITS:
-            raise LimitError(f"{origin}: {_TOO_MANY_DIGITS}.")
+            size += _VALUE_BYTES * len(value)
+        size += len(value) if isinstance(value, str) else 0
+        if depth > _DEEPEST or size > _MOST_BYTES:
+            raise InputError(f"{origin}: {_TOO_LARGE}")
+
+
+def _check_keys(node: yaml.Node | None, text: str, origin: object, above: tuple[str, ...]) -> None:
+    """Refuse a key that is repeated, or whose value YAML took for a comment, a tag or an anchor."""
+    for item in node.value if isinstance(node, yaml.SequenceNode) else ():
+        _check_keys(item, text, origin, (*above, "-"))
+    lines: dict[str, int] = {}
+    for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
+        name, line = str(key.value), key.start_mark.line + 1
+        if name in lines:
+            raise repeated_key(origin, name, lines[name], line)
+        lines[name], path = line, (*above, name)
+        lost = value.value == "" and not value.style and _NO_VALUE.match(text, key.end_mark.index)
+        if lost and not (path[0] in _SECTIONS and len(path) <= 2):
+            raise InputError(
+                f"{origin}:{line}: {shortened(name, 100)} has no value, since YAML leaves out "
+                f"{shortened(lost[1].strip(), 100)!r}.\n"
+                "If that is the value, put it in quotes. For no value, write null."
+            )
+        _check_keys(value, text, origin, path)
 
 
 class _Loader(yaml.SafeLoader):
-    """Measures the document as it is read, since a few aliases can stand for billions of values."""
-
-    def __init__(self, text: str, origin: object) -> None:
-        if len(text) > MAX_CHARACTERS:
-            raise LimitError(f"{origin}: {_TOO_LARGE}.")
-        super().__init__(text)
-        self._origin = origin
-        self._values = self._characters = self._depth = self._deepest = 0
-        self._sizes: dict[yaml.Node, tuple[int, int, int]] = {}
-        """The values, characters and depth of each node that has been read to its end."""
-
-    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
-        event = self.peek_event()  # type: ignore[no-untyped-call]
-        if isinstance(event, yaml.AliasEvent):
-            node = super().compose_node(parent, index)
-            self._add(event, *self._sizes.get(node, (0, 0, MAX_DEPTH + 1)))
-            return node
-        values, characters, deepest, self._deepest = (
-            self._values,
-            self._characters,
-            self._deepest,
-            0,
-        )
-        self._add(event, 1, len(getattr(event, "value", "")), 0)
-        self._depth += 1
-        node = super().compose_node(parent, index)
-        self._depth -= 1
-        depth, self._deepest = self._deepest - self._depth, max(self._deepest, deepest)
-        self._sizes[node] = self._values - values, self._characters - characters, depth
-        return node
-
-    def _add(self, event: yaml.Event, values: int, characters: int, depth: int) -> None:
-        self._values += values
-        self._characters += characters
-        self._deepest = max(self._deepest, self._depth + depth)
-        if self._deepest > MAX_DEPTH:
-            raise self._refusal(event, _TOO_DEEP)
-        if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
-            raise self._refusal(event, _TOO_LARGE)
-
-    def _refusal(self, place: Any, cause: str) -> LimitError:
-        return LimitError(f"{self._origin}:{place.start_mark.line + 1}: {cause}.")
-
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         kind = node.tag.rpartition(":")[2]
-        if kind in ("int", "float") and len(node.value) > MAX_DIGITS:
-            raise self._refusal(node, _TOO_MANY_DIGITS)
         try:
             value = super().construct_object(node, deep)
-            if isinstance(value, str):  # JSON writes some characters as two \u escapes.
-                value = value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
-                os.fsencode(value)
+            return _as_people_read(node, value) if isinstance(node, yaml.ScalarNode) else value
         except (ValueError, LookupError, AttributeError, TypeError, OverflowError) as error:
-            remedy = "Remove the lone surrogate" if kind == "str" else "If it is text, quote it"
-            problem = (
-                f"{node.value!r} is no {kind}" if isinstance(node.value, str) else f"no {kind}"
-            )
-            raise yaml.MarkedYAMLError(None, None, problem, node.start_mark, remedy) from error
+            problem = f"{node.value!r} is no {kind}" if isinstance(node.value, str) else kind
+            raise yaml.MarkedYAMLError(None, None, problem, node.start_mark) from error
+
+
+def _as_people_read(node: yaml.ScalarNode, value: object) -> object:
+    """Undo YAML 1.1's readings of 0100 as 64 and of 1:30 as 90."""
+    if isinstance(value, str):
+        if value == "None" and not node.style:
+            return None
+        # JSON writes some characters as two \u escapes.
+        return value.encode("utf-16", "surrogatepass").decode("utf-16")
+    if type(value) not in (int, float):
         return value
+    if re.fullmatch(r"[-+]?[\d_]+", node.value):
+        return int(node.value.replace("_", ""))
+    is_plain = re.fullmatch(r"[^:]{1,100}", node.value) and not THOUSANDS_OR_DECIMALS.fullmatch(
+        node.value
+    )
+    return value if is_plain else node.value
