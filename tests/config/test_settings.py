@@ -114,6 +114,17 @@ def test_values_mean_what_a_person_reads():
     assert (settings.text_separator, settings.where, settings.docs) == ("~", None, None)
 
 
+def test_our_reading_of_a_file_wins_over_snakemakes():
+    text = "num_val_docs: 0100\ntext_separator: '~'\nseed: 1\n"
+    text += "tokenizers: {sp512: {train_docs: 010}}"
+    config = yaml.safe_load(text) | {"seed": 2}
+    config["tokenizers"]["sp512"]["train_bytes"] = "null"
+    settings = load(text, **config)
+    assert (settings.num_val_docs, settings.text_separator, settings.seed) == (100, "~", 2)
+    tokenizer = settings.tokenizers["sp512"]
+    assert (tokenizer.train_docs, tokenizer.train_bytes) == (10, None)
+
+
 def test_a_merged_key_may_be_overridden():
     text = "tokenizers:\n  bpe512: &a {train_docs: 1}\n  bpe600: {<<: *a, train_docs: 2}"
     assert load(text).tokenizers["bpe600"].train_docs == 2

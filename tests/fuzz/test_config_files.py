@@ -90,10 +90,10 @@ def multiplying(first, each):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("corpus: a\ntokenizers: &a {b: *a}", "my.yaml: .*\n.*no alias contains itself"),
-        (multiplying("[x]", "[*, *, *]"), "my.yaml: this is too large"),
+        ("corpus: a\ntokenizers: &a {b: *a}", "my.yaml:2: .*\n.*no alias may contain itself"),
+        (multiplying("[x]", "[*, *, *]"), r"my.yaml:\d+: this is too large"),
         (multiplying("{x: y}", "{a: *, b: *, c: *}"), "too large"),
-        (multiplying("{x: y}", "{<<: [*, *, *]}"), "too large"),
+        (multiplying("{x: y}", "{<<: [*, *, *]}"), "too deep"),
         (multiplying("x" * 10_000, "[*, *]"), "too large"),
         (multiplying("x", "[[[*]]]"), "too deep"),
         ("docs: " + "[" * 100_000, "too deep"),
@@ -121,7 +121,7 @@ def test_values_that_another_program_parsed_have_the_same_limits():
     for _ in range(25):
         multiplied = [multiplied] * 3
     for values in (looped, {"variants": multiplied}):
-        with pytest.raises(InputError, match="config: this is too large"):
+        with pytest.raises(InputError, match=r"config: .* too (deep|large)"):
             load_settings([], values)
 
 

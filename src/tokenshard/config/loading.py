@@ -29,14 +29,17 @@ Trees = dict[Path, yaml.Node | None]
 
 
 def load_settings(files: Sequence[Path] = (), values: Mapping[str, Any] | None = None) -> Settings:
-    """Merge and check `DEFAULT_FILE`, `files` and `values`. Each overrides those before it."""
-    files = [*([DEFAULT_FILE] if DEFAULT_FILE.is_file() else []), *files]
-    layers = [read_config(path) for path in files]
+    """Merge and check `DEFAULT_FILE`, `files` and `values`. Each overrides those before it.
+
+    Snakemake's `values` include its own reading of `files`, in which 0100 is 64. That is left out.
+    """
+    paths = [*([DEFAULT_FILE] if DEFAULT_FILE.is_file() else []), *files]
+    layers = [read_config(path) for path in paths]
     check_limits(values, "config")
-    config: dict[str, Any] = {}
-    for layer in [*layers, _with_nulls(values or {})]:
-        config = _merged(config, layer)
-    return check_settings(config, files)
+    if values:
+        theirs = _merged(*(yaml.safe_load(read_text(path)) or {} for path in files))
+        layers.append(_with_nulls(_differing(values, theirs)))
+    return check_settings(_merged(*layers), paths)
 
 
 def module_settings(config: Mapping[str, Any]) -> Settings:
@@ -62,6 +65,15 @@ def check_settings(config: Mapping[str, Any], files: Sequence[Path] = ()) -> Set
     return settings
 
 
+def _differing(values: Mapping[str, Any], base: Any) -> dict[str, Any]:
+    known = base if isinstance(base, dict) else {}
+    return {
+        key: _differing(value, known.get(key)) if isinstance(value, Mapping) else value
+        for key, value in values.items()
+        if key not in known or value != known[key]
+    }
+
+
 def _with_nulls(value: Any) -> Any:
     """Read the words for null, which Snakemake's --config passes on as text."""
     if isinstance(value, Mapping):
@@ -69,13 +81,11 @@ def _with_nulls(value: Any) -> Any:
     return None if value in ("null", "None", "~") else value
 
 
-def _merged(base: dict[str, Any], layer: Mapping[str, Any]) -> dict[str, Any]:
-    merged = dict(base)
-    for key, value in layer.items():
-        if isinstance(value, Mapping):
-            below = merged.get(key)
-            value = _merged(below if isinstance(below, dict) else {}, value)
-        merged[key] = value
+def _merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    for key, value in (item for layer in layers for item in layer.items()):
+        both = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
+        merged[key] = _merged(merged[key], value) if both else value
     return merged
 
 

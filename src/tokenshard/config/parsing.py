@@ -15,10 +15,8 @@ _MOST_BYTES = 4 * 2**20
 _VALUE_BYTES = 20
 """What each value counts for, besides its text."""
 _DEEPEST = 64
-_TOO_LARGE = (
-    "this is too large or too deep for a config, with its aliases written out.\n"
-    "Check that it is the config, and that no alias contains itself."
-)
+_TOO_DEEP = "values are nested too deeply.\nFlatten them; no alias may contain itself."
+_TOO_LARGE = "this is too large for a config.\nCheck that it is the config, or use fewer aliases."
 _NO_VALUE = re.compile(r" *: +([#!&].*)")
 _SECTIONS = ("tokenizers", "blends")
 """These, and their entries, may be empty and have a comment."""
@@ -42,7 +40,7 @@ def parse_yaml(text: str, origin: object) -> Any:
         _check_keys(root, text, origin, ())
         return root and loader.construct_document(root)
     except RecursionError as error:
-        raise InputError(f"{origin}: {_TOO_LARGE}") from error
+        raise InputError(f"{origin}: {_TOO_DEEP}") from error
     except (yaml.YAMLError, ValueError, OverflowError) as error:  # "\U99999999" is no YAMLError.
         if isinstance(error, yaml.reader.ReaderError):
             line = text.count("\n", 0, error.position) + 1
@@ -58,16 +56,18 @@ def parse_yaml(text: str, origin: object) -> Any:
 def check_limits(config: object, origin: object) -> None:
     """Refuse values, or YAML nodes, whose aliases loop or stand for billions of values."""
     pending, size = [(config, 0)], 0
+    place = origin
     while pending:
         value, depth = pending.pop()
-        value = value.value if isinstance(value, yaml.Node) else value
+        if isinstance(value, yaml.Node):
+            place, value = f"{origin}:{value.start_mark.line + 1}", value.value
         value = list(value.items()) if isinstance(value, Mapping) else value
         if isinstance(value, list | tuple):
             pending += [(item, depth + 1) for item in value]
             size += _VALUE_BYTES * len(value)
         size += len(value) if isinstance(value, str) else 0
         if depth > _DEEPEST or size > _MOST_BYTES:
-            raise InputError(f"{origin}: {_TOO_LARGE}")
+            raise InputError(f"{place}: {_TOO_DEEP if depth > _DEEPEST else _TOO_LARGE}")
 
 
 def _check_keys(node: yaml.Node | None, text: str, origin: object, above: tuple[str, ...]) -> None:
