@@ -11,6 +11,7 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from tokenshard.config.reading import ReadAs
 from tokenshard.config.transforms import listed_transform
 from tokenshard.engine.storage import Json
 from tokenshard.errors import InputError
@@ -60,11 +61,23 @@ class TokenizerEntry(Model):
         return listed_transform(self.text_transform)
 
 
+class ReadFile(Model):
+    """A file of documents that the build read."""
+
+    name: str
+    sha256: Name
+
+
 class DocumentsMeta(Model):
     remote_repo_id: Name | None = None
     docs_sha256: Name | None = None
     docs_skipped: Count = 0
     docs_tokenizer_sha256: Name | None = None
+    files: list[ReadFile] = []
+    val_files: list[ReadFile] = []
+    """The files from which validation comes, if those are not among `files`."""
+    listing: Json | None = None
+    """The number of a remote corpus's `files`, and their `fingerprint`. Not all need be read."""
 
 
 class CorpusKeys(Model):
@@ -88,7 +101,10 @@ class EntrySettings(Model):
     format: Name = DEFAULT_FORMAT.name
     add_bos: bool | None = None
     add_eos: bool | None = None
-    text_field: str = "text"
+    subset: str | None = None
+    split: str | None = None
+    read_as: ReadAs | None = None
+    text_field: str | Annotated[int, Field(gt=0)] = "text"
     text_separator: str | None = None
     include: list[str] = []
     shuffle: Name = "none"

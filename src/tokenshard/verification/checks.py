@@ -3,7 +3,6 @@
 from dataclasses import asdict
 from pathlib import Path
 
-from tokenshard import documents as reader
 from tokenshard.audit.byte_counts import ByteCounts, PieceTable, SidecarCounts, sidecar_sum
 from tokenshard.audit.round_trip import audit
 from tokenshard.config.transforms import IDENTITY, TRANSFORMS
@@ -20,6 +19,7 @@ from tokenshard.verification.findings import Finding, Findings
 from tokenshard.verification.scanning import run_of
 from tokenshard.verification.shards import ShardChecks, Tally
 from tokenshard.verification.sidecars import check_sidecars
+from tokenshard.verification.texts import Originals
 
 
 def verify(root: Path, docs: str | None = None) -> list[Finding]:
@@ -38,7 +38,7 @@ def verify(root: Path, docs: str | None = None) -> list[Finding]:
                 findings.add("files", "skipped", "This dataset has not been downloaded.")
             else:
                 held += 1
-                own = documents if isinstance(entry, DatasetEntry) else None
+                own = documents if isinstance(entry, DatasetEntry) and not entry.corpus else None
                 check_dropped(listing, entry, findings)
                 _check_entry(listing, entry, own, findings)
         results += findings.all
@@ -52,28 +52,27 @@ def verify(root: Path, docs: str | None = None) -> list[Finding]:
     return [*about_folder.all, *about_documents.all, *results]
 
 
-def _documents(listing: Listing, location: str | None, findings: Findings) -> Documents | None:
+def _documents(listing: Listing, location: str | None, findings: Findings) -> Originals | None:
     meta = listing.manifest.docs_meta
     if not listing.manifest.datasets:
         return None
     if meta and meta.docs_tokenizer_sha256:
         findings.add("hashes", "skipped", "They were token shards, not text.")
         return None
-    parts = reader.open_documents(location, texts.reading_for(listing)).parts if location else []
-    paths = [part.path for part in parts]
+    paths = texts.files_at(listing, location) if location else []
     with findings.catching("hashes"):
         if not (paths := paths or [*filter(None, [listing.documents()])]):
             findings.add("hashes", "skipped", "They are not in this folder. Give --docs.")
             return None
         documents = texts.checked_documents(listing, paths)
         matched = "and their SHA-256 matches" if meta and meta.docs_sha256 else "with no hash given"
-        findings.add("hashes", "ok", f"{documents.docs:,} documents, {matched}.")
+        findings.add("hashes", "ok", f"{documents.training.docs:,} documents, {matched}.")
         return documents
     return None
 
 
 def _check_entry(
-    listing: Listing, entry: ShardSetEntry, documents: Documents | None, findings: Findings
+    listing: Listing, entry: ShardSetEntry, documents: Originals | None, findings: Findings
 ) -> None:
     tokenizer = None
     unknown = any(
@@ -93,9 +92,9 @@ def _check_entry(
             _check_prefixes(listing, entry, findings)
     validation, sidecars = shards.tallies[0], listing.sidecars(entry)
     held_out = None
-    if documents and validation.sound:
+    if documents and documents.validation and validation.sound:
         with findings.catching("round trip", "skipped"):
-            held_out = locating.validation(entry, validation.paths, documents)
+            held_out = locating.validation(entry, validation.paths, documents.validation)
     if sidecars and not (validation.sound and all(map(Path.is_file, sidecars))):
         sidecars = []  # That has been reported.
     if sidecars:
@@ -180,25 +179,20 @@ def _check_sample(
     entry: ShardSetEntry,
     tallies: list[Tally],
     tokenizer: Tokenizer,
-    documents: Documents,
+    documents: Originals,
     findings: Findings,
 ) -> None:
     validation, training = tallies
     held_out = validation.docs if validation.stream.docs is None else validation.stream.docs
-    sample = {
-        first + number: found
-        for tally, first in ((validation, 0), (training, held_out))
-        if tally.sound
-        for number, found in tally.sample.items()
-    }
-    chosen = {
-        first + number: text
-        for tally, first in ((validation, 0), (training, held_out))
-        if tally.sound
-        for number, text in locating.texts(
-            entry, tally.paths, tally.sample, documents, first
-        ).items()
-    }
+    sample, chosen = {}, {}
+    for tally, first, corpus in (
+        (validation, 0, documents.validation),
+        (training, held_out, documents.training),
+    ):
+        if tally.sound and corpus:
+            found = locating.texts(entry, tally.paths, tally.sample, corpus, first)
+            sample |= {first + number: run for number, run in tally.sample.items()}
+            chosen |= {first + number: text for number, text in found.items()}
     may_be_cut = held_out + training.docs - 1 if training.docs else None
     references = dict(zip(chosen, tokenizer.reference_encode([*chosen.values()]), strict=True))
     start, end = entry.delimiters

@@ -4,17 +4,17 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tokenshard import console
-from tokenshard.documents import Batch, Documents, Part, Reading, scan_file
+from tokenshard.documents import Batch, Documents, Part, Reading, locations, scan_file
 from tokenshard.errors import InputError
 from tokenshard.files import combined_sha256
 from tokenshard.formats import Tokens
 from tokenshard.manifest.listing import Listing
-from tokenshard.manifest.model import ShardSetEntry
+from tokenshard.manifest.model import DocumentsMeta, ReadFile, ShardSetEntry
 from tokenshard.parallel import available_cores
 from tokenshard.tokenizers import Encoded, Tokenizer
 from tokenshard.tokenizers.base import META_SPACE
@@ -36,24 +36,57 @@ def reading_for(listing: Listing) -> Reading:
         text_field=settings.text_field,
         text_separator=settings.text_separator or None,
         include=tuple(settings.include),
+        read_as=settings.read_as,
     )
 
 
-def checked_documents(listing: Listing, paths: list[Path]) -> Documents:
-    """Open the documents, and raise unless their hash and count match the manifest."""
+class Originals(NamedTuple):
+    """The documents from which the datasets were made."""
+
+    training: Documents
+    validation: Documents | None
+    """The same documents, unless validation has files of its own. None if those are absent."""
+
+
+def files_at(listing: Listing, location: str) -> list[Path]:
+    """Return the files of every split at `location`."""
+    reading, settings = reading_for(listing), listing.manifest.datasets[0].settings
+    if locations.is_remote(location):
+        return [part.path for part in locations.open_documents(location, reading).parts]
+    files = locations.list_splits(
+        location, settings.subset, settings.split, include=reading.include, read_as=reading.read_as
+    )
+    return [Path(file.location) for file in files]
+
+
+def checked_documents(listing: Listing, paths: list[Path]) -> Originals:
+    """Open the files that the manifest lists, and raise unless their hash and count match it."""
     manifest, reading, threads = listing.manifest, reading_for(listing), available_cores()
     progress = console.Progress("Checking documents", sum(path.stat().st_size for path in paths))
-    scans = [scan_file(path, reading, _SPAN_BYTES, threads, progress.advance) for path in paths]
-    found = combined_sha256([each.sha256 for each in scans])
-    wanted = manifest.docs_meta and manifest.docs_meta.docs_sha256
-    where = f"{paths[0]}{' and the others' if paths[1:] else ''}"
+    scans = {p: scan_file(p, reading, _SPAN_BYTES, threads, progress.advance) for p in paths}
+    by_hash, meta = {scans[p].sha256: p for p in paths}, manifest.docs_meta or DocumentsMeta()
+
+    def documents(files: list[Path]) -> Documents:
+        return Documents(
+            [Part(path, span, reading) for path in files for span in scans[path].spans]
+        )
+
+    def listed(files: list[ReadFile]) -> list[Path]:
+        """Return the paths of these files, or none unless all are here."""
+        present = all(file.sha256 in by_hash for file in files)
+        return [by_hash[file.sha256] for file in files] if present else []
+
+    read = listed(meta.files) or paths
+    found = combined_sha256([scans[path].sha256 for path in read])
+    wanted = meta.docs_sha256 or (meta.files and combined_sha256([f.sha256 for f in meta.files]))
+    where = f"{read[0]}{' and the others' if read[1:] else ''}"
     remedy = "Give the documents from which the shards were made, or fetch them again."
     if wanted and wanted.lower() != found:
         raise InputError(f"{where}: the SHA-256 is {found}, not {wanted}.\n{remedy}")
-    if manifest.num_docs not in (None, docs := sum(each.docs for each in scans)):
+    if manifest.num_docs not in (None, docs := sum(scans[path].docs for path in read)):
         raise InputError(f"{where}: {docs:,} documents, not {manifest.num_docs:,}.\n{remedy}")
-    pairs = zip(paths, scans, strict=True)
-    return Documents([Part(path, span, reading) for path, each in pairs for span in each.spans])
+    held_out = listed(meta.val_files) if meta.val_files else read
+    return Originals(documents(read), documents(held_out) if held_out else None)
 
 
 def token_blocks(entry: ShardSetEntry, paths: Iterable[Path]) -> Iterator[Tokens]:
