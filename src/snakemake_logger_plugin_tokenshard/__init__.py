@@ -8,7 +8,7 @@ import sys
 import threading
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -24,7 +24,7 @@ _DESCRIBED_JOBS, _LISTED_INPUTS = 10, 100
 
 
 class LogHandler(LogHandlerBase):
-    """Holds Snakemake's messages back, and prints them at the end unless a watcher told the story.
+    """Prints Snakemake's messages, or tells a watcher of the jobs if the run has one.
 
     Snakemake calls it on one thread, a moment after each event.
     """
@@ -35,7 +35,7 @@ class LogHandler(LogHandlerBase):
     def __post_init__(self) -> None:
         LogHandler.current = self
         self._watcher: Watcher | None = None
-        self._held: list[logging.LogRecord] = []
+        self._errors: list[logging.LogRecord] = []
         self._raised: dict[int | None, str] = {}
         self._described = Counter[str]()
 
@@ -57,16 +57,23 @@ class LogHandler(LogHandlerBase):
     def emit(self, record: Any) -> None:
         if hasattr(record, "reached"):
             record.reached.set()
-        elif self.common_settings.dryrun:
-            if self.filter(record) and (text := self._in_short(record)):
-                print(text)
-        elif self._watcher is None:
-            self._held.append(record)
-        else:
+        elif self._watcher:
             self._tell(self._watcher, record)
+        elif (
+            record.module != "api" or record.levelno > logging.INFO
+        ):  # It only says what it assumes.
+            self._print(record)
+
+    def _print(self, record: logging.LogRecord) -> None:
+        stream = sys.stdout if self.common_settings.stdout else sys.stderr
+        if (record.levelno >= logging.ERROR or self.filter(record)) and (
+            text := self._in_short(record)
+        ):
+            with suppress(BrokenPipeError):
+                print(text, file=stream, flush=True)
 
     def _in_short(self, record: Any) -> str:
-        """Return what a dry run prints of a record. It describes only the first of many jobs."""
+        """Return the text of a record. A dry run describes only the first of many jobs."""
         event = getattr(record, "event", None)
         if event != LogEvent.JOB_INFO:
             return "" if event == LogEvent.PROGRESS else self.format(record)
@@ -91,7 +98,7 @@ class LogHandler(LogHandlerBase):
             watcher.failed(record.jobid, record.rule_name, record.log, message, rejected)
         elif record.levelno >= logging.ERROR:
             self._raised[record.thread] = record.getMessage()
-            self._held.append(record)
+            self._errors.append(record)
         elif (record.levelno == logging.WARNING or record.module == "conda") and self.filter(
             record
         ):
@@ -104,9 +111,7 @@ class LogHandler(LogHandlerBase):
             reached.wait()
 
         catch_up()
-        held, self._held, self._watcher = self._held, [], watcher
-        for record in held:
-            self._tell(watcher, record)
+        self._watcher = watcher
         quiet = {str(each) for each in self.common_settings.quiet or ()}
         try:
             with watcher.watching(show_progress=quiet.isdisjoint(["all", "progress"])):
@@ -117,19 +122,14 @@ class LogHandler(LogHandlerBase):
         except BaseException as error:
             if isinstance(error, KeyboardInterrupt):
                 watcher.stopped_early = True
-            if not watcher.tell_failure(has_other_errors=bool(self._held)):
-                raise
-            self._held.clear()
-            sys.exit(1)
-        self._held.clear()
+            if watcher.tell_failure(has_other_errors=bool(self._errors)):
+                sys.exit(1)
+            for record in self._errors:
+                self._print(record)
+            raise
+        finally:
+            self._watcher = LogHandler.current = None
         watcher.tell_success()
-
-    def close(self) -> None:
-        held, self._held, LogHandler.current = self._held, [], None
-        for record in held:
-            if record.levelno >= logging.ERROR or self.filter(record):
-                print(self.format(record), file=sys.stderr)
-        super().close()
 
 
 def following(watcher: "Watcher | None", logger: logging.Logger) -> AbstractContextManager[None]:

@@ -1,12 +1,15 @@
-"""Keeping the garbage collector from slowing a process that mostly imports.
+"""Shortening the start of a process that mostly imports.
 
 Imports make many objects and no garbage, and collecting among them takes a fifth of a short job.
 """
 
 import atexit
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
+from types import ModuleType
 
 _SELDOM = 200_000
 
@@ -20,6 +23,24 @@ def importing() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+@contextmanager
+def deferring(name: str) -> Iterator[None]:
+    """Give this block's `import name` a stand-in, which imports the module when it is used."""
+
+    def attribute(key: str) -> object:
+        if sys.modules.get(name) is stand_in:
+            del sys.modules[name]
+        return getattr(import_module(name), key)
+
+    stand_in = sys.modules[name] = ModuleType(name)
+    vars(stand_in)["__getattr__"] = attribute
+    try:
+        yield
+    finally:
+        if sys.modules.get(name) is stand_in:
+            del sys.modules[name]
 
 
 def collect_seldom() -> None:

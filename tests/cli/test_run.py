@@ -8,7 +8,7 @@ from support.documents import write
 from support.exports import tokenshard
 from support.workflow import Project, execute
 
-from tokenshard import SNAKEFILE
+from tokenshard import SNAKEFILE, startup
 from tokenshard.cli.run import WORKFLOW, start_workflow
 from tokenshard.config.command_line import as_typed, check_arguments
 from tokenshard.errors import InputError
@@ -135,3 +135,12 @@ def test_plain_snakemake_has_its_config_checked_before_it_reads_it(tmp_path):
     outcome = execute(command, tmp_path)
     assert outcome.code == 1
     assert "Error: my.yaml:2: values are nested" in outcome.output
+
+
+def test_a_deferred_module_is_imported_only_when_it_is_used(tmp_path, monkeypatch):
+    (tmp_path / "slow_to_import.py").write_text("ANSWER = 42")
+    monkeypatch.syspath_prepend(tmp_path)
+    with startup.deferring("slow_to_import"):
+        import slow_to_import
+    assert "slow_to_import" not in sys.modules
+    assert slow_to_import.ANSWER == 42 == sys.modules.pop("slow_to_import").ANSWER

@@ -73,9 +73,9 @@ def test_a_cancelled_job_is_retried_and_the_bytes_are_a_local_builds(request, tm
     assert len(jobs) == len(encoding) + len(shards) + 6
 
 
-def submit_a_shard(folder, environment, *flags, account="known"):
-    """Return the message of a run whose one job goes to stand-ins for SLURM's commands."""
-    project = Project(folder, docs="docs.jsonl", variants=["byte260"], num_val_docs=0)
+def submit_shards(folder, environment, account="known"):
+    """Return the output of a run whose two jobs go to stand-ins for SLURM's commands, and fail."""
+    project = Project(folder, docs="docs.jsonl", variants=["byte260"], num_val_docs=1)
     write(folder / "docs.jsonl", jsonl(prose(0, docs=5)))
     with chdir(folder):
         complete("datasets/fineweb10B_byte260", **project.config)
@@ -83,7 +83,9 @@ def submit_a_shard(folder, environment, *flags, account="known"):
         path.unlink()
     site = ("--default-resources", f"slurm_account={account}", "slurm_partition=batch")
     submit = [flag for flag in SUBMIT if flag != "--slurm-no-account"]
-    return project.fail(*submit, *flags, *site, env=environment)
+    outcome = project.attempt(*submit, "--retries=0", *site, env=environment)
+    assert outcome.code == 1, outcome.output
+    return outcome.output
 
 
 @pytest.mark.parametrize(
@@ -92,20 +94,21 @@ def submit_a_shard(folder, environment, *flags, account="known"):
 def test_a_rejected_submission_ends_the_run_with_its_message(tmp_path, stand_ins, account, cause):
     rejection = "echo sbatch: error: QOSMaxSubmitJobPerUserLimit >&2; exit 1"
     environment = stand_ins(sacctmgr="echo known", sbatch=rejection)
-    message = submit_a_shard(tmp_path, environment, "--retries=0", account=account)
+    _, message = submit_shards(tmp_path, environment, account).split("Error: ")
     assert message.startswith("The cluster rejected a job.")
     assert cause in message
 
 
-def test_a_preempted_job_is_submitted_again_and_a_cancelled_one_fails(tmp_path, stand_ins):
+def test_a_preempted_job_fails_as_a_cancelled_one_does(tmp_path, stand_ins):
     states = "echo '1|PREEMPTED'; echo '2|CANCELLED by 1000'"
     environment = stand_ins(
         sacctmgr="echo known",
-        sbatch="echo >> submitted; wc -l < submitted",
+        sbatch="mkdir first 2>/dev/null && echo 1 || echo 2",
         scancel='echo "$@" >> cancelled',
         sacct=states,
         squeue=states,
     )
-    message = submit_a_shard(tmp_path, environment, "--retries=1")
-    assert "SLURM-job '2' failed, SLURM status is: 'CANCELLED'" in message
+    output = submit_shards(tmp_path, environment)
+    assert "SLURM preempted job 1" in output
+    assert all(f"SLURM-job '{n}' failed, SLURM status is: 'CANCELLED'" in output for n in (1, 2))
     assert (tmp_path / "cancelled").read_text() == "1\n"

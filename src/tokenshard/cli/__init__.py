@@ -37,7 +37,7 @@ def _add(command: Callable[..., None], **options: Any) -> None:
     app.command(short_help=(command.__doc__ or "").partition("\n")[0], **options)(command)
 
 
-_add(run.run, cls=run.PassingAll, add_help_option=False)
+_add(run.run)
 _add(download.download)
 _add(rebuild.rebuild)
 _add(publish.publish)
@@ -72,4 +72,6 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ[advice.VARIABLE] = "".join(sys.argv[1:2])
     with plain_errors():
+        if sys.argv[1:2] == ["run"]:
+            run.run()  # Its arguments are Snakemake's to parse.
         app(prog_name="tokenshard")

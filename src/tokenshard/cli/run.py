@@ -5,18 +5,19 @@ import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
-
-import typer
-from typer.core import TyperCommand
+from typing import NoReturn
 
 from tokenshard import SNAKEFILE
 
 WORKFLOW = Path(SNAKEFILE).parent
-_SNAKEMAKE = (
-    "import sys, tokenshard.startup; tokenshard.startup.collect_seldom(); "
-    "sys.argv[0] = 'snakemake'; import snakemake.__main__"
-)
+_SNAKEMAKE = """
+import sys
+from tokenshard import startup
+sys.argv[0] = "snakemake"
+with startup.importing(), startup.deferring("pandas"):  # The SLURM plugin imports it for a report.
+    from snakemake.cli import main
+main()
+"""
 
 
 def start_workflow(arguments: Sequence[str]) -> NoReturn:
@@ -36,13 +37,6 @@ def _located(argument: str) -> str:
     return argument
 
 
-class PassingAll(TyperCommand):
-    """Takes every argument as it is, even the `--` that ends a list of Snakemake's."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, ["--", *args])
-
-
-def run(arguments: Annotated[list[str] | None, typer.Argument()] = None) -> None:
+def run() -> None:
     """Run the workflow in the current folder. Every argument goes to Snakemake."""
-    start_workflow(arguments or [])
+    start_workflow(sys.argv[2:])
