@@ -98,7 +98,7 @@ rule scan:
 
 
 checkpoint checksum:
-    """Check the corpus against its stated hash and count, and hold out validation."""
+    """Check the corpus against its stated hash and count."""
     input:
         inputs(
             Checksum,
@@ -107,7 +107,6 @@ checkpoint checksum:
                 "list_sources",
                 "keep_model",
                 "tokenizer_file",
-                "checksum",
             ],
         ),
     output:

@@ -3,7 +3,7 @@
 import re
 
 from tokenshard.formats import DEFAULT_FORMAT, FORMATS
-from tokenshard.layout.decks import MakeDecks
+from tokenshard.layout.sorted_runs import SortRuns
 from tokenshard.layout.spool import EncodeRange
 from tokenshard.steps.shards import Finish, Layout, PlanRanges
 
@@ -82,20 +82,20 @@ checkpoint layout:
 
 
 rule shuffle:
-    """Sort some documents into decks. `layout` requests it, for what is too large to read whole."""
+    """Sort some documents into sorted runs. `layout` requests it, for what is too large to read whole."""
     input:
-        inputs(MakeDecks),
+        inputs(SortRuns),
     output:
-        record(MakeDecks),
+        record(SortRuns),
     log:
-        log_of(MakeDecks),
+        log_of(SortRuns),
     conda:
         ENVIRONMENT
     resources:
-        mem_mb=megabytes(MakeDecks),
-        runtime=minutes(MakeDecks),
+        mem_mb=megabytes(SortRuns),
+        runtime=minutes(SortRuns),
     params:
-        job=job(MakeDecks),
+        job=job(SortRuns),
     shell:
         "{params.job:q} {log:q} {threads}"
 

@@ -66,7 +66,7 @@ checkpoint draw_sample:
 checkpoint count_words:
     """Count the words of a training sample, once for every vocabulary size."""
     input:
-        inputs(CountWords, after=["checksum", "draw_sample"]),
+        inputs(CountWords, after=["draw_sample"]),
     output:
         record(CountWords),
     log:

@@ -10,11 +10,10 @@ from tokenshard.engine.tasks import Task, Work
 from tokenshard.errors import InputError
 from tokenshard.formats import is_trainer_file
 from tokenshard.published import downloading
+from tokenshard.recipes.corpus import PUBLISHED_DOCS
 from tokenshard.report.step import NAME as REPORT
 from tokenshard.report.step import report_target
-from tokenshard.steps.blend import Blend
 from tokenshard.steps.dataset import variant_of
-from tokenshard.steps.fetching import PUBLISHED_DOCS
 from tokenshard.steps.saving import SaveTokenizer
 from tokenshard.steps.shards import SHARD_SETS, Finish
 from tokenshard.steps.training import tokenizer_step
@@ -77,7 +76,7 @@ def folder_files(build: Build, folder: str | os.PathLike[str]) -> list[Path]:
     found = find(build, *names)[0] if names[0] in SHARD_SETS else None
     if not isinstance(found, Finish | downloading.FinishDownload):
         raise InputError(f"{folder}: this is no dataset, blend or phase.\nName the folder of one.")
-    found.result  # noqa: B018
+    found.wait()
     return [path for path in found.files if path.is_relative_to(build.root.joinpath(*names))]
 
 
@@ -87,9 +86,8 @@ def _shard_set_target(build: Build, section: str, name: str, *within: str) -> Wo
     A shard can be built by itself. Any other target needs the whole folder to be finished.
     """
     finish = build.get(Finish, section, name)
-    shards, inner = finish.shards, [Path()]
-    if isinstance(shards, Blend):
-        inner += [Path(phase.name) for phase in shards.sources.phases]
+    shards = finish.shards
+    inner = [Path(), *map(Path, shards.phase_names)]
     whole = {folder / file for folder in inner for file in ("", *shards.format.companions)}
     wanted = shards.folder.joinpath(*within)
     if Path(*within) not in whole and not is_trainer_file(wanted):

@@ -1,6 +1,7 @@
-"""A config gives the files that it gave in the first release, for every format and trainer.
+"""Where no default has changed, a config gives the files that it gave in earlier releases.
 
-released_bytes.json has the hashes of what that release wrote. They never change.
+So it is for documents with a sidecar, and for text without copies under a stated validation and
+order. released_bytes.json has the hashes of what those releases wrote. They never change.
 """
 
 import gzip
@@ -16,47 +17,47 @@ from support.steps import complete
 TRAINED = ("sp500", "bpe400", "superbpe400", "boundless400")
 BLEND = {
     "tokenizer": "byte260",
-    "val_docs": 4,
     "phases": [
         {"name": "one", "blend": "one.json", "tokens": 30_000},
         {"name": "two", "blend": "two.json", "tokens": 9_001},
     ],
 }
-BASE = {"docs": "in", "shard_size": 7000, "blends": {"mix": BLEND}}
+BASE = {"docs": "export.jsonl", "shard_size": 7000, "blends": {"mix": BLEND}}
+BYTES = "datasets/fineweb10B_byte260"
+SHUFFLED = {"docs": "in", "num_val_docs": 4, "max_train_tokens": 60_001, "range_size": "8K"}
 CASES = {
     **{name: (f"datasets/fineweb10B_{name}", {"train_shards": 2}) for name in TRAINED},
     **{
         f"{name}-{format_}": (target, config | {"format": format_, "val_bytes": True})
         for format_ in ("llmc", "megatron")
         for name, target, config in [
-            ("whole", "datasets/fineweb10B_byte260", {"num_val_docs": 40, "range_size": "8K"}),
-            ("capped", "datasets/fineweb10B_byte260", {"max_train_tokens": 40_001}),
-            ("blend", "blends/mix", {}),
+            ("whole", BYTES, {"num_val_docs": 40, "range_size": "8K"}),
+            ("capped", BYTES, {"max_train_tokens": 40_001}),
+            *((f"blend-{o}", "blends/mix", {"shuffle": o}) for o in ("none", "file", "full")),
+            *((f"files-{o}", BYTES, SHUFFLED | {"shuffle": o}) for o in ("none", "file", "full")),
         ]
     },
     "short-sample": (
         "datasets/fineweb10B_bpe400",
         {"train_shards": 1, "tokenizers": {"bpe400": {"train_bytes": 9000}}},
     ),
-    "train-on": (
-        "blends/mix",
-        {
-            "blends": {"mix": BLEND | {"tokenizer": "bpe400", "seed": 5}},
-            "tokenizers": {"bpe400": {"train_on": "one.json", "train_bytes": 30_000}},
-        },
-    ),
 }
 
 
 def write_inputs(folder):
     texts = pinned_text.documents()
+    write(folder / "export.jsonl", jsonl(texts))
+    write(folder / "export.source_manifest.json", b"{}")
+    texts = list(dict.fromkeys(texts))
     write(folder / "in/a.jsonl", jsonl(texts[:30]))
     write(folder / "in/b.jsonl.gz", gzip.compress(jsonl(texts[30:150]), mtime=0))
     write(folder / "in/c.jsonl", jsonl(texts[150:]))
+    write(folder / "valid.jsonl", jsonl([f"{text} Held out." for text in texts[:30]]))
     for name, weights in {"one": (3, 1), "two": (1, 2)}.items():
         paths = zip(("in/[ab]*", "in/c.jsonl"), weights, strict=True)
         entries = [{"name": f"s{n}", "path": p, "weight": w} for n, (p, w) in enumerate(paths)]
-        (folder / f"{name}.json").write_text(json.dumps({"datasets": entries}))
+        lists = {"train": entries, "valid": [{"name": "v", "path": "valid.jsonl"}]}
+        (folder / f"{name}.json").write_text(json.dumps(lists))
 
 
 def hashes(data, names):

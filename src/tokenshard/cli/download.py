@@ -37,7 +37,7 @@ def download(
     """
     from tokenshard.config.fields import NAME_PATTERN
     from tokenshard.config.loading import load_settings
-    from tokenshard.steps.fetching import PUBLISHED_DOCS
+    from tokenshard.recipes.corpus import PUBLISHED_DOCS
 
     config: dict[str, object] = {"shards_from": "published"}
     if (count := train_shards if shards is None else shards) is not None:

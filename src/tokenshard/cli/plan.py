@@ -23,8 +23,7 @@ def plan(
     """Show the tokens, epochs and downloads of each source and phase."""
     from tokenshard.config.loading import load_settings
     from tokenshard.engine.steps import Build
-    from tokenshard.steps.dataset import variant_of
-    from tokenshard.steps.preview import Preview, corpus_lines
+    from tokenshard.steps.preview import Preview
     from tokenshard.targets import names_in
 
     try:
@@ -34,13 +33,14 @@ def plan(
     build = Build(load_settings(configfile or ()))
     names = names_in(build, blend)
     if names[:-1] == ("datasets",):
-        build.variant(variant_of(build, names[1]))
         if budget:
             raise InputError("--tokens is for a blend file.\nSet max_train_tokens in the config.")
-        for line in corpus_lines(build):
-            print(console.printable(line))
-        return
-    planned = Preview(build, names[1] if names[:-1] == ("blends",) else blend, budget)
+        if build.settings.docs is None:
+            print("The published documents are one file, which is downloaded whole.")
+            return
+        planned = Preview.of_dataset(build, names[1])
+    else:
+        planned = Preview.of_blend(build, names[1] if names[:-1] == ("blends",) else blend, budget)
     for line in planned.lines():
         print(console.printable(line), flush=True)
     if planned.faults:

@@ -4,7 +4,7 @@ from collections import Counter
 
 from pydantic import Field, field_validator
 
-from tokenshard.config.curation import CurationSettings
+from tokenshard.config.curation import Benchmarks, CurationSettings
 from tokenshard.config.fields import (
     Count,
     FormatName,
@@ -14,7 +14,7 @@ from tokenshard.config.fields import (
     Section,
     Separator,
 )
-from tokenshard.config.shuffle import Shuffle, ShuffleSettings
+from tokenshard.config.shuffle import ShuffleSettings
 from tokenshard.formats import DEFAULT_FORMAT
 
 ADDED_KEYS = {"add_bos", "add_eos"}
@@ -27,15 +27,16 @@ class PhaseSettings(Section):
     name: Name
     blend: Location
     tokens: PositiveCount
+    decontaminate: Benchmarks | None = None
+    """None takes the blend's."""
 
 
 class BlendSettings(ShuffleSettings, CurationSettings):
     """An entry under `blends`."""
 
     tokenizer: Name
-    val_docs: Count = 1000
+    val_docs: Count | None = None
     max_epochs: float = Field(default=MAX_EPOCHS, gt=0, allow_inf_nan=False)
-    shuffle: Shuffle = "window"
     text_separator: Separator | None = None
     format: FormatName = DEFAULT_FORMAT.name
     add_bos: bool | None = None

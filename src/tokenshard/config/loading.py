@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from tokenshard.config.blend import BlendSettings, PhaseSettings
+from tokenshard.config.curation import ItemsSettings
 from tokenshard.config.fields import Section
 from tokenshard.config.parsing import check_limits, read_config
 from tokenshard.config.settings import Settings
@@ -121,6 +122,8 @@ def _explain(fault: ErrorDetails, trees: Trees) -> str:
 def _section(location: KeyPath) -> type[Section]:
     if len(location) == 1:
         return Settings
+    if "decontaminate" in location[:-1]:
+        return ItemsSettings
     if location[0] == "tokenizers":
         return Parity if "parity" in location[2:-1] else TokenizerSettings
     return PhaseSettings if "phases" in location[2:-1] else BlendSettings

@@ -14,13 +14,12 @@ from tokenshard.config.fields import (
     FormatName,
     Location,
     Name,
-    Patterns,
     PositiveCount,
-    Separator,
     Size,
     checked_location,
 )
 from tokenshard.config.shuffle import SHUFFLE_KEYS, ShuffleSettings
+from tokenshard.config.source import INHERITED_KEYS, ReadingSettings, SourceSettings
 from tokenshard.config.tokenizer import TokenizerSettings
 from tokenshard.formats import DEFAULT_FORMAT
 from tokenshard.units import parse_count
@@ -30,11 +29,11 @@ CountOrAll = Annotated[
     int | Literal["all"], BeforeValidator(lambda n: n if n == "all" else parse_count(n)), WRITTEN
 ]
 
-_INHERITED = {"format", "text_separator", *ADDED_KEYS, *CURATION_KEYS, *SHUFFLE_KEYS}
+_INHERITED = {"format", *INHERITED_KEYS, *ADDED_KEYS, *CURATION_KEYS, *SHUFFLE_KEYS}
 """The top-level keys that a blend takes over, unless it has them itself."""
 
 
-class Settings(ShuffleSettings, CurationSettings):
+class Settings(ShuffleSettings, CurationSettings, SourceSettings):
     """The config of the workflow; docs/configuration.md explains each key."""
 
     data_dir: Path = Path("data")
@@ -49,11 +48,9 @@ class Settings(ShuffleSettings, CurationSettings):
     shards_from: Literal["docs", "published"] = "docs"
     docs_sha256: str | None = None
     docs_tokenizer: Location | None = None
-    text_field: str = "text"
-    text_separator: Separator | None = None
-    include: Patterns | None = None
     on_bad_doc: Literal["error", "skip"] = "error"
     num_val_docs: Count | None = None
+    val_from: Location | None = None
 
     shard_size: ShardSize = 100_000_000
     train_shards: CountOrAll | None = None
@@ -69,6 +66,10 @@ class Settings(ShuffleSettings, CurationSettings):
 
     tokenizers: dict[Name, TokenizerSettings] = {}
     blends: dict[Name, BlendSettings] = {}
+
+    @property
+    def skip_bad(self) -> bool:
+        return self.on_bad_doc == "skip"
 
     @model_validator(mode="before")
     @classmethod
@@ -112,12 +113,25 @@ class Settings(ShuffleSettings, CurationSettings):
 
     @model_validator(mode="after")
     def _published_shards_come_as_they_are(self) -> Self:
-        keys = sorted(self.curation() | self.model_dump(include=ADDED_KEYS, exclude_none=True))
-        keys += self.shuffling()
+        shaping = {*CURATION_KEYS, *ADDED_KEYS, *SHUFFLE_KEYS, "num_val_docs", "val_from"}
+        shaping |= set() if self.blends else {"shard_size", "val_bytes"}
+        keys = sorted(self.model_dump(include=shaping, exclude_defaults=True))
         if self.shards_from == "published" and keys:
             raise ValueError(
                 f"{keys[0]} cannot change ready shards; set shards_from=docs, or move it to a blend"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _reading_needs_documents(self) -> Self:
+        own = {*ReadingSettings.model_fields, "val_from"} - INHERITED_KEYS - {"text_field"}
+        if self.docs is None and (keys := self.model_dump(include=own, exclude_defaults=True)):
+            raise ValueError(
+                f"`{min(keys)}` is for `docs`, which is not set; set that, or move the key to an "
+                "entry of a blend file"
+            )
+        if self.val_from and self.num_val_docs is not None:
+            raise ValueError("val_from and num_val_docs are both set; keep one")
         return self
 
     @model_validator(mode="after")

@@ -1,28 +1,18 @@
 """The Parquet file that lists each dropped document, and the counts that summarize it."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenshard.curation.verdicts import Reason
+from tokenshard.curation.verdicts import Dropped, Reason
 
 NAME = "dropped.parquet"
 REASONS = [reason.name.lower() for reason in Reason]
 _GROUP_ROWS = 2**17
-
-
-@dataclass(frozen=True)
-class ItemPlaces:
-    """Where the items of an index come from."""
-
-    files: Sequence[str]
-    file: NDArray[np.int64]
-    line: NDArray[np.int64]
 
 
 class DroppedList:
@@ -55,37 +45,33 @@ class DroppedList:
     def add(
         self,
         source: str,
-        files: Sequence[str],
-        number: int,
-        rows: NDArray[np.void],
+        file: str,
+        lines: NDArray[np.int64],
         tokens: NDArray[np.int64],
-        items: ItemPlaces | None,
+        rows: Dropped,
+        matched: Mapping[Reason, Sequence[str]],
     ) -> None:
-        """Add `DROPPED` rows of file `number` among a source's `files`, with their tokens."""
+        """Add documents of one file. `matched` names, for each reason, the files in `rows`."""
         import pyarrow as pa
 
-        reasons, file, line = rows["reason"], rows["file"].astype(np.int64), rows["match"].copy()
+        reasons = rows["reason"]
         counts = self._counts.setdefault(source, np.zeros((2, len(Reason)), np.int64))
         np.add.at(counts[0], reasons, 1)
         np.add.at(counts[1], reasons, tokens)
-        if items and (found := reasons == Reason.CONTAMINATED).any():
-            for item, count in zip(*np.unique(line[found], return_counts=True), strict=True):
-                place = items.files[items.file[item]], int(items.line[item])
-                self.matched_items[place] += int(count)
-            file[found] = len(files) + items.file[line[found]]
-            line[found] = items.line[line[found]]
-        used, file = np.unique(file, return_inverse=True)
+        for item in rows[reasons == Reason.CONTAMINATED]:
+            self.matched_items[matched[Reason.CONTAMINATED][item["file"]], int(item["line"])] += 1
+        pairs, codes = np.unique(reasons.astype(np.int64) << 32 | rows["file"], return_inverse=True)
         names = [
-            files[n] if n < len(files) or not items else items.files[n - len(files)] for n in used
+            _text(matched[Reason(reason)][number]) if reason in matched else None
+            for reason, number in (divmod(pair, 2**32) for pair in pairs.tolist())
         ]
-        unmatched = reasons == Reason.WHERE
         columns = [
-            *(pa.repeat(_text(name), len(rows)) for name in (source, files[number])),
-            rows["line"],
+            *(pa.repeat(_text(name), len(rows)) for name in (source, file)),
+            lines,
             pa.array(REASONS).take(reasons),
             tokens,
-            pa.array(map(_text, names), pa.string()).take(pa.array(file, mask=unmatched)),
-            pa.array(line, mask=unmatched),
+            pa.array(names, pa.string()).take(codes),
+            pa.array(rows["line"], mask=reasons == Reason.WHERE),
         ]
         self._waiting = pa.concat_tables([self._waiting, pa.table(columns, schema=self._schema)])
         while len(self._waiting) >= _GROUP_ROWS:

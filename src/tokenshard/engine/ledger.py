@@ -12,11 +12,15 @@ from tokenshard.engine import storage
 from tokenshard.errors import InputError
 from tokenshard.files import partial, sha256_file, sync, write_json
 
-Origin = Literal["built", "downloaded", "adopted"]
-"""How a file arrived. An adopted file was already there, identical to the one that we built."""
+Origin = Literal["built", "downloaded", "adopted", "inherited"]
+"""How a file arrived.
+
+An adopted file was there already, with the bytes that we built. An earlier release made an
+inherited one.
+"""
 
 
-class FileRecord(msgspec.Struct, frozen=True, rename={"build_key": "recipe"}):
+class FileRecord(msgspec.Struct, frozen=True):
     origin: Origin
     build_key: str
     """A hash of what determines the file."""
@@ -54,15 +58,15 @@ class Ledger:
             return None
         return record if _same_state(record, path) or sha256_file(path) == record.sha256 else None
 
-    def confirm(self, path: Path, build_key: str, *former_keys: str) -> FileRecord | None:
-        """Return the record of `path` if the file is unchanged and has one of these keys.
+    def confirm(self, path: Path, build_key: str) -> FileRecord | None:
+        """Return the record of `path` if the file is unchanged and has this key.
 
-        The record is updated to `build_key` and to the file's current mtime.
+        The record is updated to the file's current mtime.
         """
         record = self.written(path)
-        if record is None or record.build_key not in (build_key, *former_keys):
+        if record is None or record.build_key != build_key:
             return None
-        if record.build_key == build_key and _same_state(record, path):
+        if _same_state(record, path):
             return record
         return self.current(path) and self.note(path, build_key, record.origin, record.sha256)
 
@@ -81,10 +85,11 @@ class Ledger:
     def refusal(self, paths: Iterable[Path], advice: str = "") -> InputError:
         first, *others = paths
         record = self.written(first)
-        if record is None and self._record_path(first).exists():
-            cause = "the record of this file is damaged"
-        elif record is None or record.origin == "adopted":
-            cause = "tokenshard did not build this file"
+        if record is None or record.origin == "adopted":
+            cause = "tokenshard has no record of building this file"
+        elif record.origin == "inherited":
+            cause = "an earlier release made this file, and this one would write other bytes"
+            advice = "CHANGELOG.md says what has changed, and how to keep using these files."
         elif record.origin == "downloaded":
             cause = "this file was downloaded"
         else:

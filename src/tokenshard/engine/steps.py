@@ -5,7 +5,7 @@ its result. The step is done while that record exists and the files that it made
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import count
 from pathlib import Path
@@ -16,11 +16,11 @@ import msgspec
 from tokenshard.config.settings import Settings
 from tokenshard.config.variants import Variant, variant
 from tokenshard.engine import receipts, storage
+from tokenshard.engine.keys import key
 from tokenshard.engine.ledger import Ledger
 from tokenshard.engine.storage import Json
 from tokenshard.engine.tasks import Issued, Plan, Request, Reservation, Task, Work
 from tokenshard.errors import DamagedError, InputError
-from tokenshard.files import fingerprint
 
 T = TypeVar("T")
 ResultT = TypeVar("ResultT")
@@ -76,11 +76,7 @@ class Step(ABC, Generic[ResultT]):
 
     @abstractmethod
     def identity(self) -> object:
-        """Return everything that determines the result, as JSON. Leave out threads and memory."""
-
-    def former_identities(self) -> Iterator[object]:
-        """Yield the identities under which earlier releases recorded the same result."""
-        yield from ()
+        """Return everything that determines the result. Leave out threads and memory."""
 
     def inputs(self) -> Sequence[Work]:
         """Return the work that must be done before this step first runs."""
@@ -99,7 +95,7 @@ class Step(ABC, Generic[ResultT]):
 
     @cached_property
     def key(self) -> str:
-        return fingerprint(self.version, self.identity())
+        return key(storage.VERSION, self.version, self.identity())
 
     def needs(self) -> Sequence[Work]:
         return [*self.inputs(), *self._requested]
@@ -112,11 +108,14 @@ class Step(ABC, Generic[ResultT]):
     def outputs(self) -> list[Path]:
         return [self.record]
 
+    def wait(self) -> None:
+        """Raise `Pending` unless the step is done."""
+        if not (self.record and self._result):
+            raise Pending(self)
+
     @property
     def result(self) -> ResultT:
-        self.record  # noqa: B018
-        if not self._result:
-            raise Pending(self)
+        self.wait()
         return self._result[0]
 
     @property
@@ -131,7 +130,7 @@ class Step(ABC, Generic[ResultT]):
                 self._result = self._result_in(stored)
                 break
             self._requested = storage.typed(stored["request"], Issued).tasks(self.build.ledger)
-            self._record = self._newest(self.key)[1]
+            self._record = self._newest()[1]
             self._requests += 1
             if self._requests > _MOST_REQUESTS:
                 raise InputError(
@@ -142,25 +141,22 @@ class Step(ABC, Generic[ResultT]):
 
     @cached_property
     def _record(self) -> Path:
-        """The path of a valid record under the current or a former key, or else of the next one.
+        """The path of the newest record if it is valid, or else of the next one.
 
         An earlier run's request is not resumed. The step runs again and requests what it lacks.
         """
-        former = (fingerprint(self.version, each) for each in self.former_identities())
-        for keys in ([self.key], former):
-            for key in keys:
-                newest = self._newest(key)[0]
-                result = self._result_in(storage.load(newest, Json))
-                if result and (self.build.in_job or self.outputs_intact(result[0])):
-                    self._result = result
-                    return newest
-        return self._newest(self.key)[1]
+        newest, following = self._newest()
+        result = self._result_in(storage.load(newest, Json))
+        if result and (self.build.in_job or self.outputs_intact(result[0])):
+            self._result = result
+            return newest
+        return following
 
-    def _newest(self, key: str) -> tuple[Path, Path]:
-        """Return the name of the newest record with this key, and the name of the next."""
+    def _newest(self) -> tuple[Path, Path]:
+        """Return the name of the newest record with the step's key, and the name of the next."""
         folder = self.build.private / "steps" / self.rule / self.name
-        number = next(n for n in count() if not (folder / f"{key}.{n}.json").exists())
-        return folder / f"{key}.{number - 1}.json", folder / f"{key}.{number}.json"
+        number = next(n for n in count() if not (folder / f"{self.key}.{n}.json").exists())
+        return folder / f"{self.key}.{number - 1}.json", folder / f"{self.key}.{number}.json"
 
     def _result_in(self, stored: Json | None) -> list[ResultT]:
         if stored is None or "result" not in stored:

@@ -13,6 +13,8 @@ Json = dict[str, Any]
 T = TypeVar("T")
 PRIVATE = ".build"
 """The part of a data folder that only tokenshard writes to."""
+VERSION = 3
+"""The version of `.build/`. It seeds the checksums, so another version's files count as absent."""
 _HEAD = b'{"crc32": "%08x", "value": '
 _HEAD_BYTES, _TAIL = len(_HEAD % 0), b"}\n"
 
@@ -31,7 +33,7 @@ def save(path: Path, value: object, *, durable: bool = False) -> None:
     """Write `value`. A durable file is forced to disk before it takes its name."""
     text = json.dumps(plain(value)).encode()
     with atomic(path) as temporary:
-        temporary.write_bytes(_HEAD % zlib.crc32(text) + text + _TAIL)
+        temporary.write_bytes(_HEAD % zlib.crc32(text, VERSION) + text + _TAIL)
         if durable:
             sync(temporary)
 
@@ -39,12 +41,8 @@ def save(path: Path, value: object, *, durable: bool = False) -> None:
 def load(path: Path, kind: type[T]) -> T | None:
     """Return what `save` wrote, or None if the file is absent or damaged."""
     try:
-        text = path.read_bytes()
-        if text.startswith(_HEAD[:9]):  # Version 1 of the data folder has no checksums.
-            head, text = text[:_HEAD_BYTES], text[_HEAD_BYTES : -len(_TAIL)]
-            if head != _HEAD % zlib.crc32(text):
-                return None
-        value = json.loads(text)
-        return None if isinstance(value, dict) and "value" in value else typed(value, kind)
+        stored = path.read_bytes()
+        head, text = stored[:_HEAD_BYTES], stored[_HEAD_BYTES : -len(_TAIL)]
+        return typed(json.loads(text), kind) if head == _HEAD % zlib.crc32(text, VERSION) else None
     except (FileNotFoundError, ValueError, msgspec.ValidationError):
         return None

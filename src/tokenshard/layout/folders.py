@@ -2,15 +2,11 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
 
 from tokenshard.advice import remedies
 from tokenshard.engine.ledger import Ledger
@@ -20,7 +16,6 @@ from tokenshard.files import partial
 from tokenshard.formats import FORMATS, Piece, ShardFormat, Vocabulary, is_trainer_file
 from tokenshard.formats.origins import Origins
 from tokenshard.layout.spool import Spool
-from tokenshard.sources.chunks import Chunk
 
 MAX_SHARDS = 20_000
 TRUE_COUNTS, SIDECARS = "bytes", "val_bytes"
@@ -28,7 +23,6 @@ TRUE_COUNTS, SIDECARS = "bytes", "val_bytes"
 TEXT_BYTES_PER_TOKEN = 5
 """A guess, for estimates that are made before any text is encoded."""
 _LARGEST_SHARD = 2**31 - 1
-_CHUNKS_KEPT = 16
 
 
 def require_few_enough(shards: int, shard_size: int, about: bool = False) -> None:
@@ -60,17 +54,6 @@ class ShardName(NamedTuple):
         return Path(self.phase, format_.stem(self.split, self.number, self.prefix, self.source))
 
 
-class Placed(NamedTuple):
-    """Some documents of one chunk, and where they begin in a shard."""
-
-    name: tuple[str, str]
-    chunk: Chunk
-    documents: NDArray[np.int64]
-    """The number of each document within the chunk."""
-    starts: NDArray[np.int64]
-    """A start is negative if the document began in an earlier shard."""
-
-
 @dataclass(frozen=True)
 class ShardPlan(Plan):
     """The plan of one shard. Subclasses say which tokens it holds."""
@@ -84,37 +67,14 @@ class ShardPlan(Plan):
     tokens: int
     spool: Spool
     names: list[tuple[str, str]] = field(default_factory=list, kw_only=True)
-    """The source name and the file name of each slice or window of the plan."""
+    """Each source and file that the documents may come from."""
 
     @abstractmethod
     def pieces(self, threads: int) -> Iterator[Piece]: ...
 
-    def placements(self) -> Iterator[Placed]:
-        """Yield the shard's documents in any order, from the spool's indexes alone."""
-        raise NotImplementedError
-
-    @property
-    def distinct_names(self) -> list[tuple[str, str]]:
-        return list(dict.fromkeys(self.names))
-
     def origins(self) -> Iterator[Origins]:
         """Yield the origins of the shard's documents in order, in one or more parts."""
-        whole = Origins.joined([*self._placed_origins(lru_cache(_CHUNKS_KEPT)(self.spool.lines))])
-        yield whole.rows(np.argsort(whole.starts, kind="stable"))
-
-    def _placed_origins(self, lines_of: Callable[[Chunk], NDArray[np.int64]]) -> Iterator[Origins]:
-        names = self.distinct_names
-        numbers = {name: number for number, name in enumerate(names)}
-        for name, chunk, documents, starts in map(self._with_tokens, self.placements()):
-            files = np.full(len(starts), numbers[name], np.int32)
-            yield Origins(starts, names, files, lines_of(chunk)[documents])
-
-    def _with_tokens(self, placed: Placed) -> Placed:
-        """Leave out empty documents if there are no delimiters, since they then have no tokens."""
-        if self.spool.delimiters != (None, None):
-            return placed
-        some = np.diff(self.spool.index(placed.chunk).offsets)[placed.documents] > 0
-        return placed._replace(documents=placed.documents[some], starts=placed.starts[some])
+        raise NotImplementedError
 
     @property
     def paths(self) -> list[Path]:

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from tokenshard.ids import Ids
 from tokenshard.layout._scatter import scatter
 from tokenshard.layout.spool import Spool
-from tokenshard.sources.chunks import Excerpt
-from tokenshard.sources.order import sort_keys
+from tokenshard.sources.chunks import Chunk
+from tokenshard.sources.sort_keys import sort_keys
 
 ROW = np.dtype([("key", "<u8"), ("length", "<i8"), ("line", "<i8"), ("file", "<i4")])
-"""The metadata of one document. Files are numbered within their pool."""
+"""The metadata of one document. Files are numbered within their group."""
 DOCUMENT_BYTES = 160
 """The memory needed to sort one document, not counting its tokens."""
 Rows = NDArray[np.void]
@@ -39,46 +39,38 @@ def within(keys: NDArray[np.uint64], low: int, high: int) -> NDArray[np.intp]:
 
 
 class Member(NamedTuple):
-    """The documents that one chunk gives to a pool."""
+    """One chunk of a group."""
 
-    excerpt: Excerpt
-    salt: int
+    chunk: Chunk
+    salt: int | None
     before: int
-    """How many documents of the pool come before these."""
+    """How many documents of the group come before these."""
     file: int
-    name: str
-
-    def keys(self) -> NDArray[np.uint64]:
-        _, first, stop = self.excerpt
-        return sort_keys(self.salt, self.before, self.before + stop - first)
-
-    def release(self, spool: Spool) -> None:
-        """Delete the chunk's tokens, unless some of its documents are held out for validation."""
-        if not self.excerpt.first:
-            spool.release(self.excerpt.chunk)
 
 
 @dataclass(frozen=True)
 class Spooled:
-    """Reads a member of a pool from the spool, through the `Store` protocol."""
+    """Reads a member of a group from the spool, through the `Store` protocol."""
 
     spool: Spool
     member: Member
 
     def find(self, low: int, high: int) -> tuple[Rows, NDArray[np.int64]]:
-        (chunk, first, _), keys = self.member.excerpt, self.member.keys()
-        chosen = within(keys, low, high)
-        offsets, documents = self.spool.index(chunk).offsets, first + chosen
-        rows = np.empty(len(chosen), ROW)
-        rows["key"], rows["length"] = keys[chosen], np.diff(offsets)[documents]
-        rows["line"], rows["file"] = self.spool.lines(chunk)[documents], self.member.file
-        return rows, offsets[documents]
+        chunk, salt, before, file = self.member
+        keys, offsets = (
+            sort_keys(salt, before, before + chunk.docs),
+            self.spool.index(chunk).offsets,
+        )
+        rows = np.empty(len(docs := within(keys, low, high)), ROW)
+        rows["key"], rows["length"] = keys[docs], np.diff(offsets)[docs]
+        rows["line"], rows["file"] = chunk.facts()["line"][docs], file
+        return rows, offsets[docs]
 
     def read(self, start: int, stop: int) -> Iterator[Ids]:
-        return (piece.ids for piece in self.spool.read(self.member.excerpt.chunk, start, stop))
+        return (piece.ids for piece in self.spool.read(self.member.chunk, start, stop))
 
     def names(self) -> dict[int, str]:
-        return {self.member.file: self.member.name}
+        return {self.member.file: self.member.chunk.file.name}
 
 
 class Table(NamedTuple):

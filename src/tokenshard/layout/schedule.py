@@ -1,302 +1,222 @@
-"""Laying out every shard of a blend, from the lengths of its documents."""
+"""Laying out every shard of a recipe, from the lengths of its documents."""
 
-import math
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from fractions import Fraction
 from itertools import count
-from pathlib import Path
+from typing import NamedTuple
 
 from tokenshard import console
 from tokenshard.documents.names import listed
+from tokenshard.engine.keys import key
 from tokenshard.engine.storage import Json
-from tokenshard.errors import InputError, shortened
-from tokenshard.formats import ShardFormat
+from tokenshard.layout.estimate import too_many_epochs
 from tokenshard.layout.folders import ShardName, require_few_enough
-from tokenshard.layout.mixing import EncodedSources, Lane, Mixed, Mixture, mix
-from tokenshard.layout.pools import PooledSources, pools_of
-from tokenshard.sources import order
-from tokenshard.sources.blend import BlendSources, HeldOut, Phase
-from tokenshard.sources.blend_file import Entry, Source, shares, whole_weights
-from tokenshard.sources.files import ScannedFile, describe_files
-from tokenshard.sources.order import Window
+from tokenshard.layout.lengths import EncodedGroups
+from tokenshard.layout.mixing import Cursor, KeyRange, Mixed, Mixture, mix
+from tokenshard.recipes.recipe import Phase, shares, whole_weights
+from tokenshard.recipes.source import Entry, Source
+from tokenshard.sources.streams import Group, Stream, TrainingText
 
-TooManyEpochs = Callable[[Entry, Phase, int | None], InputError]
-"""Builds the error for a source that needs too many epochs.
-
-Its arguments are the source's entry, the phase, and the tokens in one epoch if that is known.
-"""
+Weights = dict[str, dict[str, list[tuple[float, ShardName]]]]
+"""By phase, which is "" for a dataset, and then by split: the weight of each shard."""
 
 
-class SourceLane(Lane):
-    """A source's training documents, epoch after epoch."""
+class Series(NamedTuple):
+    """Shards that are numbered one after another, and that continue each other's documents."""
 
-    def __init__(
-        self, blend: BlendSources, encoded: EncodedSources, entry: Entry, too_many: TooManyEpochs
-    ) -> None:
-        super().__init__(encoded, self._epochs())
-        self._blend, self._entry, self._too_many = blend, entry, too_many
-        self._max_epochs = blend.max_epochs(entry.source)
-        self._files = blend.curated.files(entry)
-        self._size = sum(file.listed.size for file in self._files)
-        self._seen_docs = self._seen_size = 0
-        self._epoch_tokens: int | None = None
-        self.used: set[str] = set()
-        """The files that were opened, by key."""
-        self.pools: set[str] = set()
-        self.phase = blend.phases[0]
-        """The phase that is being mixed."""
+    shards: dict[ShardName, Mixture]
+    labels: dict[str, str]
+    """The name of each source, by the `source` of its groups."""
+
+
+class _SourceCursor(Cursor):
+    """Takes a stream's documents, and counts its epochs."""
+
+    def __init__(self, stream: Stream, encoded: EncodedGroups, check: Callable[[], None]) -> None:
+        super().__init__(encoded.lengths, self._each_range())
+        self.stream, self._encoded, self._check = stream, encoded, check
+        self._waiting: list[KeyRange] = []
+        self._items = stream.source.items
+        self.epoch = self._docs_before = 0
+        self.is_over = False
 
     @property
     def epochs(self) -> float:
-        """The epochs used so far, counted in documents. Unopened files are estimated by size."""
-        if not self.docs:
-            return 0
-        return self.docs * self._seen_size / (self._seen_docs * self._size)
+        """The epochs used so far, counted in documents."""
+        return self.epoch + min(
+            (self.docs - self._docs_before) / (self.stream.per_epoch()[0] or 1), 1
+        )
 
-    def refill(self) -> None:
-        if self.epochs >= self._max_epochs:
-            raise self._too_many(self._entry, self.phase, self._epoch_tokens)
-        super().refill()
+    def rest(self) -> Group | None:
+        """Leave the current group if the phase curates it differently, and return what remains."""
+        changed, self._items = self._items is not self.stream.source.items, self.stream.source.items
+        if not (changed and self.range.group):
+            return None
+        group, low = self._encoded.groups[self.range.group], self._encoded.first_key(self.range)
+        self.range, self.lengths, self._waiting[:] = KeyRange("", 0, 0, 0, 0), self.lengths[:0], []
+        return self.stream.rest(group, low)
 
-    def check_epochs(self) -> None:
-        if self.epochs > self._max_epochs:
-            raise self._too_many(self._entry, self.phase, self._epoch_tokens)
+    def resume(self, group: Group) -> None:
+        self._waiting[:] = self._encoded.add(group)[::-1]
 
-    def _epochs(self) -> Iterator[Window]:
-        blend, settings = self._blend, self._blend.settings
-        for epoch in count():
-            if isinstance(self._sources, PooledSources):
-                for pool in pools_of(self._in_turn(epoch), settings, epoch):
-                    self.pools.add(pool.key)
-                    yield from self._sources.add(pool)
-            else:
-                for scanned, _ in self._in_turn(epoch):
-                    yield from order.training_windows(
-                        scanned, blend.held, settings.file_seed, epoch
-                    )
-            if not self.docs:
-                raise order.nothing_left(self._entry, decontaminated=bool(settings.decontaminate))
-            self._epoch_tokens = self._epoch_tokens or self.tokens
-
-    def _in_turn(self, epoch: int) -> Iterator[order.Hold]:
-        blend, settings = self._blend, self._blend.settings
-        files = order.shuffled_files(self._files, settings.file_seed, epoch)
-        for scanned in blend.cache.in_order(files, math.inf if settings.shuffle == "full" else 0):
-            held = scanned.held_docs(blend.held)
-            if epoch == 0:
-                self.used.add(scanned.file.key)
-                self._seen_size += scanned.file.listed.size
-                self._seen_docs += scanned.scan.docs - held
-            yield scanned, held
-
-
-def _label(entries: list[Entry]) -> str:
-    return " + ".join(entry.name for entry in entries)
-
-
-def _slugs(entries: list[Entry]) -> dict[Source, str]:
-    """Return a distinct name for each source that is safe to use in a file name."""
-    slugs: dict[Source, str] = {}
-    for entry in entries:
-        slug = stem = re.sub(r"[^A-Za-z0-9.+-]+|\.\.+", "-", entry.name)[:80]
-        for number in count(2):
-            if slug.lower() not in map(str.lower, slugs.values()):
-                break
-            slug = f"{stem}-{number}"
-        slugs.setdefault(entry.source, slug)
-    return slugs
+    def _each_range(self) -> Iterator[KeyRange]:
+        while True:
+            while self._waiting:
+                self._check()
+                yield self._waiting.pop()
+            if (group := next(self.stream.groups, None)) is None:
+                self.is_over = True
+                return
+            if group.epoch > self.epoch:
+                self.epoch, self._docs_before = group.epoch, self.docs
+            self.resume(group)
 
 
 class Schedule:
-    """Works out which documents each shard of a blend holds.
+    """Works out which documents each shard holds.
 
-    It asks for document lengths as it goes, and so encodes or requests whatever the estimates
+    It asks for document lengths as it goes, and so encodes or requests whatever the estimate
     missed.
     """
 
-    def __init__(
-        self,
-        blend: BlendSources,
-        encoded: EncodedSources,
-        format_: ShardFormat,
-        shard_size: int,
-        too_many: TooManyEpochs,
-    ) -> None:
-        self._blend, self._encoded = blend, encoded
-        self._format, self._shard_size = format_, shard_size
-        self._by_source = not format_.mixes_sources
-        self._held_files: dict[tuple[str, Source], dict[ShardName, int]] = {}
-        self._labels: dict[tuple[str, str], dict[str, str]] = {}
-        """By phase and split, the name of the source of each file and pool."""
-        self.shards: dict[ShardName, Mixture] = {}
-        self.weights: dict[str, dict[str, list[tuple[float, ShardName]]]] = {}
-        """Each shard's weight, by phase and split, for a trainer that does its own mixing."""
-        self._lanes = {
-            source: SourceLane(blend, encoded, entry, too_many)
-            for source, entry in blend.trained_on.items()
+    def __init__(self, text: TrainingText, encoded: EncodedGroups, by_source: bool) -> None:
+        """With `by_source`, each source has its own shards, for a trainer that mixes them."""
+        self._text, self._recipe, self._encoded = text, text.recipe, encoded
+        self._by_source, self._phase = by_source, self._recipe.phases[0]
+        self.series: list[Series] = []
+        self._shards: dict[tuple[str, str, Source], dict[ShardName, int]] = {}
+        """By phase, split and source, the tokens of each shard that has that source alone."""
+        self._count = 0
+        self.cursors = {
+            source: _SourceCursor(stream, encoded, lambda source=source: self._check(source))  # type: ignore[misc]
+            for source, stream in text.streams.items()
         }
-        self._used = {source: lane.used for source, lane in self._lanes.items()}
-        held = {split: self._hold_out(split) for split in ("val", "test")}
-        phases = [self._mix(phase) for phase in blend.phases]
-        sources = [self._provenance(entry) for entry in blend.entries]
-        self.summary: Json = {**held, "phases": phases, "sources": sources}
+        phases = list(map(self._mix, self._recipe.phases))
+        self.summary: Json = {split: self._hold_out(split) for split in ("val", "test")}
+        self.summary["phases"] = phases
+        self.series.sort(key=lambda series: any(name.split == "train" for name in series.shards))
 
-    @property
-    def files(self) -> list[ScannedFile]:
-        """The files that were opened."""
-        return [self._encoded.files[key] for key in sorted(set().union(*self._used.values()))]
+    def _check(self, source: Source) -> None:
+        cursor, most = self.cursors[source], self._recipe.epochs_allowed(source)
+        if cursor.epochs > most or cursor.epoch >= most:
+            tokenizer, tokens = self._encoded.spool.tokenizer.loaded, cursor.tokens / cursor.epochs
+            raise too_many_epochs(self._text, tokenizer, source, tokens, self._phase)
 
-    def names(self, shard: ShardName) -> list[tuple[str, str]]:
-        """Return the source and the file of each window of a shard, as the manifest names them."""
-        return [
-            (self.label(shard, window), self._encoded.files[window.file].file.listed.name)
-            for window in self.shards[shard].windows
-        ]
-
-    def label(self, shard: ShardName, window: Window) -> str:
-        """Return the name of the source to which a shard's window belongs."""
-        if (part := (shard.phase, shard.split)) not in self._labels:
-            blend = self._blend
-            labels = {
-                h.entry.source: h.entry.name for h in blend.held_out if h.split == shard.split
-            }
-            for phase in (phase for phase in blend.phases if phase.name == shard.phase):
-                labels = {source: _label(phase.entries(source)) for source in phase.shares}
-            self._labels[part] = {key: labels[s] for s in labels for key in self._used[s]}
-            for source in labels if shard.phase else ():
-                self._labels[part] |= dict.fromkeys(self._lanes[source].pools, labels[source])
-        return self._labels[part][window.file]
-
-    def _add(self, first: ShardName, mixtures: list[Mixture]) -> dict[ShardName, int]:
+    def _add(self, first: ShardName, mixed: Mixed, labels: dict[str, str]) -> dict[ShardName, int]:
         """Number new shards, and return the tokens of each."""
-        named = {first._replace(number=number): each for number, each in enumerate(mixtures)}
-        self.shards |= named
-        require_few_enough(len(self.shards), self._shard_size)
-        return {name: mixture.tokens for name, mixture in named.items()}
+        first, size = (
+            first._replace(prefix=self._recipe.naming.prefix),
+            self._recipe.cutter.shard_size,
+        )
+        shards = {first._replace(number=number): each for number, each in enumerate(mixed.shards)}
+        self.series.append(Series(shards, labels))
+        self._count += len(shards)
+        if mixed.shards:  # The last one stands for all that are beyond the limit.
+            require_few_enough(self._count + max(mixed.shards[-1].tokens // size - 1, 0), size)
+        return {name: mixture.tokens for name, mixture in shards.items()}
 
-    def _in_turn(
-        self, first: ShardName, windows: list[Window], tokens: int
-    ) -> dict[ShardName, int]:
-        lanes, whole = [Lane(self._encoded, windows)], self._format.whole_documents
-        return self._add(first, mix(lanes, [1], tokens, self._shard_size, whole).shards)
+    def _in_turn(self, ranges: list[KeyRange], tokens: int | None = None) -> Mixed:
+        return mix([Cursor(self._encoded.lengths, ranges)], [1], tokens, self._recipe.cutter)
+
+    def _slugs(self, entries: list[Entry]) -> dict[Source, str]:
+        """Return a distinct name for each source that is safe to use in a file name."""
+        slugs, used = dict[Source, str](), set[str]()
+        for entry in entries:
+            stem = re.sub(r"[^A-Za-z0-9.+-]+|\.\.+", "-", entry.name)[:80]
+            names = (f"{stem}-{number}" if number > 1 else stem for number in count(1))
+            used.add((slug := next(name for name in names if name.lower() not in used)).lower())
+            slugs[entry.source] = slug if self._recipe.naming.with_source else ""
+        return slugs
 
     def _hold_out(self, split: str) -> Json:
-        helds = [held for held in self._blend.held_out if held.split == split]
-        slugs = _slugs([held.entry for held in helds])
-        everything: list[Window] = []
-        sources: list[Json] = []
-        first_shard = len(self.shards)
-        for held in helds:
-            source, windows = held.entry.source, self._held_windows(held)
-            tokens = self._encoded.tokens(windows)
-            docs = sum(window.end for window in windows)
-            sources.append({"name": held.entry.name, "docs": docs, "tokens": tokens})
+        found = [e for e in self._text.held.selections.values() if e.split == split and e.chunks]
+        slugs, before = self._slugs([each.entry for each in found]), self._count
+        labels = {key(each.entry.source): each.entry.name for each in found}
+        self._encoded.encode([chunk for each in found for chunk in each.chunks])
+        everything, sources = list[KeyRange](), list[Json]()
+        for _, entry, chunks in found:
+            groups = (Group(key(entry.source), [chunk]) for chunk in chunks)
+            ranges = [each for group in groups for each in self._encoded.add(group)]
+            mixed, everything = self._in_turn(ranges), everything + ranges
+            sources.append({"name": entry.name, "docs": mixed.docs[0], "tokens": mixed.tokens[0]})
             if self._by_source:
-                files = self._in_turn(ShardName(split, 0, source=slugs[source]), windows, tokens)
-                self._held_files[split, source] = files
-            else:
-                everything += windows
+                first = ShardName(split, 0, source=slugs[entry.source])
+                self._shards["", split, entry.source] = self._add(first, mixed, labels)
+        if not self._by_source:
+            self._add(ShardName(split, 0), self._in_turn(everything), labels)
         totals = {unit: sum(each[unit] for each in sources) for unit in ("docs", "tokens")}
-        if everything:
-            self._in_turn(ShardName(split, 0), everything, totals["tokens"])
-        return self._listed("", split, first_shard) | totals | {"sources": sources}
-
-    def _held_windows(self, held: HeldOut) -> list[Window]:
-        windows = list(held.windows(self._blend.cache))
-        if not windows and (where := held.entry.source.where):
-            raise InputError(
-                f"{held.entry.where}: where: {shortened(where, 200)!r} chooses no document.\n"
-                "Check the condition. To lift one that the entry inherits, set `where` to null."
-            )
-        if not windows:
-            raise InputError(f"{held.entry.where}: there are no documents.\nCheck the entry.")
-        self._used.setdefault(held.entry.source, set()).update(window.file for window in windows)
-        return windows
-
-    def _listed(self, phase: str, split: str, first: int) -> Json:
-        glob = Path("blends", self._blend.name, phase, self._format.glob(split))
-        return {"glob": glob.as_posix(), "shards": len(self.shards) - first}
+        return {"shards": self._count - before, **totals, "sources": sources}
 
     def _mix(self, phase: Phase) -> Json:
-        planned, first_shard = phase.shares, len(self.shards)
-        lanes = [self._lanes[source] for source in planned]
-        for lane in lanes:
-            lane.phase = phase
-        size = phase.tokens if self._by_source else self._shard_size
-        weights = whole_weights([*planned.values()])
-        mixed = mix(lanes, weights, phase.tokens, size, self._format.whole_documents)
-        for lane in lanes:
-            lane.check_epochs()
+        self._phase, before, cutter = phase, self._count, self._recipe.cutter
+        self._text.begin(phase)
+        cursors = [self.cursors[source] for source in phase.shares]
+        rests = [(cursor, group) for cursor in cursors if (group := cursor.rest())]
+        self._encoded.encode([chunk for _, group in rests for chunk in group.chunks])
+        for cursor, group in rests:
+            cursor.resume(group)
+        labels = {key(source): phase.label(source) for source in phase.shares}
+        uncut = replace(cutter, shard_size=2**62) if self._by_source else cutter
+        mixed = mix(cursors, whole_weights(phase.shares.values()), phase.tokens, uncut)
+        for source in phase.shares:
+            self._check(source)
         if self._by_source:
-            self._separate(phase, mixed)
+            slugs = self._slugs([entries[0] for entries in phase.sources.values()])
+            taken = mixed.shards[0].sources if mixed.shards else [[] for _ in cursors]
+            for source, ranges, tokens in zip(phase.shares, taken, mixed.tokens, strict=True):
+                first = ShardName("train", 0, source=slugs[source], phase=phase.name)
+                own = self._add(first, self._in_turn(ranges, tokens), labels)
+                self._shards[phase.name, "train", source] = own
         else:
-            self._add(ShardName("train", 0, phase=phase.name), mixed.shards)
+            self._add(ShardName("train", 0, phase=phase.name), mixed, labels)
+        return self._described(phase, mixed) | {"shards": self._count - before}
+
+    def _described(self, phase: Phase, mixed: Mixed) -> Json:
         total, sources = sum(mixed.tokens), []
-        for source, docs, tokens in zip(planned, mixed.docs, mixed.tokens, strict=True):
-            entries = phase.entries(source)
+        for (source, share), docs, tokens in zip(
+            phase.shares.items(), mixed.docs, mixed.tokens, strict=True
+        ):
+            entries = phase.sources[source]
             sources.append(
                 {
-                    "name": _label(entries),
+                    "name": phase.label(source),
                     "entries": [
                         {"name": e.name, "weight": float(e.weight), **e.notes} for e in entries
                     ],
-                    "planned_share": float(planned[source]),
-                    "share": tokens / total,
+                    "planned_share": float(share),
+                    "share": tokens / (total or 1),
                     "docs": docs,
                     "tokens": tokens,
-                    "epochs": round(self._lanes[source].epochs, 6),
+                    "epochs": round(self.cursors[source].epochs, 6),
                 }
             )
-        if missed := [str(each["name"]) for each in sources if not each["docs"]]:
+        if total and (missed := [str(each["name"]) for each in sources if not each["docs"]]):
             console.warn(
-                f"Phase {phase.name} of {self._blend.name} is too short to take any document from "
-                f"{listed(missed, 5)}. Raise its `tokens`, or the weights in {phase.file.path}."
+                f"The phase {phase.name} is too short to take any document from "
+                f"{listed(missed, 5)}. Raise its `tokens`, or the weights in {phase.file}."
             )
-        return {
-            "name": phase.name,
-            "blend_file": phase.file.path.name,
-            **self._listed(phase.name, "train", first_shard),
-            "docs": sum(mixed.docs),
-            "tokens": total,
-            "dropped_tokens": mixed.dropped_tokens,
-            "sources": sources,
-            "notes": phase.file.notes,
-        }
+        counts = {"docs": sum(mixed.docs), "tokens": total, "dropped_tokens": mixed.dropped_tokens}
+        return {"name": phase.name, **counts, "sources": sources}
 
-    def _separate(self, phase: Phase, mixed: Mixed) -> None:
-        planned, blend_file = phase.shares, phase.file
-        slugs = _slugs([phase.entries(source)[0] for source in planned])
-        files = dict(self._held_files)
-        for source, run, tokens in zip(planned, mixed.shards[0].runs, mixed.tokens, strict=True):
-            first = ShardName("train", 0, source=slugs[source], phase=phase.name)
-            files["train", source] = self._in_turn(first, run, tokens)
+    def weights(self) -> Weights:
+        """Return each shard's weight, for a trainer that does its own mixing."""
 
-        def weighted(split: str, parts: dict[Source, Fraction]) -> list[tuple[float, ShardName]]:
+        def weighted(phase: str, split: str, entries: list[Entry]) -> list[tuple[float, ShardName]]:
+            parts = shares(
+                e for e in entries if split == "train" or (phase, split, e.source) in own
+            )
             return [
-                (float(share * tokens / sum(files[split, source].values())), name)
+                (float(share * Fraction(tokens, sum(own[phase, split, source].values()))), name)
                 for source, share in parts.items()
-                for name, tokens in files.get((split, source), {}).items()
+                for name, tokens in own[phase, split, source].items()
             ]
 
-        self.weights[phase.name] = {
-            "train": weighted("train", planned),
-            "valid": weighted("val", shares(blend_file.valid) or planned),
-            "test": weighted("test", shares(blend_file.test)),
-        }
-
-    def _provenance(self, entry: Entry) -> Json:
-        source, files = entry.source, self._blend.cache.files(entry)
-        used = {
-            each.file.listed.name: each
-            for each in map(self._encoded.files.__getitem__, self._used[source])
-        }
-        first = files[0].listed
-        return {
-            "name": entry.name,
-            **source.described(),
-            "path": Path(source.path).name if first.local else source.path,
-            "commit": first.hub_file and first.hub_file.repo.commit,
-            "files_listed": len(files),
-            **describe_files(sorted(used.items())),
-        }
+        own, weights = self._shards, Weights()
+        for phase in self._recipe.phases if self._by_source else ():
+            weights[phase.name] = {"train": weighted(phase.name, "train", [*phase.entries])}
+            for name, split in (("valid", "val"), ("test", "test")):
+                entries = [held.entry for held in phase.held_out if held.split == split]
+                weights[phase.name][name] = weighted("", split, entries)
+        return weights

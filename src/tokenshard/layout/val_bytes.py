@@ -34,7 +34,7 @@ class ByteCountShard(ShardPlan):
     def pieces(self, threads: int) -> Iterator[Piece]:
         tokenizer = self.spool.tokenizer.loaded
         measure = SurfaceBytes(tokenizer) if self.by_surface else SourceBytes(tokenizer)
-        for chunk, start, stop, _, _ in self.slices:
+        for chunk, start, stop, _ in self.slices:
             offsets = self.spool.index(chunk).offsets
             first = int(np.searchsorted(offsets, start, "right")) - 1
             at = int(offsets[first])

@@ -13,8 +13,9 @@ from pathlib import Path
 
 from tokenshard import console
 from tokenshard.engine.ledger import Ledger
-from tokenshard.engine.storage import Json, load
-from tokenshard.files import fingerprint
+from tokenshard.engine.storage import Json
+from tokenshard.errors import InputError
+from tokenshard.files import fingerprint, read_json
 from tokenshard.formats import DEFAULT_FORMAT, FORMATS, ShardFormat
 
 _CONTENT, _KEEP = ".content-", ".keep"
@@ -52,10 +53,12 @@ def _companions(root: Path, entry: Json) -> Iterator[tuple[Path, dict[Path, Json
 
 
 def companions_are_current(root: Path, entry: Json) -> bool:
-    return all(
-        hidden.is_dir() and all(load(path, Json) == content for path, content in files.items())
-        for hidden, files in _companions(root, entry)
-    )
+    with suppress(OSError, InputError):
+        return all(
+            hidden.is_dir() and all(read_json(path) == content for path, content in files.items())
+            for hidden, files in _companions(root, entry)
+        )
+    return False
 
 
 def write_companions(ledger: Ledger, entry: Json, build_keys: Mapping[str, str]) -> None:

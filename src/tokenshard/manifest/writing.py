@@ -10,17 +10,22 @@ from importlib.metadata import version
 from pathlib import Path
 
 from tokenshard import console
+from tokenshard.advice import remedies
 from tokenshard.config.transforms import TRANSFORMS, manifest_name
 from tokenshard.config.variants import Variant
 from tokenshard.engine import locks, storage
+from tokenshard.engine.ledger import Origin
 from tokenshard.engine.steps import Build
 from tokenshard.engine.storage import Json
 from tokenshard.errors import InputError
 from tokenshard.files import inside, read_json, sha256_file
+from tokenshard.formats import DEFAULT_FORMAT, FORMATS
 from tokenshard.manifest import FORMAT, FORMAT_KEY, NAME
+from tokenshard.parallel import ordered_map
 from tokenshard.tokenizers import Tokenizer, transforms
 
 SECTIONS = ("datasets", "blends")
+BUILD_KEY = "build_version"
 _LIBRARIES = ("tokenshard", "sentencepiece", "tiktoken")
 
 
@@ -63,7 +68,7 @@ def model_name(tokenizer: Json) -> str:
 def add(build: Build, own: Json) -> None:
     """Add `own`, a manifest of one dataset or blend and its tokenizer, to manifest.json."""
     with locks.exclusive(build.ledger, NAME):
-        _take_over(build)
+        _take_over_manifest(build)
         storage.save(_own_path(build, own), own, durable=True)
         for other in _own_manifests(build):
             if cause := _conflict(own, other):
@@ -86,6 +91,7 @@ def add_without_rewriting(build: Build, own: Json) -> None:
 def refresh(build: Build) -> None:
     """Rewrite manifest.json without the entries that have gone stale."""
     with locks.exclusive(build.ledger, NAME):
+        _take_over_manifest(build)
         if build.ledger.current(build.root / NAME):
             _write(build)
 
@@ -105,11 +111,8 @@ def last_listed(build: Build, folder: Path) -> Json | None:
     return next((own for own in known if _subject(own)["path"] == build.ledger.name(folder)), None)
 
 
-def made_with(build: Build, hashes: dict[str, str]) -> dict[str, str]:
-    """Return the current folders that would go stale if tokenizer files had these hashes.
-
-    The result maps each folder to its tokenizer's name.
-    """
+def made_with(build: Build, hashes: dict[str, str]) -> list[str]:
+    """Return the current folders that would go stale if tokenizer files had these hashes."""
 
     def changes(tokenizer: Json) -> bool:
         files, model = tokenizer["files"], model_name(tokenizer)
@@ -118,11 +121,68 @@ def made_with(build: Build, hashes: dict[str, str]) -> dict[str, str]:
             return True
         return any(hashes.get(name, old) != old for name, old in files.items())
 
-    return {
-        _subject(own)["path"]: own["tokenizers"][0]["name"]
-        for own in _own_manifests(build)
-        if changes(own["tokenizers"][0]) and _is_current(build, own)
-    }
+    return [_subject(own)["path"] for own in _current(build) if changes(own["tokenizers"][0])]
+
+
+def of_own_documents(build: Build) -> list[Path]:
+    """Return the folders of the current datasets that were built from the user's own documents."""
+    return [
+        build.root / _subject(own)["path"]
+        for own in _current(build)
+        if _corpus(own) and not (_corpus(own).get("remote_repo_id") or "published" in _subject(own))
+    ]
+
+
+def spare_other_corpora(build: Build, meta: Json) -> None:
+    """Raise if a dataset of these documents would unlist one that has another `corpus`."""
+    own, prefix = {"datasets": [{}], "docs_meta": meta}, f"datasets/{build.settings.corpus}_"
+    for other in _current(build):
+        is_unrelated = _documents_differ(own, other) and not _decoded_from(own, other)
+        if is_unrelated and not (folder := _subject(other)["path"]).startswith(prefix):
+            raise InputError(
+                f"{build.root / folder}: this was made from other documents, and a data folder "
+                "holds one corpus.\n" + remedies("set another <data_dir>", "delete that folder")
+            )
+
+
+def take_over(build: Build, paths: Iterable[Path], threads: int = 1) -> None:
+    """Record those of these files that the ledger lacks, if the manifest lists their bytes.
+
+    The manifest says whether this version of the cache made them. If not, they are never replaced.
+    """
+    ledger = build.ledger
+    unknown = {ledger.name(p): p for p in paths if p.is_file() and not ledger.written(p)}
+    listed: dict[str, tuple[Origin, str | None]] = {}
+    for own in _inherited(build) if unknown else ():
+        origin: Origin = "built" if _subject(own).get(BUILD_KEY) == storage.VERSION else "inherited"
+        listed |= {name: (origin if sha else "built", sha) for name, sha in _vouched(own).items()}
+
+    def note(name: str) -> None:
+        (origin, sha256), found = listed[name], sha256_file(unknown[name])
+        if sha256 in (None, found):
+            ledger.note(unknown[name], "", origin, found)
+
+    list(ordered_map(note, sorted(unknown.keys() & listed.keys()), threads))
+
+
+def _vouched(own: Json) -> dict[str, str | None]:
+    """Return the files that an entry shows to be built here, each with its hash if it has one."""
+    entry = _subject(own)
+    if "published" in entry:
+        return {}
+    format_ = FORMATS.get(entry.get("settings", {}).get("format"), DEFAULT_FORMAT)
+    folders = [entry["path"], *(f"{entry['path']}/{p['name']}" for p in entry.get("phases", ()))]
+    companions = dict.fromkeys(
+        f"{folder}/{name}" for folder in folders for name in format_.companions
+    )
+    dropped = {each["path"]: each["sha256"] for each in filter(None, [entry.get("curation")])}
+    return companions | dropped | _files(own)
+
+
+def _current(build: Build) -> list[Json]:
+    """Return the manifest of each dataset and blend whose files are all there."""
+    known = _own_manifests(build) if build.ledger.written(build.root / NAME) else _inherited(build)
+    return [own for own in known if _is_current(build, own)]
 
 
 def warn_of_outdated(build: Build) -> None:
@@ -164,7 +224,7 @@ def in_the_way(build: Build, paths: Iterable[Path], *, hashing: bool = True) -> 
         ):
             foreign.append(path)
     inherited = _inherited(build) if unknown else []
-    vouched = {NAME, *(name for own in inherited for name in _files(own))} if inherited else set()
+    vouched = {NAME, *(name for own in inherited for name in _vouched(own))} if inherited else set()
     return sorted([*foreign, *(path for path in unknown if ledger.name(path) not in vouched)])
 
 
@@ -294,7 +354,7 @@ def _inherited(build: Build) -> list[Json]:
         return []
 
 
-def _take_over(build: Build) -> None:
+def _take_over_manifest(build: Build) -> None:
     """Adopt a manifest.json that came without `.build/`, so that rewriting keeps its entries."""
     path = build.root / NAME
     if build.ledger.written(path) is None and (inherited := _inherited(build)):

@@ -19,8 +19,9 @@ from tokenshard.manifest.model import ListedShardSet, Manifest
 from tokenshard.parallel import ordered_map
 from tokenshard.published.counts import Held
 from tokenshard.published.shard_set import PublishedShardSet
+from tokenshard.recipes.corpus import PUBLISHED_DOCS
 from tokenshard.sources.downloads import Download, published_shard, staging_path
-from tokenshard.steps.fetching import PUBLISHED_DOCS, FetchPublishedDocuments
+from tokenshard.steps.fetching import FetchPublishedDocuments
 from tokenshard.steps.listing import DOCUMENTS
 from tokenshard.steps.remote import FetchManifest, content_id
 
@@ -64,7 +65,7 @@ class ClaimFolder(_DownloadStep[Claimed]):
     def task(self, name: str) -> Task:
         """Return the task that downloads a file, given its name in the data folder."""
         self.published.remote.file(name)
-        self.result  # noqa: B018
+        self.wait()
         return Task.of_files(self.build.ledger, Download.rule, [self.build.root / name], [self])
 
     def outputs_intact(self, result: Claimed) -> bool:
@@ -141,8 +142,12 @@ class ClaimFolder(_DownloadStep[Claimed]):
             [dataset], [tokenizer] = own["datasets"], own["tokenizers"]
             spare = {*dataset["files"], *dataset.get("origins", ())}
             users = writing.made_with(build, dict.fromkeys(tokenizer["files"], ""))
-            from_corpus = "documents" in tokenizer.get("training", {}).get("sample", ())
-            if from_corpus and users.keys() <= {dataset["path"]}:
+            sample = tokenizer.get("training", {}).get("sample", {})
+            if (
+                "documents" in sample
+                and "sources" not in sample
+                and set(users) <= {dataset["path"]}
+            ):
                 spare.update(tokenizer["files"])
         if kept := [path for path in paths if build.ledger.name(path) not in spare]:
             more, them = (f" (and {len(kept) - 1:,} more)", "them") if kept[1:] else ("", "it")

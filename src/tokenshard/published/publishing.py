@@ -19,8 +19,8 @@ from tokenshard.manifest.model import DatasetEntry, ListedShardSet, Manifest
 from tokenshard.parallel import available_cores, ordered_map
 from tokenshard.published.card import MARK, write_card
 from tokenshard.published.privacy import without_private
+from tokenshard.recipes.corpus import PUBLISHED_DOCS
 from tokenshard.sources import sidecar
-from tokenshard.steps.fetching import PUBLISHED_DOCS
 
 _CARD = "README.md"
 _FILES_IN_COMMIT = 50  # The Hub's advice: a larger commit may time out.

@@ -17,9 +17,10 @@ from tokenshard.engine.steps import Build, Pending
 from tokenshard.engine.storage import Json
 from tokenshard.errors import InputError, suggest
 from tokenshard.files import read_json, write_json
+from tokenshard.recipes.corpus import PUBLISHED_DOCS
 from tokenshard.sources import sidecar
 from tokenshard.steps.dataset import Dataset
-from tokenshard.steps.fetching import PUBLISHED_DOCS, FetchPublishedDocuments, ResolveRevision
+from tokenshard.steps.fetching import FetchPublishedDocuments, ResolveRevision
 from tokenshard.tokenizers import locate
 from tokenshard.units import parse_count
 

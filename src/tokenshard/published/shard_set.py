@@ -8,8 +8,8 @@ from tokenshard.engine.steps import Build
 from tokenshard.errors import InputError
 from tokenshard.formats import DEFAULT_FORMAT, origins
 from tokenshard.layout import folders
+from tokenshard.recipes.corpus import DEFAULT_PUBLISHED_SHARDS
 from tokenshard.sources.downloads import Download
-from tokenshard.steps.dataset import DEFAULT_PUBLISHED_SHARDS
 from tokenshard.steps.remote import FetchManifest, content_id
 from tokenshard.tokenizers import transforms
 

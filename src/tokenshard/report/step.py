@@ -8,14 +8,12 @@ from typing import TYPE_CHECKING
 
 from tokenshard import console, manifest
 from tokenshard.documents import Documents
-from tokenshard.engine.steps import Build, Pending, Step
-from tokenshard.engine.tasks import Request, Reservation, Work
+from tokenshard.engine import storage
+from tokenshard.engine.steps import Build, Step
+from tokenshard.engine.tasks import Reservation, Work
 from tokenshard.errors import InputError
-from tokenshard.files import fingerprint, partial, sha256_file
-from tokenshard.sources.blend import BlendSources
-from tokenshard.sources.chunks import documents_of
-from tokenshard.sources.order import leading_excerpts
-from tokenshard.steps.corpus import Corpus
+from tokenshard.files import fingerprint, inside, partial, sha256_file
+from tokenshard.sources.chunks import Chunk, documents_of
 
 if TYPE_CHECKING:
     from tokenshard.manifest.listing import Listing
@@ -125,30 +123,22 @@ class Report(Step[Reported]):
 
         Return None if they are not available, or do not encode to the listed number of tokens.
         """
+        from tokenshard.verification.texts import reading_for
+
+        path = inside(self.build.private / "validation", f"{entry.path}.json", manifest.NAME)
         try:
-            if entry in listing.manifest.blends:
-                blend = self.build.get(BlendSources, entry.name)
-                if not all(map(blend.cache.is_listed, blend.entries)):
-                    return None
-                text = {name: documents_of(excerpts) for name, excerpts in blend.validation()}
+            if laid_out := storage.load(path, dict[str, list[Chunk]]):
+                text = {name: documents_of(chunks) for name, chunks in laid_out.items()}
             else:
-                documents = self._documents(listing, entry.streams[0].docs or 0)
+                docs = Documents.whole(filter(None, [listing.documents()]), reading_for(listing))
                 name = Path(entry.name).name.rpartition("_")[0] or entry.name
-                text = {name: documents}
+                text = {name: docs.head(entry.streams[0].docs or 0)}
             tokenizer = listing.load(entry)
             batches = (batch for each in text.values() for batch in each.batches())
             tokens = sum(len(tokenizer.encode_batch(batch).ids) for batch in batches)
-        except (InputError, OSError, Pending, Request):
+        except (InputError, OSError):
             return None
         return text if tokens == entry.streams[0].tokens else None
-
-    def _documents(self, listing: "Listing", docs: int) -> Documents:
-        from tokenshard.verification.texts import reading_for
-
-        if self.build.settings.docs is not None:
-            corpus = self.build.get(Corpus)
-            return documents_of(leading_excerpts(corpus.cache, corpus.chosen, docs))
-        return Documents.whole(filter(None, [listing.documents()]), reading_for(listing)).head(docs)
 
 
 def report_target(build: Build, *within: str) -> Report:

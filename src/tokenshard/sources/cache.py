@@ -1,34 +1,38 @@
 """The files of all sources: listed, fetched and scanned once each, and only when first needed."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from posixpath import dirname
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
-from tokenshard import console
-from tokenshard.documents import DocumentFile, is_recognised, is_remote, list_files
+from tokenshard import console, hub
+from tokenshard.documents import DocumentFile, is_recognised, is_remote, list_splits
 from tokenshard.engine import receipts, storage
 from tokenshard.engine.steps import Build
 from tokenshard.engine.tasks import Plan, Request
-from tokenshard.errors import InputError, changed_meanwhile, naming
+from tokenshard.errors import InputError, naming
 from tokenshard.files import fingerprint, locked, sha256_file
+from tokenshard.recipes.source import Entry, Location, Source
 from tokenshard.shards import source as token_shards
-from tokenshard.sources.blend_file import Entry, Source
-from tokenshard.sources.chunks import Chunk, Excerpt, ReadOptions, documents_of
-from tokenshard.sources.files import SLOW_SCAN, FetchFiles, ScanFiles, ScannedFile, SourceFile
-
-if TYPE_CHECKING:
-    from tokenshard.sources.curator import Curator
+from tokenshard.sources.chunks import Chunk, Reader, by_span
+from tokenshard.sources.files import (
+    SLOW_SCAN,
+    FetchFiles,
+    ScanFiles,
+    ScannedFile,
+    SourceFile,
+    stored_bytes,
+)
+from tokenshard.sources.pins import carried_commit, pin_path
 
 T = TypeVar("T")
-LISTING_VERSION = 1
 RANGE_BYTES = 512 * 2**20
 """The amount of text that justifies one thread of a job."""
 INLINE_BYTES = 2**30
 """A step scans up to this many bytes itself, instead of requesting a job to do it."""
-MOST_GROWTH = 8
-"""The share that curation keeps of some files is extrapolated to at most this many times more."""
 _SPAN_BYTES = 16 * 2**20
 _SMALL_RANGE_BYTES = 128 * 2**20
 _MOST_SMALL_RANGES, _MOST_RANGES = 16, 1024
@@ -50,90 +54,86 @@ class SourceCache:
 
     def __init__(self, build: Build) -> None:
         self.folder, self._build = build.private / "sources", build
-        self.skip_bad = build.settings.on_bad_doc == "skip"
-        self._listings: dict[Entry, list[SourceFile]] = {}
-        self.scanned: dict[str, ScannedFile] = {}
-        """The files that `get` has returned, by key."""
-        self.curators: dict[str, Curator] = {}
+        self.curation, self.in_job = self.folder / "curation", build.in_job
         self.scratch = build.settings.scratch_dir or build.private / "scratch"
+        self._listings: dict[Path, list[DocumentFile]] = {}
+        self._files: dict[Source, list[SourceFile]] = {}
+        self._scanned: dict[str, ScannedFile] = {}
+
+    def listed(self, entry: Entry, pin: bool = True) -> list[DocumentFile]:
+        """List a source's location, with all its splits. A remote listing is saved, if `pin`."""
+        source = entry.source
+        if (path := pin_path(self._build.private, source)) not in self._listings:
+            with naming(entry.place):
+                remote = is_remote(source.location.path)
+                self._listings[path] = self._remote(source, pin) if remote else self._local(source)
+        return self._listings[path]
+
+    def has_split(self, entry: Entry, split: str) -> bool:
+        return any(file.split == split for file in self.listed(entry))
 
     def files(self, entry: Entry, pin: bool = True) -> list[SourceFile]:
-        """List a source's files. A remote listing is saved and reused, unless `pin` is false."""
-        if entry not in self._listings:
-            with naming(entry.where):
-                remote = is_remote(entry.source.path)
-                listed = self._remote(entry, pin) if remote else self._local(entry)
-            self._listings[entry] = files = self.to_read(entry, listed)
-            unused = not any(file.options.text_separator for file in files)
-            if entry.source.text_separator and "text_separator" in entry.keys and unused:
-                with console.muted(self._build.in_job):
-                    console.warn(f"{entry.where}: `text_separator` parts nothing but plain text.")
-        return self._listings[entry]
+        """Return the files that a source reads."""
+        if (source := entry.source) not in self._files:
+            listed = self.listed(entry, pin)
+            own = [file for file in listed if file.split in source.splits]
+            self._files[source] = [
+                SourceFile(
+                    file,
+                    Reader(source.reading.of_file(file.name), source.decoding),
+                    self.folder,
+                    entry.place,
+                )
+                for file in own or (file for file in listed if file.split == "train")
+            ]
+        return self._files[source]
 
-    def to_read(
-        self, entry: Entry, listed: Iterable[DocumentFile], decoding: Path | None = None
-    ) -> list[SourceFile]:
-        source = entry.source
-        options = ReadOptions(
-            source.text_field, self.skip_bad, decoding, source.text_separator, bool(source.include)
+    def _list(self, source: Source, commit: str | None = None) -> list[DocumentFile]:
+        where, reading = source.location, source.reading
+        if commit and hub.is_hub_path(where.path):
+            old = hub.parse(where.path)
+            where = replace(where, path=f"hf://{old.repo_type}s/{old.repo_id}@{commit}/{old.path}")
+        files = list_splits(
+            *(where.path, where.subset, where.split, where.revision),
+            token_shards.is_shard if where.token_shards else is_recognised,
+            *(reading.include, reading.read_as),
         )
-        return [SourceFile(f, options.of_file(f.name), self.folder, entry.where) for f in listed]
+        return _validation_first(files) if where.token_shards else files
 
-    def _list(self, entry: Entry) -> list[DocumentFile]:
-        source, include = entry.source, entry.source.include or ()
-        recognise = token_shards.is_shard if entry.token_shards else is_recognised
-        return list_files(
-            source.path, source.subset, source.split, entry.revision, recognise, include
-        )
-
-    def _local(self, entry: Entry) -> list[DocumentFile]:
-        # The main process has already warned of unread files.
-        with console.muted(self._build.in_job):
-            files = self._list(entry)
-        _refuse_own_output(self._build.root, entry.source, files)
+    def _local(self, source: Source) -> list[DocumentFile]:
+        with console.muted(self.in_job):  # The main process has said what is left out.
+            files = self._list(source)
+        _refuse_own_output(self._build.root, source.location, files)
         return files
 
-    def _remote(self, entry: Entry, pin: bool) -> list[DocumentFile]:
-        path = self.pin_path(entry)
-        if not path.exists():
-            files = self._list(entry)
-            if not pin:
-                return files
-            with locked(path.with_suffix(".lock")):  # All jobs use the first listing saved.
-                if not path.exists():
-                    storage.save(path, files, durable=True)
-        if (pinned := storage.load(path, list[DocumentFile])) is None:
-            raise InputError(
-                f"{path}: this list of the files of {entry.source.path} is damaged.\n"
-                "Delete it to list them again, as they are now."
-            )
-        return pinned
-
-    def pin_path(self, entry: Entry) -> Path:
-        def named(source: Source) -> Path:
-            unusual = (entry.revision, entry.token_shards) != ("main", False)
-            extra = [entry.revision, entry.token_shards] if unusual else []
-            listed = Source(*source[:4], include=source.include).identity()
-            return self.folder / "listings" / f"{fingerprint(LISTING_VERSION, listed, *extra)}.json"
-
-        former = named(entry.source)  # Version 1 pinned a source anew for each `text_field`.
-        return former if former.exists() else named(entry.source._replace(text_field="text"))
+    def _remote(self, source: Source, pin: bool) -> list[DocumentFile]:
+        path = pin_path(self._build.private, source)
+        if pinned := storage.load(path, list[DocumentFile]):
+            return pinned
+        files = self._list(source, carried_commit(self._build.private, source))
+        if not pin:
+            return files
+        with locked(path.with_suffix(".lock")):  # All jobs use the first listing saved.
+            if not (pinned := storage.load(path, list[DocumentFile])):
+                storage.save(path, files, durable=True)
+        return pinned or files
 
     def is_listed(self, entry: Entry) -> bool:
         """Say whether `files` needs no network."""
-        return not is_remote(entry.source.path) or self.pin_path(entry).exists()
+        path = pin_path(self._build.private, entry.source)
+        return not is_remote(entry.source.location.path) or path.exists()
 
-    def pins(self, entries: Iterable[Entry]) -> str:
-        """Return a hash that changes if a remote source's listing is deleted or made anew."""
-        paths = map(self.pin_path, entries)
-        return fingerprint([path.exists() and sha256_file(path) for path in paths])
+    def state(self, entry: Entry) -> str | None:
+        """Return a hash that changes with a local source's files, or with a remote one's pin."""
+        if is_remote(entry.source.location.path):
+            path = pin_path(self._build.private, entry.source)
+            return sha256_file(path) if path.exists() else None
+        return fingerprint([(f.name, f.size, f.version, f.split) for f in self.listed(entry)])
 
-    def local_state(self, entry: Entry) -> str | None:
-        """Return a hash that changes with a local source's files."""
-        if is_remote(entry.source.path):
-            return None
-        files = (file.listed for file in self.files(entry))
-        return fingerprint([(file.name, file.size, file.version) for file in files])
+    def places(self, entries: Iterable[Entry]) -> list[str]:
+        """Return where the local sources are, which plans hold and keys otherwise leave out."""
+        paths = (entry.source.location.path for entry in entries)
+        return [str(Path(path).expanduser().absolute()) for path in paths if not is_remote(path)]
 
     def in_ranges(
         self,
@@ -162,30 +162,32 @@ class SourceCache:
         return ranges
 
     def chunk_ranges(self, chunks: Iterable[Chunk], smallest: int = 0) -> list[list[Chunk]]:
-        """Group chunks into ranges. Those of a file that cannot be entered midway stay together."""
-        return self.in_ranges(
-            list(chunks),
-            size=lambda chunk: chunk.span.text_bytes,
-            follows=lambda chunk: not chunk.seekable and chunk.span.start > 0,
+        """Group chunks into ranges. A span stays whole, as does a file that is not seekable."""
+        spans = by_span(chunks)
+        follows = {
+            span[0].name
+            for before, span in pairwise(spans)
+            if not span[0].file.seekable and span[0].file.content == before[0].file.content
+        }
+        ranges = self.in_ranges(
+            spans,
+            size=lambda span: max(sum(c.text_bytes for c in span), span[0].span.text_bytes // 8),
+            follows=lambda span: span[0].name in follows,
             smallest=smallest,
         )
+        return [[chunk for span in each for chunk in span] for each in ranges]
 
     def is_ready(self, file: SourceFile) -> bool:
-        """Say whether the file is on this machine, scanned and, if it is curated, judged."""
-        if file.key not in self.scanned and file.at_hand:
-            scanned = self.curators[file.curator].load(file) if file.curator else file.scanned()
-            if scanned:
-                self.scanned[file.key] = scanned
-                if self._build.in_job and not (file.listed.local or receipts.read(file.path)):
-                    receipts.write(file.path, scanned.original.scan.sha256)
-        return file.key in self.scanned
+        """Say whether the file is on this machine, and scanned."""
+        if file.key not in self._scanned and file.at_hand and (scanned := file.scanned()):
+            self._scanned[file.key] = scanned
+            if self.in_job and not (file.listed.local or receipts.read(file.path)):
+                receipts.write(file.path, scanned.scan.sha256)
+        return file.key in self._scanned
 
     def require(self, files: Iterable[SourceFile]) -> None:
         """Make these files ready, or raise `Request` for the tasks that will."""
         missing = [file for file in {f.key: f for f in files}.values() if not self.is_ready(file)]
-        if any(file.curator for file in missing):
-            self._curate(missing)
-            return
         span_bytes = min(_SPAN_BYTES, self._build.settings.range_size or _SPAN_BYTES)
         unscanned = [file for file in missing if file.at_hand or not file.scanned()]
         ranges = self.in_ranges(unscanned, lambda file: file.listed.size)
@@ -199,17 +201,6 @@ class SourceCache:
             scans[0].run(self._build.ledger, self._build.threads)
             self.require(missing)
 
-    def _curate(self, files: Sequence[SourceFile]) -> None:
-        groups: dict[str, list[SourceFile]] = {}
-        for file in files:
-            groups.setdefault(file.curator, []).append(file)
-        plain = groups.pop("", [])
-        work = [(self.curators[name], group) for name, group in groups.items()]
-        self.require([*plain, *(f for curator, group in work for f in curator.originals(group))])
-        self.perform([plan for curator, group in work for plan in curator.plans(group)])
-        if not all(map(self.is_ready, files)):
-            raise changed_meanwhile()
-
     def perform(self, plans: Sequence[Plan]) -> None:
         """Run these plans in this job if they are quick, and else raise `Request` for them."""
         seconds = sum(plan.resources().seconds for plan in plans)
@@ -222,51 +213,27 @@ class SourceCache:
     def get(self, file: SourceFile) -> ScannedFile:
         if not self.is_ready(file):
             self.require([file])
-        return self.scanned[file.key]
-
-    def text_bytes(self, excerpt: Excerpt) -> int:
-        """Return an excerpt's exact size. A partial chunk is read once, and its size is saved."""
-        chunk, first, stop = excerpt
-        if stop - first == chunk.span.docs:
-            return chunk.span.text_bytes
-        path = self.folder / "sizes" / f"{chunk.name}-{first}-{stop}.json"
-        if (size := storage.load(path, int)) is None:
-            size = sum(batch.text_bytes for batch in documents_of([excerpt]).batches())
-            storage.save(path, size)
-        return size
-
-    def in_order(
-        self,
-        files: Sequence[SourceFile],
-        wanted: float = 0,
-        measure: Callable[[ScannedFile], float] = lambda scanned: 0,
-    ) -> Iterator[ScannedFile]:
-        """Yield the files in order, fetching and scanning them only as the caller needs them.
-
-        At a file that is not ready, this requires as many files as should bring the sum of
-        `measure` to `wanted`. Once that sum is reached, it requires an eighth more bytes than it
-        has yielded, so that a poor estimate causes few reruns of the step.
-        """
-        size, found = 0, 0.0
-        for at, file in enumerate(files):
-            if not self.is_ready(file):
-                short = (wanted - found) * size / found if 0 < found < wanted else size / 8
-                if file.curator:
-                    short = min(short, MOST_GROWTH * size)
-                self.require(covering(files[at:], wanted if wanted == math.inf else short))
-            yield (scanned := self.get(file))
-            size, found = size + file.listed.size, found + measure(scanned)
+        return self._scanned[file.key]
 
 
-def covering(files: Iterable[SourceFile], size: float) -> Iterator[SourceFile]:
-    """Yield the fewest leading files whose sizes add up to `size`, and always at least one."""
-    for file in files:
-        yield file
-        if (size := size - file.listed.size) <= 0:
-            return
+def covering(batches: Iterable[list[SourceFile]], size: float) -> list[SourceFile]:
+    """Return the files of the fewest leading batches that add up to `size`: at least one batch."""
+    files = []
+    for batch in batches:
+        files += batch
+        if (size := size - stored_bytes(batch)) <= 0:
+            break
+    return files
 
 
-def _refuse_own_output(data_dir: Path, source: Source, files: Iterable[DocumentFile]) -> None:
+def _validation_first(shards: list[DocumentFile]) -> list[DocumentFile]:
+    """Put token shards in the order of their stream, and tell validation from training."""
+    train = [file for file in shards if token_shards.stream_order(Path(file.name))]
+    val = [file for file in shards if not token_shards.stream_order(Path(file.name))]
+    return [*(replace(file, split="validation" if train else "train") for file in val), *train]
+
+
+def _refuse_own_output(data_dir: Path, source: Location, files: Iterable[DocumentFile]) -> None:
     root, whole = data_dir.resolve(), not (source.subset or source.split)
     around = whole and root.is_relative_to(Path(source.path).expanduser().resolve())
     folders = map(Path, {dirname(file.location) for file in files})

@@ -1,18 +1,41 @@
 """Chunks, and how they are read. Every shard's job imports this, so it must import quickly."""
 
+import hashlib
+import zlib
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-from tokenshard.documents import Documents, Part, Reading, Span
-from tokenshard.documents.names import format_name
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenshard.documents import Batch, Documents, Part, Reading, Span
 from tokenshard.engine import storage
 from tokenshard.files import discard, fingerprint
 
 if TYPE_CHECKING:
     from tokenshard.tokenizers import Tokenizer
+
+Mask = NDArray[np.bool_]
+Facts = NDArray[np.void]
+FACTS = np.dtype([("hash", "<u8"), ("size", "<i8"), ("line", "<i8")])
+"""What a scan records of each document: the hash and the size of its text, and its line."""
+
+
+def hashes_of(batch: Batch) -> NDArray[np.uint64]:
+    from tokenshard.curation.signatures import digests
+
+    hashes: NDArray[np.uint64] = digests(batch)[0]
+    return hashes
+
+
+def facts_of(hashes: NDArray[np.uint64], batch: Batch, lines: NDArray[np.int64]) -> Facts:
+    facts = np.empty(len(batch), FACTS)
+    facts["hash"], facts["size"], facts["line"] = hashes, np.diff(batch.offsets), lines
+    return facts
 
 
 @dataclass(frozen=True)
@@ -39,87 +62,134 @@ class Decoding:
 
 
 @dataclass(frozen=True)
-class ReadOptions:
-    """The settings that decide which documents a file holds."""
+class Reader:
+    """How one file is read, in a form that a plan can hold."""
 
-    text_field: str
-    skip_bad: bool
+    options: Reading
     decoding: Path | None = None
     """The path of a saved `Decoding`. It lists every file, so it is kept out of the plans."""
-    text_separator: str | None = None
-    as_text: bool = False
-    """Whether a file of unknown format is read as plain text, because `include` is set."""
-
-    def of_file(self, name: str) -> "ReadOptions":
-        """Drop the options that do not affect this file, so changing them causes no rescan."""
-        known = format_name(name)
-        if known is None and self.as_text:
-            return self
-        separator = self.text_separator if known == "text" else None
-        return replace(self, text_separator=separator, as_text=False)
 
     @cached_property
     def reading(self) -> Reading:
         if self.decoding is None:
-            return Reading(
-                self.text_field,
-                self.skip_bad,
-                text_separator=self.text_separator,
-                include=("*",) if self.as_text else (),
-            )
+            return self.options
         from tokenshard.shards.source import TokenShards
 
         if (saved := storage.load(self.decoding, Decoding)) is None:
             raise discard(self.decoding)
         shards = TokenShards(saved.paths, lambda: saved.tokenizer.loaded)
-        return Reading(self.text_field, self.skip_bad, shards)
+        return replace(self.options, format=shards)
 
-    @property
-    def interpretation(self) -> object:
-        """The options that decide which documents a file holds, assuming that none is bad."""
-        if not (self.text_separator or self.as_text):
-            return self.text_field
-        # A file that is taken for text by its name may yet be a table by its first bytes.
-        field = [] if self.text_field == "text" else [self.text_field]
-        return [self.text_separator, self.as_text, *field]
 
-    def identity(self) -> list[object]:
-        """Return the options for a key. Unset ones are omitted, so older scans keep their keys."""
-        decoding = [self.decoding.name] if self.decoding else []
-        return [self.interpretation, self.skip_bad, *decoding]
+@dataclass(frozen=True)
+class ChunkFile:
+    """What a chunk knows of its file."""
+
+    path: Path
+    name: str
+    content: str
+    """A hash that changes with the documents, but not with the file's name, times or spans."""
+    reader: Reader
+    seekable: bool
+    """False if reaching a span means decompressing all that comes before it."""
+    facts: Path
+    """A file with the `FACTS` of each document."""
+    version: str | None
+    """The times that a local file had when it was scanned."""
 
 
 @dataclass(frozen=True)
 class Chunk:
-    """One span of a scanned file: the unit that is encoded, kept and deleted."""
+    """Some or all documents of one span of a file: the unit that is encoded, kept and deleted."""
 
-    path: Path
-    file_sha256: str
-    options: ReadOptions
+    file: ChunkFile
     span: Span
-    seekable: bool = True
-    """False if reaching it means decompressing all that comes before it in the file."""
+    first: int
+    """How many documents of the file come before the span."""
+    facts_crc: int
+    docs: int
+    text_bytes: int
     keep: bytes | None = None
-    """Packed bits that say which documents curation keeps. The span counts only those."""
+    """Packed bits that say which of the span's documents it has, unless it has them all."""
 
     @cached_property
     def name(self) -> str:
-        span = self.span
-        place = span.start, span.stop, span.checksum, span.first, span.docs
-        kept = [] if self.keep is None else [self.keep.hex()]
-        return fingerprint(self.file_sha256, self.options.interpretation, place, *kept)
+        kept = self.keep and hashlib.sha256(self.keep).hexdigest()
+        return fingerprint(self.file.content, self.first, self.span.docs, kept)
+
+    @property
+    def position(self) -> tuple[Path, int]:
+        """Where the span is. All the chunks of a span have the same position."""
+        return self.file.path, self.first
+
+    @property
+    def size(self) -> int:
+        """The bytes of text, and one for each document's delimiter."""
+        return self.text_bytes + self.docs
+
+    @property
+    def mask(self) -> Mask:
+        """Which of the span's documents it has."""
+        if self.keep is None:
+            return np.ones(self.span.docs, np.bool_)
+        bits = np.frombuffer(self.keep, np.uint8)
+        return np.unpackbits(bits, count=self.span.docs).view(np.bool_)
+
+    @property
+    def whole(self) -> "Chunk":
+        return replace(self, docs=self.span.docs, text_bytes=self.span.text_bytes, keep=None)
+
+    def masked(self, mask: Mask) -> "Chunk":
+        """Return the chunk of these documents of the span."""
+        if mask.all():
+            return self.whole
+        if (keep := np.packbits(mask).tobytes()) == self.keep:
+            return self
+        text_bytes = int(self.span_facts()["size"] @ mask) if mask.any() else 0
+        return replace(self, docs=int(mask.sum()), text_bytes=text_bytes, keep=keep)
+
+    def select(self, chosen: Mask | slice | NDArray[np.intp]) -> "Chunk":
+        """Return the chunk of some of this chunk's own documents."""
+        mask = np.zeros(self.span.docs, np.bool_)
+        mask[np.flatnonzero(self.mask)[chosen]] = True
+        return self.masked(mask)
+
+    def facts(self) -> Facts:
+        return self.span_facts() if self.keep is None else self.span_facts()[self.mask]
+
+    def span_facts(self) -> Facts:
+        """Return the facts of all the span's documents. If those are damaged, read it again."""
+        offset = self.first * FACTS.itemsize
+        with suppress(FileNotFoundError), self.file.facts.open("rb") as file:
+            file.seek(offset)
+            data = file.read(self.span.docs * FACTS.itemsize)
+            if zlib.crc32(data) == self.facts_crc:
+                return np.frombuffer(data, FACTS)
+        rows = documents_of([self.whole]).rows()
+        facts = np.concatenate([facts_of(hashes_of(r.batch), r.batch, r.lines) for r in rows])
+        with suppress(OSError), self.file.facts.open("r+b") as mended:
+            mended.seek(offset)
+            mended.write(facts.data)
+        return facts
 
     def part(self, first: int = 0, stop: int | None = None) -> Part:
-        return Part(self.path, self.span.slice(first, stop), self.options.reading, self.keep)
+        span = replace(self.span, docs=self.docs, text_bytes=self.text_bytes).slice(first, stop)
+        return Part(self.file.path, span, self.file.reader.reading, self.keep)
 
 
-class Excerpt(NamedTuple):
-    """Documents `first` to `stop` of a chunk."""
-
-    chunk: Chunk
-    first: int
-    stop: int
+def documents_of(chunks: Iterable[Chunk]) -> Documents:
+    return Documents([chunk.part() for chunk in chunks])
 
 
-def documents_of(excerpts: Iterable[Excerpt]) -> Documents:
-    return Documents([chunk.part(first, stop) for chunk, first, stop in excerpts])
+def by_span(chunks: Iterable[Chunk]) -> list[list[Chunk]]:
+    """Group the distinct chunks by span, with each file's spans together and in order."""
+    files: dict[str, dict[tuple[int, int], dict[str, Chunk]]] = {}
+    for chunk in chunks:
+        spans = files.setdefault(chunk.file.content, {})
+        spans.setdefault((chunk.first, chunk.span.docs), {}).setdefault(chunk.name, chunk)
+    return [[*spans[at].values()] for spans in files.values() for at in sorted(spans)]
+
+
+def union(chunks: list[Chunk]) -> Chunk:
+    """Return the chunk that has the documents of all these chunks of one span."""
+    return chunks[0].masked(np.logical_or.reduce([chunk.mask for chunk in chunks]))

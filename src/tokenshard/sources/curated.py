@@ -1,114 +1,199 @@
-"""Curating the sources of a blend or a sample, which share what they hold out."""
+"""One source, curated a few files at a time, as they are needed."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
-from itertools import takewhile
-from typing import TYPE_CHECKING
+from itertools import chain
+from pathlib import Path
 
 import numpy as np
 
-from tokenshard.config.curation import CurationSettings
-from tokenshard.curation.marks import Chooser, Criteria
-from tokenshard.documents import Documents, Part
+from tokenshard.curation import arrays
+from tokenshard.curation.condition import lacks_field, no_such_field
+from tokenshard.curation.marks import Criteria
+from tokenshard.curation.verdicts import Dropped, Reason, dropped
+from tokenshard.curation.words import WORDS_VERSION
+from tokenshard.documents import check_findings, field_names
+from tokenshard.engine.keys import key
+from tokenshard.engine.tasks import Plan
 from tokenshard.errors import naming
-from tokenshard.sources import order
-from tokenshard.sources.blend_file import Entry
-from tokenshard.sources.cache import SourceCache
-from tokenshard.sources.curator import Curator, HeldDocuments
-from tokenshard.sources.files import SourceFile
-from tokenshard.sources.items import Items, item_entries
+from tokenshard.files import discard, write_bytes
+from tokenshard.recipes.recipe import Order
+from tokenshard.recipes.source import Entry
+from tokenshard.sources.cache import INLINE_BYTES, SourceCache, covering
+from tokenshard.sources.chunks import Chunk
+from tokenshard.sources.files import SourceFile, stored_bytes
+from tokenshard.sources.groups import batches, sampling_batches
+from tokenshard.sources.items import Items
+from tokenshard.sources.judging import ExamineRange, JudgeFiles, copies_path, marks_of
 
-if TYPE_CHECKING:
-    from tokenshard.sources.blend import HeldOut
-
-_SAMPLE_BYTES = 16 * 2**20
-
-
-def chosen_files(cache: SourceCache, entry: Entry) -> list[SourceFile]:
-    """Return a source's files with only the documents that its `where` chooses."""
-    files, source = cache.files(entry), entry.source
-    if not source.where:
-        return files
-    return Curator(cache, files, Criteria(source.where, source.dedup)).curated(files)
+MOST_GROWTH = 8
+"""The share that curation keeps of some files is extrapolated to at most this many times more."""
 
 
-class CuratedSources:
-    def __init__(
-        self,
-        cache: SourceCache,
-        settings: CurationSettings,
-        seed: int | None,
-        held_out: Sequence["HeldOut"],
-        also_held: Callable[[], list[order.Hold]] = list,
-    ) -> None:
-        self._cache, self._settings, self._seed = cache, settings, seed
-        self._held_out, self._also_held = held_out, also_held
-        self._files: dict[Entry, list[SourceFile]] = {}
-        self.item_entries = item_entries(settings.decontaminate)
-        self.items = (
-            Items(cache, settings.decontaminate, lambda: self.holds)
-            if settings.decontaminate
-            else None
-        )
+class CuratedSource:
+    """Applies a source's `where` and `dedup`, and `decontaminate`. Any method may raise `Request`.
 
-    def identity(self) -> list[object]:
-        """Return what `decontaminate` adds to a key, which is nothing if it is not set."""
-        return [self.items.identity()] if self.items else []
+    Of two duplicates, the one whose file the order opens first counts as the original.
+    """
 
-    @cached_property
-    def holds(self) -> list[order.Hold]:
-        cache = self._cache
-        chosen = [(chosen_files(cache, held.entry), held.docs) for held in self._held_out]
-        cache.require(file for files, docs in chosen for file in files[: docs and 1])
-        holds = [hold for files, docs in chosen for hold in order.leading(cache, files, docs)]
-        return [*holds, *self._also_held()]
+    def __init__(self, cache: SourceCache, entry: Entry, order: Order) -> None:
+        self._cache, self.entry, self.files = cache, entry, cache.files(entry)
+        self._in_turn = list(chain(*batches(order, self.files, 0)))
+        self._numbers = {file.path.absolute(): n for n, file in enumerate(self._in_turn)}
+        self.names = [file.listed.name for file in self._in_turn]
+        self._criteria = entry.source.criteria
+        self._held_out: list[tuple[int, Chunk]] | None = None
+        self._verdicts: list[Path] = []
+        self._representatives = sampling_batches(self.files)[0]
+        self._fields: set[str] = set()
+        """The fields that other files of the source are known to have."""
+        self.items: Items | None = None
 
-    @cached_property
-    def _held(self) -> HeldDocuments:
-        return HeldDocuments.of(self.holds)
+    @property
+    def drops_much(self) -> bool:
+        return bool(self._criteria.kinds or self.items)
 
-    def drops(self, entry: Entry) -> bool:
-        return bool(self.items or entry.source != entry.source.uncurated)
+    def match_first(self, held_out: Sequence[Chunk]) -> None:
+        """Have `dedup` take these documents for the earliest, if they are of this source."""
+        numbered = ((self._numbers.get(chunk.file.path.absolute()), chunk) for chunk in held_out)
+        self._held_out = [(number, chunk) for number, chunk in numbered if number is not None]
 
-    def files(self, entry: Entry) -> list[SourceFile]:
-        """Return a source's files, curated to their leading held-out documents and training text.
+    def opened(
+        self, wanted: Sequence[list[SourceFile]], lacking: Callable[[], float]
+    ) -> Iterator[list[SourceFile]]:
+        """Yield batches of files, which are made ready only as the caller needs them.
 
-        A source with no curation keys of its own is also curated if a `where` condition chose the
-        held-out documents, since those need not be a file's leading ones.
+        `lacking` says how much more the caller wants, as a multiple of what it has had. At a batch
+        that is not ready, that much is prepared. If it wants no more, an eighth is prepared, so
+        that a poor estimate causes few reruns of the step.
         """
-        if entry not in self._files:
-            files, source = self._cache.files(entry), entry.source
-            if self.drops(entry) or any(scanned.file.curator for scanned, _ in self.holds):
-                in_turn = order.shuffled_files(files, self._seed, 0)
-                criteria = Criteria(source.where, source.dedup)
-                files = Curator(self._cache, in_turn, criteria, self._held, self.items).curated(
-                    files
-                )
-            self._files[entry] = files
-        return self._files[entry]
+        size = 0
+        for at, batch in enumerate(wanted):
+            if not all(map(self._cache.is_ready, batch)) or self._plans(batch):
+                more = more if (more := lacking()) > 0 else 1 / 8
+                if self.drops_much and more < math.inf:
+                    more = min(more, MOST_GROWTH)
+                self.prepare(covering(wanted[at:], more * (size + 1)))
+            self._check(batch)
+            yield batch
+            size += stored_bytes(batch)
 
+    def prepare(self, files: Sequence[SourceFile]) -> None:
+        if self._criteria.where and not all(map(self._cache.is_ready, files)):
+            with naming(self.entry.place):
+                self._criteria.condition.fields  # noqa: B018  A mistake shows before any download.
+        self._cache.require([*self._in_turn[: self._judged(files)], *files])
+        self._cache.perform(self._plans(files))
 
-def judged_share(cache: SourceCache, files: Sequence[SourceFile]) -> tuple[int, float]:
-    """Return how many leading files have been judged, and the share of their text that is kept."""
-    scans = list(map(cache.get, takewhile(cache.is_ready, files)))
-    kept = sum(scanned.scan.text_bytes for scanned in scans)
-    return len(scans), (kept + 1) / (sum(each.original.scan.text_bytes for each in scans) + 1)
+    def chosen(self, files: Sequence[SourceFile]) -> list[Chunk]:
+        """Return the chunks of these files, with the documents that `where` chooses."""
+        self.prepare(files)
+        self._check(files)
+        return [self.choose(chunk) for chunk in self._chunks(files)]
 
+    def choose(self, chunk: Chunk) -> Chunk:
+        if not self._criteria.where:
+            return chunk
+        return chunk.masked(marks_of(self._cache.curation, chunk, self._criteria).chosen())
 
-def sampled_share(files: Sequence[SourceFile], where: str) -> float | None:
-    """Estimate the share of text that `where` selects, from the start of the available files."""
-    condition, chosen, size = Criteria(where).condition, 0, 0
-    for file in (file for file in files if file.at_hand and size < _SAMPLE_BYTES):
-        part = Part(file.path, None, file.options.reading)
-        chooser = Chooser(condition, part)
-        part = part._replace(reading=replace(part.reading, fields=chooser.fields))
-        sizes = []
-        with naming(file.where):
-            for rows in Documents([part]).head(text_bytes=_SAMPLE_BYTES // 4).rows():
-                chooser.add(rows)
-                sizes.append(np.diff(rows.batch.offsets))
-            if sizes:
-                chosen += int(np.concatenate(sizes) @ chooser.finish()["chosen"])
-                size += int(np.concatenate(sizes).sum())
-    return (chosen + 1) / (size + 1) if size else None
+    def dropped(self, chunk: Chunk, items: Items | None) -> list[Dropped]:
+        """Return, for each reason that applies, the documents of a chunk's span that have it."""
+        found, folder = [], self._cache.curation
+        if self._criteria.where:
+            chosen = marks_of(folder, chunk, self._criteria).chosen()
+            found.append(dropped(np.flatnonzero(~chosen), Reason.WHERE))
+        if items:
+            matches = marks_of(folder, chunk, self._examined(items)).items()
+            docs = np.flatnonzero(matches >= 0)
+            found.append(dropped(docs, Reason.CONTAMINATED, *items.places(matches[docs])))
+        if self._criteria.dedup != "none" and self._held_out is not None:
+            if (saved := arrays.load(self._copies_path(chunk), "copies")) is None:
+                raise discard(self._copies_path(chunk))
+            found += saved
+        return found
+
+    def _examined(self, items: Items | None) -> Criteria:
+        return replace(self._criteria, items=items.index) if items else self._criteria
+
+    def _chunks(self, files: Sequence[SourceFile]) -> list[Chunk]:
+        return [chunk for file in files for chunk in self._cache.get(file).chunks]
+
+    def _judged(self, files: Sequence[SourceFile]) -> int:
+        """Return how many leading files `dedup` must compare, to judge these."""
+        if self._criteria.dedup == "none" or self._held_out is None:
+            return 0
+        return 1 + max(self._numbers[file.path.absolute()] for file in files)
+
+    def _verdict_folder(self, number: int) -> Path:
+        """Return a folder whose name covers a file, and all that it is compared with."""
+        while (count := len(self._verdicts)) <= number:
+            before = self._verdicts[-1].name if count else self._first_key()
+            name = key(before, self._cache.get(self._in_turn[count]).content)
+            self._verdicts.append(self._cache.curation / "copies" / name)
+        return self._verdicts[number]
+
+    def _first_key(self) -> str:
+        held = [(number, chunk.name) for number, chunk in self._held_out or ()]
+        return key(WORDS_VERSION, self._criteria.kinds, held)
+
+    def _copies_path(self, chunk: Chunk) -> Path:
+        return copies_path(self._verdict_folder(self._numbers[chunk.file.path.absolute()]), chunk)
+
+    def _plans(self, files: Sequence[SourceFile]) -> list[Plan]:
+        """Return the tasks that have yet to curate these scanned files."""
+        cache, folder, criteria = self._cache, self._cache.curation, self._examined(self.items)
+        if not criteria.kinds:
+            return []
+        chunks, judge = self._chunks(files), []
+        count, held = self._judged(files), self._held_out or []
+        if count and not all(self._copies_path(chunk).exists() for chunk in chunks):
+            earlier = self._chunks(self._in_turn[:count])
+            chunks = [*(chunk.whole for _, chunk in held), *earlier]
+            numbered = [(self._in_turn[n], self._verdict_folder(n)) for n in range(count)]
+            docs = sum(chunk.docs for chunk in earlier)
+            judge = [JudgeFiles(folder, cache.scratch, self._criteria, held, numbered, docs)]
+        unmarked = (chunk for chunk in chunks if marks_of(folder, chunk, criteria).missing())
+        ranges = cache.chunk_ranges(unmarked, smallest=INLINE_BYTES)
+        return [*(ExamineRange(folder, criteria, r, self.entry.place) for r in ranges), *judge]
+
+    def _check(self, files: Sequence[SourceFile]) -> None:
+        """Raise for the faults that show only once these files are ready."""
+        cache, source = self._cache, self.entry.source
+        with naming(self.entry.place):
+            if self._representatives and all(map(cache.is_ready, self._representatives)):
+                scans = [cache.get(file).scan for file in self._representatives]
+                if not source.decoding:
+                    check_findings(source.location.path, source.reading, scans)
+                self._representatives = []
+            for file in files if self._criteria.where else ():
+                checked = cache.curation / "checked" / key(self._criteria, cache.get(file).content)
+                if not checked.exists():
+                    self._check_fields(file)
+                    if cache.in_job:
+                        write_bytes(checked, b"")
+
+    def _check_fields(self, file: SourceFile) -> None:
+        """Raise if the file lacks a field of the condition, unless that provides for it."""
+        condition, where = self._criteria.condition, str(self._criteria.where)
+        if not self._cache.get(file).chunks:
+            return
+        if not (absent := set(condition.fields) - (found := self._fields_of(file))):
+            return
+        for other in self.files:
+            if absent - self._fields and other.at_hand:
+                self._fields |= self._fields_of(other)
+        if absent - self._fields:
+            raise no_such_field(where, min(absent - self._fields), found | self._fields)
+        if not condition.handles_absence(*absent):
+            raise lacks_field(where, file.listed.name, min(absent))
+
+    def _fields_of(self, file: SourceFile) -> set[str]:
+        """Return the fields that a file is known to have, from its marks and its first lines."""
+        cache, wanted = self._cache, set(self._criteria.condition.fields)
+        found: set[str] = set()
+        for chunk in cache.get(file).chunks if cache.is_ready(file) else ():
+            marks = marks_of(cache.curation, chunk, self._criteria)
+            if wanted - found and "where" not in marks.missing():
+                found |= marks.fields()
+        return found | set(field_names(file.path, file.reader.reading) if wanted - found else ())

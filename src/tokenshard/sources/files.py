@@ -1,24 +1,27 @@
 """One file of a source: fetching it, scanning it, and the chunks in which it is encoded."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+import zlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tokenshard import console, documents, hub
 from tokenshard.documents import READER_VERSION, DocumentFile
+from tokenshard.documents.base import changed
 from tokenshard.documents.formats import detect
 from tokenshard.documents.spans import LISTED_LINES
 from tokenshard.engine import receipts, storage
+from tokenshard.engine.keys import key
 from tokenshard.engine.ledger import Ledger
 from tokenshard.engine.tasks import Plan, Reservation
-from tokenshard.errors import InputError, naming
-from tokenshard.files import discard, fingerprint, partial, sha256_file
+from tokenshard.errors import naming
+from tokenshard.files import discard, partial, sha256_file
 from tokenshard.parallel import ordered_map
-from tokenshard.sources.chunks import Chunk, Excerpt, ReadOptions
+from tokenshard.sources.chunks import FACTS, Chunk, ChunkFile, Reader, facts_of, hashes_of
 from tokenshard.units import format_size, plural
 
 _DOWNLOADS_AT_ONCE = 8
@@ -29,9 +32,9 @@ SLOW_SCAN = 20e6
 
 @dataclass(frozen=True)
 class _SavedScan:
-    survey: documents.Scan
-    """The scan. This field's name and the folder name `surveys` are part of the stored format."""
-    seekable: bool = True
+    scan: documents.Scan
+    seekable: bool
+    facts_crcs: list[int]
 
 
 @dataclass(frozen=True)
@@ -39,12 +42,10 @@ class SourceFile:
     """A listed file, which may not be on this machine yet."""
 
     listed: DocumentFile
-    options: ReadOptions
+    reader: Reader
     cache: Path
-    where: str = field(default="", compare=False)
+    place: str = field(default="", compare=False)
     """The blend file and entry that name it, for messages."""
-    curator: str = field(default="", compare=False)
-    """The name of a `Curator`, if this object stands for only the documents that it keeps."""
 
     @cached_property
     def path(self) -> Path:
@@ -56,9 +57,7 @@ class SourceFile:
     def key(self) -> str:
         listed = self.listed
         place = listed.location if listed.local else self.path.parent.name
-        state = place, listed.name, listed.size, listed.version
-        curator = [self.curator] if self.curator else []
-        return fingerprint(READER_VERSION, state, *self.options.identity(), *curator)
+        return key(READER_VERSION, place, listed.name, listed.size, listed.version, self.reader)
 
     @property
     def at_hand(self) -> bool:
@@ -70,7 +69,7 @@ class SourceFile:
     def fetch(self) -> None:
         if not self.at_hand:
             self.path.unlink(missing_ok=True)
-            with naming(self.where):
+            with naming(self.place):
                 documents.fetch(self.listed, self.path)
             self._write_receipt()
 
@@ -91,34 +90,52 @@ class SourceFile:
     def scanned(self) -> "ScannedFile | None":
         """Return the saved scan, if there is one. It stays valid when `range_size` changes."""
         saved = storage.load(self._scan_path, _SavedScan)
-        return ScannedFile(self, saved.survey, saved.seekable) if saved else None
+        found = saved and ScannedFile(self, saved.scan, saved.seekable, saved.facts_crcs)
+        return found if found and found.facts_path.exists() else None
 
     def scan(self, span_bytes: int, threads: int, progress: console.Progress) -> None:
-        """Hash and parse the whole file, and cut it into spans."""
-        reading = self.options.reading
-        expected = None if self.listed.local else receipts.read(self.path) or self._write_receipt()
-        with naming(self.where), partial(self._skipped_path) as listing:
-            with listing.open("w", encoding="utf-8", errors="backslashreplace") as skipped:
+        """Hash and parse the whole file, cut it into spans, and record its documents' facts."""
+        reading, listed = self.reader.reading, self.listed
+        expected = None if listed.local else receipts.read(self.path) or self._write_receipt()
+        with (
+            naming(self.place),
+            partial(self._skipped_path) as listing,
+            partial(self._scan_path) as facts,
+        ):
+            with (
+                listing.open("w", encoding="utf-8", errors="backslashreplace") as skipped,
+                facts.open("w+b") as file,
+            ):
                 found = documents.scan_file(
-                    self.path, reading, span_bytes, threads, progress.advance, skipped
+                    *(self.path, reading, span_bytes, threads, progress.advance, skipped),
+                    digest=hashes_of,
+                    record=lambda *block: file.writelines([facts_of(*block).data]),
                 )
+                if found.docs and not file.tell():  # One document, which is too large to hold.
+                    row = int(found.sha256[:16], 16), found.text_bytes, 1
+                    file.write(np.array([row], FACTS).tobytes())
+                file.seek(0)
+                crcs = [zlib.crc32(file.read(s.docs * FACTS.itemsize)) for s in found.spans]
             if expected not in (None, found.sha256):
                 raise discard(self.path)
+            if listed.local and DocumentFile.of_path(self.path, "").version != listed.version:
+                raise changed(self.path)
             if found.skipped:
                 listing.replace(self._skipped_path)
-            seekable = detect(self.path, reading).seekable
-        for message in found.messages(self.listed.location, found.docs, self._skipped_path):
+            scanned = ScannedFile(self, found, detect(self.path, reading).seekable, crcs)
+            facts.replace(scanned.facts_path)
+        for message in found.messages(listed.location, found.docs, self._skipped_path):
             console.warn(message)
-        storage.save(self._scan_path, _SavedScan(found, seekable))
+        storage.save(self._scan_path, _SavedScan(found, scanned.seekable, crcs))
 
     @property
     def _skipped_path(self) -> Path:
         """The list of all the lines that `on_bad_doc: skip` left out."""
-        return self.cache / "surveys" / f"{self.key}.skipped.txt"
+        return self.cache / "scans" / f"{self.key}.skipped.txt"
 
     @property
     def _scan_path(self) -> Path:
-        return self.cache / "surveys" / f"{self.key}.json"
+        return self.cache / "scans" / f"{self.key}.json"
 
 
 @dataclass(frozen=True)
@@ -126,60 +143,41 @@ class ScannedFile:
     file: SourceFile
     scan: documents.Scan
     seekable: bool
-
-    @cached_property
-    def chunks(self) -> list[Chunk]:
-        path = self.file.path.absolute() if self.file.listed.local else self.file.path
-        sha256, options = self.scan.sha256, self.file.options
-        return [Chunk(path, sha256, options, span, self.seekable) for span in self.scan.spans]
+    facts_crcs: list[int]
 
     @cached_property
     def content(self) -> str:
-        """A hash that changes with the documents, but not with the file's name, mtime or spans."""
-        return fingerprint(self.scan.sha256, self.scan.docs, self.scan.checksum)
+        """A hash that changes with the documents, but not with the file's name, times or spans."""
+        scan, reading = self.scan, replace(self.file.reader.options, skip_bad=False)
+        return key(READER_VERSION, scan.sha256, scan.docs, scan.checksum, reading)
 
     @property
-    def original(self) -> "ScannedFile":
-        """The file with all its documents, before any curation."""
-        return self
+    def facts_path(self) -> Path:
+        return self.file.cache / "scans" / f"{self.content}.facts"
 
-    def numbers(self, stop: int) -> NDArray[np.int64]:
-        """Return the index in the uncurated file of each of the first `stop` documents."""
-        return np.arange(stop)
-
-    def held_docs(self, held: dict[str, int]) -> int:
-        """Return how many of its leading documents are held out, given an `order.Held`."""
-        return held.get(self.scan.sha256, 0)
-
-    def excerpts(self, first: int = 0, stop: int | None = None) -> Iterator[Excerpt]:
-        """Yield the parts of its chunks that hold documents `first` to `stop`."""
-        stop = self.scan.docs if stop is None else stop
-        for chunk in self.chunks:
-            if stop <= 0:
-                return
-            if first < chunk.span.docs:
-                yield Excerpt(chunk, max(first, 0), min(stop, chunk.span.docs))
-            first, stop = first - chunk.span.docs, stop - chunk.span.docs
+    @cached_property
+    def chunks(self) -> list[Chunk]:
+        file, listed, spans = self.file, self.file.listed, self.scan.spans
+        path, version = (
+            (file.path.absolute(), listed.version) if listed.local else (file.path, None)
+        )
+        own = ChunkFile(
+            path, listed.name, self.content, file.reader, self.seekable, self.facts_path, version
+        )
+        firsts = accumulate((span.docs for span in spans), initial=0)
+        return [
+            Chunk(own, span, first, crc, span.docs, span.text_bytes)
+            for span, first, crc in zip(spans, firsts, self.facts_crcs, strict=False)
+        ]
 
 
-def require_one_separator(files: Iterable[SourceFile]) -> None:
-    """Raise if two entries split the same file with different separators.
-
-    Documents are held out by their index in a file, so every entry must split it the same way.
-    """
-    first: dict[Path, SourceFile] = {}
-    for file in files:
-        other = first.setdefault(file.path.absolute(), file)
-        if other.options.text_separator != file.options.text_separator:
-            raise InputError(
-                f"{file.listed.location}: {other.where or 'docs'} and {file.where or 'docs'} part "
-                "this file differently.\nGive both the same `text_separator`."
-            )
+def stored_bytes(files: Iterable[SourceFile]) -> int:
+    return sum(file.listed.size for file in files)
 
 
 def describe_files(named: Sequence[tuple[str, ScannedFile]]) -> storage.Json:
     """Return what the manifest says of the files that were read, with a few skipped lines."""
-    scans = [(name, scanned.original.scan) for name, scanned in named]
+    scans = [(name, scanned.scan) for name, scanned in named]
     files, room = [], _MOST_LISTED_LINES
     for name, scan in scans:
         lines = scan.skipped[: min(room, LISTED_LINES)]
@@ -203,7 +201,7 @@ class FetchFiles(Plan):
 
     def run(self, ledger: Ledger, threads: int) -> None:
         files = list({file.path: file for file in self.files if not file.at_hand}.values())
-        size = sum(file.listed.size for file in files)
+        size = stored_bytes(files)
         hub.require_space(ledger.private, size)
         console.log(f"Fetching {plural(len(files), 'file')}, {format_size(size)}.")
         progress = console.Progress("Fetching", size)
@@ -221,7 +219,7 @@ class ScanFiles(Plan):
 
     @property
     def size(self) -> int:
-        return sum(file.listed.size for file in self.files)
+        return stored_bytes(self.files)
 
     def resources(self) -> Reservation:
         return Reservation(self.size / SLOW_SCAN, threads=4 if self.size > 2**30 else 2)

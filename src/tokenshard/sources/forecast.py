@@ -1,64 +1,57 @@
-"""What a blend will take from each source, estimated before most of it is downloaded."""
+"""What a recipe will take from each source, estimated before most of it is downloaded."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from pathlib import PurePosixPath
 
-from tokenshard.config.shuffle import ShuffleSettings
+from tokenshard import console
 from tokenshard.documents.base import BLOCK_BYTES
 from tokenshard.documents.formats import detect
 from tokenshard.documents.spans import Findings
 from tokenshard.errors import naming
-from tokenshard.sources.blend import Phase
-from tokenshard.sources.blend_file import Source
-from tokenshard.sources.cache import MOST_GROWTH, SourceCache, covering
-from tokenshard.sources.curated import judged_share
-from tokenshard.sources.files import SourceFile
-from tokenshard.sources.order import shuffled_files
+from tokenshard.recipes.blend_file import missing_categories
+from tokenshard.recipes.recipe import Order, Phase, Recipe
+from tokenshard.recipes.source import Source
+from tokenshard.sources import groups
+from tokenshard.sources.cache import covering
+from tokenshard.sources.files import SourceFile, stored_bytes
 from tokenshard.tokenizers import Tokenizer
-from tokenshard.units import format_count, format_size
+from tokenshard.units import format_count, format_size, plural
 
 _SAMPLE_BYTES, _SAMPLE_FILES = 4 * 2**20, 16
 _USUAL_COMPRESSION = {".gz": 2.7, ".gzip": 2.7, ".zst": 2.8, ".zstd": 2.8, ".parquet": 1.7}
+_USUAL_COMPRESSION |= {".xz": 3.5, ".bz2": 3.5}
 
 
 @dataclass
 class Supply:
     """An estimate of the tokens that a source can provide."""
 
-    files: list[SourceFile]
-    """The source's files, in the order of the first epoch."""
+    batches: list[list[SourceFile]]
+    """The source's files, as the first epoch opens them."""
     tokens_per_byte: float
     """The tokens for each byte of the files as they are stored."""
     sampled: bool
     """True if `tokens_per_byte` was measured, and False if it is a rule of thumb."""
-    held_tokens: float = 0
-    kept: float = 1
-    """The share of its text that curation is expected to keep."""
-    judged: int | None = None
-    """The number of judged files on which `kept` is based, or None if the source is not curated."""
-    whole: bool = False
-    """Whether taking any tokens requires all of the files, as a full shuffle does."""
+
+    @property
+    def files(self) -> list[SourceFile]:
+        return list(chain(*self.batches))
 
     @property
     def tokens(self) -> float:
-        total = self.kept * self.tokens_per_byte * sum(file.listed.size for file in self.files)
-        return max(total - self.held_tokens, 1)
+        return max(self.tokens_per_byte * stored_bytes(self.files), 1)
 
-    def files_for(self, tokens: float) -> Iterator[SourceFile]:
-        size = math.inf if self.whole else tokens / self.tokens_per_byte / self.kept
-        return covering(self.files if tokens > 0 else (), size)
+    def files_for(self, tokens: float) -> list[SourceFile]:
+        return covering(self.batches, tokens / self.tokens_per_byte) if tokens > 0 else []
 
-    def allow_for_curation(self, cache: SourceCache) -> None:
-        if self.files[0].curator:
-            self.judged, self.kept = judged_share(cache, self.files)
 
-    def files_in_reach(self, tokens: float) -> list[SourceFile]:
-        """Return `files_for(tokens)`, limited to about `MOST_GROWTH` times the judged files."""
-        most = None if self.judged is None or self.whole else MOST_GROWTH * self.judged + 1
-        return list(islice(self.files_for(tokens), most))
+def usual_text_bytes(files: Sequence[SourceFile]) -> float:
+    """Estimate the size of the text in these files, from their names and sizes."""
+    suffixes = (PurePosixPath(file.listed.name.lower()).suffix for file in files)
+    pairs = zip(files, suffixes, strict=True)
+    return sum(file.listed.size * _USUAL_COMPRESSION.get(suffix, 1) for file, suffix in pairs)
 
 
 def usual_bytes_per_token(vocab_size: int) -> float:
@@ -69,91 +62,86 @@ def usual_bytes_per_token(vocab_size: int) -> float:
     return 1 if vocab_size < 300 else min(2.4 + 0.4 * (vocab_size.bit_length() - 11), 4.4)
 
 
-def estimate(
-    files: Sequence[SourceFile],
-    settings: ShuffleSettings,
-    val_docs: int,
-    tokenizer: Tokenizer | int,
-) -> Supply:
+def estimate(files: Sequence[SourceFile], order: Order, tokenizer: Tokenizer | int) -> Supply:
     """Estimate a source's supply by sampling the files that are already on this machine.
 
     For a tokenizer that does not exist yet, pass its vocabulary size as `tokenizer`.
     """
-    files, whole = shuffled_files(files, settings.file_seed, 0), settings.shuffle == "full"
-    tokens = docs = file_bytes = text_bytes = 0.0
-    for file in islice((file for file in files if file.at_hand), _SAMPLE_FILES):
-        path, reading, line = file.path, file.options.reading, 1
-        with naming(file.where):
+    batches, tokens, file_bytes, read = groups.batches(order, files, 0), 0.0, 0, 0
+    at_hand = (file for file in chain(*batches) if file.at_hand and read < _SAMPLE_BYTES)
+    for file in islice(at_hand, _SAMPLE_FILES):
+        path, reading, line = file.path, file.reader.reading, 1
+        with naming(file.place):
             for block in detect(path, reading).blocks(path, reading, 0, None, BLOCK_BYTES):
-                parsed = block.parse()
-                batch = parsed.batch
-                if not (docs or len(batch)):  # Report a wrong `text_field` before any download.
+                batch = (parsed := block.parse()).batch
+                if not (tokens or len(batch)):  # Report a wrong `text_field` before any download.
                     Findings().add(parsed, path, line, reading)
                 line += parsed.lines
-                docs += len(batch)
                 file_bytes += block.file_bytes
-                text_bytes += batch.text_bytes
                 if isinstance(tokenizer, int):
                     tokens += len(batch) + batch.text_bytes / usual_bytes_per_token(tokenizer)
                 elif len(batch):
                     tokens += len(tokenizer.encode_batch(batch).ids)
-                if max(text_bytes, file_bytes) >= _SAMPLE_BYTES:
+                if (read := read + max(batch.text_bytes, block.file_bytes)) >= _SAMPLE_BYTES:
                     break
-        if max(text_bytes, file_bytes) >= _SAMPLE_BYTES:
-            break
     if tokens and file_bytes:
-        sampled = not isinstance(tokenizer, int)
-        return Supply(files, tokens / file_bytes, sampled, val_docs * tokens / docs, whole=whole)
+        return Supply(batches, tokens / file_bytes, not isinstance(tokenizer, int))
     vocab_size = tokenizer if isinstance(tokenizer, int) else tokenizer.vocab_size
-    compression = _USUAL_COMPRESSION.get(PurePosixPath(files[0].listed.name.lower()).suffix, 1)
-    return Supply(files, compression / usual_bytes_per_token(vocab_size), False, whole=whole)
+    compression = (usual_text_bytes(files) + 1) / (stored_bytes(files) + 1)
+    return Supply(batches, compression / usual_bytes_per_token(vocab_size), False)
 
 
-def demand(phases: Sequence[Phase], source: Source) -> float:
-    return float(sum(phase.shares.get(source, 0) * phase.tokens for phase in phases))
+def cost_of_full(files: Sequence[SourceFile]) -> str:
+    """Return the sentence that tells the cost of `shuffle: full`, given all the files."""
+    absent = format_size(size := stored_bytes(file for file in files if not file.at_hand))
+    fetched = f"{absent} is still to download" if size else "nothing is left to download"
+    return (
+        f"`shuffle: full` encodes all of {plural(len(files), 'file')} "
+        f"({format_size(stored_bytes(files))}), however few tokens are wanted; {fetched}. "
+        "`shuffle: window` takes only what is needed."
+    )
 
 
 @dataclass
 class Forecast:
-    """A blend's demand on each source. `supplies` omits sources that could not be listed."""
+    """A recipe's demand on each source. `supplies` omits sources that could not be listed."""
 
-    phases: Sequence[Phase]
-    supplies: dict[Source, Supply]
+    recipe: Recipe
+    supplies: dict[Source, Supply] = field(default_factory=dict)
     held_files: dict[Source, list[SourceFile]] = field(default_factory=dict)
     """The files of each source that validation needs."""
 
     def epochs(self, source: Source, phases: int | None = None) -> float:
         """Return the epochs of `source` used by the first `phases` phases, or by all of them."""
-        return demand(self.phases[:phases], source) / self.supplies[source].tokens
+        epochs = self.recipe.demand(source, phases) / self.supplies[source].tokens
+        return epochs if self.recipe.max_epochs else min(epochs, 1)
 
-    def first_beyond(self, source: Source, epochs: float) -> Phase:
-        """Return the first phase in which a source exceeds `epochs`. There must be such a phase."""
-        numbered = enumerate(self.phases, start=1)
-        return next(phase for count, phase in numbered if self.epochs(source, count) > epochs)
-
-    def too_many_epochs(self, source: Source, most: float, phase: Phase) -> str:
-        """Return the cause and the remedy, for a source that passes `most` epochs in `phase`."""
+    def too_many_epochs(self, source: Source, phase: Phase | None = None) -> str:
+        """Return the cause and the remedy, for a source that passes its limit of epochs."""
+        most, numbered = self.recipe.epochs_allowed(source), enumerate(self.recipe.phases, start=1)
+        phase = phase or next(each for n, each in numbered if self.epochs(source, n) > most)
         return (
-            f"{phase.entries(source)[0].where}: this source runs out in the phase {phase.name}. "
+            f"{phase.sources[source][0].place}: this source runs out in the phase {phase.name}. "
             f"In all, about {self.epochs(source):,.3g} epochs are needed, and max_epochs is "
             f"{most:g}.\nLower its weight, the tokens or val_docs, or raise max_epochs."
         )
 
     def downloads(self, source: Source, phases: int | None = None) -> set[SourceFile]:
         """Return the unfetched files needed by the first `phases` phases, or by all of them."""
-        tokens = demand(self.phases[:phases], source)
+        tokens = self.recipe.demand(source, phases)
         files = {*self.supplies[source].files_for(tokens), *self.held_files.get(source, ())}
         return {file for file in files if tokens and not file.at_hand}
 
     def lines(self) -> Iterator[str]:
-        for number, phase in enumerate(self.phases):
+        for number, phase in enumerate(self.recipe.phases):
             budget = f"{format_count(phase.tokens)} tokens of " if phase.tokens else ""
-            yield f"{phase.name}: {budget}{phase.file.path}"
+            yield f"{phase.name or 'train'}: {budget}{phase.file or 'docs'}"
             rows = [["source", "share", "tokens", "available", "epochs", "download"]]
             rows += [self._row(number, source) for source in phase.shares]
-            rows += [[e.name, "0%", "0", "", "", ""] for e in phase.file.train if not e.weight]
-            yield from _table(rows if phase.tokens else [[*row[:2], row[3]] for row in rows])
-            if missing := phase.file.missing_categories():
+            rows += [[e.name, "0%", "0", "", "", ""] for e in phase.entries if not e.weight]
+            rows = rows if phase.tokens != 0 else [[*row[:2], row[3]] for row in rows]
+            yield from (f"  {line}" for line in console.table(rows))
+            if missing := missing_categories(phase):
                 yield "  The file says that these parts of the whole recipe are missing:"
             for name, share, description in missing:
                 part = "share not given" if share is None else f"{float(share):.1%}"
@@ -161,10 +149,10 @@ class Forecast:
             yield ""
 
     def _row(self, number: int, source: Source) -> list[str]:
-        phase = self.phases[number]
-        names = " + ".join(entry.name for entry in phase.entries(source))
+        phase = self.recipe.phases[number]
         share = float(phase.shares[source])
-        row = [names, f"{share:.2%}", format_count(share * phase.tokens)]
+        tokens = "all" if phase.tokens is None else format_count(share * phase.tokens)
+        row = [phase.label(source), f"{share:.2%}", tokens]
         if source not in self.supplies:
             return [*row, "?", "?", "?"]
         supply = self.supplies[source]
@@ -174,12 +162,5 @@ class Forecast:
             *row,
             rough + format_count(supply.tokens),
             f"{rough}{self.epochs(source, number + 1):,.3g}",
-            format_size(sum(file.listed.size for file in files)) if files else "-",
+            format_size(stored_bytes(files)) if files else "-",
         ]
-
-
-def _table(rows: list[list[str]]) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for name, *cells in rows:
-        line = "  ".join(["", name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
-        yield line.rstrip()

@@ -1,218 +1,174 @@
-"""`train_on`: a tokenizer's training text, drawn from a blend file by weight.
+"""Drawing a tokenizer's sample from the streams of a recipe of one phase.
 
 There are no tokens yet, so a weight is a share of the sample's bytes.
 """
 
+import hashlib
+import math
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from fractions import Fraction
-from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from tokenshard import console
-from tokenshard.documents import READER_VERSION, is_remote
+from tokenshard.config.tokenizer import TokenizerSettings
+from tokenshard.documents import is_one_document
 from tokenshard.documents.base import MAX_DOCUMENT_BYTES
-from tokenshard.engine.steps import Build
 from tokenshard.engine.storage import Json
 from tokenshard.engine.tasks import gathered
 from tokenshard.errors import InputError
-from tokenshard.files import fingerprint
-from tokenshard.sources import order
-from tokenshard.sources.blend import BlendSources, HeldOut, blend_file_at
-from tokenshard.sources.blend_file import Entry, Source
-from tokenshard.sources.cache import SourceCache
-from tokenshard.sources.curated import CuratedSources, chosen_files
-from tokenshard.sources.files import ScannedFile, SourceFile
-from tokenshard.sources.items import item_entries
-from tokenshard.sources.passages import LARGE_DOCUMENT, NO_LIMIT, DocumentRun, Limits, Taken, take
+from tokenshard.recipes.recipe import Phase
+from tokenshard.sources.chunks import Chunk, union
+from tokenshard.sources.sample_text import Passage, SampleText
+from tokenshard.sources.streams import Group, Stream, TrainingText
 from tokenshard.units import format_size
 
 MOST_REPEATS = 4
+_LARGE_DOCUMENT = 2**20
+"""A text file over this size is likely to be many documents, so a sample may take part of it."""
 
 
-class Draw(NamedTuple):
-    runs: list[DocumentRun]
-    description: Json
-    """The description of the sample in the manifest."""
-    apart: list[list[DocumentRun]]
-    """With `parity`, the runs of each language, then those of each one's parallel text, if any."""
+class Limits(NamedTuple):
+    docs: float
+    text_bytes: float
+
+    def part(self, share: Fraction) -> "Limits":
+        return Limits(*(n if n == math.inf else max(int(share * int(n)), 1) for n in self))
 
 
-def _warn_of_a_missed_share(entry: Entry, drawn: Taken, share_bytes: float) -> None:
-    share, size = f"its share is {format_size(share_bytes)}", format_size(drawn.text_bytes)
-    if drawn.text_bytes > max(2 * share_bytes, LARGE_DOCUMENT):
-        console.warn(
-            f"{entry.where}: {share}, but its first document is taken whole, and has {size}. "
-            "To part a text file into documents, set `text_separator`."
-        )
-    elif drawn.exhausted and drawn.text_bytes < 0.9 * share_bytes:
-        console.warn(f"{entry.where}: {share}, but read {MOST_REPEATS} times it gives only {size}.")
-
-
-class SampleSources:
-    """The sources of a variant's `train_on`, and what must be held out of them."""
-
-    def __init__(self, build: Build, variant: str) -> None:
-        self._build, self._variant, self._cache = build, variant, build.get(SourceCache)
-        self.settings = build.variant(variant).settings
-        self.file = build.get(blend_file_at, str(self.settings.train_on)).inheriting(build.settings)
-        self._shares = self.file.training_shares()
-        self.trained_on = {e.source: e for e in reversed(self.file.train) if e.weight}
-        if self.settings.train_on_val:
-            raise InputError(
-                f"tokenizers.{variant}: `train_on` never takes validation text.\n"
-                "Remove train_on_val."
-            )
-
-    def _local_files(self, entries: Iterable[Entry]) -> set[Path]:
-        found: set[Path] = set()
-        for entry in entries:
-            if not is_remote(entry.source.path):
-                with suppress(InputError):  # It is reported if the entry is ever read.
-                    found |= {file.path.resolve() for file in self._cache.files(entry)}
-        return found
-
-    @cached_property
-    def paths(self) -> set[Path]:
-        """The local files from which the sample may be drawn."""
-        return self._local_files(self.trained_on.values())
-
-    @cached_property
-    def held_out(self) -> list[HeldOut]:
-        """Everything that any blend could hold out, and that this sample must therefore exclude.
-
-        A source counts even if its weight is zero, so that changing weights never retrains a
-        tokenizer.
-        """
-        own = [*self.file.valid, *self.file.test]
-        found = [HeldOut("val", entry, None) for entry in own if entry.weight]
-        sampled = {source.uncurated for source in self._shares}
-        for name, settings in self._build.settings.blends.items():
-            blend = self._build.get(BlendSources, name)
-            found += [
-                held
-                for phase in blend.phases
-                for held in blend.held_by(phase)
-                if held.entry.source.uncurated in sampled
-                or self._local_files([held.entry]) & self.paths
-                or (held.entry.weight and settings.tokenizer == self._variant)
-            ]
-        return found
+class _Taken(NamedTuple):
+    passages: list[Passage]
+    groups: list[Group] | None
+    """All the source's documents, if they ran out before a limit was met."""
 
     @property
-    def entries(self) -> list[Entry]:
-        """Every entry that is read."""
-        items = item_entries(self._build.settings.decontaminate)
-        return [*self.trained_on.values(), *(held.entry for held in self.held_out), *items]
+    def size(self) -> int:
+        return sum(passage.size for passage in self.passages)
 
-    def draw(self, curated: CuratedSources) -> Draw:
-        """Choose the documents. With `parity` each source is a language, and is read only once."""
-        cache, settings, by_language = self._cache, self.settings, self.settings.parity is not None
-        parallel = self._parallel() if by_language else []
-        first = [f for held in self.held_out for f in cache.files(held.entry)[: held.docs and 1]]
-        first += [order.shuffled_files(cache.files(e), 0, 0)[0] for e in self.trained_on.values()]
-        cache.require(first)
-        held: order.Held = {}
-        for scanned, docs in curated.holds:
-            held[scanned.scan.sha256] = max(held.get(scanned.scan.sha256, 0), docs)
-        most_docs, most_bytes = settings.train_docs or NO_LIMIT, settings.train_bytes or NO_LIMIT
 
-        def draw(source: Source, runs: Iterable[DocumentRun], total: Fraction | int) -> Taken:
-            share = self._shares[source]
-            cut_over = 0 if by_language else MAX_DOCUMENT_BYTES
-            limits = Limits(int(share * most_docs), int(share * total), cut_over)
-            return take(cache.scanned, runs, limits)
+def draw(text: TrainingText, settings: TokenizerSettings) -> tuple[SampleText, Json]:
+    """Return the sample, and its description for the manifest.
 
-        def read_once(source: Source) -> Taken:
-            files = curated.files(self.trained_on[source])
-            return draw(source, self._runs(source, files, held, most_docs, most_bytes), most_bytes)
-
-        once = dict(zip(self._shares, gathered(read_once, self._shares), strict=True))
-        self.file.warn()
-        # The source with the most text for its share limits the sample's size. The others are
-        # repeated to fill their shares.
-        largest = max(once[source].text_bytes / share for source, share in self._shares.items())
-        total = min(largest, Fraction(most_bytes))
-        texts, sources = [], []
-        for source, share in self._shares.items():
-            entry, drawn = self.trained_on[source], once[source]
-            if not drawn.docs:
-                items = self._build.settings.decontaminate
-                raise order.nothing_left(entry, decontaminated=bool(items))
-            if drawn.exhausted and not by_language:
-                drawn = draw(source, drawn.runs * MOST_REPEATS, total)
-            if not by_language:
-                _warn_of_a_missed_share(entry, drawn, float(share * total))
-            texts.append(drawn.runs)
-            sources.append(
-                {
-                    "name": entry.name,
-                    "planned_share": float(share),
-                    "docs": drawn.docs,
-                    "text_bytes": drawn.text_bytes,
-                }
-            )
-        runs = [run for text in texts for run in text]
-        description = {"documents": self._content(runs), "sources": sources}
-        for entry in parallel:
-            whole = order.leading(cache, chosen_files(cache, entry), None)
-            texts.append([DocumentRun(scanned.file.key, 0, docs) for scanned, docs in whole])
-        if parallel:
-            description["parallel"] = [self._content(text) for text in texts[len(sources) :]]
-        return Draw(runs, description, texts if by_language else [])
-
-    def _content(self, runs: list[DocumentRun]) -> str:
-        files = [self._cache.scanned[run.file] for run in runs]
-        content = [
-            (
-                scanned.scan.sha256,
-                scanned.file.options.interpretation,
-                *run[1 : 4 if run.cut else 3],
-            )
-            for scanned, run in zip(files, runs, strict=True)
-        ]
-        return fingerprint(READER_VERSION, content)
-
-    def _parallel(self) -> list[Entry]:
-        """Return each language's parallel text, which is the `valid` entry with its name.
-
-        The result is empty if no entry of `valid` is named for a language.
-        """
-        names = [self.trained_on[source].name for source in self._shares]
-        valid = [entry for entry in self.file.valid if entry.weight]
-        if len(set(names)) < len(names):
-            raise InputError(
-                f"{self.file.path}: two sources have one name, and `parity` takes each for a "
-                "language.\nGive them different names, or one path that covers both."
-            )
-        if not {entry.name for entry in valid} & set(names):
-            if valid:
+    With `parity` each source is a language, and is read only once.
+    """
+    [phase], by_language = text.recipe.phases, settings.parity is not None and settings.train_on
+    parallel = _parallel(phase) if by_language else []
+    text.begin(phase)
+    limits = Limits(settings.train_docs or math.inf, settings.train_bytes or math.inf)
+    streams = [(text.streams[source], share) for source, share in phase.shares.items()]
+    once = gathered(lambda each: _take(each[0], each[0].groups, limits.part(each[1])), streams)
+    # The source with the most text for its share limits the sample's size. The others are repeated
+    # to fill their shares.
+    largest = max(taken.size / share for taken, (_, share) in zip(once, streams, strict=True))
+    limits = limits._replace(text_bytes=min(math.ceil(largest), limits.text_bytes))
+    texts, sources = [], []
+    for taken, (stream, share) in zip(once, streams, strict=True):
+        own = limits.part(share)
+        if taken.groups and not by_language and taken.size < own.text_bytes:
+            taken = _take(stream, taken.groups * MOST_REPEATS, own)
+            if taken.groups and taken.size < 0.9 * own.text_bytes:
                 console.warn(
-                    f"{self.file.path}: no name in `valid` is a language's, so `parity` goes by "
-                    "the training text."
+                    f"{stream.entry.place}: its share is {format_size(own.text_bytes)}, but read "
+                    f"{MOST_REPEATS} times it gives only {format_size(taken.size)}."
                 )
-            return []
-        if sorted(entry.name for entry in valid) != sorted(names):
-            raise InputError(
-                f"{self.file.path}: for `parity`, `valid` must have one entry for each language, "
-                f"and no other.\nGive it these names: {', '.join(names)}."
-            )
-        return sorted(valid, key=lambda entry: names.index(entry.name))
+        texts.append(taken.passages)
+        docs = sum(passage.chunk.docs for passage in taken.passages)
+        counts = {"planned_share": float(share), "docs": docs, "text_bytes": taken.size}
+        sources.append({"name": stream.entry.name, **counts})
+    everything = [passage for passages in texts for passage in passages]
+    description: Json = {"documents": _content(everything)}
+    description |= {"sources": sources} if settings.train_on else {"text_bytes": once[0].size}
+    if not by_language:
+        return SampleText([everything]), description
+    valid = {each.entry.name: each.chunks for each in text.held.selections.values()}
+    texts += [list(map(Passage, valid[name])) for name in parallel]
+    description["parallel"] = list(map(_content, texts[len(sources) :]))
+    return SampleText(texts, [stream.entry.name for stream, _ in streams]), description
 
-    def _runs(
-        self,
-        source: Source,
-        files: list[SourceFile],
-        held: order.Held,
-        most_docs: int,
-        most_bytes: int,
-    ) -> Iterator[DocumentRun]:
-        def share_of_limits(scanned: ScannedFile) -> float:
-            return max(scanned.scan.docs / most_docs, scanned.scan.text_bytes / most_bytes)
 
-        files = order.shuffled_files(files, 0, 0)
-        for scanned in self._cache.in_order(files, float(self._shares[source]), share_of_limits):
-            first = scanned.held_docs(held)
-            if first < scanned.scan.docs:
-                yield DocumentRun(scanned.file.key, first, scanned.scan.docs)
+def _content(passages: list[Passage]) -> str:
+    """Return a hash of the text, which is the same however its files are named or cut."""
+    digest = hashlib.sha256()
+    for chunk, cut in passages:
+        digest.update(chunk.facts()["hash"].tobytes() + b"%d" % cut * bool(cut))
+    return digest.hexdigest()[:16]
+
+
+def _take(stream: Stream, groups: Iterable[Group], limits: Limits) -> _Taken:
+    """Take the leading documents of the order that keep within both limits: at least one."""
+    passages, seen, (docs, room) = list[list[Passage]](), [], limits
+    for group in groups:
+        seen.append(group)
+        per_docs, per_size = stream.per_epoch()
+        stream.wanted = min(limits.text_bytes, limits.docs * per_size / per_docs)
+        own, is_full = _leading(group, Limits(docs, room), not passages)
+        repeats = sum(each is group for each in seen) - 1
+        passages += [[]] * (len(passages) == repeats)
+        passages[repeats] += own
+        docs -= sum(passage.chunk.docs for passage in own)
+        room -= sum(passage.size for passage in own)
+        if is_full or docs <= 0 or room <= 0:
+            seen = []
+            break
+    return _Taken([each for own in passages for each in _in_file_order(stream, own)], seen or None)
+
+
+def _leading(group: Group, limits: Limits, at_least_one: bool) -> tuple[list[Passage], bool]:
+    """Return what fits of a group, and whether anything did not.
+
+    In a shuffled group, each large text file gives the same share of its lines.
+    """
+    chunks, size = group.chunks, sum(chunk.text_bytes for chunk in group.chunks)
+    if group.firsts[-1] <= limits.docs and size <= limits.text_bytes:
+        return [
+            Passage(c, c.text_bytes * (c.text_bytes > MAX_DOCUMENT_BYTES)) for c in chunks
+        ], False
+    share = min(limits.text_bytes / max(size, 1), 1)
+    large = min(_LARGE_DOCUMENT, limits.text_bytes / 8)
+    cuts = {
+        n: Passage(chunk, max(int(share * chunk.text_bytes), 1))
+        for n, chunk in enumerate(chunks)
+        if share < 1 and chunk.text_bytes > large and _is_text_file(chunk)
+    }
+    others = [n for n in range(len(chunks)) if n not in cuts]
+    if not others:
+        return [*cuts.values()], True
+    keys = np.concatenate([group.keys(n) for n in others])
+    sizes = np.concatenate([chunks[n].facts()["size"] for n in others])
+    order, room = np.argsort(keys), limits.text_bytes - sum(each.cut for each in cuts.values())
+    fitting = min(int(np.cumsum(sizes[order]).searchsorted(room, "right")), limits.docs - len(cuts))
+    taken = order[: max(int(fitting), at_least_one and not cuts)]
+    chosen = np.bincount(taken, minlength=len(keys)) > 0
+    masks = np.split(chosen, np.cumsum([chunks[n].docs for n in others[:-1]], dtype=np.intp))
+    whole = (Passage(chunks[n].select(m)) for n, m in zip(others, masks, strict=True) if m.any())
+    return [*cuts.values(), *whole], True
+
+
+def _is_text_file(chunk: Chunk) -> bool:
+    return chunk.span.docs == 1 and is_one_document(chunk.file.path, chunk.file.reader.reading)
+
+
+def _in_file_order(stream: Stream, passages: list[Passage]) -> Iterator[Passage]:
+    """Join the passages of each span, and sort them, so that each file is read once."""
+    numbers = {file.listed.name: n for n, file in enumerate(stream.source.files)}
+    spans: dict[tuple[int, int], list[Passage]] = {}
+    for passage in passages:
+        spans.setdefault((numbers[passage.chunk.file.name], passage.chunk.first), []).append(
+            passage
+        )
+    for _, own in sorted(spans.items()):
+        yield Passage(union([passage.chunk for passage in own]), own[0].cut)
+
+
+def _parallel(phase: Phase) -> list[str]:
+    """Return the languages' names if `valid` has parallel text under each of them, or else []."""
+    names = [entries[0].name for entries in phase.sources.values()]
+    place = f"{phase.file}: valid["
+    valid = [held.entry.name for held in phase.held_out if held.entry.place.startswith(place)]
+    if valid and sorted(valid) != sorted(names):
+        raise InputError(
+            f"{phase.file}: for `parity`, `valid` must have one entry for each language, and no "
+            f"other.\nGive it these names: {', '.join(names)}."
+        )
+    return names if valid else []

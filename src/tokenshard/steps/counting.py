@@ -8,7 +8,7 @@ from tokenshard.engine.ledger import Ledger
 from tokenshard.engine.storage import Json
 from tokenshard.engine.tasks import Plan, Reservation
 from tokenshard.files import fingerprint, partial_folder
-from tokenshard.sources.passages import Passage, SampleText
+from tokenshard.sources.sample_text import Passage, SampleText
 
 SHARE_BYTES = 2 * 2**30
 """The amount of text that justifies a separate job."""
@@ -23,23 +23,18 @@ def shares_of(text: SampleText) -> list[SampleText]:
     passed, last = 0, None
     for number, passages in enumerate(text.passages):
         for passage in passages:
-            chunk = passage.excerpt.chunk
-            follows = not chunk.seekable and chunk.path == last
+            file = passage.chunk.file
+            follows = not file.seekable and file.path == last
             if not shares or (passed + passage.size / 2 > len(shares) * limit and not follows):
                 shares.append([[] for _ in text.passages])
             shares[-1][number].append(passage)
-            passed, last = passed + passage.size, chunk.path
+            passed, last = passed + passage.size, file.path
     return [SampleText(passages, text.languages) for passages in shares]
 
 
 def share_name(share: SampleText) -> str:
     """Return a hash of the share's exact documents, since `range_size` affects the division."""
-    return fingerprint(
-        [
-            [(chunk.name, first, stop, cut) for (chunk, first, stop), cut in passages]
-            for passages in share.passages
-        ]
-    )
+    return fingerprint([[(chunk.name, cut) for chunk, cut in own] for own in share.passages])
 
 
 @dataclass(frozen=True)

@@ -6,18 +6,14 @@ from pathlib import Path, PurePosixPath
 
 from tokenshard import hub
 from tokenshard.advice import command, remedies
-from tokenshard.documents import DocumentFile, cached_path
-from tokenshard.engine import storage
 from tokenshard.engine.steps import Step
-from tokenshard.engine.storage import Json
 from tokenshard.engine.tasks import Work
 from tokenshard.errors import InputError
-from tokenshard.files import discard
+from tokenshard.recipes.corpus import PUBLISHED_DOCS
 from tokenshard.sources.downloads import Download
 from tokenshard.sources.files import ScannedFile
+from tokenshard.sources.pins import carried_export_commit
 from tokenshard.sources.sidecar import check_listed, read_remote, sidecar_name
-
-PUBLISHED_DOCS = "docs_selected.jsonl"
 
 
 @dataclass(frozen=True)
@@ -27,12 +23,9 @@ class Resolved:
 
 @dataclass(frozen=True)
 class Fetched:
-    """The files that were downloaded, each given by its name in the data folder."""
-
-    documents: list[str]
-    commit: str | None
-    files: tuple[str, ...] = ()
-    """The documents and their sidecar."""
+    commit: str
+    files: tuple[str, ...]
+    """The documents and their sidecar, by their names in the data folder."""
 
 
 class ResolveRevision(Step[Resolved]):
@@ -45,6 +38,8 @@ class ResolveRevision(Step[Resolved]):
 
     def run(self, threads: int) -> Resolved:
         settings = self.build.settings
+        if commit := carried_export_commit(self.build.private, settings.repo_id, settings.revision):
+            return Resolved(commit)
         try:
             return Resolved(hub.resolve(settings.repo_id, settings.revision).commit)
         except hub.UnreachableError as error:
@@ -102,7 +97,7 @@ class FetchPublishedDocuments(Step[Fetched]):
         # someone else's documents.
         for name in sorted(names, key=lambda name: not (root / name).exists()):
             Download(names[name], name, self.key).run(self.build.ledger, threads)
-        return Fetched([PUBLISHED_DOCS], docs.repo.commit, tuple(names))
+        return Fetched(docs.repo.commit, tuple(names))
 
     def outputs_intact(self, result: Fetched) -> bool:
         """Check sizes and build keys. Times are ignored, as `checksum` rereads a touched file."""
@@ -126,62 +121,3 @@ class FetchPublishedDocuments(Step[Fetched]):
                         "delete it to download it again", "set <docs> to it to use it as it is"
                     )
                 )
-
-
-class FormerDownloads(Step[Fetched]):
-    """The record of version 1's download of a whole remote corpus.
-
-    Those files are used for as long as they exist.
-    """
-
-    rule = "fetch_documents"
-
-    def identity(self) -> object:
-        settings = self.build.settings
-        include = filter(None, [settings.include])
-        return settings.docs, settings.revision, settings.docs_tokenizer is None, *include
-
-    def run(self, threads: int) -> Fetched:
-        raise TypeError("only version 1 ran this step")
-
-    def outputs_intact(self, result: Fetched) -> bool:
-        return all((self.build.root / name).exists() for name in result.documents)
-
-    @property
-    def is_usable(self) -> bool:
-        return self.done and self.outputs_intact(self.result)
-
-    def require_unchanged(self, scans: Sequence[ScannedFile]) -> None:
-        """If a file no longer matches the commit, delete it and raise.
-
-        Each file's folder is named after the Hub's hash of it, which is what the file is checked
-        against.
-        """
-        if not (commit := self.result.commit):
-            return
-        repo = hub.Repo(hub.parse(str(self.build.settings.docs)).repo_id, commit)
-        for scanned in scans:
-            path = scanned.file.path
-
-            def fits(sha256: str | None, blob_id: str | None, path: Path = path) -> bool:
-                remote = hub.RemoteFile(repo, path.name, path.stat().st_size, sha256, blob_id)
-                return cached_path(DocumentFile.of_hub(remote), path.parent.parent) == path
-
-            if not (fits(scanned.scan.sha256, None) or fits(None, hub.blob_id(path))):
-                # With this file gone, the next run uses another list of files.
-                raise InputError(str(discard(path)))
-
-    def hub_files(self) -> list[DocumentFile]:
-        """Ask the Hub for the files that version 1 downloaded, even if they have been deleted.
-
-        Return [] if there is no record of that download.
-        """
-        records = self.record.parent.glob(f"{self.key}.*.json")
-        stored = storage.load(max(records, default=self.record), Json)
-        if not stored or not (fetched := storage.typed(stored["result"], Fetched)).commit:
-            return []
-        where = hub.parse(str(self.build.settings.docs))
-        repo = hub.Repo(where.repo_id, fetched.commit, where.repo_type)
-        then = {Path(name).parts[-2:] for name in fetched.documents}
-        files = map(DocumentFile.of_hub, repo.files())
-        return [file for file in files if cached_path(file, Path()).parts in then]

@@ -1,106 +1,76 @@
 """Pinning the list of each remote source's files, which needs the network."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from posixpath import commonpath, dirname
 
-from tokenshard import console, hub
-from tokenshard.documents import is_remote
-from tokenshard.engine import storage
+from tokenshard.config.settings import Settings
+from tokenshard.documents import DocumentFile, is_remote
 from tokenshard.engine.steps import Build, Step
 from tokenshard.engine.storage import Json
+from tokenshard.recipes.blend import blend_recipe
+from tokenshard.recipes.corpus import corpus_entry, corpus_recipe
+from tokenshard.recipes.recipe import Recipe
+from tokenshard.recipes.sample import train_on_recipe
 from tokenshard.sources import sidecar
-from tokenshard.sources.blend import BlendSources
-from tokenshard.sources.blend_file import Entry, Source
 from tokenshard.sources.cache import SourceCache
-from tokenshard.sources.items import item_entries
-from tokenshard.sources.sample import SampleSources
-from tokenshard.steps.fetching import FormerDownloads
-from tokenshard.steps.former_choice import require_same_choice
 
-DOCUMENTS, FORMER, ITEMS = "documents", "former", "items"
-
-
-def docs_entry(build: Build) -> Entry:
-    """Return the setting `docs` as an entry of a blend file."""
-    settings = build.settings
-    source = Source(
-        str(settings.docs),
-        text_field=settings.text_field,
-        text_separator=settings.text_separator,
-        include=settings.include or None,
-    )
-    return Entry.of_corpus(source, settings.revision, settings.docs_tokenizer is not None)
+DOCUMENTS = "documents"
 
 
 @dataclass(frozen=True)
 class Listed:
-    pins: str
-    sidecar: Json | None = None
-    """The corpus's sidecar, if the corpus is a single file on the Hub."""
+    pins: list[str | None]
+    sidecars: dict[str, Json] = field(default_factory=dict)
+    """The sidecars of a corpus on the Hub, by the names of their files."""
 
 
 class ListSources(Step[Listed]):
-    """Lists the files of remote sources, and pins each list.
+    """Lists the files of a recipe's remote sources, and pins each list.
 
-    The step is named `documents`, `items`, `blends/<blend>` or `tokenizers/<variant>`. Under the
-    name `documents/former`, it only checks the files that version 1 fetched for the corpus.
+    The step is named `documents`, `blends/<blend>` or `tokenizers/<variant>`.
     """
 
     rule = "list_sources"
-    version = 2
 
     def __init__(self, build: Build, owner: str, *name: str) -> None:
         super().__init__(build, owner, *name)
-        self._cache = build.get(SourceCache)
-        if owner == DOCUMENTS:
-            self._entries = [build.get(docs_entry)]
-        elif owner == ITEMS:
-            self._entries = item_entries(build.settings.decontaminate)
-        elif owner == "blends":
-            blend = build.get(BlendSources, *name)
-            self._entries = [*blend.entries, *blend.curated.item_entries]
-        else:
-            self._entries = build.get(SampleSources, *name).entries
+        self._cache, entries = (
+            build.get(SourceCache),
+            _recipe(build.settings, owner, *name).all_entries,
+        )
+        self._entries = [entry for entry in entries if is_remote(entry.source.location.path)]
 
     @property
     def if_needed(self) -> "list[ListSources]":
-        return [self] if any(is_remote(entry.source.path) for entry in self._entries) else []
+        return [self] if self._entries else []
 
     def identity(self) -> object:
-        return [(e.source.uncurated.identity(), e.revision, e.token_shards) for e in self._entries]
+        return [(entry.source.location, entry.source.reading) for entry in self._entries]
 
     def outputs_intact(self, result: Listed) -> bool:
-        return result.pins == self._cache.pins(self._entries)
+        return result.pins == list(map(self._cache.state, self._entries))
 
     def run(self, threads: int) -> Listed:
         for entry in self._entries:
-            try:
-                self._check_former_choice(entry)
-            except hub.UnreachableError:
-                console.warn(
-                    f"{entry.source.path}: the files that an earlier release chose could not be "
-                    "compared with the Hub's. See docs/upgrading.md."
-                )
-        if self.name == f"{DOCUMENTS}/{FORMER}":
-            return Listed(self._cache.pins(self._entries))
-        listings = [self._cache.files(entry) for entry in self._entries]
-        pins, remote = self._cache.pins(self._entries), listings[0][0].listed.hub_file
-        if self.name != DOCUMENTS or not remote or len(listings[0]) > 1:
+            self._cache.listed(entry)
+        pins = list(map(self._cache.state, self._entries))
+        if self.name != DOCUMENTS or not is_remote(self.build.settings.docs or ""):
             return Listed(pins)
-        if not (file := remote.repo.file(sidecar.sidecar_name(remote.path))):
-            return Listed(pins)
-        return Listed(pins, sidecar.read_remote(file))
+        return Listed(pins, _sidecars(self._cache.listed(corpus_entry(self.build.settings))))
 
-    def _check_former_choice(self, entry: Entry) -> None:
-        if not hub.is_hub_path(entry.source.path):
-            return
-        pin = self._cache.pin_path(entry)
-        if pin.exists():
-            # Version 1's listings start with a bracket. Later ones start with a checksum.
-            if pin.read_bytes().startswith(b"["):
-                require_same_choice(entry, [file.listed for file in self._cache.files(entry)], pin)
-        elif self.name.startswith(DOCUMENTS):
-            former = self.build.get(FormerDownloads, DOCUMENTS)
-            if files := former.hub_files():
-                require_same_choice(entry, files, former.record.parent)
-                # Pin the list, so that it survives if the downloads are deleted.
-                storage.save(pin, files, durable=True)
+
+def _recipe(settings: Settings, owner: str, *name: str) -> Recipe:
+    if owner == DOCUMENTS:
+        return corpus_recipe(settings, corpus_entry(settings))
+    return (blend_recipe if owner == "blends" else train_on_recipe)(settings, *name)
+
+
+def _sidecars(files: list[DocumentFile]) -> dict[str, Json]:
+    if not (first := files[0].hub_file):
+        return {}
+    names = {sidecar.sidecar_name(file.name): file.name for file in files}
+    if len(files) == 1:
+        beside = list(filter(None, map(first.repo.file, names)))
+    else:
+        beside = first.repo.files(commonpath([dirname(name) for name in names]))
+    return {names[file.path]: sidecar.read_remote(file) for file in beside if file.path in names}

@@ -121,9 +121,8 @@ class TokenizerStep(Step[Json]):
             names += ["tokenizer.model", transforms.companion(Path("tokenizer.model")).name]
         return [self.folder / name for name in names if (self.folder / name).is_file()]
 
-    def spool(self, owner: str, reading: object) -> Spool:
-        """Return the spool for `owner`. `reading` is what determines how its files are parsed."""
-        folder = self.build.private / "spool" / owner / fingerprint(self.content, reading)
+    def spool(self, owner: str, added: dict[str, bool]) -> Spool:
+        folder = self.build.private / "spool" / owner / fingerprint(self.content, added)
         rate = _SLOW_KERNEL if self.result["encoder"] == "kernel" else _SLOW_LIBRARY
         return Spool(folder, self.vocabulary.size, self.saved, rate)
 
@@ -176,6 +175,7 @@ class TokenizerStep(Step[Json]):
         saving.declare_chosen_tokens(tokenizer, files[0])
         paths = [folder / variant.file_name(file) for file in files]
         hashes = {ledger.name(p): sha256_file(f) for f, p in zip(files, paths, strict=True)}
+        writing.take_over(self.build, [*paths, *self.present_files()])
         for path in paths:  # Refuse before any file has changed.
             if not ledger.replaceable(path) and sha256_file(path) != hashes[ledger.name(path)]:
                 raise ledger.refusal([path])
@@ -196,17 +196,18 @@ class TokenizerStep(Step[Json]):
         return writing.tokenizer_entry(variant, tokenizer, hashes) | provenance
 
     def _spare_others(self, hashes: dict[str, str]) -> None:
-        """Raise if these files would replace the model of another variant's shards.
+        """Raise if these files would replace the model of shards that the config does not build.
 
-        Two variants can name the same file, and a trainer pairs shards with a model by path alone.
+        A trainer pairs shards with a model by path alone.
         """
-        root = self.build.root
-        for folder, tokenizer in writing.made_with(self.build, hashes).items():
-            if tokenizer != self.variant.tokenizer_name and not folder.endswith(f"_{self.name}"):
+        root, settings = self.build.root, self.build.settings
+        own = [f"blends/{name}" for name, b in settings.blends.items() if b.tokenizer == self.name]
+        for folder in writing.made_with(self.build, hashes):
+            if folder not in [f"datasets/{settings.corpus}_{self.name}", *own]:
                 raise InputError(
                     f"{root / next(iter(hashes))}: this is the model of {root / folder}, and "
-                    f"{self.name} would replace it.\n"
-                    f"Give {self.name} a model_prefix of its own, or delete that folder."
+                    f"{self.name} would replace it.\nDelete that folder, or set another data_dir. "
+                    "If two variants name this file, give each a model_prefix of its own."
                 )
 
     def _check(self, tokenizer: Tokenizer) -> None:

@@ -25,7 +25,7 @@ class PlannedOrigins(NamedTuple):
     @classmethod
     def of(cls, ledger: Ledger, plan: ShardPlan) -> "PlannedOrigins":
         path = FORMATS[plan.format].origins_path(plan.stem)
-        key = fingerprint(origins.VERSION, plan.build_key, plan.distinct_names)
+        key = fingerprint(origins.VERSION, plan.build_key, plan.names)
         return cls(ledger.name(path), ledger.name(plan.paths[0]), key)
 
 

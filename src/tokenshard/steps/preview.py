@@ -1,175 +1,177 @@
 """What `tokenshard plan` prints. It downloads no documents, and writes nothing."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from tokenshard.config.blend import MAX_EPOCHS
-from tokenshard.config.settings import Settings
-from tokenshard.config.shuffle import SHUFFLE_KEYS, ShuffleSettings
+from tokenshard.curation.marks import Chooser, Criteria
+from tokenshard.documents import Documents, Part
 from tokenshard.engine.steps import Build, Pending
 from tokenshard.engine.tasks import Request
-from tokenshard.errors import InputError
+from tokenshard.errors import InputError, naming
 from tokenshard.hub import UnreachableError
-from tokenshard.sources import order
-from tokenshard.sources.blend import BlendSources, HeldOut, Phase, blend_file_at, max_epochs
-from tokenshard.sources.blend_file import Entry, Source
+from tokenshard.recipes.blend import lone_phase
+from tokenshard.recipes.corpus import corpus_entry, corpus_recipe
+from tokenshard.recipes.recipe import HeldOut, Order, Recipe
+from tokenshard.recipes.source import Entry
+from tokenshard.sources import checks, groups
 from tokenshard.sources.cache import SourceCache
-from tokenshard.sources.curated import judged_share, sampled_share
-from tokenshard.sources.files import SourceFile
-from tokenshard.sources.forecast import Forecast, Supply, estimate
+from tokenshard.sources.files import SourceFile, stored_bytes
+from tokenshard.sources.forecast import Forecast, Supply, cost_of_full, estimate
+from tokenshard.sources.streams import TrainingText
 from tokenshard.steps.blend import Blend
-from tokenshard.steps.listing import docs_entry
-from tokenshard.steps.shuffling import cost_of_full
+from tokenshard.steps.dataset import Dataset
+from tokenshard.steps.models import TokenizerStep
 from tokenshard.tokenizers import Tokenizer, load_tokenizer
 from tokenshard.units import format_size, plural
 
 _USUAL_VOCABULARY = 32_768
+_SAMPLE_BYTES = 16 * 2**20
 _WITHIN_SOURCES = "`dedup` works within each source, and finds no copies across sources."
 
 
-def _as_in_a_blend(settings: Settings) -> ShuffleSettings:
-    """Return the shuffle settings that a blend inherits if it sets none of its own."""
-    inherited = settings.model_dump(include=SHUFFLE_KEYS, exclude_unset=True)
-    return ShuffleSettings.model_validate({"shuffle": "window"} | inherited)
-
-
-def corpus_lines(build: Build) -> Iterator[str]:
-    """Say how much of the corpus a dataset takes, from the listing of its files alone."""
-    settings, location = build.settings, build.settings.docs
-    if location is None:
-        yield "The published documents are one file, which is downloaded whole."
-        return
-    files = build.get(SourceCache).files(build.get(docs_entry), pin=False)
-    if settings.shuffle == "full":
-        yield cost_of_full(files)
-        return
-    size = format_size(sum(file.listed.size for file in files if not file.at_hand))
-    turn = "in a seeded order" if settings.shuffle == "file" else "by name"
-    yield f"{location}: {plural(len(files), 'file')}, taken {turn} as far as any cap."
-    yield f"Still to download: at most {size}."
-
-
 class Preview:
-    """The estimate for a blend in the config, or for a lone blend file and a budget."""
+    """The estimate for a recipe."""
 
-    def __init__(self, build: Build, blend: str, tokens: int = 0) -> None:
+    def __init__(self, build: Build, recipe: Recipe, step: TokenizerStep | None = None) -> None:
         self.faults: list[str] = []
         """The errors that would stop a build."""
         self._notes: list[str] = []
         self._unreachable: dict[str, str] = {}
-        self._cache = build.get(SourceCache)
-        self._phases: Sequence[Phase]
-        self._held_out: Sequence[HeldOut] = ()
-        self._tokenizer: Tokenizer | int = _USUAL_VOCABULARY
-        self._order, self._max_epochs = _as_in_a_blend(build.settings), float("inf")
-        self._blend: BlendSources | None = None
+        self._cache, self._recipe = build.get(SourceCache), recipe
+        self._tokenizer = _tokenizer_of(step) if step else _USUAL_VOCABULARY
 
-        is_file = Path(blend).is_file() or blend.lower().endswith(".json")
-        if blend not in build.settings.blends and is_file:
-            file = blend_file_at(build, blend).inheriting(build.settings)
-            self._phases = [Phase(Path(blend).stem, file, tokens)]
-        elif tokens:
-            raise InputError(f"--tokens is for a blend file.\nSet blends.{blend}'s in the config.")
-        else:
-            self._configure(build.get(Blend, blend))
-        for file in {phase.file.path: phase.file for phase in self._phases}.values():
-            file.warn()
-
-    def _configure(self, blend: Blend) -> None:
-        self._blend = blend.sources
-        self._phases, self._held_out = blend.sources.phases, blend.sources.held_out
-        self._order, self._max_epochs = blend.settings, blend.settings.max_epochs
-        step = blend.tokenizer
-        settings = step.variant.settings
+    @classmethod
+    def of_dataset(cls, build: Build, name: str) -> "Preview":
+        dataset = build.get(Dataset, name)
         try:
-            self._tokenizer = step.saved.loaded
-        except (Pending, InputError):
-            self._tokenizer = settings.vocab_size or _USUAL_VOCABULARY
-            if settings.model and (settings.model == "byte260" or Path(settings.model).exists()):
-                self._tokenizer = load_tokenizer(settings.model)
+            recipe = dataset.recipe
+        except Pending:
+            recipe = corpus_recipe(build.settings, corpus_entry(build.settings))
+        return cls(build, recipe, dataset.tokenizer)
+
+    @classmethod
+    def of_blend(cls, build: Build, name: str, tokens: int = 0) -> "Preview":
+        """Preview a blend in the config, or a lone blend file with a budget."""
+        settings = build.settings
+        if name not in settings.blends and (Path(name).is_file() or name.lower().endswith(".json")):
+            order = Order(settings.shuffle or "window", settings.seed)
+            return cls(
+                build, Recipe((lone_phase(settings, name, tokens),), order, max_epochs=math.inf)
+            )
+        if tokens:
+            raise InputError(f"--tokens is for a blend file.\nSet blends.{name}'s in the config.")
+        blend = build.get(Blend, name)
+        return cls(build, blend.recipe, blend.tokenizer)
 
     def lines(self) -> Iterator[str]:
-        forecast = Forecast(self._phases, {})
-        skimmed = {held.entry.source: held.docs or 0 for held in self._held_out}
-        entries = {s: phase.entries(s)[0] for phase in self._phases[::-1] for s in phase.shares}
-        for source, entry in entries.items():
-            if self._files(entry):
-                self._estimate(forecast, entry, skimmed.get(source, 0))
-        if self._blend and len(forecast.supplies) == len(entries):
+        recipe, forecast = self._recipe, Forecast(self._recipe)
+        known = self._known_shares()
+        for entry in recipe.trained_on.values():
+            if files := self._files(entry):
+                self._estimate(forecast, entry, files, known.get(entry))
+        if is_complete := len(forecast.supplies) == len(recipe.trained_on):
             try:
-                self._blend.check_distinct(warn=True)
+                checks.check_sources(self._cache, recipe)
             except InputError as error:
-                self.faults.append(str(error))
-        downloads: set[SourceFile] = set()
-        for held in self._held_out:
-            files = self._files(held.entry)[: held.docs and 1]
-            forecast.held_files.setdefault(held.entry.source, []).extend(files)
-            downloads |= {file for file in files if not file.at_hand}
+                self._fail(str(error))
+        for held in (held for phase in recipe.phases for held in phase.held_out):
+            forecast.held_files.setdefault(held.entry.source, []).extend(self._held_files(held))
+        downloads = {f for files in forecast.held_files.values() for f in files if not f.at_hand}
         downloads = downloads.union(*map(forecast.downloads, forecast.supplies))
 
-        if self._order.shuffle == "full" and forecast.supplies:
+        if recipe.order.shuffle == "full" and forecast.supplies:
             yield cost_of_full([f for supply in forecast.supplies.values() for f in supply.files])
             yield ""
         yield from forecast.lines()
-        if self._phases[0].tokens:
-            yield "Epochs add up from phase to phase."
-            size = format_size(sum(file.listed.size for file in downloads))
-            unknown = ", and the sources marked ?" if len(forecast.supplies) < len(entries) else ""
-            yield f"Still to download, with validation: {size}{unknown}."
-        else:
+        if recipe.phases[0].tokens == 0:
             yield "Add --tokens for each source's tokens, epochs and download."
+        else:
+            yield from ["Epochs add up from phase to phase."] * (len(recipe.phases) > 1)
+            unknown = "" if is_complete else ", and the sources marked ?"
+            size = format_size(stored_bytes(downloads))
+            yield f"Still to download, with validation: {size}{unknown}."
         yield from self._notes
         if not all(supply.sampled for supply in forecast.supplies.values()):
             yield "~ marks a rule of thumb, where the tokenizer or the files are not here yet."
         for cause in self._unreachable.values():
             yield f"? marks a source that could not be listed: {cause}"
 
-    def _estimate(self, forecast: Forecast, entry: Entry, val_docs: int) -> None:
-        source: Source = entry.source
+    def _fail(self, fault: str) -> None:
+        self.faults += [fault] * (fault not in self.faults)
+
+    def _held_files(self, held: HeldOut) -> list[SourceFile]:
+        if not (files := self._files(held.entry)) or held.rule == "all":
+            return files
+        if held.rule == "default" and self._cache.has_split(held.entry, "validation"):
+            return self._files(held.entry.changed(splits=("validation",)))
+        return files[:1] if held.rule == "leading" else groups.sampling_batches(files)[0]
+
+    def _known_shares(self) -> dict[Entry, tuple[int, float]]:
+        """Return how many files of each source a build has curated, and the share that it kept."""
+        found: dict[Entry, tuple[int, float]] = {}
+        if not all(map(self._cache.is_listed, self._recipe.all_entries)):
+            return found
+        with suppress(Request, InputError):
+            text = TrainingText(self._cache, self._recipe)
+            for phase in self._recipe.phases:
+                text.begin(phase)
+                for stream in (text.streams[source] for source in phase.sources):
+                    with suppress(Request):
+                        next(stream.groups, None)
+                    if size := sum(c.size for scanned in stream.opened for c in scanned.chunks):
+                        found[stream.entry] = len(stream.opened), stream.opened_size / size
+        return found
+
+    def _estimate(
+        self,
+        forecast: Forecast,
+        entry: Entry,
+        files: list[SourceFile],
+        known: tuple[int, float] | None,
+    ) -> None:
+        source, recipe = entry.source, self._recipe
         try:
-            supply = estimate(self._files(entry), self._order, val_docs, self._tokenizer)
-            self._allow_for_curation(supply, entry)
+            supply = estimate(files, recipe.order, self._tokenizer)
+            self._allow_for_curation(supply, entry, known)
         except InputError as error:
-            self.faults.append(str(error))
+            self._fail(str(error))
             return
         forecast.supplies[source] = supply
-        most = max_epochs(self._phases, source, self._max_epochs)
-        usual = max_epochs(self._phases, source, MAX_EPOCHS)
-        if forecast.epochs(source) > most:
-            phase = forecast.first_beyond(source, most)
-            self.faults.append(forecast.too_many_epochs(source, most, phase))
-        elif not self._blend and forecast.epochs(source) > usual:
+        if forecast.epochs(source) > (most := recipe.epochs_allowed(source)):
+            self._fail(forecast.too_many_epochs(source))
+        elif forecast.epochs(source) > MAX_EPOCHS and most == math.inf and not entry.max_epochs:
             self._notes.append(
                 f"{entry.name} needs more than {MAX_EPOCHS:g} epochs, so a blend of this file "
                 "must raise max_epochs."
             )
 
-    def _allow_for_curation(self, supply: Supply, entry: Entry) -> None:
-        """Estimate the share of a source's text that curation keeps.
-
-        Use the files that a build has already judged or, if there are none, apply `where` to a
-        sample.
-        """
-        blend, source = self._blend, entry.source
-        if not (blend.curated.drops(entry) if blend else source != source.uncurated):
+    def _allow_for_curation(
+        self, supply: Supply, entry: Entry, known: tuple[int, float] | None
+    ) -> None:
+        """Scale by what a build has kept of some files or, failing that, by a sample's `where`."""
+        criteria, how = entry.source.criteria, ""
+        phases = (phase for phase in self._recipe.phases if entry.source in phase.sources)
+        copies = criteria.dedup != "none" or any(phase.benchmarks for phase in phases)
+        if known:
+            supply.tokens_per_byte *= max(known[1], 1e-9)
+            how = f"curation keeps {known[1]:.1%} of the text in {plural(known[0], 'file')}"
+        elif criteria.where and (share := _sampled_share(supply.files, criteria)):
+            supply.tokens_per_byte *= share
+            how = f"`where` chooses {share:.1%} of a sample's text"
+        if not (criteria.where or copies):
             return
-        judged, how = 0, ""
-        if blend and all(map(self._cache.is_listed, [*blend.entries, *blend.curated.item_entries])):
-            with suppress(Request):
-                files = order.shuffled_files(blend.curated.files(entry), self._order.file_seed, 0)
-                judged, supply.kept = judged_share(self._cache, files)
-        if judged:
-            how = f"curation keeps {supply.kept:.1%} of the text in {plural(judged, 'file')}"
-        elif source.where and (share := sampled_share(supply.files, source.where)):
-            supply.kept, how = share, f"`where` chooses {share:.1%} of a sample's text"
-        copies = source.dedup != "none" or (blend and blend.curated.items)
-        if not judged and (copies or not how):
+        if not known and (copies or not how):
             supply.sampled = False
             how = f"{how}; what else" if how else "what"
             how += " curation drops is not known yet, so more may be needed"
         self._notes.append(f"{entry.name}: {how}.")
-        if source.dedup != "none" and _WITHIN_SOURCES not in self._notes:
+        if criteria.dedup != "none" and _WITHIN_SOURCES not in self._notes:
             self._notes.insert(0, _WITHIN_SOURCES)
 
     def _files(self, entry: Entry) -> list[SourceFile]:
@@ -177,13 +179,41 @@ class Preview:
 
         A service that does not answer is asked only once.
         """
-        service = entry.source.path.partition("://")[0]
+        service = entry.source.location.path.partition("://")[0]
         if service in self._unreachable and not self._cache.is_listed(entry):
             return []
         try:
             return self._cache.files(entry, pin=False)
         except UnreachableError as error:
-            self._unreachable[service] = str(error).removeprefix(f"{entry.where}: ").split("\n")[0]
+            self._unreachable[service] = str(error).removeprefix(f"{entry.place}: ").split("\n")[0]
         except InputError as error:
-            self.faults += [str(error)] * (str(error) not in self.faults)
+            self._fail(str(error))
         return []
+
+
+def _tokenizer_of(step: TokenizerStep) -> Tokenizer | int:
+    """Return the tokenizer if it is at hand, and else the size of its vocabulary."""
+    settings = step.variant.settings
+    with suppress(Pending, InputError):
+        return step.saved.loaded
+    if settings.model and (settings.model == "byte260" or Path(settings.model).exists()):
+        return load_tokenizer(settings.model)
+    return settings.vocab_size or _USUAL_VOCABULARY
+
+
+def _sampled_share(files: Sequence[SourceFile], criteria: Criteria) -> float | None:
+    """Estimate the share of text that `where` selects, from the start of the available files."""
+    condition, chosen, size = criteria.condition, 0, 0
+    for file in (file for file in files if file.at_hand and size < _SAMPLE_BYTES):
+        part = Part(file.path, None, file.reader.reading)
+        chooser = Chooser(condition, part)
+        part = part._replace(reading=replace(part.reading, fields=chooser.fields))
+        sizes = []
+        with naming(file.place):
+            for rows in Documents([part]).head(text_bytes=_SAMPLE_BYTES // 4).rows():
+                chooser.add(rows)
+                sizes.append(np.diff(rows.batch.offsets))
+            if sizes:
+                chosen += int(np.concatenate(sizes) @ chooser.finish()["chosen"])
+                size += int(np.concatenate(sizes).sum())
+    return (chosen + 1) / (size + 1) if size else None

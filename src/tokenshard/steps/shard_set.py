@@ -1,67 +1,54 @@
-"""What a dataset and a blend have in common: each is a folder of shards with one tokenizer."""
+"""A shard set: the folder of shards that a recipe gives with one tokenizer, in one format."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar
 
-from tokenshard.engine.steps import Build
+from tokenshard.config.blend import BlendSettings
+from tokenshard.config.settings import Settings
+from tokenshard.engine.keys import key
+from tokenshard.engine.steps import Build, Pending
 from tokenshard.engine.storage import Json
 from tokenshard.engine.tasks import Work
-from tokenshard.files import fingerprint
 from tokenshard.formats import FORMATS, Delimiters, Vocabulary
 from tokenshard.layout import folders
-from tokenshard.layout.decks import Decks
-from tokenshard.layout.folders import ShardName, ShardPlan
+from tokenshard.layout.folders import ShardName
+from tokenshard.layout.sorted_runs import SortedRuns
 from tokenshard.layout.spool import Spool
 from tokenshard.manifest import NAME, writing
+from tokenshard.recipes.recipe import Recipe
+from tokenshard.recipes.source import Entry
 from tokenshard.shards import boundaries
+from tokenshard.sources import checks, groups
 from tokenshard.sources.cache import SourceCache
-from tokenshard.sources.chunks import Chunk, Excerpt
-from tokenshard.sources.files import SourceFile
-from tokenshard.sources.items import Items
-from tokenshard.steps.dropped import CuratedSource
+from tokenshard.sources.forecast import usual_text_bytes
+from tokenshard.sources.streams import TrainingText
+from tokenshard.steps.describing import Described
 from tokenshard.steps.models import TokenizerStep
-
-Weights = dict[str, dict[str, list[tuple[float, ShardName]]]]
-"""By phase, which is "" for a dataset, and then by split: the weight of each shard."""
-
-
-@dataclass(frozen=True)
-class Arrangement:
-    """Which tokens each shard holds."""
-
-    shards: dict[ShardName, ShardPlan]
-    weights: Weights
-    summary: Json
-    """The counts that are passed to `describe`."""
-    files: list[SourceFile]
-    """The files from which the tokens come."""
-    former_keys: dict[ShardName, str] = field(default_factory=dict)
-    """The build keys that version 1 gave to the same shards, where they differ."""
-    reach: dict[str, int] = field(default_factory=dict)
-    """For each curated file, by its key, the number of leading documents that the shards take."""
-    needed: list[Path] = field(default_factory=list)
-    """Files that the plans read. If any is missing, the layout rebuilds it across many jobs."""
-
-
-class Described(NamedTuple):
-    manifest: Json
-    """A manifest that lists this dataset or blend alone."""
-    sentence: str
+from tokenshard.steps.training import TrainTokenizer
 
 
 class ShardSet(ABC):
+    """A subclass reads its part of the config, and writes its entry in the manifest."""
+
     section: ClassVar[str]
     """The name of the parent folder, which is also the name of its list in the manifest."""
-    keeps_spool: ClassVar[bool]
 
-    def __init__(self, build: Build, name: str) -> None:
+    def __init__(self, build: Build, name: str, settings: Settings | BlendSettings) -> None:
         self.build, self.name, self.cache = build, name, build.get(SourceCache)
-        self.folder = build.root / self.section / name
-        self.format, self.shard_size = FORMATS[build.settings.format], build.settings.shard_size
+        self.folder, self.format = build.root / self.section / name, FORMATS[settings.format]
+        self.phase_names: list[str] = []
+        """The folders within the folder."""
+        self._asked = settings.add_bos, settings.add_eos
+
+    @property
+    @abstractmethod
+    def recipe(self) -> Recipe:
+        """The recipe. It may wait for any of the `inputs`."""
 
     @property
     @abstractmethod
@@ -69,56 +56,16 @@ class ShardSet(ABC):
 
     @property
     @abstractmethod
-    def spool(self) -> Spool: ...
-
-    @property
-    @abstractmethod
-    def _asked(self) -> tuple[bool | None, bool | None]:
-        """The `add_bos` and `add_eos` settings that apply to this shard set."""
+    def shared_spool(self) -> str | None:
+        """The name of a spool that is kept for others to use, or None for one of its own."""
 
     @abstractmethod
     def inputs(self) -> Sequence[Work]:
         """Return the work that must be done, apart from the tokenizer's, to know the documents."""
 
     @abstractmethod
-    def identity(self) -> object:
-        """Return what determines the shards, apart from the tokenizer, format and shard size."""
-
-    @abstractmethod
     def provenance(self) -> object:
-        """Return whatever else determines the entry in the manifest, beyond `identity`."""
-
-    @abstractmethod
-    def files(self) -> list[SourceFile]:
-        """Return every source file that the shard set could read."""
-
-    @abstractmethod
-    def text_bytes(self) -> float:
-        """Estimate the bytes of text that the shard set uses, from step records alone."""
-
-    @abstractmethod
-    def expected_chunks(self) -> Iterable[Chunk]:
-        """Estimate which chunks will be used. A wrong estimate costs time but changes no output."""
-
-    @abstractmethod
-    def arrange(self, threads: int) -> Arrangement:
-        """Decide what each shard holds, encoding whatever the estimate missed."""
-
-    @abstractmethod
-    def validation(self) -> dict[str, list[Excerpt]]:
-        """Return each source's validation documents, in the order of the shards."""
-
-    def validation_excerpts(self) -> list[Excerpt]:
-        return [excerpt for source in self.validation().values() for excerpt in source]
-
-    @abstractmethod
-    def curated_sources(self) -> list[CuratedSource]:
-        """Return the sources from which documents may have been dropped."""
-
-    @property
-    @abstractmethod
-    def items(self) -> Items | None:
-        """The items that `decontaminate` names, or None if it is not set."""
+        """Return whatever determines the entry in the manifest, beyond the recipe."""
 
     @abstractmethod
     def describe(self, summary: Json, contents: Json) -> Described:
@@ -127,17 +74,55 @@ class ShardSet(ABC):
         `contents` has the entry's final keys: `validation_bytes`, `files` and others.
         """
 
+    def state(self, entry: Entry) -> str | None:
+        return self.cache.state(entry)
+
     @property
     def has_sidecars(self) -> bool:
         """Whether each validation shard has parameter-golf's file of byte counts beside it."""
         return False
 
     def guard(self, advice: str = "") -> None:
-        """Raise, before any job, if building this would mean replacing someone else's file."""
+        """Raise, before any job, for what the config and the data folder already show."""
+        with suppress(Pending):
+            self.check()
         foreign = writing.in_the_way(self.build, folders.trainer_files(self.folder), hashing=False)
         if foreign := foreign + writing.in_the_way(self.build, [self.build.root / NAME]):
             raise self.build.ledger.refusal(foreign, advice)
         self.tokenizer.guard()
+
+    def check(self) -> None:
+        """Raise if the recipe cannot be built, as far as the listed files show."""
+        recipe, size = self.recipe, self.recipe.cutter.shard_size
+        budgets = [phase.tokens or 0 for phase in recipe.phases if recipe.max_epochs]
+        least = sum(-(-tokens // size) for tokens in [recipe.least_tokens, *budgets])
+        folders.require_few_enough(least, size)
+        checks.check_sources(self.cache, recipe)
+
+    def identity(self) -> object:
+        """Return all that determines the shards."""
+        made_with = self.tokenizer.content, self.vocabulary, self.format.name
+        return made_with, self.recipe, list(map(self.state, self.recipe.all_entries))
+
+    def training_text(self) -> TrainingText:
+        step = self.tokenizer
+        is_apart = isinstance(step, TrainTokenizer) and not step.settings.train_on_val
+        sample = (
+            step.sample.result.text.chunks if isinstance(step, TrainTokenizer) and is_apart else []
+        )
+        return TrainingText(self.cache, self.recipe, sample=sample)
+
+    def text_bytes(self) -> float:
+        """Estimate the bytes of text that are encoded, from the listings alone."""
+        recipe, total = self.recipe, 0.0
+        for source, entry in recipe.trained_on.items():
+            batches = groups.batches(recipe.order, self.cache.files(entry), 0)
+            sizes = list(map(usual_text_bytes, batches))
+            beyond = (
+                groups.WINDOW_BYTES if recipe.order.shuffle in ("none", "window") else max(sizes)
+            )
+            total += min(sum(sizes), folders.TEXT_BYTES_PER_TOKEN * recipe.demand(source) + beyond)
+        return total
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
@@ -160,46 +145,25 @@ class ShardSet(ABC):
     def delimiters(self) -> Delimiters:
         return self.format.delimiters(self.vocabulary)
 
-    def _spool(self, owner: str, reading: object) -> Spool:
-        """Return the spool for these documents.
-
-        Delimiters other than the format's default are stored in the tokens, so they need a separate
-        spool.
-        """
-        if not self.added:
-            return self.tokenizer.spool(owner, reading)
-        # Use another folder, since other blends may still use the owner's present spool.
-        if self.keeps_spool:
-            owner += "," + ",".join(key for key, on in self.added.items() if on)
-        spool = self.tokenizer.spool(owner, (reading, self.added))
-        return replace(spool, delimiters=self.delimiters)
+    @cached_property
+    def spool(self) -> Spool:
+        """The spool. Delimiters other than the format's default are stored with the tokens."""
+        added = [name for name, is_on in self.added.items() if is_on]
+        owner = self.shared_spool and ",".join(
+            [self.shared_spool, *(added or ["bare"] * bool(self.added))]
+        )
+        spool = self.tokenizer.spool(owner or self.name, self.added)
+        delimiters = self.delimiters if self.added else None
+        return replace(spool, is_kept=bool(owner), delimiters=delimiters)
 
     @property
-    def decks(self) -> Decks:
-        return Decks(self.spool.folder / "decks" / self.name, self.spool, self.keeps_spool)
+    def sorted_runs(self) -> SortedRuns:
+        return SortedRuns(self.spool.folder / "sorted" / self.name, self.spool)
 
     @cached_property
     def places(self) -> str:
         """A hash of the paths that the plans contain, which can change even if no token does."""
-        local = [str(file.path.absolute()) for file in self.files() if file.listed.local]
-        return fingerprint(str(self.build.root), local)
+        return key(self.build.root, self.cache.places(self.recipe.entries))
 
     def stem(self, name: ShardName) -> Path:
         return self.folder / name.stem(self.format)
-
-    def plan_fields(
-        self, name: ShardName, build_key: str, tokens: int, names: list[tuple[str, str]]
-    ) -> dict[str, Any]:
-        """Return the fields that every `ShardPlan` has."""
-        if stated := self.format.stated(self.vocabulary, list(dict.fromkeys(names))):
-            build_key = fingerprint(build_key, stated)
-        if self.added:
-            build_key = fingerprint(build_key, self.added)
-        shared = {"format": self.format.name, "vocabulary": self.vocabulary, "spool": self.spool}
-        return {
-            "stem": self.stem(name),
-            "build_key": build_key,
-            "tokens": tokens,
-            "names": names,
-            **shared,
-        }

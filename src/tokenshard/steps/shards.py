@@ -4,8 +4,8 @@ Each is named by its folder, as in `datasets/fineweb10B_sp1024` or `blends/mix`.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -15,14 +15,21 @@ from tokenshard.audit import source_bytes, surface_bytes
 from tokenshard.audit.byte_counts import ByteCounts, PieceTable, SidecarCounts, sidecar_sum
 from tokenshard.config import environment
 from tokenshard.curation.dropped import NAME as DROPPED_NAME
+from tokenshard.engine import storage
+from tokenshard.engine.keys import key
 from tokenshard.engine.steps import Build, Step
 from tokenshard.engine.storage import Json
 from tokenshard.engine.tasks import Issued, Reservation, Task, Work, is_planned, plan_file
 from tokenshard.errors import changed_meanwhile
-from tokenshard.files import fingerprint, partial
+from tokenshard.files import partial
 from tokenshard.formats import DEFAULT_FORMAT, Vocabulary, read_shard
-from tokenshard.layout import folders, sequential
+from tokenshard.formats.origins import count_beginning
+from tokenshard.layout import folders
+from tokenshard.layout.dropped import sentence_of
+from tokenshard.layout.estimate import expected_chunks
 from tokenshard.layout.folders import ShardName, ShardPlan
+from tokenshard.layout.schedule import Weights
+from tokenshard.layout.sequential import SequentialShard
 from tokenshard.layout.spool import EncodeRange
 from tokenshard.layout.val_bytes import ByteCountShard
 from tokenshard.manifest import trainers, writing
@@ -32,16 +39,16 @@ from tokenshard.shards.encoding import warn_of_dropped_bytes
 from tokenshard.sources.cache import INLINE_BYTES, RANGE_BYTES
 from tokenshard.sources.files import SLOW_SCAN
 from tokenshard.steps import origins
-from tokenshard.steps.accounts import require_balance
+from tokenshard.steps.arranging import Arrangement, unbalanced
 from tokenshard.steps.blend import Blend
 from tokenshard.steps.dataset import Dataset
-from tokenshard.steps.dropped import sentence_of, write_list
 from tokenshard.steps.origins import PlannedOrigins
-from tokenshard.steps.shard_set import Arrangement, ShardSet, Weights
-from tokenshard.steps.validation import warn_if_moved
+from tokenshard.steps.shard_set import ShardSet
 
 ResultT = TypeVar("ResultT")
-SHARD_SETS: dict[str, type[ShardSet]] = {kind.section: kind for kind in (Dataset, Blend)}
+SHARD_SETS: dict[str, Callable[[Build, str], ShardSet]] = {
+    kind.section: kind for kind in (Dataset, Blend)
+}
 _MOST_THREADS = 8
 _TEXT_BYTES_PER_SECOND = 500e6
 """The speed, in bytes of text per second, at which a slow node reads indexes and scans."""
@@ -54,14 +61,10 @@ class _ShardSetStep(Step[ResultT]):
 
     def resources(self) -> Reservation:
         """Scale with the text, and allow time for the step to scan a few files itself."""
+        self.shards.identity()  # This waits for the listings.
         text_bytes = self.shards.text_bytes()
         seconds = INLINE_BYTES / SLOW_SCAN + text_bytes / _TEXT_BYTES_PER_SECOND
         return Reservation(seconds, 2 * 2**30 + int(text_bytes / 2000))
-
-    def _content(self) -> object:
-        shards = self.shards
-        made_with = shards.tokenizer.content, shards.vocabulary, shards.format.name
-        return made_with, shards.shard_size, shards.identity()
 
     def _sources(self) -> list[Work]:
         return [*self.shards.inputs(), self.shards.tokenizer.model]
@@ -73,7 +76,7 @@ class PlanRanges(_ShardSetStep[Issued]):
     rule = "plan"
 
     def identity(self) -> object:
-        return self._content()
+        return self.shards.identity()
 
     def inputs(self) -> list[Work]:
         return self._sources()
@@ -84,12 +87,13 @@ class PlanRanges(_ShardSetStep[Issued]):
 
     def run(self, threads: int) -> Issued:
         shards, spool = self.shards, self.shards.spool
-        chunks = {chunk.name: chunk for chunk in shards.expected_chunks()}
-        ranges = shards.cache.chunk_ranges(c for c in chunks.values() if not spool.has(c))
+        shards.check()
+        chunks = expected_chunks(shards.training_text(), spool.tokenizer.loaded)
+        ranges = shards.cache.chunk_ranges(chunk for chunk in chunks if not spool.has(chunk))
         chosen = environment.encoder_threads(shards.tokenizer.result["kind"])
         plans = []
         for each in ranges:
-            worth = sum(chunk.span.text_bytes for chunk in each) // RANGE_BYTES
+            worth = sum(chunk.text_bytes for chunk in each) // RANGE_BYTES
             plans.append(EncodeRange(spool, each, chosen or min(max(worth, 1), _MOST_THREADS)))
         return self.issue(plans)
 
@@ -119,7 +123,8 @@ class LaidOut:
     summary: Json
     needed: list[Path]
     """The files under `.build/` that the plans read, and that a shard's job cannot make again."""
-    reach: dict[str, int] = field(default_factory=dict)
+    curation: Json | None
+    """What the manifest says of the dropped documents, if there is a list of them."""
 
 
 class Layout(_ShardSetStep[LaidOut]):
@@ -131,11 +136,12 @@ class Layout(_ShardSetStep[LaidOut]):
     rule = "layout"
 
     def identity(self) -> object:
-        content = self._content()  # This waits for the listing of remote files, so it comes first.
-        names = fingerprint([file.listed.name for file in self.shards.files()])
         true_counts = self.build.settings.val_bytes and source_bytes.VERSION
-        sidecars = [surface_bytes.VERSION] if self.shards.has_sidecars else []
-        return content, true_counts, names, *sidecars
+        return (
+            self.shards.identity(),
+            true_counts,
+            self.shards.has_sidecars and surface_bytes.VERSION,
+        )
 
     def inputs(self) -> list[Work]:
         plan = self.build.get(PlanRanges, *self._names)
@@ -152,16 +158,18 @@ class Layout(_ShardSetStep[LaidOut]):
         return {path: task for task in tasks for path in task.outputs}
 
     def _plan_key(self, build_key: str) -> str:
-        return fingerprint(build_key, self.shards.places)
+        return key(build_key, self.shards.places)
 
     def outputs_intact(self, result: LaidOut) -> bool:
         ledger, root = self.build.ledger, self.build.root
-        keys = {name: key for _, names, key in result.planned for name in names} | result.companions
+        keys = {name: own for _, names, own in result.planned for name in names} | result.companions
         present = {ledger.name(path): path for path in folders.trainer_files(self.shards.folder)}
         if not all(ledger.untouched(path, keys.get(name, "")) for name, path in present.items()):
             return False
+        if result.curation and not ledger.untouched(self._dropped, self.key):
+            return False
         undescribed = {
-            shard for name, shard, key in result.origins if not ledger.untouched(root / name, key)
+            shard for name, shard, own in result.origins if not ledger.untouched(root / name, own)
         }
         missing = [
             each
@@ -169,101 +177,120 @@ class Layout(_ShardSetStep[LaidOut]):
             if not present.keys() >= set(each.names) or each.names[0] in undescribed
         ]
         return all(
-            is_planned(ledger, root / names[0], self._plan_key(key))
+            is_planned(ledger, root / names[0], self._plan_key(own))
             and (
                 present.keys() >= set(names)
                 or all(ledger.replaceable(present[name]) for name in names if name in present)
             )
-            for _, names, key in missing
+            for _, names, own in missing
         ) and (not missing or all(path.exists() for path in result.needed))
 
     def run(self, threads: int) -> LaidOut:
-        ledger, arranged = self.build.ledger, self.shards.arrange(threads)
-        validation = [name for name in arranged.shards if name.split == "val"]
-        plans = [(plan, arranged.former_keys.get(n, "")) for n, plan in arranged.shards.items()]
-        if self.build.settings.val_bytes:
-            plans += self._byte_counts(arranged, validation, by_surface=False)
-        if self.shards.has_sidecars:
-            plans += self._byte_counts(arranged, validation, by_surface=True)
+        shards, ledger = self.shards, self.build.ledger
+        arranged = Arrangement(shards)
+        validation = [name for name in arranged.plans if name.split == "val"]
+        plans = list(arranged.plans.values())
+        for by_surface, is_wanted in (
+            (False, self.build.settings.val_bytes),
+            (True, shards.has_sidecars),
+        ):
+            plans += self._byte_counts(arranged, validation, by_surface) if is_wanted else []
         companions = {
-            self.shards.folder / phase / name: fingerprint(
-                splits, [arranged.shards[n].build_key for each in splits.values() for _, n in each]
+            shards.folder / phase / name: key(
+                splits, [arranged.plans[n].build_key for each in splits.values() for _, n in each]
             )
             for phase, splits in arranged.weights.items()
-            for name in self.shards.format.companions
+            for name in shards.format.companions
         }
-        described = [PlannedOrigins.of(ledger, plan) for plan in arranged.shards.values()]
+        described = [PlannedOrigins.of(ledger, plan) for plan in arranged.plans.values()]
         self._clear_folder(plans, companions, described, threads)
-        warn_if_moved(self.shards)
-        for plan, _ in plans:
+        for plan in plans:
             plan_file(ledger, plan.paths[0], plan, self._plan_key(plan.build_key))
-        needed = {file.path for file in arranged.files if not file.listed.local}
-        needed |= {file.options.decoding for file in arranged.files if file.options.decoding}
+        storage.save(self.build.private / "validation" / f"{self.name}.json", arranged.validation)
         return LaidOut(
-            [PlannedFiles(p.rule, list(map(ledger.name, p.paths)), p.build_key) for p, _ in plans],
-            {ledger.name(path): key for path, key in companions.items()},
+            [PlannedFiles(p.rule, list(map(ledger.name, p.paths)), p.build_key) for p in plans],
+            {ledger.name(path): own for path, own in companions.items()},
             described,
             self._warnings(arranged),
             validation,
             arranged.weights,
             arranged.summary,
-            sorted({*needed, *arranged.needed}),
-            arranged.reach,
+            sorted(arranged.needed),
+            self._list_dropped(arranged),
         )
+
+    @property
+    def _dropped(self) -> Path:
+        return self.shards.folder / DROPPED_NAME
+
+    def _list_dropped(self, arranged: Arrangement) -> Json | None:
+        ledger, path = self.build.ledger, self._dropped
+        if not arranged.dropped:
+            if ledger.current(path):
+                ledger.remove(path)
+            return None
+        with partial(path) as temporary:
+            counts = arranged.dropped.write(temporary)
+            record = ledger.install(temporary, path, self.key)
+        return {"path": ledger.name(path), "sha256": record.sha256, **counts}
 
     def _warnings(self, arranged: Arrangement) -> list[str]:
         sizes = defaultdict[ShardName, dict[Path, int]](dict)
-        for name, plan in arranged.shards.items():
+        for name, plan in arranged.plans.items():
             sizes[name._replace(number=0)][plan.paths[0]] = plan.tokens
         return [text for each in sizes.values() for text in self.shards.format.warnings(each)]
 
     def _byte_counts(
         self, arranged: Arrangement, names: list[ShardName], by_surface: bool
-    ) -> Iterator[tuple[ShardPlan, str]]:
-        split = folders.SIDECARS if by_surface else folders.TRUE_COUNTS
-        version = [split, surface_bytes.VERSION] if by_surface else source_bytes.VERSION
-        shards, sizes = self.shards, [arranged.shards[name].tokens for name in names]
-        stream = sequential.slices_of(shards.spool, shards.validation_excerpts())
-        for name, size, slices in zip(names, sizes, sequential.divide(stream, sizes), strict=True):
-            plan = ByteCountShard(
+    ) -> Iterator[ShardPlan]:
+        shards, split = self.shards, folders.SIDECARS if by_surface else folders.TRUE_COUNTS
+        version = surface_bytes.VERSION if by_surface else source_bytes.VERSION
+        for name in names:
+            plan = arranged.plans[name]
+            assert isinstance(plan, SequentialShard)
+            yield ByteCountShard(
                 shards.folder / name._replace(split=split).stem(DEFAULT_FORMAT),
-                fingerprint(arranged.shards[name].build_key, version),
+                key(plan.build_key, split, version),
                 DEFAULT_FORMAT.name,
                 Vocabulary(source_bytes.MOST, 0, 0),
-                size,
+                plan.tokens,
                 shards.spool,
-                slices,
+                plan.slices,
                 shards.delimiters,
                 by_surface,
             )
-            yield plan, fingerprint(arranged.former_keys.get(name), version)
 
     def _clear_folder(
         self,
-        plans: Sequence[tuple[ShardPlan, str]],
+        plans: Sequence[ShardPlan],
         companions: Mapping[Path, str],
         described: Sequence[PlannedOrigins],
         threads: int,
     ) -> None:
         """Remove stale files. Adopt foreign files with the right bytes, and refuse the others."""
         ledger, folder = self.build.ledger, self.shards.folder
-        keys = {path: (plan.build_key, former) for plan, former in plans for path in plan.paths}
+        keys = {path: plan.build_key for plan in plans for path in plan.paths}
 
         def is_current(path: Path) -> bool:
-            return bool(ledger.confirm(path, *keys.get(path, [companions.get(path, "")])))
+            return bool(ledger.confirm(path, keys.get(path) or companions.get(path, "unplanned")))
 
         present = folders.trainer_files(folder)
+        writing.take_over(self.build, [*present, self._dropped], threads)
         verdicts = ordered_map(is_current, present, threads)
         stale = {path for path, current in zip(present, verdicts, strict=True) if not current}
         foreign = {path for path in present if not ledger.replaceable(path)}
+        unkeyed = {
+            path for path in stale if (found := ledger.written(path)) and not found.build_key
+        }
         if unwanted := (foreign & stale) - keys.keys():
             raise ledger.refusal(sorted(unwanted))
         # Snakemake deletes a job's outputs before it runs. So a plan that involves a foreign file
-        # is run here, and never left to a job.
+        # is run here, and never left to a job. So is one whose files only the manifest knows.
         compared = [
             plan
-            for plan, _ in reversed(plans)
-            if foreign & set(plan.paths) and any(p in stale or not p.exists() for p in plan.paths)
+            for plan in reversed(plans)
+            if (foreign | unkeyed) & set(plan.paths)
+            and any(p in stale or not p.exists() for p in plan.paths)
         ]
         list(ordered_map(lambda plan: plan.run(ledger, 1), compared, threads))
         stale -= {path for plan in compared for path in plan.paths}
@@ -302,12 +329,9 @@ class Finish(_ShardSetStep[Json]):
         return (
             all(work.done for work in self.inputs())
             and trainers.companions_are_current(self.build.root, result[self.shards.section][0])
-            and (
-                not self.layout.result.reach or self.build.ledger.untouched(self._dropped, self.key)
-            )
             and all(
-                self.build.ledger.untouched(self.build.root / name, key)
-                for name, _, key in self.layout.result.origins
+                self.build.ledger.untouched(self.build.root / name, own)
+                for name, _, own in self.layout.result.origins
             )
             and writing.lists(self.build, result)
         )
@@ -315,12 +339,14 @@ class Finish(_ShardSetStep[Json]):
     def run(self, threads: int) -> Json:
         shards, laid_out, ledger = self.shards, self.layout.result, self.build.ledger
         hashes = {}
-        for _, names, key in laid_out.planned:
+        for _, names, build_key in laid_out.planned:
             for name in names:
-                if (record := ledger.confirm(self.build.root / name, key)) is None:
+                if (record := ledger.confirm(self.build.root / name, build_key)) is None:
                     raise changed_meanwhile()
                 hashes[name] = record.sha256
-        contents = self._curation()
+        contents: Json = {writing.BUILD_KEY: storage.VERSION}
+        contents["held_out_apart"] = shards.recipe.drops_copies
+        contents |= {"curation": laid_out.curation} if laid_out.curation else {}
         contents |= {"validation_bytes": self._validation_bytes(), "files": hashes}
         contents["origins"] = origins.write_missing(ledger, laid_out.origins, threads)
         if shards.format.companions:  # A download rebuilds the companion files from these weights.
@@ -332,18 +358,22 @@ class Finish(_ShardSetStep[Json]):
                 for phase, splits in laid_out.weights.items()
             }
         own, sentence = shards.describe(laid_out.summary, contents)
-        require_balance(shards, own)
+        self._check_balance(contents["origins"])
         shards.folder.mkdir(parents=True, exist_ok=True)
         trainers.add_fingerprints(entry := own[shards.section][0])
         trainers.write_companions(ledger, entry, laid_out.companions)
         writing.add(self.build, own)
         shards.spool.remove_predecessors()
-        shards.decks.release_all()
-        if not shards.keeps_spool:
-            shards.spool.release_all()
-        warn_of_dropped_bytes(laid_out.summary.get("dropped_bytes", 0), shards.folder)
+        shards.sorted_runs.release_all()
+        shards.spool.release_all()
+        warn_of_dropped_bytes(laid_out.summary["dropped_bytes"], shards.folder)
         for warning in laid_out.warnings:
             console.warn(warning)
+        if laid_out.curation:
+            console.conclude(f"{shards.folder / DROPPED_NAME}: {sentence_of(laid_out.curation)}.")
+        for source, first in shards.recipe.trained_on.items():
+            if shards.cache.has_split(first, "test"):
+                console.conclude(f"{source.location.path}: its test split is left out.")
         console.conclude(f"{shards.folder}: {sentence}.")
         self._announce_delimiters()
         return own
@@ -354,30 +384,21 @@ class Finish(_ShardSetStep[Json]):
         loaded = shards.spool.tokenizer.loaded
         boundaries.announce(shards.folder, loaded, shards.delimiters, model, settings)
 
-    @property
-    def _dropped(self) -> Path:
-        return self.shards.folder / DROPPED_NAME
-
-    def _curation(self) -> Json:
-        """Write the list of dropped documents, and return what the manifest says of them."""
-        shards, ledger, path = self.shards, self.build.ledger, self._dropped
-        if not (reach := self.layout.result.reach):
-            if ledger.current(path):
-                ledger.remove(path)
-            return {}
-        with partial(path) as temporary:
-            sources = shards.curated_sources()
-            counts = write_list(temporary, shards.cache, shards.spool, sources, reach, shards.items)
-            record = ledger.install(temporary, path, self.key)
-        console.conclude(f"{path}: {sentence_of(counts)}.")
-        return {"curation": {"path": ledger.name(path), "sha256": record.sha256, **counts}}
+    def _check_balance(self, origins: Iterable[str]) -> None:
+        """Raise unless the shards' origins list as many documents as were laid out."""
+        summary = self.layout.result.summary
+        docs = sum(part["docs"] for part in (summary["val"], summary["test"], *summary["phases"]))
+        placed = sum(count_beginning(self.build.root / name) for name in origins)
+        may_be_empty = self.shards.spool.delimiters == (None, None)  # No shard shows those.
+        if placed > docs or (placed < docs and not may_be_empty):
+            raise unbalanced(self.shards, f"{docs:,} were laid out, but the shards have {placed:,}")
 
     def _validation_bytes(self) -> Json:
         """Count the validation text in two ways, and warn if a score would be wrong."""
         shards, table = self.shards, PieceTable(self.shards.spool.tokenizer.loaded)
         stems = map(shards.stem, self.layout.result.validation)
         tokens = (read_shard(shards.format.files(stem)[0]) for stem in stems)
-        text_bytes = sum(map(shards.cache.text_bytes, shards.validation_excerpts()))
+        text_bytes = self.layout.result.summary["validation_bytes"]
         counts = ByteCounts(text_bytes, table.count(tokens))
         if shards.has_sidecars:
             names = (

@@ -18,7 +18,7 @@ from tokenshard.steps.corpus import Corpus
 from tokenshard.steps.counting import SLOW_BYTES_PER_SECOND, CountShare, share_name, shares_of
 from tokenshard.steps.models import FetchTokenizer, KeepModel, TokenizerStep, is_named
 from tokenshard.steps.remote import FetchPublishedTokenizer
-from tokenshard.steps.samples import BlendSample, CorpusSample, Sample
+from tokenshard.steps.samples import DrawSample
 
 ResultT = TypeVar("ResultT")
 
@@ -39,17 +39,13 @@ class _Training(Step[ResultT]):
         return self.build.variant(self.name).settings
 
     @property
-    def sample(self) -> Sample:
-        if self.settings.train_on:
-            return self.build.get(BlendSample, self.name)
-        return self.build.get(CorpusSample, self.name)
+    def sample(self) -> DrawSample:
+        return self.build.get(DrawSample, self.name)
 
     @cached_property
     def counts(self) -> Path:
         """The folder of word counts. Its name hashes what determines them, so variants share it."""
-        key = fingerprint(
-            next(self.sample.descriptions()), training.counting_settings(self.settings)
-        )
+        key = fingerprint(self.sample.result.description, training.counting_settings(self.settings))
         return self.build.private / "counts" / key
 
     @property
@@ -62,7 +58,7 @@ class _Training(Step[ResultT]):
         )
 
     def resources(self) -> Reservation:
-        size = self.sample.text_bytes
+        size = self.sample.result.text.size
         return Reservation(
             size / SLOW_BYTES_PER_SECOND, training.memory_request(self.settings, size)
         )
@@ -80,7 +76,7 @@ class CountWords(_Training[Counted]):
         return self.counts.name
 
     def inputs(self) -> list[Work]:
-        return [self.sample.step]
+        return [self.sample]
 
     def outputs_intact(self, result: Counted) -> bool:
         return self.counts.exists()
@@ -133,7 +129,7 @@ class TrainTokenizer(_Training[Json], TokenizerStep):
     def inputs(self) -> list[Work]:
         counting = self.build.get(CountWords, self.name)
         counted_for_another = self.counts.exists() and not counting.done
-        text = self.sample.step if counted_for_another else counting
+        text = self.sample if counted_for_another else counting
         return [text, self._base] if self._base else [text]
 
     def guard(self) -> None:
@@ -151,8 +147,6 @@ class TrainTokenizer(_Training[Json], TokenizerStep):
 
     def run(self, threads: int) -> Json:
         settings, documents, scratch = self.settings, self.sample.text.documents(), self.scratch
-        for warning in self.sample.warnings():
-            console.warn(warning)
         if self._base:
             settings = settings.model_copy(update={"extend": str(self._base.saved.model)})
         with partial_folder(self.build.private) as folder, console.about(self.name):
@@ -164,7 +158,7 @@ class TrainTokenizer(_Training[Json], TokenizerStep):
                 exclude_defaults=True,
                 exclude={"memory", "extend", "train_on", "source_spec"},
             )
-            sample = next(self.sample.descriptions())
+            sample = self.sample.result.description
             provenance = {"settings": used, "sample": sample, **trained.facts}
             result = self.keep(trained.files, {"training": provenance})
         shutil.rmtree(scratch, ignore_errors=True)

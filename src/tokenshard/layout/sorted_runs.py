@@ -1,7 +1,7 @@
-"""Decks: the intermediate files used to shuffle a pool that is too large for one job.
+"""Sorted runs: the intermediate files used to shuffle a group that is too large for one job.
 
-A deck holds documents in the order of their sort keys, so any range of keys is one long read. It is
-made from some chunks, or by merging one range of keys from other decks.
+A run holds documents in the order of their sort keys, so any range of keys is one long read. It is
+made from some chunks, or by merging one range of keys from other runs.
 """
 
 import json
@@ -29,18 +29,18 @@ _BLOCK_BYTES = 2**17
 _READ_BYTES = 2**22
 _FENCE_DOCS = 1024
 _TOKENS, _ROWS, _NAMES = range(3)
-"""The sections of a deck's file."""
+"""The sections of a run's file."""
 
 
 class Inputs(NamedTuple):
-    """Where some documents of a pool are read from: the spool, or the decks with these names."""
+    """Where some documents of a group are read from: the spool, or the runs with these names."""
 
     members: list[Member]
-    decks: list[str]
+    runs: list[str]
 
 
-class DeckPlan(NamedTuple):
-    """The plan of a deck, which holds the documents of `inputs` with `low <= key < high`."""
+class RunPlan(NamedTuple):
+    """The plan of a run, which holds the documents of `inputs` with `low <= key < high`."""
 
     inputs: Inputs
     low: int
@@ -58,56 +58,55 @@ class _Index:
 
 
 @dataclass(frozen=True)
-class Decks:
-    """The decks of one dataset or blend. One that is missing or damaged is made again."""
+class SortedRuns:
+    """The runs of one dataset or blend. One that is missing or damaged is made again."""
 
     folder: Path
     spool: Spool
-    keeps_spool: bool
 
     def plan_path(self, name: str) -> Path:
         return self.folder / f"{name}.plan"
 
     def paths(self, name: str) -> tuple[Path, Path]:
-        """Return the deck's file and that of its index."""
-        return self.folder / f"{name}.deck", self.folder / f"{name}.index"
+        """Return the run's file and that of its index."""
+        return self.folder / f"{name}.run", self.folder / f"{name}.index"
 
     def has(self, name: str) -> bool:
         return all(path.exists() for path in self.paths(name))
 
     def open(self, inputs: Inputs) -> list[Store]:
         spooled = (Spooled(self.spool, member) for member in inputs.members)
-        return [*spooled, *(_Deck(self, name) for name in inputs.decks)]
+        return [*spooled, *(_Run(self, name) for name in inputs.runs)]
 
     def done_with(self, inputs: Inputs) -> None:
-        """Delete the chunks in `inputs` unless the spool is kept. No other job should need them."""
-        for member in () if self.keeps_spool else inputs.members:
-            member.release(self.spool)
+        """Release the chunks in `inputs`. No other job should need them."""
+        for member in inputs.members:
+            self.spool.release(member.chunk)
 
     def release(self, name: str) -> None:
         for path in self.paths(name):
             path.unlink(missing_ok=True)
 
     def release_all(self) -> None:
-        """Delete the decks but keep their plans, just as the shards' plans are kept."""
+        """Delete the runs but keep their plans, just as the shards' plans are kept."""
         for path in self.folder.glob("*"):
             if path.suffix != ".plan":
                 path.unlink(missing_ok=True)
 
     def make(self, name: str) -> None:
-        """Write the deck unless an intact copy exists. Jobs that want the same deck take turns."""
+        """Write the run unless an intact copy exists. Jobs that want the same run take turns."""
         with locked(self.folder / f"{name}.lock"):
-            if _Deck(self, name).is_sound():
+            if _Run(self, name).is_sound():
                 return
-            # Delete the damaged deck first. If this job is stopped, the next run sees that the deck
+            # Delete the damaged run first. If this job is stopped, the next run sees that the run
             # is missing and can spread the rebuilding over several jobs.
             self.release(name)
-            if (plan := storage.load(self.plan_path(name), DeckPlan)) is None:
+            if (plan := storage.load(self.plan_path(name), RunPlan)) is None:
                 raise discard(self.plan_path(name))
             self._write(name, plan)
             self.done_with(plan.inputs)
 
-    def _write(self, name: str, plan: DeckPlan) -> None:
+    def _write(self, name: str, plan: RunPlan) -> None:
         stores = self.open(plan.inputs)
         table = Table.of(stores, plan.low, plan.high)
         ids = table.gather(stores, id_dtype(self.spool.vocab_size))
@@ -130,12 +129,12 @@ def _checksums(data: memoryview) -> list[int]:
     return [zlib.crc32(data[at : at + _BLOCK_BYTES]) for at in range(0, len(data), _BLOCK_BYTES)]
 
 
-class _Deck:
-    """Reads a deck through the `Store` protocol."""
+class _Run:
+    """Reads a run through the `Store` protocol."""
 
-    def __init__(self, decks: Decks, name: str) -> None:
-        self._decks, self._name = decks, name
-        self._path, self._index_path = decks.paths(name)
+    def __init__(self, runs: SortedRuns, name: str) -> None:
+        self._runs, self._name = runs, name
+        self._path, self._index_path = runs.paths(name)
         self._saved = storage.load(self._index_path, _Index)
 
     @property
@@ -143,7 +142,7 @@ class _Deck:
         return self._saved or self._repair()
 
     def _repair(self) -> _Index:
-        self._decks.make(self._name)
+        self._runs.make(self._name)
         if (index := storage.load(self._index_path, _Index)) is None:
             raise self._unreliable()
         self._saved = index
@@ -190,7 +189,7 @@ class _Deck:
         return rows.take(chosen), starts[chosen]
 
     def read(self, start: int, stop: int) -> Iterator[Ids]:
-        dtype = id_dtype(self._decks.spool.vocab_size)
+        dtype = id_dtype(self._runs.spool.vocab_size)
         low, high = start * dtype.itemsize, stop * dtype.itemsize
         for at in range(low - low % _BLOCK_BYTES, high, _READ_BYTES):
             data = self._bytes(_TOKENS, max(at, low), min(at + _READ_BYTES, high))
@@ -201,18 +200,18 @@ class _Deck:
 
 
 @dataclass(frozen=True)
-class MakeDecks(Plan):
+class SortRuns(Plan):
     rule = "shuffle"
 
-    decks: Decks
+    runs: SortedRuns
     names: list[str]
     text_bytes: int
     """The size of the text from which the tokens that this task reads were encoded."""
 
     def resources(self) -> Reservation:
         """Reserve enough time to encode the documents again, in case their chunks are gone."""
-        return Reservation(self.text_bytes / self.decks.spool.bytes_per_second)
+        return Reservation(self.text_bytes / self.runs.spool.bytes_per_second)
 
     def run(self, ledger: Ledger, threads: int) -> None:
         for name in self.names:
-            self.decks.make(name)
+            self.runs.make(name)

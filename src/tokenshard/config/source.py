@@ -1,0 +1,51 @@
+"""The keys that describe a source: `docs`, an entry of a blend file, or a benchmark."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from tokenshard.config.fields import Patterns, Section, Separator
+from tokenshard.config.reading import ReadAs
+
+_Label = Annotated[
+    str, Field(min_length=1), BeforeValidator(lambda name: str(name) if type(name) is int else name)
+]
+_Column = Annotated[int, Field(gt=0, strict=True)]
+
+
+class ReadingSettings(Section):
+    """Which files of a location are read, and how."""
+
+    subset: _Label | None = None
+    split: _Label | None = None
+    include: Patterns | None = None
+    read_as: ReadAs | None = None
+    text_field: Annotated[str, Field(min_length=1)] | _Column = "text"
+    text_separator: Separator | None = None
+
+
+class OperationSettings(Section):
+    """What is done to a source's documents. A blend may set these for all of its sources."""
+
+    where: str | None = None
+    dedup: Literal["none", "exact", "near"] = "none"
+
+    @field_validator("where")
+    @classmethod
+    def _says_something(cls, value: str | None) -> str | None:
+        if value is not None and not (value.strip() and "".join(value.split()).isprintable()):
+            raise ValueError("it is blank, or has a control character; write a condition, or null")
+        return value and value.strip()
+
+    @field_validator("dedup", mode="before")
+    @classmethod
+    def _null_is_none(cls, value: Any) -> Any:
+        return "none" if value is None else value
+
+
+class SourceSettings(ReadingSettings, OperationSettings):
+    pass
+
+
+INHERITED_KEYS = {"text_separator", *OperationSettings.model_fields}
+"""The keys that an entry of a blend file takes from the config, unless it has them itself."""

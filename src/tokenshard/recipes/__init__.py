@@ -1,0 +1,1 @@
+"""Recipes: all that a folder of shards, or a training sample, is made from."""

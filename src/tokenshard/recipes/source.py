@@ -1,0 +1,71 @@
+"""A source of documents, as one value that goes whole from the config to the reader and the key."""
+
+from dataclasses import dataclass, field, fields, replace
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+from tokenshard.config.source import ReadingSettings, SourceSettings
+from tokenshard.curation.marks import Criteria
+from tokenshard.documents import Reading
+
+
+@dataclass(frozen=True)
+class Location:
+    path: str
+    subset: str | None = None
+    split: str | None = None
+    revision: str = "main"
+    """An `@revision` in the path overrides this."""
+    token_shards: bool = False
+
+
+@dataclass(frozen=True)
+class Source:
+    location: Location
+    reading: Reading = field(default_factory=Reading)
+    criteria: Criteria = field(default_factory=Criteria)
+    splits: tuple[str, ...] = ("train",)
+    """The named splits to read. A location that has none of them is read as it is for training."""
+    decoding: Path | None = None
+    """A saved `Decoding`, if the files are token shards."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A source under its name in a blend file. The corpus and the benchmarks have entries too."""
+
+    name: str
+    source: Source
+    weight: Fraction = Fraction(1)
+    max_epochs: float | None = None
+    """The entry's own limit. It is infinite if written as null, and None to use the blend's."""
+    notes: dict[str, Any] = field(default_factory=dict, hash=False)
+    """Its `category`, and keys that start with an underscore."""
+    settings: dict[str, Any] = field(default_factory=dict, compare=False)
+    """The keys that gave the source, without those that have their defaults."""
+    inherited: frozenset[str] = field(default=frozenset(), compare=False)
+    """Those of its keys that other sources may have too."""
+    place: str = field(default="", compare=False)
+    """Where it is written, for messages."""
+
+    @classmethod
+    def of(
+        cls, name: str, path: str, settings: ReadingSettings, skip_bad: bool, **others: Any
+    ) -> "Entry":
+        given = settings.model_dump(include=set(SourceSettings.model_fields), exclude_defaults=True)
+        given = {key: value for key, value in given.items() if value}
+
+        def own(kind: Any) -> dict[str, Any]:
+            return {each.name: given[each.name] for each in fields(kind) if each.name in given}
+
+        source = Source(
+            Location(path, **own(Location)),
+            Reading(skip_bad=skip_bad, **own(Reading)),
+            Criteria(**own(Criteria)),
+        )
+        return cls(name, source, settings=given, **others)
+
+    def changed(self, **changes: Any) -> "Entry":
+        """Return this entry with these fields of its source changed."""
+        return replace(self, source=replace(self.source, **changes))

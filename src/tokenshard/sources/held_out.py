@@ -1,0 +1,292 @@
+"""Choosing the documents that are held out, and knowing their text wherever it occurs.
+
+Documents are chosen by the hash of their text. So they spread over their source, a copy falls on
+the same side as its original, and a filtered view of the files agrees with the whole.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenshard.advice import remedies
+from tokenshard.curation.marks import Criteria
+from tokenshard.curation.verdicts import Dropped, Reason, dropped
+from tokenshard.engine.tasks import gathered
+from tokenshard.errors import InputError, shortened
+from tokenshard.recipes.corpus import MOST_DEFAULT_VAL_DOCS
+from tokenshard.recipes.recipe import HeldOut, Order, Phase, Recipe
+from tokenshard.recipes.source import Entry, Source
+from tokenshard.sources.cache import SourceCache
+from tokenshard.sources.chunks import Chunk, Mask
+from tokenshard.sources.curated import CuratedSource
+from tokenshard.sources.files import SourceFile
+from tokenshard.sources.groups import batches, sampling_batches
+from tokenshard.sources.sort_keys import KEYS
+
+LOWEST_HUNDREDTH = KEYS // 100
+_LARGE_SOURCE = 10**6
+_CANDIDATE = np.dtype([("hash", "<u8"), ("chunk", "<i8"), ("doc", "<i8")])
+Hashes = NDArray[np.uint64]
+
+
+class TooMuchValidationError(InputError):
+    """The default validation would take over a tenth of a source's text."""
+
+
+class Selection(NamedTuple):
+    split: str
+    entry: Entry
+    chunks: list[Chunk]
+
+
+class HeldOutText:
+    """All that the phases so far hold out."""
+
+    def __init__(
+        self, cache: SourceCache, recipe: Recipe, is_optional: bool = False, reserved: int = 0
+    ) -> None:
+        """If `is_optional`, a default validation that would be refused is left empty.
+
+        Documents whose hashes are below `reserved` are barred too, as others may hold them out.
+        """
+        self._cache, self._recipe = cache, recipe
+        self._is_optional, self._reserved = is_optional, reserved
+        self.whole: list[Entry] = []
+        """The sources of which all is written as validation or test."""
+        self.selections: dict[tuple[str, Source], Selection] = {}
+        self.files: list[SourceFile] = []
+        """The files that validation and test come from."""
+        self.names: list[str] = []
+        """The name of each held-out chunk's file."""
+        self._masks: dict[object, Mask] = {}
+        self._hashes: Hashes = np.zeros(0, np.uint64)
+        self._places = np.zeros((0, 2), np.int64)
+
+    def chunks(self, *splits: str) -> list[Chunk]:
+        return [c for each in self.selections.values() if each.split in splits for c in each.chunks]
+
+    def add(self, phase: Phase, trained: Iterable[Chunk] | None) -> None:
+        """Hold out what a phase names, but for any text that is `trained` on before it."""
+        new: dict[object, HeldOut] = {}
+        for held in [*phase.held_out, *self._other_splits(phase)]:
+            if (held.split, held.entry.source) not in self.selections:
+                new.setdefault((held.split, held.entry.source, held.rule, held.docs), held)
+        found = gathered(self._select, wanted := list(new.values()))
+        if trained is not None and any(found):
+            used = self._among(chain(*found), trained)
+            found = [_without(*each, used, phase) for each in zip(wanted, found, strict=True)]
+        for held, chunks in zip(wanted, found, strict=True):
+            self.selections[held.split, held.entry.source] = Selection(
+                held.split, held.entry, chunks
+            )
+        self._note(list(chain(*found)))
+
+    def _note(self, chunks: list[Chunk]) -> None:
+        hashes, places = [self._hashes], [self._places]
+        for chunk in chunks:
+            self._masks[chunk.position] = chunk.mask | self.own(chunk)
+            if self._recipe.drops_copies:
+                facts = chunk.facts()
+                hashes.append(facts["hash"])
+                places.append(np.stack([np.full(chunk.docs, len(self.names)), facts["line"]], 1))
+                self.names.append(chunk.file.name)
+        self._hashes, firsts = np.unique(np.concatenate(hashes), return_index=True)
+        self._places = np.concatenate(places)[firsts]
+
+    def own(self, chunk: Chunk) -> Mask:
+        """Say which documents of a chunk's span are themselves held out."""
+        mask = self._masks.get(chunk.position)
+        return mask if mask is not None else np.zeros(chunk.span.docs, np.bool_)
+
+    def barred(self, chunk: Chunk) -> Mask:
+        if not self._reserved or chunk.span.docs == 1:  # A text file is too much to reserve.
+            return self.own(chunk)
+        barred: Mask = self.own(chunk) | (chunk.span_facts()["hash"] < self._reserved)
+        return barred
+
+    def copies(self, chunk: Chunk) -> Dropped:
+        """Return the documents of a chunk's span that have the text of a held-out one."""
+        if not len(self._hashes):
+            return dropped(np.zeros(0, np.intp), Reason.HELD_OUT)
+        docs, matches = _find(chunk.span_facts()["hash"], self._hashes)
+        return dropped(docs, Reason.HELD_OUT, *self._places[matches].T)
+
+    def occurs_in(self, chunks: Iterable[Chunk]) -> bool:
+        return any(chunk.mask[self.copies(chunk)["doc"]].any() for chunk in chunks)
+
+    def _among(self, candidates: Iterable[Chunk], trained: Iterable[Chunk]) -> Hashes:
+        """Return the hashes of the candidates that occur in `trained`, and are not yet held out."""
+        wanted = np.concatenate([chunk.facts()["hash"] for chunk in candidates])
+        wanted = np.setdiff1d(wanted, self._hashes)
+        seen = np.zeros(len(wanted), np.bool_)
+        for chunk in trained if len(wanted) else ():
+            seen[_find(chunk.facts()["hash"], wanted)[1]] = True
+        return wanted[seen]
+
+    def _other_splits(self, phase: Phase) -> Iterator[HeldOut]:
+        """Yield the files that lie beside the training files, named as validation or test."""
+        by_default = {held.entry.source for held in phase.held_out if held.rule == "default"}
+        for source, (entry, *_) in phase.sources.items():
+            for split in ("test",) if source in by_default else ("validation", "test"):
+                if split not in source.splits and self._cache.has_split(entry, split):
+                    yield HeldOut("unused", entry.changed(splits=(split,), criteria=Criteria()))
+
+    def _select(self, held: HeldOut) -> list[Chunk]:
+        if held.rule == "default" and self._cache.has_split(held.entry, "validation"):
+            held = replace(held, entry=held.entry.changed(splits=("validation",)), rule="all")
+        source = CuratedSource(self._cache, held.entry, Order("none"))
+        if held.rule == "all":
+            chunks = _required(held.entry, source.chosen(source.files))
+            self.whole += [held.entry] * (held.split != "unused")
+        elif held.rule == "leading":
+            chunks = _leading(source, held)
+        elif held.rule == "lowest":
+            chunks = _counted(source, held)
+        else:
+            try:
+                chunks = _by_default(source, held)
+            except TooMuchValidationError:
+                if not self._is_optional:
+                    raise
+                chunks = []
+        paths = {chunk.file.path.absolute() for chunk in chunks if held.split != "unused"}
+        self.files += [file for file in source.files if file.path.absolute() in paths]
+        return [chunk for chunk in chunks if chunk.docs]
+
+
+def _find(hashes: Hashes, known: Hashes) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Return the positions of the `hashes` that are in the sorted `known`, and theirs in that."""
+    docs = np.flatnonzero(hashes <= known[-1])
+    matches = known.searchsorted(hashes[docs])
+    found = known[matches] == hashes[docs]
+    return docs[found], matches[found]
+
+
+def _without(held: HeldOut, chunks: list[Chunk], used: Hashes, phase: Phase) -> list[Chunk]:
+    kept = [chunk.select(~np.isin(chunk.facts()["hash"], used)) for chunk in chunks]
+    lost = sum(chunk.docs for chunk in chunks) - sum(chunk.docs for chunk in kept)
+    if lost and held.rule == "all" and held.split != "unused":
+        raise InputError(
+            f"{held.entry.place}: the phase {phase.name} holds this out, but {lost:,} of its "
+            "documents are in the files of an earlier phase, or in the tokenizer's sample.\n"
+            "List it in the first phase's blend file too, which changes that phase, or remove it."
+        )
+    return [chunk for chunk in kept if chunk.docs]
+
+
+def _required(entry: Entry, chunks: list[Chunk]) -> list[Chunk]:
+    if any(chunk.docs for chunk in chunks):
+        return chunks
+    place = entry.place and f"{entry.place}: "
+    if where := entry.source.criteria.where:
+        lift = " To lift one that the entry inherits, set `where` to null."
+        raise InputError(
+            f"{place}where: {shortened(where, 200)!r} chooses no document.\n"
+            f"Check the condition.{lift * ('where' in entry.inherited and bool(place))}"
+        )
+    raise InputError(f"{place}{entry.source.location.path} has no documents.\nCheck the path.")
+
+
+def _too_few(held: HeldOut, docs: int) -> InputError:
+    chosen = " that `where` chooses" if held.entry.source.criteria.where else ""
+    return InputError(
+        f"{held.entry.place and held.entry.place + ': '}{held.docs:,} validation documents are "
+        f"asked for, but there are only {docs:,} documents{chosen}.\n"
+        + remedies(f"set a lower <{held.setting}>")
+    )
+
+
+def _leading(source: CuratedSource, held: HeldOut) -> list[Chunk]:
+    if held.by_file:
+        counts = [each for each in zip(source.files, held.by_file, strict=True) if each[1]]
+        source.prepare([file for file, _ in counts])
+        chunks = [c for file, docs in counts for c in _head(source.chosen([file]), docs)]
+        if (docs := sum(chunk.docs for chunk in chunks)) < sum(held.by_file):
+            raise _too_few(replace(held, docs=sum(held.by_file)), docs)
+        return chunks
+    chunks, docs = list[Chunk](), 0
+    singles, wanted = batches(Order("none"), source.files, 0), held.docs or math.inf
+    for batch in source.opened(singles, lambda: docs and wanted / docs - 1):
+        chunks += source.chosen(batch)
+        if (docs := sum(chunk.docs for chunk in chunks)) >= wanted:
+            break
+    _required(held.entry, chunks)
+    if held.docs is None:  # As parameter-golf's documents are split if nothing says how.
+        return _head(chunks, min(max(docs // 100, 1), docs - 1, MOST_DEFAULT_VAL_DOCS))
+    if docs < held.docs:
+        raise _too_few(held, docs)
+    return _head(chunks, held.docs)
+
+
+def _head(chunks: Iterable[Chunk], docs: int) -> list[Chunk]:
+    taken = []
+    for chunk in chunks:
+        if docs > 0:
+            taken.append(chunk.select(slice(docs)))
+        docs -= chunk.docs
+    return taken
+
+
+def _counted(source: CuratedSource, held: HeldOut) -> list[Chunk]:
+    chunks, count = list[Chunk](), held.docs or 0
+    for batch in sampling_batches(source.files):
+        chunks += source.chosen(batch)
+        if len(found := _lowest(chunks, count, KEYS - 1)) == count:
+            return _taken(chunks, found)
+    _required(held.entry, chunks)
+    raise _too_few(held, len(found))
+
+
+def _by_default(source: CuratedSource, held: HeldOut) -> list[Chunk]:
+    chunks = list[Chunk]()
+    for batch in sampling_batches(source.files):
+        chunks = source.chosen(batch)
+        if any(chunk.docs for chunk in chunks):
+            break
+    _required(held.entry, chunks)
+    if not len(found := _lowest(chunks, held.docs or 0, LOWEST_HUNDREDTH)):
+        found = _lowest(chunks, 2, KEYS - 1)[
+            :-1
+        ]  # A small source gives one, unless it has no more.
+    taken = _taken(chunks, found)
+    size, total = (sum(chunk.text_bytes for chunk in each) for each in (taken, chunks))
+    if total >= _LARGE_SOURCE and 10 * size > total:
+        raise TooMuchValidationError(
+            f"{held.entry.place or held.entry.source.location.path}: validation would take "
+            f"{size / total:.0%} of the text, since the documents are so few and so large.\n"
+            + remedies(
+                "part text files into documents with <text_separator>", f"set <{held.setting}>"
+            )
+        )
+    return taken
+
+
+def _lowest(chunks: Sequence[Chunk], count: int, highest: int) -> NDArray[np.void]:
+    """Return the first document with each of the `count` lowest hashes, up to `highest`."""
+
+    def best(parts: list[NDArray[np.void]]) -> NDArray[np.void]:
+        joined = np.concatenate(parts)
+        return joined[np.unique(joined["hash"], return_index=True)[1][:count]]
+
+    parts, waiting = [np.zeros(0, _CANDIDATE)], 0
+    for number, chunk in enumerate(chunks):
+        facts = chunk.facts()
+        docs = np.flatnonzero((facts["hash"] <= np.uint64(highest)) & (facts["size"] > 0))
+        parts.append(part := np.empty(len(docs), _CANDIDATE))
+        part["hash"], part["chunk"], part["doc"] = facts["hash"][docs], number, docs
+        if (waiting := waiting + len(docs)) > count:
+            parts, waiting = [best(parts)], 0
+            highest = int(parts[0]["hash"][-1]) if len(parts[0]) == count else highest
+    return best(parts)
+
+
+def _taken(chunks: Sequence[Chunk], found: NDArray[np.void]) -> list[Chunk]:
+    found = found[np.argsort(found["chunk"], kind="stable")]
+    numbers, firsts = np.unique(found["chunk"], return_index=True)
+    docs = np.split(found["doc"], firsts)[1:]
+    return [chunks[n].select(own) for n, own in zip(numbers.tolist(), docs, strict=True)]

@@ -1,0 +1,210 @@
+"""The training documents of a recipe: one stream for each source, which runs through the phases."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, chain, count
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenshard.curation.verdicts import Dropped, Reason
+from tokenshard.engine.keys import key
+from tokenshard.engine.tasks import gathered
+from tokenshard.errors import InputError
+from tokenshard.files import fingerprint
+from tokenshard.recipes.recipe import Phase, Recipe
+from tokenshard.recipes.source import Entry
+from tokenshard.sources import groups
+from tokenshard.sources.cache import SourceCache
+from tokenshard.sources.chunks import Chunk
+from tokenshard.sources.curated import CuratedSource
+from tokenshard.sources.files import ScannedFile, stored_bytes
+from tokenshard.sources.held_out import HeldOutText
+from tokenshard.sources.items import Items
+from tokenshard.sources.sort_keys import sort_keys
+
+
+@dataclass(frozen=True)
+class Group:
+    """Documents that are permuted together. Each one's sort key is a hash of its number here."""
+
+    source: str
+    chunks: list[Chunk]
+    salt: int | None = None
+    """With None, the documents keep their order."""
+    epoch: int = 0
+    read: Sequence[Chunk] = ()
+    """The documents from which curation and the hold-out have left `chunks`."""
+
+    @cached_property
+    def content(self) -> str:
+        return fingerprint(self.salt, [(chunk.name, chunk.file.name) for chunk in self.chunks])
+
+    @cached_property
+    def key(self) -> str:
+        return fingerprint(self.source, self.content)
+
+    @cached_property
+    def firsts(self) -> list[int]:
+        """The number of each chunk's first document, and then the count of documents."""
+        return [0, *accumulate(chunk.docs for chunk in self.chunks)]
+
+    def keys(self, chunk: int) -> NDArray[np.uint64]:
+        return sort_keys(self.salt, *self.firsts[chunk : chunk + 2])
+
+
+class Stream:
+    """A source's training documents, epoch after epoch. Its files are opened as it needs them."""
+
+    def __init__(self, cache: SourceCache, recipe: Recipe, entry: Entry, held: HeldOutText) -> None:
+        self._cache, self._recipe, self._held, self.entry = cache, recipe, held, entry
+        self.source, self._name = CuratedSource(cache, entry, recipe.order), key(entry.source)
+        self.wanted: float = 0
+        """The `size` of the documents that will be taken, if that is known."""
+        self.opened: list[ScannedFile] = []
+        self.batch: list[ScannedFile] = []
+        """The files that the latest group comes from."""
+        self.read: list[tuple[Chunk, Items | None]] = []
+        """The documents that have been considered, with the items that they were checked for."""
+        self._considered: set[object] = set()
+        self._kept: dict[object, Chunk] = {}
+        self._docs = self._stored = 0
+        self.opened_size = self.held_docs = 0
+        """The size that the opened files give, and their documents that are held out."""
+        self._started = False
+        self.groups = self._groups()
+
+    def per_epoch(self) -> tuple[float, float]:
+        """Return the documents and the size of an epoch. Unopened files are estimated by size."""
+        scale = stored_bytes(self.source.files) / self._stored if self._stored else 1
+        return self._docs * scale, self.opened_size * scale
+
+    def begin(self, items: Items | None) -> None:
+        """Go on into a phase that has these items."""
+        if not self._started:
+            self._started = True
+            self.source.match_first(self._held.chunks("val", "test"))
+        if (items and items.index) != (self.source.items and self.source.items.index):
+            self.source.items, self._kept = items, {}
+            if self.batch:
+                self.source.prepare([scanned.file for scanned in self.batch])
+
+    def dropped(self, chunk: Chunk, items: Items | None) -> Dropped:
+        """Return the dropped documents of a chunk's span, in order, each with its first reason."""
+        rows = np.concatenate([self._held.copies(chunk), *self.source.dropped(chunk, items)])
+        rows = rows[(rows["reason"] == Reason.WHERE) | ~self._held.own(chunk)[rows["doc"]]]
+        rows = rows[np.lexsort((rows["reason"], rows["doc"]))]
+        firsts: Dropped = rows[np.diff(rows["doc"], prepend=-1) > 0]
+        return firsts
+
+    def rest(self, group: Group, low: int) -> Group:
+        """Return a group's documents whose keys are at least `low`, as this phase curates them."""
+        taken = {chunk.position: np.zeros(chunk.span.docs, np.bool_) for chunk in group.read}
+        for number, chunk in enumerate(group.chunks):
+            taken[chunk.position] |= chunk.select(group.keys(number) < low).mask
+        if group.salt is None:  # It goes on from where it is, and never turns back.
+            taken = {at: np.logical_or.accumulate(mask[::-1])[::-1] for at, mask in taken.items()}
+        read = [chunk.masked(chunk.mask & ~taken[chunk.position]) for chunk in group.read]
+        return self._group(read, group.salt, group.epoch)
+
+    def _groups(self) -> Iterator[Group]:
+        order, source = self._recipe.order, self.source
+        for epoch in count() if self._recipe.max_epochs else [0]:
+            found = False
+            for files in source.opened(groups.batches(order, source.files, epoch), self._lacking):
+                self.batch, self._kept = list(map(self._cache.get, files)), {}
+                if epoch == 0:
+                    kept = [self._keep(chunk) for each in self.batch for chunk in each.chunks]
+                    self.opened += self.batch
+                    self.held_docs += sum(int(self._held.own(chunk).sum()) for chunk in kept)
+                    self._stored += stored_bytes(files)
+                    self._docs += sum(chunk.docs for chunk in kept)
+                    self.opened_size += sum(chunk.size for chunk in kept)
+                for read, salt in groups.groups(order, self.batch, epoch):
+                    if (group := self._group(read, salt, epoch)).chunks:
+                        found = True
+                        yield group
+            if not found:
+                raise self._nothing_left()
+
+    def _lacking(self) -> float:
+        return self.wanted / self.opened_size - 1 if self.opened_size else 0
+
+    def _keep(self, chunk: Chunk) -> Chunk:
+        if chunk.position not in self._kept:
+            mask = ~self._held.barred(chunk)
+            mask[self.dropped(chunk, self.source.items)["doc"]] = False
+            self._kept[chunk.position] = chunk.masked(mask)
+        kept = self._kept[chunk.position]
+        return kept if chunk.keep is None else chunk.masked(chunk.mask & kept.mask)
+
+    def _group(self, read: list[Chunk], salt: int | None, epoch: int) -> Group:
+        items = self.source.items
+        for chunk in read:
+            if (
+                name := (chunk.position, chunk.name, items and items.index)
+            ) not in self._considered:
+                self._considered.add(name)
+                self.read.append((chunk, items))
+        kept = [chunk for chunk in map(self._keep, read) if chunk.docs]
+        return Group(self._name, kept, salt, epoch, read)
+
+    def _nothing_left(self) -> InputError:
+        entry = self.entry
+        keys = [f"`{name}`" for name in ("where", "dedup") if name in entry.settings]
+        keys += ["`decontaminate`"] * bool(self.source.items)
+        return InputError(
+            f"{entry.place or entry.source.location.path}: no document is left to train on, "
+            f"after {'curation and ' * bool(keys)}validation.\n"
+            + (f"Check {' and '.join(keys)}, or " if keys else "Give it more documents, or ")
+            + "hold out fewer for validation."
+        )
+
+
+class TrainingText:
+    """The streams of a recipe, and what it holds out. A phase depends on no phase after it."""
+
+    def __init__(
+        self,
+        cache: SourceCache,
+        recipe: Recipe,
+        held: HeldOutText | None = None,
+        sample: Sequence[Chunk] = (),
+    ) -> None:
+        """`sample` is what the tokenizer was trained on, which no later phase may hold out."""
+        self.cache, self.recipe, self._sample = cache, recipe, sample
+        self.held = held or HeldOutText(cache, recipe)
+        self.streams = {
+            source: Stream(cache, recipe, entry, self.held)
+            for source, entry in recipe.trained_on.items()
+        }
+
+    def begin(self, phase: Phase) -> None:
+        """Hold out what the next phase names, and have its sources curated as it says."""
+        trained = (
+            stream.source.choose(chunk)
+            for stream in self.streams.values()
+            for scanned in stream.opened
+            for chunk in scanned.chunks
+        )
+        is_first = phase is self.recipe.phases[0]
+        if is_first:
+            self._request_first_files()
+        self.held.add(phase, None if is_first else chain(self._sample, trained))
+        if is_first and self.held.occurs_in(self._sample):
+            raise InputError(
+                "The tokenizer's sample has documents that this build holds out.\n"
+                "List its variant under `variants`, so that its sample leaves them out."
+            )
+        items = None
+        if phase.benchmarks:
+            items = Items(self.cache, phase.benchmarks, self.held.chunks("val", "test"))
+        gathered(lambda source: self.streams[source].begin(items), phase.sources)
+
+    def _request_first_files(self) -> None:
+        """Ask for every source's first files at once, and not source by source."""
+        wanted = [stream for source, stream in self.streams.items() if self.recipe.demand(source)]
+        firsts = (groups.batches(self.recipe.order, each.source.files, 0)[0] for each in wanted)
+        if len(wanted) > 1 and self.recipe.order.shuffle != "full":
+            self.cache.require(chain(*firsts))
