@@ -13,10 +13,10 @@ from unittest.mock import patch
 
 import measure
 import scale
+from tokenshard.layout.decks import DeckPlan, Decks
 from workflow import TOKENSHARD, folder_bytes, repeat_to, watch
 
 from tokenshard.engine import storage
-from tokenshard.layout.decks import DeckPlan, Decks
 from tokenshard.units import parse_size
 
 

@@ -2,9 +2,9 @@ import json
 from fractions import Fraction
 
 import pytest
+from tokenshard.sources.blend_file import Source, load_blend_file
 
 from tokenshard.errors import InputError
-from tokenshard.sources.blend_file import Source, load_blend_file
 
 A = {"name": "a", "path": "hf://org/a"}
 

@@ -5,9 +5,9 @@ from fractions import Fraction
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
+from tokenshard.sources.order import Window
 
 from tokenshard.layout._mix import Mixer
-from tokenshard.sources.order import Window
 
 lanes = st.tuples(
     st.integers(1, 3) | st.integers(1, 2**77),

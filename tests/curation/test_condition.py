@@ -4,9 +4,9 @@ import json
 import pyarrow as pa
 import pytest
 
-from tokenshard.curation.condition import Condition, RowError
-from tokenshard.curation.database import connect
 from tokenshard.errors import InputError
+from tokenshard.ops.sql.condition import Condition, RowError
+from tokenshard.ops.sql.database import connect
 
 ROWS = [
     {"score": 3, "meta": {"lang": "en", "n": 1}, "tags": ["a", "b"], "id": 2**64 - 1},
@@ -141,7 +141,7 @@ def test_nan_is_null():
 def test_objects_whose_keys_vary_are_tested_together(monkeypatch):
     queries = []
     monkeypatch.setattr(
-        "tokenshard.curation.condition.connect", lambda: queries.append(1) or connect()
+        "tokenshard.ops.sql.condition.connect", lambda: queries.append(1) or connect()
     )
     objects = [{f"key{i}": i, "n": i} for i in range(200)]
     table = as_json([{"meta": each, "spans": [each]} for each in objects])

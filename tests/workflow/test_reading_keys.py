@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 from support.blends import BlendProject, decoded, texts
 from support.documents import jsonl, write
+from tokenshard.sources.blend import BlendSources
 from typer.testing import CliRunner
 
 from tokenshard import documents, read_shard
@@ -20,7 +21,6 @@ from tokenshard.cli import app
 from tokenshard.documents import Reading
 from tokenshard.engine import storage
 from tokenshard.errors import InputError
-from tokenshard.sources.blend import BlendSources
 from tokenshard.steps.corpus import Corpus
 from tokenshard.steps.fetching import FormerDownloads
 

@@ -65,7 +65,7 @@ def copies(
     found = find_copies(keys, int(starts[-1]), near, memory * 3 // 4, scratch)
     lines = scratch_array(int(starts[-1]), memory // 4, scratch)
     for span, start in zip(spans, starts, strict=False):
-        lines[start : start + span.docs] = span.marks.lines_and_sizes()[0][span.mask]
+        lines[start : start + span.docs] = span.marks.lines()[span.mask]
         docs, originals, is_near = found.among(start, start + span.docs)
         yield dropped(
             np.flatnonzero(span.mask)[docs],

@@ -136,7 +136,7 @@ def _read(
             ]
         yield cursor.stream, read
     for entry in text.held.whole:
-        if entry.source.criteria.where and entry.source not in text.streams:
+        if entry.source.criteria.ops and entry.source not in text.streams:
             stream = Stream(text.cache, text.recipe, entry, text.held)
             files = map(text.cache.get, stream.source.files)
             yield stream, [(chunk, None) for scanned in files for chunk in scanned.chunks]

@@ -8,6 +8,7 @@ from typing import Any
 from tokenshard.config.source import ReadingSettings, SourceSettings
 from tokenshard.curation.marks import Criteria
 from tokenshard.documents import Reading
+from tokenshard.ops import ops_of
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Entry:
         source = Source(
             Location(path, **own(Location)),
             Reading(skip_bad=skip_bad, **own(Reading)),
-            Criteria(**own(Criteria)),
+            Criteria(ops_of(given), **own(Criteria)),
         )
         return cls(name, source, settings=given, **others)
 

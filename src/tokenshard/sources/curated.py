@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
+from functools import partial
+from itertools import chain, product
 from pathlib import Path
 
 import numpy as np
 
 from tokenshard.curation import arrays
-from tokenshard.curation.condition import lacks_field, no_such_field
 from tokenshard.curation.marks import Criteria
 from tokenshard.curation.verdicts import Dropped, Reason, dropped
 from tokenshard.curation.words import WORDS_VERSION
@@ -18,6 +18,7 @@ from tokenshard.engine.keys import key
 from tokenshard.engine.tasks import Plan
 from tokenshard.errors import naming
 from tokenshard.files import discard, write_bytes
+from tokenshard.ops import Op, check
 from tokenshard.recipes.recipe import Order
 from tokenshard.recipes.source import Entry
 from tokenshard.sources.cache import INLINE_BYTES, SourceCache, covering
@@ -32,7 +33,7 @@ MOST_GROWTH = 8
 
 
 class CuratedSource:
-    """Applies a source's `where` and `dedup`, and `decontaminate`. Any method may raise `Request`.
+    """Applies a source's operations, `dedup` and `decontaminate`. Any method may raise `Request`.
 
     Of two duplicates, the one whose file the order opens first counts as the original.
     """
@@ -46,8 +47,7 @@ class CuratedSource:
         self._held_out: list[tuple[int, Chunk]] | None = None
         self._verdicts: list[Path] = []
         self._representatives = sampling_batches(self.files)[0]
-        self._fields: set[str] = set()
-        """The fields that other files of the source are known to have."""
+        self._fields: dict[Op, set[str]] = {}
         self.items: Items | None = None
 
     @property
@@ -80,27 +80,27 @@ class CuratedSource:
             size += stored_bytes(batch)
 
     def prepare(self, files: Sequence[SourceFile]) -> None:
-        if self._criteria.where and not all(map(self._cache.is_ready, files)):
+        if not all(map(self._cache.is_ready, files)):
             with naming(self.entry.place):
-                self._criteria.condition.fields  # noqa: B018  A mistake shows before any download.
+                check(self._criteria.ops)  # A mistake shows before any download.
         self._cache.require([*self._in_turn[: self._judged(files)], *files])
         self._cache.perform(self._plans(files))
 
     def chosen(self, files: Sequence[SourceFile]) -> list[Chunk]:
-        """Return the chunks of these files, with the documents that `where` chooses."""
+        """Return the chunks of these files, with the documents that its operations choose."""
         self.prepare(files)
         self._check(files)
         return [self.choose(chunk) for chunk in self._chunks(files)]
 
     def choose(self, chunk: Chunk) -> Chunk:
-        if not self._criteria.where:
+        if not self._criteria.ops:
             return chunk
         return chunk.masked(marks_of(self._cache.curation, chunk, self._criteria).chosen())
 
     def dropped(self, chunk: Chunk, items: Items | None) -> list[Dropped]:
         """Return, for each reason that applies, the documents of a chunk's span that have it."""
         found, folder = [], self._cache.curation
-        if self._criteria.where:
+        if self._criteria.ops:
             chosen = marks_of(folder, chunk, self._criteria).chosen()
             found.append(dropped(np.flatnonzero(~chosen), Reason.WHERE))
         if items:
@@ -166,34 +166,25 @@ class CuratedSource:
                 if not source.decoding:
                     check_findings(source.location.path, source.reading, scans)
                 self._representatives = []
-            for file in files if self._criteria.where else ():
-                checked = cache.curation / "checked" / key(self._criteria, cache.get(file).content)
-                if not checked.exists():
-                    self._check_fields(file)
+            for file, op in product(files, self._criteria.ops):
+                checked = cache.curation / "checked" / key(op, cache.get(file).content)
+                if not checked.exists() and cache.get(file).chunks:
+                    elsewhere = partial(self._fields_at_hand, op)
+                    op.loaded.check_file(file.listed.name, self._fields_of(file, op), elsewhere)
                     if cache.in_job:
                         write_bytes(checked, b"")
 
-    def _check_fields(self, file: SourceFile) -> None:
-        """Raise if the file lacks a field of the condition, unless that provides for it."""
-        condition, where = self._criteria.condition, str(self._criteria.where)
-        if not self._cache.get(file).chunks:
-            return
-        if not (absent := set(condition.fields) - (found := self._fields_of(file))):
-            return
-        for other in self.files:
-            if absent - self._fields and other.at_hand:
-                self._fields |= self._fields_of(other)
-        if absent - self._fields:
-            raise no_such_field(where, min(absent - self._fields), found | self._fields)
-        if not condition.handles_absence(*absent):
-            raise lacks_field(where, file.listed.name, min(absent))
+    def _fields_at_hand(self, op: Op) -> set[str]:
+        if op not in self._fields:
+            files = (file for file in self.files if file.at_hand)
+            self._fields[op] = {name for file in files for name in self._fields_of(file, op)}
+        return self._fields[op]
 
-    def _fields_of(self, file: SourceFile) -> set[str]:
-        """Return the fields that a file is known to have, from its marks and its first lines."""
-        cache, wanted = self._cache, set(self._criteria.condition.fields)
-        found: set[str] = set()
+    def _fields_of(self, file: SourceFile, op: Op) -> set[str]:
+        """Return the fields that a file is known to have, from its first lines and its marks."""
+        cache, found = self._cache, set(field_names(file.path, file.reader.reading))
         for chunk in cache.get(file).chunks if cache.is_ready(file) else ():
             marks = marks_of(cache.curation, chunk, self._criteria)
-            if wanted - found and "where" not in marks.missing():
-                found |= marks.fields()
-        return found | set(field_names(file.path, file.reader.reading) if wanted - found else ())
+            if op.setting not in marks.missing():
+                found |= marks.fields(op)
+        return found

@@ -183,7 +183,7 @@ def _required(entry: Entry, chunks: list[Chunk]) -> list[Chunk]:
     if any(chunk.docs for chunk in chunks):
         return chunks
     place = entry.place and f"{entry.place}: "
-    if where := entry.source.criteria.where:
+    if where := entry.settings.get("where"):
         lift = " To lift one that the entry inherits, set `where` to null."
         raise InputError(
             f"{place}where: {shortened(where, 200)!r} chooses no document.\n"
@@ -193,7 +193,7 @@ def _required(entry: Entry, chunks: list[Chunk]) -> list[Chunk]:
 
 
 def _too_few(held: HeldOut, docs: int) -> InputError:
-    chosen = " that `where` chooses" if held.entry.source.criteria.where else ""
+    chosen = " that `where` chooses" if held.entry.source.criteria.ops else ""
     return InputError(
         f"{held.entry.place and held.entry.place + ': '}{held.docs:,} validation documents are "
         f"asked for, but there are only {docs:,} documents{chosen}.\n"

@@ -3,18 +3,18 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from tokenshard.config.blend import MAX_EPOCHS
-from tokenshard.curation.marks import Chooser, Criteria
+from tokenshard.curation.marks import Criteria
 from tokenshard.documents import Documents, Part
 from tokenshard.engine.steps import Build, Pending
 from tokenshard.engine.tasks import Request
 from tokenshard.errors import InputError, naming
 from tokenshard.hub import UnreachableError
+from tokenshard.ops import with_fields
 from tokenshard.recipes.blend import lone_phase
 from tokenshard.recipes.corpus import corpus_entry, corpus_recipe
 from tokenshard.recipes.recipe import HeldOut, Order, Recipe
@@ -161,10 +161,10 @@ class Preview:
         if known:
             supply.tokens_per_byte *= max(known[1], 1e-9)
             how = f"curation keeps {known[1]:.1%} of the text in {plural(known[0], 'file')}"
-        elif criteria.where and (share := _sampled_share(supply.files, criteria)):
+        elif criteria.ops and (share := _sampled_share(supply.files, criteria)):
             supply.tokens_per_byte *= share
             how = f"`where` chooses {share:.1%} of a sample's text"
-        if not (criteria.where or copies):
+        if not (criteria.ops or copies):
             return
         if not known and (copies or not how):
             supply.sampled = False
@@ -202,18 +202,13 @@ def _tokenizer_of(step: TokenizerStep) -> Tokenizer | int:
 
 
 def _sampled_share(files: Sequence[SourceFile], criteria: Criteria) -> float | None:
-    """Estimate the share of text that `where` selects, from the start of the available files."""
-    condition, chosen, size = criteria.condition, 0, 0
+    """Estimate the share of text that the operations choose, from the start of the files."""
+    chosen = size = 0
     for file in (file for file in files if file.at_hand and size < _SAMPLE_BYTES):
-        part = Part(file.path, None, file.reader.reading)
-        chooser = Chooser(condition, part)
-        part = part._replace(reading=replace(part.reading, fields=chooser.fields))
-        sizes = []
         with naming(file.place):
-            for rows in Documents([part]).head(text_bytes=_SAMPLE_BYTES // 4).rows():
-                chooser.add(rows)
-                sizes.append(np.diff(rows.batch.offsets))
-            if sizes:
-                chosen += int(np.concatenate(sizes) @ chooser.finish()["chosen"])
-                size += int(np.concatenate(sizes).sum())
+            part = with_fields(Part(file.path, None, file.reader.reading), criteria.ops)
+            read = list(Documents([part]).head(text_bytes=_SAMPLE_BYTES // 4).rows())
+            sizes = np.concatenate([[], *(np.diff(rows.batch.offsets) for rows in read)])
+            mask = np.logical_and.reduce([op.loaded.apply(read).chosen for op in criteria.ops])
+        chosen, size = chosen + int(sizes @ mask), size + int(sizes.sum())
     return (chosen + 1) / (size + 1) if size else None

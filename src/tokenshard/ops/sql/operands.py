@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from tokenshard.curation.database import quoted_name, quoted_string
-from tokenshard.curation.expression import ALL_KEYS, Expression, FieldPath, Operand
 from tokenshard.documents import Batch
+from tokenshard.ops.sql.database import quoted_name, quoted_string
+from tokenshard.ops.sql.expression import ALL_KEYS, Expression, FieldPath, Operand
 
 AMBIGUOUS_COMMA = "may be a decimal comma or a thousands separator"
 _NEEDS_DECODING = r"\{|NaN|\\u[dD]"

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from functools import cache, partial
 from typing import NamedTuple
 
-from tokenshard.curation.syntax import (
+from tokenshard.ops.sql.syntax import (
     Node,
     children,
     column,

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
-from tokenshard.curation.database import connect
 from tokenshard.errors import InputError, shortened, suggest
+from tokenshard.ops.sql.database import connect
 
 Node = dict[str, Any]
 

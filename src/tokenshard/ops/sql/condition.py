@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenshard.curation.database import connect, quoted_name, quoted_string
-from tokenshard.curation.expression import ALL_KEYS, Expression
-from tokenshard.curation.operands import AMBIGUOUS_COMMA, Operands
-from tokenshard.curation.syntax import refusal
 from tokenshard.errors import InputError, suggest
+from tokenshard.ops.sql.database import connect, quoted_name, quoted_string
+from tokenshard.ops.sql.expression import ALL_KEYS, Expression
+from tokenshard.ops.sql.operands import AMBIGUOUS_COMMA, Operands
+from tokenshard.ops.sql.syntax import refusal
 
 CONDITION_VERSION = 2
 """Raise it whenever a condition could choose other documents."""

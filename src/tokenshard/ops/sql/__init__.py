@@ -1,0 +1,1 @@
+"""The SQL of `where`: checking a condition, and testing rows with DuckDB."""
