@@ -18,6 +18,8 @@ _DEEPEST = 64
 _TOO_DEEP = "values are nested too deeply.\nFlatten them; no alias may contain itself."
 _TOO_LARGE = "this is too large for a config.\nCheck that it is the config, or use fewer aliases."
 _NO_VALUE = re.compile(r" *: +([#!&].*)")
+_LABELS = ("subset", "split")
+"""These are read as written, since 01, 2024_10 and `no` are names there."""
 _SECTIONS = ("tokenizers", "blends")
 """These, and their entries, may be empty and have a comment."""
 
@@ -91,6 +93,12 @@ def _check_keys(node: yaml.Node | None, text: str, origin: object, above: tuple[
 
 
 class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
+            if key.value in _LABELS and value.tag.endswith(("int", "float", "bool", "timestamp")):
+                value.tag = self.DEFAULT_SCALAR_TAG
+        return super().construct_mapping(node, deep)
+
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         kind = node.tag.rpartition(":")[2]
         try:

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from tokenshard.config.fields import Patterns, Section, Separator
+from tokenshard.config.fields import Patterns, Section, Separator, Where
 from tokenshard.config.reading import ReadAs
 
 _Label = Annotated[
@@ -27,15 +27,8 @@ class ReadingSettings(Section):
 class OperationSettings(Section):
     """What is done to a source's documents. A blend may set these for all of its sources."""
 
-    where: str | None = None
+    where: Where | None = None
     dedup: Literal["none", "exact", "near"] = "none"
-
-    @field_validator("where")
-    @classmethod
-    def _says_something(cls, value: str | None) -> str | None:
-        if value is not None and not (value.strip() and "".join(value.split()).isprintable()):
-            raise ValueError("it is blank, or has a control character; write a condition, or null")
-        return value and value.strip()
 
     @field_validator("dedup", mode="before")
     @classmethod

@@ -10,10 +10,11 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from tokenshard.config.fields import checked_location
 from tokenshard.config.source import INHERITED_KEYS, SourceSettings
 from tokenshard.documents import is_remote
 from tokenshard.errors import InputError, suggest
-from tokenshard.files import read_json
+from tokenshard.files import has_control, read_json
 from tokenshard.recipes.recipe import Benchmarks, HeldOut, Phase, shares, whole_weights
 from tokenshard.recipes.source import Entry
 
@@ -64,7 +65,7 @@ def load_blend_file(
     """Read a blend file. Its entries inherit from `parent`, a blend's settings or the top level."""
     if not path.is_file():
         raise InputError(f"{path}: no such blend file.\nCheck the path.")
-    content = read_json(path)
+    content = read_json(path, unique_keys=True)
     if not isinstance(content, dict):
         raise InputError(f'{path}: not a blend file.\nWrite it as {{"datasets": [...]}}.')
     _refuse_unknown_keys(content, tuple(_LISTS), str(path))
@@ -128,6 +129,10 @@ def _entry(path: Path, place: str, value: Any, inherited: dict[str, Any], skip_b
         place += f" ({value['name']})"
     _refuse_unknown_keys(value, _ENTRY_KEYS, place)
     name, location = (_text(place, key, value.get(key)) for key in ("name", "path"))
+    try:
+        checked_location(location)
+    except ValueError as error:
+        raise InputError(f"{place}: `path`: {error}.") from error
     if (weight := _number(value.get("weight", 1))) is None:
         raise InputError(
             f"{place}: the weight cannot be {value['weight']!r}.\n"
@@ -147,9 +152,11 @@ def _entry(path: Path, place: str, value: Any, inherited: dict[str, Any], skip_b
 
 
 def _text(place: str, key: str, item: Any) -> str:
-    if type(item) not in (str, int) or not str(item).isprintable() or item == "":
+    if type(item) not in (str, int) or has_control(str(item)) or item == "":
         problem = "is missing" if item is None else f"cannot be {item!r}"
-        raise InputError(f"{place}: `{key}` {problem}.\nGive it as a string.")
+        raise InputError(
+            f"{place}: `{key}` {problem}.\nGive it as a string, with no control character."
+        )
     return str(item)
 
 
