@@ -17,8 +17,12 @@ data_dir: data
 # text_field: text
 # text_separator: null    # Parts plain text into documents: "\n", "\n\n" or <|endoftext|>.
 # include: null           # Patterns for the files of docs, such as ["*.py"].
+# subset: null            # A config or folder of docs...
+# split: null             # ...and a split of it.
+# read_as: null           # jsonl, json, text, csv, tsv or plain_tsv, if the names leave it open.
 # on_bad_doc: error       # Or skip, which leaves bad lines out and counts them.
-# num_val_docs: null      # Leading documents held out. null: the sidecar's; else 1%, at most 50,000.
+# num_val_docs: null      # Leading documents held out. null: 1% of all, by hash; see docs/validation.md.
+# val_from: null          # Or the location of the validation documents.
 
 # --- Curation; see docs/curation.md
 # where: null             # A SQL condition on each document's fields, such as int_score >= 3.
@@ -26,7 +30,7 @@ data_dir: data
 # decontaminate: []       # Locations of benchmark items, {path, text_field} entries, or validation.
 
 # --- Order; see docs/shuffling.md
-# shuffle: none           # Or file, which suits most corpora, or full.
+# shuffle: null           # none, window, file or full. null: window under a cap, and else none.
 # seed: 0
 
 # --- The published export
@@ -59,9 +63,9 @@ data_dir: data
 #     end_token: null         # The token after each document. null: the model's own.
 #     text_transform: null    # caseops: replace capitals by markers before the model sees the text.
 #     source_spec: null       # Its entry in a tokenizer config of parameter-golf's.
-#     train_bytes: 1G         # Train on the leading training documents, up to this size...
+#     train_bytes: 1G         # Train on a sample of the training documents, of this size...
 #     train_docs: null        # ...and this count. null: no limit.
-#     train_on_val: false     # Start at the first document, as parameter-golf does.
+#     train_on_val: false     # Sample validation too, as parameter-golf does.
 #     train_on: null          # A blend file to sample by weight, instead of docs.
 #     memory: null            # The most that training may use.
 #     trainer_overrides: {}   # Passed to sentencepiece.
@@ -81,7 +85,7 @@ data_dir: data
 # blends:
 #   mix:
 #     tokenizer: gpt2
-#     val_docs: 1000          # From each source.
+#     val_docs: null          # From each source. null: 1%, at most 1,000.
 #     text_separator: null    # By default, the top level's.
 #     format: llmc            # So are these six.
 #     add_bos: null
@@ -90,7 +94,7 @@ data_dir: data
 #     dedup: none
 #     decontaminate: []
 #     max_epochs: 4
-#     shuffle: window         # Or file, which suits most sources, or full, or none.
+#     shuffle: null           # window, unless it is file, full or none.
 #     seed: 0                 # Both are the top level's, if it sets them.
 #     phases:
 #       - {name: phase1, blend: phase1.json, tokens: 9.4B}
