@@ -39,6 +39,8 @@ def with_flag(message: str) -> str:
     if not named or command() not in ("encode", "train", "compare"):
         return message
     flag = "--text-field NAME" if named[1] == "text_field" else f"--set {named[1]}=VALUE"
+    if "column's number" in message:
+        flag += ", or --set text_field=NUMBER"
     return f"{message} For this command, that is {flag}."
 
 

@@ -14,7 +14,7 @@ from tokenshard.errors import InputError, suggest
 
 SectionT = TypeVar("SectionT", bound=Section)
 
-READING_KEYS = {"text_field", "text_separator", "include", "on_bad_doc"}
+READING_KEYS = {"text_field", "text_separator", "include", "read_as", "on_bad_doc"}
 ENCODING_KEYS = READING_KEYS | {
     "add_bos",
     "add_eos",
@@ -41,7 +41,11 @@ class Overrides:
     def reading(self) -> dict[str, Any]:
         """The keyword arguments for `documents.Reading`."""
         top = self.top
-        given = {"text_separator": top.text_separator, "include": top.include}
+        given = {
+            "text_separator": top.text_separator,
+            "include": top.include,
+            "read_as": top.read_as,
+        }
         return {"text_field": top.text_field, "skip_bad": top.on_bad_doc == "skip"} | {
             key: value for key, value in given.items() if value
         }
