@@ -48,6 +48,15 @@ def test_settings_reach_training_and_encoding(docs, tmp_path):
     assert read_shard(shard).tolist() == [399, *load_tokenizer(model).encode("la 1984")]
 
 
+def test_the_reading_keys_reach_the_reader(tmp_path):
+    (tmp_path / "rows.dat").write_text('1\t"a"\n')
+    given = sets("include=*.dat", "read_as=plain_tsv", "text_field=2")
+    command("encode", tmp_path, tmp_path / "out.bin", "--tokenizer", "byte260", *given)
+    assert read_shard(tmp_path / "out.bin").tolist()[1:] == list(
+        load_tokenizer("byte260").encode('"a"')
+    )
+
+
 def test_a_dotted_key_sets_one_entry_of_a_mapping(docs, tmp_path):
     overrides = "trainer_overrides.bos_id=5", "trainer_overrides.eos_id=6"
     train(docs, tmp_path / "sp.model", "sentencepiece", *overrides)

@@ -76,8 +76,9 @@ class Overrides:
                 raise InputError(
                     f"{origin}: {key!r} {fault}.\n{choices if known else suggest(key, allowed)}"
                 )
+        top = {k: v for k, v in values.items() if k not in own}
         return cls(
-            _validated(Settings, {k: v for k, v in values.items() if k not in own}, origin),
+            _validated(Settings, {"docs": "."} | top, origin),  # A command is given its documents.
             _validated(TokenizerSettings, {k: v for k, v in values.items() if k in own}, origin),
         )
 
