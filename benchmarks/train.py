@@ -168,7 +168,14 @@ class Benchmark:
 
     def sentencepiece(self):
         docs, other = self.flags.docs, self.folder / "library.model"
-        ours, model = self.train("sentencepiece", "sentencepiece", docs, vocab_size=8192)
+        ours, model = self.train(
+            "sentencepiece",
+            "sentencepiece",
+            docs,
+            "--set",
+            "recipe=parameter-golf",
+            vocab_size=8192,
+        )
         arguments = docs, 8192, self.flags.threads, other
         row, _ = self.run("sentencepiece", "sentencepiece 8192", sentencepiece, *arguments)
         compare(row, ours, "ours")

@@ -138,7 +138,7 @@ def recipes(flags, folder):
         "bpe": ("bpe", 32_768, docs),
         "bpe 131072": ("bpe", 131_072, docs),
         "bpe, parity": ("bpe", 32_768, docs, "parity={}"),
-        "superbpe": ("superbpe", 32_768, docs),
+        "superbpe": ("superbpe", 32_768, docs, "superword_pattern=authors"),
         "superbpe, marks": ("superbpe", 32_768, docs, "superword_pattern=marks"),
         "model + 4000 khmer": (
             *("bpe", base.vocab_size + 4000, docs / "khmer.jsonl"),

@@ -68,15 +68,16 @@ data_dir: data
 #     train_on_val: false     # Sample validation too, as parameter-golf does.
 #     train_on: null          # A blend file to sample by weight, instead of docs.
 #     memory: null            # The most that training may use.
+#     recipe: null            # SentencePiece: lossless, or parameter-golf as for its exports.
 #     trainer_overrides: {}   # Passed to sentencepiece.
 #     pattern: null           # The pre-tokenizer of the byte-level kinds.
 #     special_tokens: ["<|endoftext|>"]
 #     special_tokens_first: false
 #     parity: null            # {}: share the merges fairly among the sources of train_on.
 #     normalizer: null        # nfc: compose accents before splitting.
-#     transition: null        # SuperBPE: merges before superwords. null: 90% of all.
+#     transition: null        # SuperBPE: merges before superwords, or a share. null: 90%.
 #     extend: null            # A tokenizer to add tokens to; for SuperBPE, its first stage.
-#     superword_pattern: null # marks: for scripts with combining marks.
+#     superword_pattern: null # marks (the default), authors, digits, or a regular expression.
 #     max_words: 4
 #     banned: [": "]
 #     tau: 1.1                # BoundlessBPE: the deletion threshold; 1.1 deletes nothing.

@@ -1,6 +1,5 @@
 """`--set`, `--version`, and the folder that `tokenshard train` leaves for transformers."""
 
-import json
 from importlib.metadata import version
 
 import pytest
@@ -93,10 +92,3 @@ def test_transformers_loads_the_folder_also_after_training_again(kind, name, doc
     tokenizer, theirs = load_tokenizer(out), auto_tokenizer(out.parent)
     assert_same_ids(tokenizer, theirs, TEXTS)
     assert (theirs.bos_token_id, theirs.eos_token_id) == (tokenizer.bos_id, tokenizer.eos_id)
-
-
-def test_a_users_own_config_is_kept(docs, tmp_path):
-    config = tmp_path / "tokenizer_config.json"
-    config.write_text(json.dumps({"chat_template": "mine"}))
-    assert "was there before and is kept" in train(docs, tmp_path / "tokenizer.json", "bpe")
-    assert json.loads(config.read_text()) == {"chat_template": "mine"}

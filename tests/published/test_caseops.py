@@ -100,14 +100,13 @@ def test_the_name_alone_gives_a_caseops_dataset(project, capsys):
         assert len(open_dataset(folder, split="val")) == dataset["stats"]["tokens_val"]
 
 
-def test_a_model_under_that_name_is_used_as_it_is_until_the_transform_is_set(
-    project, build, capsys
-):
+def test_a_model_under_that_name_is_refused_until_the_transform_is_set(project, build):
     path = caseops.saved_model(project.folder)
     transforms.companion(path).unlink()
-    entry = {"model": str(path)}
+    with pytest.raises(InputError, match=rf"^{path}: this model has the markers of caseops"):
+        build("sp400_caseops", tokenizers={"sp400_caseops": {"model": str(path)}}, **SETTINGS)
+    entry = {"model": str(path), "text_transform": "identity"}
     build("sp400_caseops", tokenizers={"sp400_caseops": entry}, **SETTINGS)
-    assert capsys.readouterr().err.count("has the markers of caseops") == 1
     assert any("has the markers" in message for message in complaints(project))
     plain = project.contents()
     assert SIDECAR not in plain

@@ -3,7 +3,7 @@
 import random
 
 from support import sentencepiece
-from tokenshard.tokenizers import transforms
+from tokenshard.tokenizers import Options
 from tokenshard.tokenizers.transforms.caseops import TRANSFORM
 
 FRAGMENTS = [
@@ -23,5 +23,5 @@ def saved_model(folder, **options):
     """The path of a SentencePiece model that reserves the markers, saved with its transform."""
     options = {"user_defined_symbols": TRANSFORM.markers, "add_dummy_prefix": False} | options
     path = sentencepiece.save(sentencepiece.train(**options), folder)
-    transforms.save("caseops", path)
+    Options(text_transform="caseops").save(path)
     return path

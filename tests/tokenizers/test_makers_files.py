@@ -149,10 +149,12 @@ def test_a_bare_pair_has_gpt2s_pattern_however_it_is_named_or_saved(tmp_path):
     assert tokenizer.bos_id == 856
 
 
-def test_a_pair_whose_pattern_may_differ_is_never_split_in_silence(tmp_path, capsys):
-    write_tokenizer(write_pair(tmp_path) / "tokenizer.json")
-    load_tokenizer(tmp_path / "vocab.json")
-    assert "GPT-2's is used. If tokenizer.json" in capsys.readouterr().err
+def test_a_pair_takes_the_pattern_of_its_own_tokenizer_json_and_of_no_other(tmp_path):
+    plain, merges = ids_of(load_tokenizer(write_pair(tmp_path))), learned_merges(patterns.GPT2)
+    own = write_tokenizer(tmp_path / "tokenizer.json", patterns.O200K, merges=merges)
+    assert ids_of(load_tokenizer(tmp_path / "vocab.json")) == ids_of(load_tokenizer(own)) != plain
+    write_tokenizer(own, patterns.O200K, merges=merges[:-1])
+    assert ids_of(load_tokenizer(tmp_path / "vocab.json")) == plain
     write_pair(tmp_path, config={"tokenizer_class": "CLIPTokenizer"})
     with pytest.raises(InputError, match=r"(?s)CLIPTokenizer.*or set `pattern`"):
         load_tokenizer(tmp_path / "vocab.json")

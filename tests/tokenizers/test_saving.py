@@ -13,7 +13,7 @@ from support.training import prose, write_documents
 
 from tokenshard import load_tokenizer, train_tokenizer
 from tokenshard.errors import InputError
-from tokenshard.tokenizers import Options, base, load, locate, saving
+from tokenshard.tokenizers import Options, base, load, locate
 
 TEXTS = [*prose(3, docs=20), *bytelevel.awkward_texts(60), *sentencepiece.awkward_texts(0, 200)]
 
@@ -43,16 +43,14 @@ def test_transformers_gives_our_ids(trained, model_type, tmp_path, capsys):
 
 
 @pytest.mark.parametrize("model_type", ["qwen2", "qwen3_5"])
-def test_a_model_type_that_imposes_its_pattern_draws_a_warning(model_type, tmp_path, capsys):
+def test_a_folder_whose_model_type_imposes_its_pattern_is_refused(model_type, tmp_path):
     tokenizer = train_tokenizer(prose(1, docs=50), kind="superbpe", vocab_size=400, transition=50)
-    (tmp_path / "config.json").write_text(json.dumps({"model_type": model_type}))
     tokenizer.save(tmp_path)
-    assert "Load this tokenizer with PreTrainedTokenizerFast" in capsys.readouterr().err
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": model_type}))
     with pytest.raises(AssertionError, match="texts differ"):
         assert_same_ids(tokenizer, auto_tokenizer(tmp_path), TEXTS[:20])
-    from transformers import PreTrainedTokenizerFast
-
-    assert_same_ids(tokenizer, PreTrainedTokenizerFast.from_pretrained(tmp_path), TEXTS[:20])
+    with pytest.raises(InputError, match="by that model's own pattern"):
+        tokenizer.save(tmp_path)
 
 
 def composable_texts():
@@ -85,20 +83,38 @@ def test_sentencepiece_normalizes_alike_in_transformers(options, tmp_path, capsy
 @pytest.mark.parametrize(
     ("options", "transform", "message"),
     [
-        ({"model_type": "unigram"}, None, "may give other ids, since a unigram"),
+        ({"model_type": "unigram"}, None, "only for a BPE or character model"),
         ({"user_defined_symbols": ("\n",)}, None, "normalizes user-defined symbols"),
-        ({"model_type": "word"}, None, "transformers cannot load"),
-        ({}, "caseops", "knows nothing of the text transform caseops"),
+        ({"model_type": "word"}, None, "only for a BPE or character model"),
+        ({}, "caseops", "does not apply the text transform caseops"),
     ],
 )
-def test_saving_says_where_transformers_cannot_follow(
+def test_nothing_is_written_for_transformers_where_it_would_differ(
     options, transform, message, tmp_path, capsys
 ):
     path = sentencepiece.save(sentencepiece.train(**options), tmp_path)
     tokenizer = load(path, Options(text_transform=transform))
     tokenizer.save(tmp_path / "saved")
     assert message in capsys.readouterr().err
+    assert not list(tmp_path.glob("saved/*.json"))
     assert ids_of(load_tokenizer(tmp_path / "saved")) == ids_of(tokenizer)
+
+
+def test_nor_for_merged_pieces_of_equal_score(tmp_path, capsys):
+    model = load_tokenizer(sentencepiece.save(sentencepiece.train(), tmp_path)).model
+    for text in ("甲", "乙", "丙", "乙丙", "甲乙"):
+        model.pieces.add(piece=text, score=0)
+    (tmp_path / "merged.model").write_bytes(model.SerializeToString())
+    load_tokenizer(tmp_path / "merged.model").save(tmp_path / "saved")
+    assert "equal scores" in capsys.readouterr().err
+    assert [path.name for path in (tmp_path / "saved").iterdir()] == ["tokenizer.model"]
+
+
+def test_transformers_cannot_load_a_byte_level_model_without_its_transform(tmp_path):
+    tokenizer = train_tokenizer(prose(1, docs=20), vocab_size=300, text_transform="caseops")
+    tokenizer.save(tmp_path)
+    assert not list(tmp_path.glob("*.json"))
+    assert ids_of(load_tokenizer(tmp_path)) == ids_of(tokenizer)
 
 
 def test_a_converted_file_stands_for_its_model_until_it_is_changed(tmp_path):
@@ -134,7 +150,9 @@ def test_any_tokenizer_is_saved_and_pickled_after_its_files_are_gone(write, tmp_
     assert (copy.bos_id, copy.eos_id) == (tokenizer.bos_id, 7)
     assert pickle.dumps(copy) == pickle.dumps(tokenizer)  # `datasets.map` caches by this.
     tokenizer.save(tmp_path / "saved")
-    assert ids_of(copy) == ids_of(load_tokenizer(tmp_path / "saved")) == ids_of(tokenizer)
+    saved = load_tokenizer(tmp_path / "saved")
+    assert ids_of(copy) == ids_of(saved) == ids_of(tokenizer)
+    assert (saved.bos_id, saved.eos_id) == (tokenizer.bos_id, 7)
 
 
 def test_a_tokenizer_works_in_other_processes(tmp_path):
@@ -150,30 +168,30 @@ def test_saving_keeps_a_models_own_config_but_for_the_tokens_chosen(tmp_path):
     load(path, Options(end_token="!")).save(tmp_path / "saved")
     saved = tmp_path / "saved" / "tokenizer_config.json"
     assert json.loads(saved.read_text()) == config | {"eos_token": "!"}
-    assert not saving.is_own_config(saved)
+    with pytest.raises(InputError, match=r"tokenizer_config\.json: this belongs to another"):
+        train_tokenizer(prose(1, docs=5), vocab_size=270).save(saved.parent)
 
 
 def test_saving_never_leaves_another_tokenizer_in_front(tmp_path):
     path = bytelevel.write_tokenizer(tmp_path / "tokenizer.json")
-    with pytest.raises(InputError, match="would be loaded in place"):
+    with pytest.raises(InputError, match="or in its place"):
         load_tokenizer("byte260").save(tmp_path)
     assert list(tmp_path.iterdir()) == [path]
-    load(path, Options(text_transform="caseops")).save(tmp_path / "saved")
-    load_tokenizer(path).save(tmp_path / "saved")
-    assert load_tokenizer(tmp_path / "saved").transform is None
+    path = sentencepiece.save(sentencepiece.train(), tmp_path)
+    for transform in (None, "caseops", None):
+        load(path, Options(text_transform=transform)).save(tmp_path / "saved")
+        assert bool(load_tokenizer(tmp_path / "saved").transform) == bool(transform)
+        assert (tmp_path / "saved/tokenizer.json").exists() != bool(transform)
 
 
-def test_saving_says_what_the_folder_does_not_hold(tmp_path, capsys):
+def test_saving_warns_until_a_token_is_chosen(tmp_path, capsys):
     settings = {"vocab_size": 270, "special_tokens": ["<a>", "<b>"]}
-    (tmp_path / "chat_template.jinja").write_text("another model's")
     train_tokenizer(prose(1, docs=5), **settings).save(tmp_path)
-    said = capsys.readouterr().err
-    assert "no start, end or padding token" in said
-    assert "chat_template.jinja was there before" in said
+    assert "no start, end or padding token" in capsys.readouterr().err
     train_tokenizer(prose(1, docs=5), end_token="<b>", **settings).save(tmp_path)
-    said = capsys.readouterr().err
-    assert "no place for `end_token`" in said
-    assert "padding token" not in said
+    assert "Warning" not in capsys.readouterr().err
+    assert load_tokenizer(tmp_path).eos_id == 269
+    assert load_tokenizer(tmp_path, delimiter="<a>").bos_id == 268
 
 
 @pytest.mark.parametrize("name", ["file", "file/below"])

@@ -10,7 +10,7 @@ from tokenshard import load_tokenizer
 from tokenshard.config.transforms import TRANSFORMS
 from tokenshard.documents import Batch
 from tokenshard.errors import InputError
-from tokenshard.tokenizers import export, transforms
+from tokenshard.tokenizers import Options, export, load, transforms
 from tokenshard.tokenizers.transforms.caseops import ALLCAPS, CAPNEXT, ESCAPE, TITLE, TRANSFORM
 
 any_text = st.lists(st.sampled_from(caseops.FRAGMENTS) | st.text(max_size=3)).map("".join)
@@ -69,15 +69,17 @@ def test_markers_spell_no_bytes(tmp_path):
     assert b"".join(spellings[id] for id in tokenizer.encode(text)) == text.lower().encode()
 
 
-def test_only_a_model_that_reserves_every_marker_draws_a_warning(tmp_path, capsys):
+def test_a_model_that_reserves_every_marker_is_refused_until_its_transform_is_named(tmp_path):
     path = caseops.saved_model(tmp_path)
-    load_tokenizer(path)
-    assert not capsys.readouterr().err
+    expected = load_tokenizer(path).encode("The NASA").tolist()
     transforms.companion(path).unlink()
-    assert load_tokenizer(path).transform is None
-    assert "has the markers of caseops" in capsys.readouterr().err
-    load_tokenizer(sentencepiece.save(sentencepiece.train(user_defined_symbols=(TITLE,)), tmp_path))
-    assert not capsys.readouterr().err
+    with pytest.raises(InputError, match=r"(?s)markers of caseops.*Set text_transform"):
+        load_tokenizer(path)
+    assert load(path, Options(text_transform="caseops")).encode("The NASA").tolist() == expected
+    load(path, Options(text_transform="identity")).save(tmp_path / "saved")
+    assert load_tokenizer(tmp_path / "saved").transform is None
+    one = sentencepiece.save(sentencepiece.train(user_defined_symbols=(TITLE,)), tmp_path)
+    assert load_tokenizer(one).transform is None
 
 
 @pytest.mark.parametrize(

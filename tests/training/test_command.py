@@ -11,12 +11,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import zstandard
+from support.bytelevel import write_tokenizer
 from support.documents import jsonl
 from support.training import prose, write_documents
 
 from tokenshard import train_tokenizer
+from tokenshard.config.overrides import TRAINING_KEYS, Overrides
+from tokenshard.documents import Documents
+from tokenshard.errors import InputError
 from tokenshard.tokenizers import load_tokenizer
 from tokenshard.tokenizers.folders import CONFIG
+from tokenshard.training import standalone
+from tokenshard.training.counting import sampling
 
 MAIN = "from tokenshard.cli import main; main()"
 REPORT_PEAK = "import atexit; atexit.register(lambda: print(open('/proc/self/status').read()))\n"
@@ -121,12 +127,72 @@ def test_training_again_spares_the_documents_and_names_what_is_left(docs, tmp_pa
     assert docs.read_bytes() == content
 
 
-def test_a_limit_that_misses_most_files_draws_a_warning(tmp_path, capsys):
-    sizes = [write_documents(tmp_path / f"{n}.jsonl", prose(n)).stat().st_size for n in range(4)]
-    train_tokenizer(tmp_path, vocab_size=300, train_bytes=sizes[0] + 1)
-    assert "train_bytes" not in capsys.readouterr().err
-    train_tokenizer(tmp_path, vocab_size=300, train_bytes=sizes[0] // 2)
-    assert "`train_bytes` ends in file 1 of 4" in capsys.readouterr().err
+@pytest.mark.parametrize("form", ["files", "alternating", "one text"])
+def test_train_bytes_takes_a_sample_of_all_the_text(tmp_path, form):
+    pairs = [(f"{'a' * (n % 90)}\n", f"{'b' * (n % 90)}\n") for n in range(4000)]
+    first, second = zip(*pairs, strict=True)
+    if form == "one text":
+        (path := tmp_path / "all.txt").write_text("".join(first + second))
+        paths = [path]
+    else:
+        files = [first, second] if form == "files" else [sum(pairs, ())]
+        paths = [write_documents(tmp_path / f"{n}.jsonl", texts) for n, texts in enumerate(files)]
+    documents = Documents.whole(paths)
+    text = "".join(sampling.sample(documents, 45_000, None, tmp_path / "sample.jsonl").texts())
+    assert 44_000 < len(text) <= 45_000
+    assert text.count("a") / text.count("b") == pytest.approx(1, abs=0.1)
+    assert sampling.sample(documents, 10**6, None, tmp_path / "all.jsonl") is documents
+    tokens = train_tokenizer(tmp_path / "[01a]*", vocab_size=262, train_bytes=45_000).token_bytes()
+    assert {b"aa", b"bb"} <= set(tokens)
+
+
+def train_here(docs, out, kind="bpe", vocab_size=300, **settings):
+    given = {"kind": kind, "vocab_size": vocab_size, **settings}
+    return standalone.train_to_file(Overrides.checked(given, TRAINING_KEYS, ""), str(docs), out, 1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"), [("bpe", "tokenizer.json"), ("sentencepiece", "tokenizer.model")]
+)
+@pytest.mark.parametrize(
+    "beside",
+    [
+        {CONFIG: '{"chat_template": "theirs"}'},
+        {"special_tokens_map.json": "{}"},
+        {"config.json": '{"model_type": "llama"}'},
+    ],
+)
+def test_a_models_folder_is_refused_before_training(docs, tmp_path, kind, name, beside):
+    (folder := tmp_path / "model").mkdir()
+    write_tokenizer(folder / "tokenizer.json")
+    for file, text in beside.items():
+        (folder / file).write_text(text)
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    docs.write_text("{never read")
+    with pytest.raises(InputError, match="a folder of its own"):
+        train_here(docs, folder / name, kind)
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_an_extension_replaces_an_earlier_one_but_not_its_base(docs, tmp_path):
+    (base := tmp_path / "base").mkdir()
+    write_tokenizer(base / "tokenizer.json")
+    (base / CONFIG).write_text('{"chat_template": "theirs"}')
+    for size in (870, 880):
+        train_here(docs, tmp_path / "new/tokenizer.json", vocab_size=size, extend=str(base))
+        assert load_tokenizer(tmp_path / "new").vocab_size == size
+    with pytest.raises(InputError, match="the tokenizer that `extend` names"):
+        train_here(docs, base / "tokenizer.json", vocab_size=870, extend=str(base))
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"), [("sentencepiece", "tokenizer.model"), ("superbpe", "s.json")]
+)
+def test_chosen_tokens_are_read_back_until_training_chooses_none(docs, tmp_path, kind, name):
+    train_here(docs, out := tmp_path / name, kind, 350, delimiter=70, end_token=71)
+    assert (load_tokenizer(out).bos_id, load_tokenizer(out).eos_id) == (70, 71)
+    train_here(docs, out, kind, 350)
+    assert load_tokenizer(out).bos_id in (1, 349)
 
 
 def test_a_killed_run_resumes_to_the_same_bytes(docs, tmp_path):

@@ -62,7 +62,9 @@ def library_bpe(texts, vocab_size, pattern):
     return json.loads(tokenizer.to_str())["model"]
 
 
-def twin_superwords(texts, base, size, rules=SUPERWORD_RULES, pattern=patterns.SUPERBPE_STAGE2):
+def twin_superwords(
+    texts, base, size, rules=SUPERWORD_RULES, pattern=patterns.SUPERBPE_STAGE2_MARKS
+):
     merges = base.merged_bytes()
     text = Counter(reference.encode(word, merges) for word in pretokens(texts, pattern, True))
     learned = [step.pair for step in reference.train(text, base.tokens, size, rules)]
@@ -133,22 +135,47 @@ def test_nfc_trains_on_composed_text_and_is_kept_in_the_file(tmp_path, kind):
     assert tokenizers.Tokenizer.from_file(str(ours[0])).encode(decomposed[0]).ids == expected
 
 
-def test_marks_keeps_words_whole_and_is_recommended_where_it_matters(tmp_path, capsys):
+def test_the_default_superword_pattern_keeps_words_with_marks_whole(tmp_path):
     hindi = "हमें नहीं मालूम कि वहाँ किताबें क्यों हैं"
     texts, settings = [*prose(2, docs=30), *[hindi] * 20], {"kind": "superbpe", "vocab_size": 500}
-    train(tmp_path, prose(2, docs=30), **settings)
-    assert "marks" not in capsys.readouterr().err
-    default = train(tmp_path, texts, **settings).files[0]
-    assert capsys.readouterr().err.count("Set `superword_pattern: marks`") == 1
-    marks = train(tmp_path, texts, **settings, superword_pattern="marks").files[0]
-    assert "marks" not in capsys.readouterr().err
-    assert len(load_tokenizer(marks).encode(hindi)) < len(load_tokenizer(default).encode(hindi)) / 2
+    marks = train(tmp_path, texts, **settings).files[0]
+    authors = train(tmp_path, texts, **settings, superword_pattern="authors").files[0]
+    assert len(load_tokenizer(marks).encode(hindi)) < len(load_tokenizer(authors).encode(hindi)) / 2
     assert_encodes_as_the_library(marks, texts[-22:])
+
+
+@pytest.mark.parametrize(("share", "merges"), [("80%", 194), ("12.5%", 30), ("100%", 243)])
+def test_the_transition_may_be_a_share_of_the_merges(tmp_path, share, merges):
+    trained = train(tmp_path, prose(2, docs=30), kind="superbpe", vocab_size=500, transition=share)
+    assert trained.facts["transition"] == merges
+
+
+@pytest.mark.parametrize(
+    ("key", "name", "pattern"),
+    [
+        ("pattern", "llama3", patterns.LLAMA3),
+        ("pattern", "qwen2", patterns.QWEN),
+        ("pattern", "qwen35", patterns.QWEN35),
+        ("superword_pattern", "digits", patterns.DIGITS),
+    ],
+)
+def test_a_model_familys_pattern_may_be_named(tmp_path, key, name, pattern):
+    texts, kind = prose(2, docs=30), "bpe" if key == "pattern" else "superbpe"
+    model = train(tmp_path, texts, kind=kind, vocab_size=400, **{key: name}).files[0]
+    assert json_file.read(model).splits == [pattern]
+    assert_encodes_as_the_library(model, [*texts, "1984 71984719847 ١٢٣٤5 12½345 6"])
 
 
 def test_superbpe_learns_its_authors_merges(fixtures, tmp_path):
     docs = fixtures / "corpus/docs_selected.jsonl"
-    trained = train(tmp_path, docs, kind="superbpe", vocab_size=4096, transition=3000)
+    trained = train(
+        tmp_path,
+        docs,
+        kind="superbpe",
+        vocab_size=4096,
+        transition=3000,
+        superword_pattern="authors",
+    )
     expected = read_merges(fixtures / "expected/superbpe/merges.txt")
     assert read_merges(trained.files[1]) == expected
 
@@ -161,7 +188,7 @@ def test_superbpe_agrees_with_its_twin(tmp_path, seed):
     words = Counter(map(reference.as_bytes, pretokens(texts, patterns.SUPERBPE_STAGE1, True)))
     first = [step.pair for step in reference.train(words, BYTES, 256 + transition, Rules())]
     expected = twin_superwords(
-        texts, Vocabulary.from_merges(first), 349, rules, pattern or patterns.SUPERBPE_STAGE2
+        texts, Vocabulary.from_merges(first), 349, rules, pattern or patterns.SUPERBPE_STAGE2_MARKS
     )
     trained = train(
         tmp_path,
@@ -379,7 +406,7 @@ def test_an_impossible_special_token_is_refused_before_training(kind, token, mes
         ({"extend": "absent.json", "special_tokens_first": True}, "Remove `special_tokens_first`"),
         ({"kind": "bpe", "extend": "absent.json", "normalizer": "nfc"}, "cannot go with `extend`"),
         ({"kind": "boundless", "normalizer": "nfc"}, "`normalizer` does not apply"),
-        ({"superword_pattern": "mark"}, "Give `marks`"),
+        ({"superword_pattern": "mark"}, "Did you mean 'marks'"),
         ({"parity": {}}, "two languages or more"),
         ({"memory": "10M"}, r"\d+M is enough"),
         ({"kind": "byte"}, "cannot be trained"),

@@ -83,12 +83,12 @@ def banded(request, monkeypatch):
 @pytest.mark.parametrize(
     ("valid", "settings"),
     [
-        (None, {}),
+        (None, {"ratios": {"greek": 1}}),
         (None, {"ratios": {"greek": 1.8, "big": 0.9}, "global_merges": 40}),
         (None, {"window": 10, "ratios": {"greek": 3}}),
         (PARALLEL, {}),
         (PARALLEL, {"window": 12, "alpha": 1.5, "global_merges": 25}),
-        (None, {"global_merges": 10_000}),
+        (None, {"global_merges": 10_000, "ratios": {"greek": 1}}),
     ],
 )
 def test_the_merges_are_the_librarys(tmp_path, banded, valid, settings):
@@ -111,7 +111,14 @@ def test_languages_run_out_one_after_another(tmp_path, banded, capsys, settings)
 
 def test_superbpe_takes_parity_for_its_first_stage(tmp_path):
     documents = languages(tmp_path, TEXTS)
-    trained = train(tmp_path, documents, kind="superbpe", vocab_size=500, transition=200, parity={})
+    trained = train(
+        tmp_path,
+        documents,
+        kind="superbpe",
+        vocab_size=500,
+        transition=200,
+        parity={"ratios": {"greek": 1}},
+    )
     lines = {n: [x for t in ts for x in t.splitlines(keepends=True)] for n, ts in TEXTS.items()}
     assert merges_of(trained)[:200] == library_merges(lines, None, 200)
     assert len(merges_of(trained)) == 243
@@ -153,7 +160,8 @@ def test_each_file_or_folder_at_the_top_is_a_language(tmp_path):
     [
         (TEXTS, None, {"ratios": {"greec": 2}}, "Did you mean 'greek'"),
         (TEXTS, PARALLEL, {"ratios": {"greek": 2}}, "Remove one of the two"),
-        (TEXTS | {"none": [""]}, None, {}, "'none' has no text"),
+        (TEXTS | {"none": [""]}, None, {"ratios": {"greek": 1}}, "'none' has no text"),
+        (TEXTS, None, {}, r"(?s)1\.8 bytes in greek.*`valid`.*parity\.ratios"),
     ],
 )
 def test_mistakes_are_explained(tmp_path, texts, valid, settings, message):

@@ -31,7 +31,14 @@ TEXTS = pinned_text.documents()
 
 def test_superbpe_learns_its_authors_merges_in_both_stages(tmp_path):
     """On this text, their trainer skips merges both for a colon and for too many words."""
-    trained = train(tmp_path, TEXTS, kind="superbpe", vocab_size=257 + 500 + 745, transition=500)
+    trained = train(
+        tmp_path,
+        TEXTS,
+        kind="superbpe",
+        vocab_size=257 + 500 + 745,
+        transition=500,
+        superword_pattern="authors",
+    )
     _, *merges = trained.files[1].read_bytes().splitlines(keepends=True)
     assert sha256(b"".join(merges[:500])) == SUPERBPE_STAGE_1
     assert sha256(b"".join(merges[500:])) == SUPERBPE_STAGE_2

@@ -3,13 +3,15 @@ import io
 import pytest
 import sentencepiece
 from sentencepiece import sentencepiece_model_pb2 as proto
+from support.bytelevel import EVERY_CHARACTER
+from support.sentencepiece import awkward_texts
 from support.training import prose, train, write_documents
 
-from tokenshard import training
+from tokenshard import load_tokenizer, training
 from tokenshard.config.tokenizer import TokenizerSettings
 from tokenshard.documents import Documents
 from tokenshard.errors import InputError
-from tokenshard.training.kinds.sentencepiece import RECIPE
+from tokenshard.training.kinds.sentencepiece import LOSSLESS, RECIPE
 
 AWKWARD = [
     "",
@@ -28,7 +30,7 @@ TEXTS = prose(1) + AWKWARD * 20
 
 def train_model(folder, docs, vocab_size=500, threads=2, **overrides):
     settings = {"kind": "sentencepiece", "vocab_size": vocab_size, "trainer_overrides": overrides}
-    return train(folder, docs, threads, **settings)
+    return train(folder, docs, threads, recipe="parameter-golf", **settings)
 
 
 def library_model(texts, **options):
@@ -145,7 +147,8 @@ def test_a_rule_files_content_is_among_the_settings(tmp_path):
 
 def test_counts_serve_any_size_without_the_documents(tmp_path):
     documents = Documents.whole([write_documents(tmp_path / "docs.jsonl", TEXTS)])
-    small, large = (TokenizerSettings(kind="sentencepiece", vocab_size=n) for n in (400, 900))
+    recipe = {"kind": "sentencepiece", "recipe": "parameter-golf"}
+    small, large = (TokenizerSettings(**recipe, vocab_size=n) for n in (400, 900))
     assert training.counting_settings(small) == training.counting_settings(large)
     resources = {"threads": 2, "scratch": tmp_path / "scratch"}
     training.count(small, documents, tmp_path / "counts", **resources)
@@ -158,3 +161,57 @@ def test_counts_serve_any_size_without_the_documents(tmp_path):
 def test_an_impossible_size_is_refused_before_any_text_is_read(size, cause):
     with pytest.raises(InputError, match=cause):
         training.training_settings(TokenizerSettings(kind="sentencepiece", vocab_size=size))
+
+
+CODE = [f"def f{n}(x):\n    if x:\r\n\t\treturn  {n}\n\n" * (n % 200) for n in range(0, 600, 7)]
+HARD = [*AWKWARD, " lead and trail \n", "\ufdd8\ufdd9 \ufdd90\ufdd91▁", "猫犬" * 40_000]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"text_transform": "caseops"},
+        {"trainer_overrides": {"add_dummy_prefix": True, "max_sentence_length": 10**6}},
+        {"trainer_overrides": {"split_by_whitespace": False}},
+        {"trainer_overrides": {"model_type": "unigram"}},
+    ],
+    ids=str,
+)
+def test_the_default_recipe_loses_no_text(tmp_path, settings, capsys):
+    texts = [*prose(1, docs=40), *CODE[:20], *HARD]
+    model = train(tmp_path, texts, kind="sentencepiece", vocab_size=450, **settings).files[0]
+    assert not capsys.readouterr().err
+    tokenizer = load_tokenizer(model)
+    texts += ["".join(EVERY_CHARACTER[:70_000]), *awkward_texts(0, 200)]
+    encoded = [ids.tolist() for ids in tokenizer.encode_batch(texts)]
+    assert encoded == tokenizer.reference_encode(texts)
+    assert [tokenizer.decode(ids) for ids in encoded] == texts
+
+
+def test_it_learns_the_librarys_pieces_from_documents_of_any_length(tmp_path):
+    """The library would also join a line's end to the next line, so these have one line each."""
+    texts = [" ".join(prose(n, docs=40)).translate({9: "    ", 10: "", 13: ""}) for n in range(3)]
+    trained = train(tmp_path, texts, kind="sentencepiece", vocab_size=500)
+    model, options = io.BytesIO(), LOSSLESS | {"vocab_size": 500, "max_sentence_length": 10**6}
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(texts), model_writer=model, minloglevel=2, **options
+    )
+    ours = load_tokenizer(trained.files[0])
+    assert min(map(len, texts)) > 4192
+    assert ours.model.pieces == proto.ModelProto.FromString(model.getvalue()).pieces
+    assert ours.library_reason is None
+
+
+def test_a_text_file_is_streamed_to_the_same_model(tmp_path):
+    text = "".join([*CODE, *prose(1), "猫犬\n" * 50_000]).replace("\r", "")
+    (path := tmp_path / "all.txt").write_text(text, newline="")
+    settings = {"kind": "sentencepiece", "vocab_size": 500}
+    one, other = (train(tmp_path, docs, **settings).files[0] for docs in (path, [text]))
+    assert one.read_bytes() == other.read_bytes()
+    assert b"    " in b"|".join(load_tokenizer(one).token_bytes())
+
+
+def test_a_space_survives_training_on_text_that_has_none(tmp_path):
+    model = train(tmp_path, ["猫犬猫"], kind="sentencepiece", vocab_size=265).files[0]
+    assert load_tokenizer(model).decode(load_tokenizer(model).encode("a b")) == "a b"

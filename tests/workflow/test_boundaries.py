@@ -150,30 +150,23 @@ def chat_model(project):
 
 
 @pytest.mark.parametrize(
-    ("format_", "end_token", "last", "warning"),
-    [
-        ("megatron", None, 856, 'Set tokenizers.chat.end_token to "<|im_end|>" to write it'),
-        ("megatron", "<|im_end|>", 857, None),
-        ("megatron", 856, 856, None),
-        ("llmc", None, 856, None),
-        ("llmc", 857, 856, "no end token is written"),
-    ],
+    ("format_", "end_token", "last"),
+    [("megatron", "<|im_end|>", 857), ("megatron", 856, 856), ("llmc", None, 856)],
 )
-def test_the_build_warns_where_the_config_declares_another_token(
-    format_, end_token, last, warning, chat_model, project, capsys
+def test_shards_with_an_end_token_wait_for_a_choice_where_the_config_declares_another(
+    format_, end_token, last, chat_model, project, capsys
 ):
-    entry = {"model": str(chat_model), "end_token": end_token}
-    config = {"variants": ["chat"], "tokenizers": {"chat": entry}, "format": format_}
-    complete("datasets/fineweb10B_chat", **project.config | config | {"num_val_docs": 0})
+    def build(format_, end_token):
+        entry = {"model": str(chat_model), "end_token": end_token}
+        config = {"variants": ["chat"], "tokenizers": {"chat": entry}, "format": format_}
+        complete("datasets/fineweb10B_chat", **project.config | config | {"num_val_docs": 0})
+
+    with pytest.raises(InputError, match=r'Set tokenizers.chat.end_token to "<.im_end.>".* 856'):
+        build("megatron", None)
+    assert not [*project.data.rglob("*.bin"), *project.data.rglob("*.tokens")]
+    build(format_, end_token)
     assert stream(shards(project.data / "datasets", format_, "train"))[-1] == last
-    warnings = [line for line in capsys.readouterr().err.splitlines() if "end_token" in line]
-    assert [warning in line for line in warnings] == ([True] if warning else [])
-
-
-def test_a_damaged_config_stops_no_build(chat_model, project, capsys):
-    (chat_model / "tokenizer_config.json").write_text("[]")
-    complete("datasets/fineweb10B_chat", **project.config, tokenizers={"chat": {"model": "chat"}})
-    assert "the tokens that it declares are not known" in capsys.readouterr().err
+    assert "end_token" not in capsys.readouterr().err
 
 
 def test_a_tokenizer_without_special_tokens_needs_none_if_none_is_written(project):
@@ -195,6 +188,10 @@ def test_the_encode_command_takes_them(add_bos, add_eos, project):
     assert read_shard("out.bin").tolist() == expected
 
 
-def test_the_encode_command_warns_too(chat_model):
-    arguments = ["encode", "docs", "out.bin", "--tokenizer", "chat", "--set", "add_eos=true"]
-    assert 'Set end_token to "<|im_end|>"' in CliRunner().invoke(app, arguments).output
+@pytest.mark.parametrize(
+    ("setting", "message"), [("add_eos=true", "Set end_token to"), ("end_token=857", "no effect")]
+)
+def test_the_encode_command_stops_too(chat_model, project, setting, message):
+    arguments = ["encode", "docs", "out.bin", "--tokenizer", "chat", "--set", setting]
+    assert message in str(CliRunner().invoke(app, arguments).exception)
+    assert not (project.folder / "out.bin").exists()

@@ -22,7 +22,8 @@ BLEND = {
         {"name": "two", "blend": "two.json", "tokens": 9_001},
     ],
 }
-BASE = {"docs": "export.jsonl", "shard_size": 7000, "blends": {"mix": BLEND}}
+AUTHORS = {"superbpe400": {"superword_pattern": "authors"}}
+BASE = {"docs": "export.jsonl", "tokenizers": AUTHORS, "shard_size": 7000, "blends": {"mix": BLEND}}
 BYTES = "datasets/fineweb10B_byte260"
 SHUFFLED = {"docs": "in", "num_val_docs": 4, "max_train_tokens": 60_001, "range_size": "8K"}
 CASES = {

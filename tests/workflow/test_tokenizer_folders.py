@@ -5,14 +5,15 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import sentencepiece
 from support.bytelevel import write_tokenizer
 from support.model_files import assert_same_ids, auto_tokenizer, write_pair, write_tekken
 from support.steps import complete
+from support.training import prose, write_documents
 
 from tokenshard import load_tokenizer
 from tokenshard.errors import InputError
 from tokenshard.tokenizers import Options, folders, load, locate
+from tokenshard.verification.checks import verify
 
 
 @pytest.fixture
@@ -72,9 +73,42 @@ def test_a_misspelt_end_token_stops_the_build_before_any_counting(build, project
 
 def test_a_ready_made_model_leaves_no_folder_of_the_one_trained_before(build, project):
     build("sp400", "tokenizers/{}")
-    model = sentencepiece.save(sentencepiece.train(), project.folder)
-    build("sp400", "tokenizers/fineweb_400_bpe.model", {"model": str(model)})
+    model = shutil.copy(project.data / "tokenizers/fineweb_400_bpe.model", "mine.model")
+    build("sp400", "tokenizers/fineweb_400_bpe.model", {"model": model})
     assert not list(project.data.glob("tokenizers/sp400/*"))
+
+
+def test_a_size_that_the_model_contradicts_stops_the_build(build, project):
+    build("mine", entry=(entry := {"model": str(write_tokenizer(project.folder / "t.json"))}))
+    before = project.contents()
+    with pytest.raises(InputError, match="has 857 tokens, not 900"):
+        build("mine", entry=entry | {"vocab_size": 900})
+    assert project.contents() == before
+
+
+@pytest.mark.parametrize("variant", ["sp400", "mine"])
+def test_chosen_tokens_are_read_back(variant, build, project):
+    build(
+        variant,
+        entry={"kind": "sentencepiece", "vocab_size": 400, "delimiter": "<pad>", "end_token": 3},
+    )
+    [listed] = project.manifest()["tokenizers"]
+    for path in (listed["model_path"], f"tokenizers/{variant}"):
+        tokenizer = load_tokenizer(project.data / path)
+        assert (tokenizer.bos_id, tokenizer.eos_id) == (0, 3)
+    assert project.tokens("datasets/*/*train*.bin")[0] == 0
+
+
+def test_only_parameter_golfs_exports_take_its_lossy_recipe(build, project):
+    text, docs = "a\n  b ▁\n", write_documents(Path("own.jsonl"), [*prose(1), "a ▁ b"] * 2)
+    for data_dir in ("own", "export"):
+        build("sp400", docs=str(docs), data_dir=data_dir, num_val_docs=2, val_bytes=True)
+        tokenizer = load_tokenizer(f"{data_dir}/tokenizers/sp400")
+        assert tokenizer.decode(tokenizer.encode(text)) == (text if data_dir == "own" else "a b")
+        assert [
+            each for each in verify(Path(data_dir), str(docs)) if each.status == "damaged"
+        ] == []
+        Path("own.source_manifest.json").write_text('{"num_docs": 402, "docs_val": 2}')
 
 
 @pytest.mark.parametrize("form", ["pair", "tekken", "ranks"])

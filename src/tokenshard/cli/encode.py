@@ -58,6 +58,11 @@ def encode(
     threads = threads or environment.encoder_threads(model.kind) or available_cores()
     vocabulary = Vocabulary(model.vocab_size, model.bos_id, model.eos_id, "", add_bos, add_eos)
     delimiters = DEFAULT_FORMAT.delimiters(vocabulary)
+    boundaries.require_chosen_end(delimiters, boundaries.other_end_token(model, source))
+    if options.end_token is not None and delimiters.end is None:
+        raise InputError(
+            "end_token has no effect here.\nRemove it, or set add_eos=true to write it."
+        )
     tokens = encode_file(model, open_documents(docs, reading), out, threads, delimiters)
     console.say(f"Wrote {tokens:,} tokens to {out}.")
-    boundaries.announce(out, model, delimiters, source)
+    boundaries.announce(out, model, delimiters)

@@ -21,7 +21,11 @@ def train(
     vocab_size: Annotated[str, typer.Option(metavar="N", help="Special tokens included.")],
     transition: Annotated[
         str | None,
-        typer.Option(metavar="MERGES", help="SuperBPE's merges within words.", show_default="90%"),
+        typer.Option(
+            metavar="MERGES",
+            help="SuperBPE's merges within words: a number or a share.",
+            show_default="90%",
+        ),
     ] = None,
     memory: Annotated[
         str | None,
@@ -41,26 +45,28 @@ def train(
         TRAINING_KEYS,
         text_field=text_field,
         kind=kind,
-        vocab_size=_number("--vocab-size", vocab_size, least=1),
-        transition=_number("--transition", transition, least=0),
-        memory=_number("--memory", memory, least=1),
+        vocab_size=_number("--vocab-size", vocab_size),
+        transition=transition,
+        memory=_number("--memory", memory),
     )
     if chosen.tokenizer.memory and kind == "sentencepiece":
-        console.warn("--memory does not bound sentencepiece, whose use follows the distinct words.")
+        console.warn("--memory bounds only the reading: sentencepiece holds the distinct words.")
     if out.suffix == ".json" and kind in ("sentencepiece", "boundless"):
-        console.warn(f"A {kind} model is not JSON: only tokenshard will know {out} for what it is.")
+        raise InputError(
+            f"{out}: a {kind} model is not JSON.\nName it {out.with_suffix('.model')}."
+        )
     trained = train_to_file(chosen, docs, out, threads or available_cores())
     names = ", ".join(map(str, trained.files))
     console.say(f"Wrote a vocabulary of {trained.facts['vocab_size']:,} to {names}.")
 
 
-def _number(flag: str, written: str | None, least: int) -> int | None:
+def _number(flag: str, written: str | None) -> int | None:
     if written is None:
         return None
     try:
         number = parse_size(written) if flag == "--memory" else parse_count(written)
     except ValueError as error:
         raise InputError(f"{flag}: {error}.") from error
-    if number < least:
+    if number < 1:
         raise InputError(f"{flag}: {written} is too small.\nGive a larger number.")
     return number

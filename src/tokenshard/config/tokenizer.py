@@ -6,12 +6,13 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from tokenshard.config.fields import Count, JsonObject, Location, PositiveCount, Section, Size
-from tokenshard.config.transforms import transform_name
+from tokenshard.config.transforms import IDENTITY, transform_name
 
 Kind = Literal["byte", "sentencepiece", "bpe", "superbpe", "boundless"]
 _Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+_Percentage = Annotated[str, Field(pattern=r"^(100|[0-9]{1,2}(\.[0-9]+)?)%$")]
 TRAINER_KEYS = (
-    *("trainer_overrides", "pattern", "special_tokens", "normalizer", "tau"),
+    *("recipe", "trainer_overrides", "pattern", "special_tokens", "normalizer", "tau"),
     *("special_tokens_first", "parity"),
     *("transition", "extend", "superword_pattern", "max_words", "banned"),
 )
@@ -50,6 +51,7 @@ class TokenizerSettings(Section):
     train_on: Location | None = None
     memory: Size | None = None
 
+    recipe: Literal["lossless", "parameter-golf"] | None = None
     trainer_overrides: JsonObject = {}
 
     pattern: str | None = None
@@ -58,7 +60,7 @@ class TokenizerSettings(Section):
     normalizer: Literal["nfc"] | None = None
     parity: Parity | None = None
 
-    transition: Count | None = None
+    transition: Count | _Percentage | None = None
     extend: Location | None = None
     superword_pattern: str | None = None
     max_words: PositiveCount | None = 4
@@ -69,10 +71,12 @@ class TokenizerSettings(Section):
     @field_validator("text_transform")
     @classmethod
     def _known_transform(cls, written: str | None) -> str | None:
-        name = transform_name(written)
-        if written is not None and name is None:
-            raise ValueError(f"{written!r} names no transform; remove this key")
-        return name
+        return written and (transform_name(written) or IDENTITY)
+
+    @property
+    def transform(self) -> str | None:
+        """The name of the text transform, or None if that is unset or `identity`."""
+        return transform_name(self.text_transform)
 
     @property
     def reserves_markers(self) -> bool:

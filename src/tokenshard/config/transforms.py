@@ -8,7 +8,7 @@ TRANSFORMS = {
 IDENTITY = "identity"
 """What parameter-golf calls the absence of a transform."""
 COMPANION_SUFFIX = ".transform"
-"""Added to the name of a model's file, it gives the file that names the model's transform."""
+"""Added to the name of a model's file, it gives the file that holds the model's saved options."""
 
 
 def transform_name(written: object) -> str | None:

@@ -34,7 +34,7 @@ class Variant:
             return self.settings.source_spec
         spec: dict[str, Any] = {"name": self.tokenizer_name, "dataset_suffix": self.name}
         spec |= self.settings.model_dump(include={"kind", "vocab_size"}, exclude_none=True)
-        if transform := self.settings.text_transform:
+        if transform := self.settings.transform:
             spec |= {"model_prefix": self.stem} if self.settings.kind == "sentencepiece" else {}
             spec["text_transform"] = manifest_name(transform)
             spec["reserve_text_transform_controls"] = True
@@ -109,11 +109,11 @@ def _named_by_spec(name: str, entry: TokenizerSettings, spec: dict[str, Any]) ->
     if "text_transform" in spec:
         try:
             transform = transform_name(spec["text_transform"])
-            if entry.text_transform not in (None, transform):
+            if entry.text_transform and entry.transform != transform:
                 raise ValueError(f"its text_transform is not {entry.text_transform}; keep one")
         except ValueError as error:
             raise InputError(f"tokenizers.{name}.source_spec: {error}.") from None
-        entry = entry.model_copy(update={"text_transform": transform})
+        entry = entry.model_copy(update={"text_transform": entry.text_transform or transform})
     if entry.kind == "byte":
         entry = entry.model_copy(update={"model": "byte260"})
         title, file = "pure_byte_260", spec.get("filename", "fineweb_pure_byte_260.json")

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from tokenshard import console, hub
+from tokenshard import hub
 from tokenshard.config.fields import NAME_PATTERN
 from tokenshard.config.loading import check_settings
 from tokenshard.config.settings import Settings
@@ -73,7 +73,10 @@ class TokenizerConfig:
             if model := models.get(self._vocab_size(spec)):
                 spec["reuse_model_path"] = str(model)
         for size in models.keys() - set(map(self._vocab_size, trained)):
-            console.warn(f"--reuse-sp-model {size} is unused: no tokenizer has that vocab_size.")
+            raise self._fault(
+                f"no tokenizer has the vocab_size of --reuse-sp-model {size}",
+                "Correct or drop the flag",
+            )
 
     def entries(self) -> dict[str, Json]:
         """Return the `tokenizers` section of the equivalent tokenshard config."""

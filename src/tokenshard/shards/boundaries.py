@@ -1,7 +1,7 @@
 """The tokens around each document: writing them, and telling the user which they are."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -49,21 +49,41 @@ def require(delimiters: Delimiters, who: str, remedy: str) -> None:
         raise InputError(f"{who} has no token to put between documents.\n{remedy}")
 
 
-def announce(
-    out: Path, tokenizer: Tokenizer, delimiters: Delimiters, model: Path | str, prefix: str = ""
-) -> None:
-    """Say which tokens were written to `out`, and warn if a trainer may look for others.
+def other_end_token(tokenizer: Tokenizer, model: Path | str) -> dict[str, Any] | None:
+    """Return the end token that the config beside `model` declares, if it competes with ours."""
+    if isinstance(model, str) or tokenizer.origin.options.end_token is not None:
+        return None
+    name = folders.token_name(folders.read_config(model).get("eos_token"))
+    if name is None or (declared := _id_of(tokenizer, name)) in (None, tokenizer.eos_id):
+        return None
+    return {"token": name, "id": declared}
 
-    `model` is the tokenizer's own file or its built-in name, and `prefix` leads to its settings.
+
+def require_chosen_end(
+    delimiters: Delimiters, other: Mapping[str, Any] | None, prefix: str = ""
+) -> None:
+    """Raise if an end token is to be written while `other_end_token` has found a second one.
+
+    `prefix` leads to the tokenizer's settings.
     """
+    if other and delimiters.end is not None:
+        ours = "" if delimiters.end < 0 else f", or to {delimiters.end} for the model's usual one"
+        raise InputError(
+            f"The tokenizer's {folders.CONFIG} declares the end token {other['token']} "
+            f"(id {other['id']}), as a chat model's may, but the model itself does not.\n"
+            f"Set {prefix}end_token to {json.dumps(other['token'], ensure_ascii=False)} for the "
+            f"one that a trainer will look for{ours}."
+        )
+
+
+def announce(out: Path, tokenizer: Tokenizer, delimiters: Delimiters) -> None:
+    """Say which tokens were written to `out`."""
     console.conclude(f"{out}: {_describe(tokenizer, delimiters)}.")
-    config = {}
-    try:
-        config = folders.read_config(model) if isinstance(model, Path) else {}
-    except InputError as error:
-        console.warn(f"{str(error).splitlines()[0]} So the tokens that it declares are not known.")
-    for warning in _warnings(tokenizer, delimiters, config, prefix):
-        console.warn(f"{out}: {warning}")
+    if delimiters == (None, None):
+        console.warn(
+            f"{out}: add_bos and add_eos are both off, so no token shows a trainer where a "
+            "document ends, and an empty document leaves no trace."
+        )
 
 
 def _describe(tokenizer: Tokenizer, delimiters: Delimiters) -> str:
@@ -74,36 +94,6 @@ def _describe(tokenizer: Tokenizer, delimiters: Delimiters) -> str:
         if token is not None
     ]
     return f"each document {' and '.join(parts)}" if parts else "no token parts the documents"
-
-
-def _warnings(
-    tokenizer: Tokenizer, delimiters: Delimiters, config: Mapping[str, Any], prefix: str
-) -> Iterator[str]:
-    """Yield the reasons why a trainer may find no boundaries between these documents."""
-    chosen = tokenizer.origin.options
-    if delimiters == (None, None):
-        yield (
-            "add_bos and add_eos are both off, so no token shows a trainer where a document ends, "
-            "and an empty document leaves no trace."
-        )
-    elif delimiters.end is None and chosen.end_token is not None:
-        yield "end_token is set, but no end token is written. To write it, set add_eos to true."
-    roles = (
-        ("start", delimiters.start, "bos_token", "delimiter", chosen.delimiter),
-        ("end", delimiters.end, "eos_token", "end_token", chosen.end_token),
-    )
-    for role, written, key, setting, choice in roles:
-        name = folders.token_name(config.get(key))
-        if written is None or choice is not None or name is None:
-            continue
-        if (declared := _id_of(tokenizer, name)) not in (None, written):
-            yield (
-                f"the {role} token written is {_named(tokenizer, written)}, but "
-                f"{folders.CONFIG} declares {name} (id {declared}), and a trainer that looks for "
-                f"that one will find no document's {role}. Set {prefix}{setting} to "
-                f"{json.dumps(name, ensure_ascii=False)} to write it, or to {written} to confirm "
-                "the present one."
-            )
 
 
 def _named(tokenizer: Tokenizer, token: int) -> str:

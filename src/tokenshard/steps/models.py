@@ -14,9 +14,10 @@ from tokenshard.engine.storage import Json
 from tokenshard.engine.tasks import Task, Work
 from tokenshard.errors import InputError
 from tokenshard.files import fingerprint, partial_folder, sha256_file
-from tokenshard.formats import Vocabulary
+from tokenshard.formats import Delimiters, Vocabulary
 from tokenshard.layout.spool import Spool
 from tokenshard.manifest import writing
+from tokenshard.shards import boundaries
 from tokenshard.sources.chunks import SavedTokenizer
 from tokenshard.tokenizers import Options, Tokenizer, folders, saving, transforms
 
@@ -51,6 +52,12 @@ class TokenizerStep(Step[Json]):
     def vocabulary(self) -> Vocabulary:
         ids = (self.result[key] for key in ("vocab_size", "bos_id", "eos_id"))
         return Vocabulary(*ids)._replace(name=self._name_for_trainers)
+
+    def require(self, delimiters: Delimiters) -> None:
+        """Raise if shards cannot have these delimiters until a setting chooses a token."""
+        prefix = f"tokenizers.{self.name}."
+        boundaries.require(delimiters, self.name, f"Name one as {prefix}delimiter.")
+        boundaries.require_chosen_end(delimiters, self.result.get("declared_end_token"), prefix)
 
     @property
     def _name_for_trainers(self) -> str:
@@ -101,12 +108,7 @@ class TokenizerStep(Step[Json]):
     @cached_property
     def saved(self) -> SavedTokenizer:
         model = self.model.outputs[0]
-        options = self._saved_at(model).options
-        return SavedTokenizer(model, options | {"text_transform": self.transform or IDENTITY})
-
-    def _saved_at(self, model: Path) -> SavedTokenizer:
-        chosen = self.variant.settings.model_dump(include={"delimiter", "end_token"})
-        return SavedTokenizer(model, {k: str(v) for k, v in chosen.items() if v is not None})
+        return SavedTokenizer(model, {"text_transform": self.transform or IDENTITY})
 
     @property
     def folder(self) -> Path:
@@ -169,10 +171,15 @@ class TokenizerStep(Step[Json]):
         The model must be the first of `files`.
         """
         variant, ledger, folder = self.variant, self.build.ledger, self.build.root / "tokenizers"
-        named = {"text_transform": transforms.saved(files[0]) or IDENTITY}
-        tokenizer = SavedTokenizer(files[0], self._saved_at(files[0]).options | named).loaded
+        given = variant.settings.model or self.name
+        with folders.blaming(given, files[0]):
+            tokenizer = tokenizers.load(files[0])
         self._check(tokenizer)
         saving.declare_chosen_tokens(tokenizer, files[0])
+        if declared := boundaries.other_end_token(tokenizer, files[0]):
+            provenance = provenance | {"declared_end_token": declared}
+        if variant.stem:  # It has no folder of its own for these.
+            files = [file for file in files if file.name not in folders.SETTINGS]
         paths = [folder / variant.file_name(file) for file in files]
         hashes = {ledger.name(p): sha256_file(f) for f, p in zip(files, paths, strict=True)}
         writing.take_over(self.build, [*paths, *self.present_files()])
@@ -217,15 +224,11 @@ class TokenizerStep(Step[Json]):
                 f"tokenizers.{self.name}: {settings.model} is not a {settings.kind} model.\n"
                 "Give the variant a name of your own."
             )
-        if settings.model and settings.vocab_size not in (None, tokenizer.vocab_size):
-            console.warn(
-                f"{self.name}: {settings.model} has {tokenizer.vocab_size:,} tokens, "
-                f"not {settings.vocab_size:,}."
-            )
-        if name := transforms.missing(tokenizer):
-            console.warn(
-                f"{self.name} {transforms.unused(name)} "
-                f"Set tokenizers.{self.name}.text_transform to {name}."
+        is_given = settings.model not in (None, "published")
+        if is_given and settings.vocab_size not in (None, tokenizer.vocab_size):
+            raise InputError(
+                f"tokenizers.{self.name}: {settings.model} has {tokenizer.vocab_size:,} tokens, "
+                f"not {settings.vocab_size:,}.\nCorrect vocab_size, or the variant's name."
             )
         if tokenizer.library_reason:
             console.say(f"{self.name} is encoded slowly, by a library: {tokenizer.library_reason}.")
@@ -244,12 +247,13 @@ class FetchTokenizer(TokenizerStep):
     def identity(self) -> object:
         variant = self.variant
         model = model_identity(str(variant.settings.model))
-        return model, asdict(Options.of(variant.settings)), variant.stem, variant.source_spec
+        options = asdict(Options.of(variant.settings))
+        return model, options, variant.settings.vocab_size, variant.stem, variant.source_spec
 
     def run(self, threads: int) -> Json:
-        settings, own_folder = self.variant.settings, self.variant.stem is None
+        settings = self.variant.settings
         with partial_folder(self.build.private) as folder:
-            files = tokenizers.export(str(settings.model), folder, Options.of(settings), own_folder)
+            files = tokenizers.export(str(settings.model), folder, Options.of(settings), True)
             return self.keep(files, {})
 
 

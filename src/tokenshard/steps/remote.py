@@ -3,7 +3,7 @@
 import hashlib
 import json
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import PurePosixPath
 
@@ -174,20 +174,26 @@ class FetchPublishedTokenizer(TokenizerStep):
     def identity(self) -> object:
         variant, files = self.variant, self._remote.tokenizer_files(self._dataset).values()
         content = [content_id(file) for file in files]
-        own = variant.settings.delimiter, variant.stem, variant.source_spec
+        own = (
+            variant.settings.delimiter,
+            variant.settings.end_token,
+            variant.stem,
+            variant.source_spec,
+        )
         return content, self._remote.source, own, *filter(None, [self._wanted_transform])
 
     def inputs(self) -> list[Work]:
         return [self._remote]
 
     def run(self, threads: int) -> Json:
-        if self._wanted_transform:
-            transforms.find(self._wanted_transform)  # The export may name one that we lack.
+        if self._dataset.transform:
+            transforms.find(self._dataset.transform)  # The export may name one that we lack.
         private, files = self.build.private, self._remote.tokenizer_files(self._dataset)
         with partial_folder(private) as fetched, partial_folder(private) as folder:
             paths = [fetched / PurePosixPath(name).name for name in files]
             for (name, file), path in zip(files.items(), paths, strict=True):
                 hub.download(file, path, self._dataset.hashes.get(name))
-            options = tokenizers.Options(text_transform=self._wanted_transform)
+            options = tokenizers.Options.of(self.variant.settings)
+            options = replace(options, text_transform=self._wanted_transform)
             kept = tokenizers.export(paths[0], folder, options)
             return self.keep(kept, {"published": self._remote.source})

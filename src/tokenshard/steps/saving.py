@@ -10,7 +10,7 @@ from tokenshard.engine.steps import Build, Step
 from tokenshard.engine.tasks import Task, Work
 from tokenshard.files import partial_folder, sha256_file
 from tokenshard.steps.training import TrainTokenizer, tokenizer_step
-from tokenshard.tokenizers import identify, saving, transforms
+from tokenshard.tokenizers import identify, saving
 
 
 @dataclass(frozen=True)
@@ -84,10 +84,6 @@ class SaveTokenizer(Step[Saved]):
     def _write(self, staging: Path) -> list[Path]:
         saved = self._trained.saved
         tokenizer, name = saved.loaded, identify(saved.model)[0].usual_name
-        written = [Path(shutil.copyfile(saved.model, staging / name))]
-        if tokenizer.transform:
-            written.append(transforms.save(tokenizer.transform.name, written[0]))
-        written += saving.write_for_transformers(tokenizer, written[0])
-        for caveat in saving.caveats(tokenizer, staging, self._trained.folder):
-            console.say(f"{self._trained.folder}: {caveat}")
-        return written
+        model = Path(shutil.copyfile(saved.model, staging / name))
+        written = [model, *tokenizer.origin.options.save(model)]
+        return written + saving.write_for_transformers(tokenizer, model, self._trained.folder)

@@ -22,7 +22,6 @@ from tokenshard.layout.spool import Spool
 from tokenshard.manifest import NAME, writing
 from tokenshard.recipes.recipe import Recipe
 from tokenshard.recipes.source import Entry
-from tokenshard.shards import boundaries
 from tokenshard.sources import checks, groups
 from tokenshard.sources.cache import SourceCache
 from tokenshard.sources.forecast import usual_text_bytes
@@ -106,7 +105,7 @@ class ShardSet(ABC):
 
     def training_text(self) -> TrainingText:
         step = self.tokenizer
-        is_apart = isinstance(step, TrainTokenizer) and not step.settings.train_on_val
+        is_apart = isinstance(step, TrainTokenizer) and not step.given.train_on_val
         sample = (
             step.sample.result.text.chunks if isinstance(step, TrainTokenizer) and is_apart else []
         )
@@ -126,11 +125,9 @@ class ShardSet(ABC):
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
-        vocabulary, variant = self.tokenizer.vocabulary, self.tokenizer.name
-        added = self.added
+        vocabulary, added = self.tokenizer.vocabulary, self.added
         vocabulary = vocabulary._replace(add_bos=added.get("add_bos"), add_eos=added.get("add_eos"))
-        remedy = f"Name one as tokenizers.{variant}.delimiter."
-        boundaries.require(self.format.delimiters(vocabulary), variant, remedy)
+        self.tokenizer.require(self.format.delimiters(vocabulary))
         return vocabulary
 
     @property

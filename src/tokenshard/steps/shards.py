@@ -379,10 +379,8 @@ class Finish(_ShardSetStep[Json]):
         return own
 
     def _announce_delimiters(self) -> None:
-        shards, step = self.shards, self.shards.tokenizer
-        model, settings = step.saved.model, f"tokenizers.{step.name}."
-        loaded = shards.spool.tokenizer.loaded
-        boundaries.announce(shards.folder, loaded, shards.delimiters, model, settings)
+        shards = self.shards
+        boundaries.announce(shards.folder, shards.spool.tokenizer.loaded, shards.delimiters)
 
     def _check_balance(self, origins: Iterable[str]) -> None:
         """Raise unless the shards' origins list as many documents as were laid out."""

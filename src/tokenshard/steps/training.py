@@ -35,8 +35,18 @@ class _Training(Step[ResultT]):
     """The base class of the two training steps, `CountWords` and `TrainTokenizer`."""
 
     @property
-    def settings(self) -> TokenizerSettings:
+    def given(self) -> TokenizerSettings:
+        """The variant's settings, which are known before any document is."""
         return self.build.variant(self.name).settings
+
+    @cached_property
+    def settings(self) -> TokenizerSettings:
+        """The variant's settings, with parameter-golf's recipe as the default for its exports."""
+        given = self.given
+        undecided = given.kind == "sentencepiece" and not (given.recipe or given.train_on)
+        if undecided and self.build.get(Corpus).is_export:
+            return given.model_copy(update={"recipe": "parameter-golf"})
+        return given
 
     @property
     def sample(self) -> DrawSample:
@@ -123,7 +133,7 @@ class TrainTokenizer(_Training[Json], TokenizerStep):
     @property
     def _base(self) -> KeepModel | None:
         """The step that copies the model named by `extend`, or None if that is unset or local."""
-        named = is_named(self.settings.extend or "")
+        named = is_named(self.given.extend or "")
         return self.build.get(KeepModel, "extend", self.name) if named else None
 
     def inputs(self) -> list[Work]:
@@ -133,13 +143,13 @@ class TrainTokenizer(_Training[Json], TokenizerStep):
         return [text, self._base] if self._base else [text]
 
     def guard(self) -> None:
-        training.training_settings(self.settings)
+        training.training_settings(self.given)
         super().guard()
         present = sorted({*self.present_files()} - {*self.files_for_transformers()})
         if not present:  # If files exist, training may be done already, and then needs no memory.
-            training.check_memory(self.settings)
-        training.check_boundaries(self.settings)
-        if not self.settings.train_on:
+            training.check_memory(self.given)
+        training.check_boundaries(self.given)
+        if not self.given.train_on:
             self.build.get(Corpus).guard(present)
         if foreign := writing.in_the_way(self.build, present):
             advice = f"To use a model as it is, set tokenizers.{self.name}.model to its path."
@@ -163,7 +173,7 @@ class TrainTokenizer(_Training[Json], TokenizerStep):
             result = self.keep(trained.files, {"training": provenance})
         shutil.rmtree(scratch, ignore_errors=True)
         if self.variant.stem and self.build.settings.docs is None:
-            console.warn(
+            console.say(
                 f"This {self.name} was trained here, and is not a published one. If the export "
                 f"has one, set tokenizers.{self.name}.model to `published` for its ids."
             )

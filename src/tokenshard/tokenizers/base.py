@@ -123,6 +123,8 @@ class Tokenizer(ABC):
     """Why the reference library encodes this model, where the kernel cannot."""
     reserved_symbols: frozenset[str] = frozenset()
     """The user-defined symbols of a SentencePiece model."""
+    confuses_meta_space = False
+    """Whether a ▁ and a space give the same ids, as they do in most SentencePiece models."""
     transform: Transform | None = None
     """What is done to text before the model sees it."""
 

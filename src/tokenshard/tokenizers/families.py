@@ -5,14 +5,15 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Protocol, cast
 
 from tokenshard import files, hub
 from tokenshard.errors import InputError, suggest
 from tokenshard.hub.models import USUAL_NAMES
-from tokenshard.tokenizers import folders, transforms
+from tokenshard.tokenizers import folders
 from tokenshard.tokenizers.base import Tokenizer
-from tokenshard.tokenizers.options import DEFAULTS, Options
+from tokenshard.tokenizers.options import DEFAULTS, Options, companion
 
 Location = str | os.PathLike[str]
 """A built-in name, a file, a folder or an hf:// path."""
@@ -26,6 +27,8 @@ class FamilyModule(Protocol):
     def load(self, source: Source, delimiter: str | None) -> Tokenizer: ...
 
     def export(self, source: Source, folder: Path, **additions: Any) -> list[Path]: ...
+
+    def with_added_tokens(self, model: Path, listed: list[folders.ListedToken]) -> bytes | None: ...
 
 
 @dataclass(frozen=True)
@@ -43,12 +46,24 @@ class Family:
     """Whether it has no `load`, since its `export` writes another family's file."""
     copied: bool = False
     """Whether it has no `export`, since its model is one file that is copied as it is."""
+    takes_added: bool = False
+    """Whether it has `with_added_tokens`, for the tokens that transformers lists beside a model."""
 
     @property
     def module(self) -> FamilyModule:
         return cast(FamilyModule, importlib.import_module(f"{__package__}.{self.module_name}"))
 
+    def completed(self, source: Source) -> bytes | None:
+        """Return the model with the added tokens that only its settings list, if there are any."""
+        listed = folders.added_tokens(Path(source)) if self.takes_added else []
+        return self.module.with_added_tokens(Path(source), listed) if listed else None
+
     def export(self, source: Source, folder: Path, **additions: Any) -> list[Path]:
+        if completed := self.completed(source):
+            with TemporaryDirectory() as scratch:
+                model = files.write_bytes(Path(scratch, Path(source).name), completed)
+                with folders.blaming(source, model):
+                    return self.export(model, folder, **additions)
         if not self.copied:
             return self.module.export(source, folder, **additions)
         self.module.load(source, None)  # A damaged model is refused.
@@ -60,11 +75,15 @@ _VOCAB_ENTRY = rb'\s*"(?:[^"\\]|\\.)*"\s*:\s*\d+\s*'
 FAMILIES = (  # The first match wins.
     Family("byte260", rb'\s*\{.{0,400}"pure_byte"', names=("byte260",)),
     # A protobuf whose first field is a piece, whose own first field is its text.
-    Family("sentencepiece", rb"\n[\x80-\xff]?[\x01-\x7f]\n[\x80-\xff]?[\x01-\x7f][^{]"),
+    Family(
+        "sentencepiece",
+        rb"\n[\x80-\xff]?[\x01-\x7f]\n[\x80-\xff]?[\x01-\x7f][^{]",
+        takes_added=True,
+    ),
     Family("bytelevel.boundless.tokenizer", rb"BoundlessBPE ", copied=True),
     Family(
         "bytelevel.model_files.ranked",
-        rb'[A-Za-z0-9+/]+=*[ \t]+\d+\r?\n|\{\s*"tiktoken_bundle"',
+        rb'\s*[A-Za-z0-9+/=]+[ \t]+\d+[ \t]*[\r\n]|\{\s*"tiktoken_bundle"',
         names=("gpt2", "cl100k", "o200k"),
         lacks=("pattern", "special_tokens", "normalizer"),
     ),
@@ -80,7 +99,7 @@ FAMILIES = (  # The first match wins.
         usual_name="tekken.json",
         copied=True,
     ),
-    Family("huggingface", rb"\s*\{", usual_name="tokenizer.json", copied=True),
+    Family("huggingface", rb"\s*\{", usual_name="tokenizer.json", copied=True, takes_added=True),
 )
 NAMES = tuple(name for family in FAMILIES for name in family.names)
 
@@ -100,11 +119,9 @@ def export(
             f"{source}: this model has its own {key.replace('_', ' ')}, or none.\nRemove `{key}`."
         )
     written = family.export(source, folder, **options.additions)
-    beside = isinstance(source, Path)
-    if transform := options.text_transform or (beside and transforms.saved(Path(source))):
-        written.append(transforms.save(transform, written[0]))
-    if with_settings and beside:
-        for path in folders.settings_beside(Path(source)):
+    written += options.over_saved(source).save(written[0])
+    if with_settings and isinstance(source, Path):
+        for path in folders.settings_beside(source):
             written.append(files.write_bytes(folder / path.name, path.read_bytes()))
     return written
 
@@ -129,12 +146,11 @@ def locate(location: Location) -> Path:
 
 
 def content_hash(location: Location) -> str:
-    """Hash every local file that decides a tokenizer's ids. For most, that is the model alone."""
+    """Hash every local file that loading a tokenizer reads."""
     model = locate(location)
-    others = [transforms.companion(model)]
+    others = [companion(model), *folders.settings_beside(model)]
     if (family := _family_of(model)) and family.converts:
-        others += [folders.merges_beside(model), model.with_name(folders.ADDED_TOKENS)]
-        others += folders.settings_beside(model)
+        others += filter(None, [folders.merges_beside(model), folders.whole_beside(model)])
     hashes = [files.sha256_file(path) for path in (model, *others) if path.is_file()]
     return files.fingerprint(hashes) if hashes[1:] else hashes[0]
 

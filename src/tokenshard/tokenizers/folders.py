@@ -5,22 +5,36 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from tokenshard import files
 from tokenshard.errors import InputError
 from tokenshard.hub.models import USUAL_NAMES
-from tokenshard.tokenizers import transforms
+from tokenshard.tokenizers.options import companion
 
 CONFIG = "tokenizer_config.json"
 ADDED_TOKENS = "added_tokens.json"
 SPECIAL_TOKENS = "special_tokens_map.json"
 CHAT_TEMPLATE = "chat_template.jinja"
-SETTINGS = (CONFIG, SPECIAL_TOKENS, CHAT_TEMPLATE)
+SETTINGS = (CONFIG, SPECIAL_TOKENS, ADDED_TOKENS, CHAT_TEMPLATE)
 """What transformers keeps beside a tokenizer."""
 CONVERSION = "tokenshard_conversion"
 """The config key for the `conversion_mark` of a tokenizer.json made from the model beside it."""
 
 _PAIRS = {"vocab.json": "merges.txt", "encoder.json": "vocab.bpe"}
 """How the names of a vocabulary and of its merges end."""
+
+
+class ListedToken(msgspec.Struct, frozen=True):
+    """An added token, as a tokenizer.json and a tokenizer_config.json both describe it."""
+
+    content: str
+    id: int = 0
+    single_word: bool = False
+    lstrip: bool = False
+    rstrip: bool = False
+    normalized: bool = False
+    special: bool = False
 
 
 def model_in(folder: Path) -> Path | None:
@@ -63,6 +77,12 @@ def merges_beside(vocab: Path) -> Path:
     return merges
 
 
+def whole_beside(vocab: Path) -> Path | None:
+    """Return the tokenizer.json that is named as this vocab.json's, if it exists."""
+    whole = _renamed(vocab, {"-vocab.json": ".json", "vocab.json": "tokenizer.json"})
+    return whole if whole and whole.is_file() else None
+
+
 def _renamed(path: Path, endings: dict[str, str]) -> Path | None:
     for old, new in endings.items():
         if path.name.endswith(old):
@@ -74,13 +94,11 @@ def companion_names(path: Path) -> Iterator[str]:
     """Yield the files that loading `path` may read. Each is fetched before the next is named."""
     if path.name in (*USUAL_NAMES, "merges.txt"):
         yield from SETTINGS
-    if path.name in ("vocab.json", "merges.txt"):
-        yield ADDED_TOKENS
     if other := _renamed(path, _PAIRS | {v: k for k, v in _PAIRS.items()}):
         yield other.name
     if path.name == "tokenizer.json" and _conversion(path):
         yield "tokenizer.model"
-    yield transforms.companion(model_for(path)).name
+    yield companion(model_for(path)).name
 
 
 def settings_beside(model: Path) -> list[Path]:
@@ -96,7 +114,7 @@ def read_config(model: Path) -> dict[str, Any]:
     """
     config: dict[str, Any] = {}
     for path in settings_beside(model):
-        if path.suffix == ".json" and "added_tokens_decoder" not in config:
+        if path.name in (CONFIG, SPECIAL_TOKENS) and "added_tokens_decoder" not in config:
             config |= read_object(path)
     return config
 
@@ -113,7 +131,33 @@ def token_name(entry: object) -> str | None:
     return text if isinstance(text, str) else None
 
 
-def special_names(config: dict[str, Any]) -> set[str]:
+def added_tokens(model: Path) -> list[ListedToken]:
+    """Return the added tokens that the settings beside `model` list, in the order of their ids.
+
+    As in transformers, added_tokens.json counts only if the config has no list of its own.
+    """
+    config, path = read_config(model), model.with_name(CONFIG)
+    try:
+        listed = config.get("added_tokens_decoder") or {}
+        if not listed and (path := model.with_name(ADDED_TOKENS)) in settings_beside(model):
+            special = _special_names(config)
+            listed = {
+                index: {
+                    "content": text,
+                    "special": text in special,
+                    "normalized": text not in special,
+                }
+                for text, index in read_object(path).items()
+            }
+        tokens = [msgspec.convert(t | {"id": int(n)}, ListedToken) for n, t in listed.items()]
+        return sorted((t for t in tokens if t.content.encode()), key=lambda token: token.id)
+    except (AttributeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{path}: its added tokens are damaged ({error}).\nFetch it again."
+        ) from error
+
+
+def _special_names(config: dict[str, Any]) -> set[str]:
     entries = [value for key, value in config.items() if key.endswith("_token")]
     for key in ("additional_special_tokens", "extra_special_tokens"):
         listed = config.get(key) or []

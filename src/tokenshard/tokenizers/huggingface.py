@@ -4,15 +4,17 @@ import json
 import re
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from tokenshard import console, files
 from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
-from tokenshard.tokenizers import delimiters
+from tokenshard.tokenizers import delimiters, folders
 from tokenshard.tokenizers.base import META_SPACE, Encoded, Ids, Tokenizer, UnsupportedError
 from tokenshard.tokenizers.bytelevel import alphabet
 from tokenshard.tokenizers.bytelevel.kernel.encoder import Encoder
@@ -27,8 +29,8 @@ _BYTE_TOKEN = re.compile("<0x([0-9A-F]{2})>")
 class Library:
     """Wraps tokenizers 0.23 or 1.0, with no added specials, truncation, padding or dropout."""
 
-    def __init__(self, path: Path, why: str, document: Json | None = None) -> None:
-        """Load the tokenizer from `path`, or from `document` if given. `why` goes in errors."""
+    def __init__(self, path: Path, why: str, text: str) -> None:
+        """Load the tokenizer whose file holds `text`. `path` and `why` go in errors."""
         try:
             import tokenizers
         except ImportError as error:
@@ -38,8 +40,7 @@ class Library:
             ) from error
         self._path = path
         self._options: dict[str, bool | None] = {"add_special_tokens": False}
-        # Rewriting the file could change how a Unigram's scores round.
-        text = json.dumps(document) if document else files.read_text(path)
+        # Rewriting the text could change how a Unigram's scores round.
         if (document := json.loads(text))["model"].get("dropout"):
             text = json.dumps(document | {"model": document["model"] | {"dropout": None}})
         with library_errors(path, "tokenizers"):
@@ -99,7 +100,8 @@ class KernelTokenizer(ByteLevel):
 
     @cached_property
     def _library(self) -> Library:
-        return Library(self._path, "this is a check against the reference")
+        text = self.origin.contents[0][1].decode("utf-8-sig")  # The file itself may be gone.
+        return Library(self._path, "this is a check against the reference", text)
 
 
 class ByteFallbackTokenizer(KernelTokenizer):
@@ -131,7 +133,7 @@ class LibraryTokenizer(Tokenizer):
         self.library_reason = reason
         self.kind = f"tokenizers_{tokenizer_json.model_type(document).lower()}"
         _check_prefix(document["model"])
-        self._library = Library(path, reason)
+        self._library = Library(path, reason, files.read_text(path))
         ids = self._library.ids()
         self.vocab_size = max(ids.values(), default=0) + 1
         if self.vocab_size > MAX_IDS:
@@ -176,7 +178,7 @@ class LibraryTokenizer(Tokenizer):
 
         Each is renamed to a string that is marked with Unicode noncharacters.
         """
-        document = files.read_json(self._path)
+        document = json.loads(self.origin.contents[0][1])
         hidden = {text: f"\ufdd0{index}\uffff" for index, text in self._matched.items()}
         model = document["model"]
         if isinstance(model["vocab"], dict):
@@ -185,7 +187,8 @@ class LibraryTokenizer(Tokenizer):
             model["vocab"] = [[hidden.get(text, text), score] for text, score in model["vocab"]]
         for token in document["added_tokens"]:
             token["content"] = hidden.get(token["content"], token["content"])
-        return Library(self._path, str(self.library_reason), document | {"post_processor": None})
+        text = json.dumps(document | {"post_processor": None})
+        return Library(self._path, str(self.library_reason), text)
 
     def token_bytes(self) -> list[bytes]:
         return list(self._tokens)
@@ -252,13 +255,32 @@ def _stated_delimiters(document: Json) -> tuple[str | None, str | None]:
     return None, None
 
 
+def with_added_tokens(model: Path, listed: list[folders.ListedToken]) -> bytes | None:
+    """Return the file with those of `listed` that it lacks, numbered as the library would."""
+    try:
+        # Raw parts keep their spelling, on which the rounding of a Unigram's scores depends.
+        parts = msgspec.json.decode(files.read_text(model), type=dict[str, msgspec.Raw])
+        added = msgspec.json.decode(parts.get("added_tokens", b"[]")) or []
+        known = {token["content"]: token["id"] for token in added}
+        if not (lacking := {t.content: t for t in listed if t.content not in known}):
+            return None
+        vocab = msgspec.json.decode(parts["model"])["vocab"]
+        ids = vocab if isinstance(vocab, dict) else {row[0]: n for n, row in enumerate(vocab)}
+        unused = count(max([len(vocab) - 1, *known.values()]) + 1)
+    except tokenizer_json.MALFORMED:
+        return None  # Loading it names the fault.
+    for text, token in lacking.items():
+        added.append(msgspec.structs.replace(token, id=ids[text] if text in ids else next(unused)))
+    return msgspec.json.encode(parts | {"added_tokens": added})
+
+
 def load(source: Path | str, delimiter: str | None) -> KernelTokenizer | LibraryTokenizer:
     path = Path(source)
     document = tokenizer_json.read_document(path)
     if not isinstance(document.get("model"), dict):
         raise InputError(f"{path}: this JSON file holds no tokenizer.\nGive a tokenizer.json.")
     if document["model"].get("dropout"):
-        console.warn(f"{path}: its dropout is ignored, so that the ids are the same every time.")
+        console.say(f"{path}: its dropout is ignored, so that the ids are the same every time.")
     try:
         try:
             if byte_fallback.applies(document):

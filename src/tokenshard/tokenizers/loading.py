@@ -23,11 +23,12 @@ def load_tokenizer(name_or_path: Location, delimiter: str | int | None = None) -
 
 def load(location: Location, options: Options = DEFAULTS) -> Tokenizer:
     family, source = identify(location)
-    if family.converts or options.additions:
+    options = options.over_saved(source)
+    if family.converts or options.additions or family.completed(source):
         with TemporaryDirectory() as folder:
             model = export(source, Path(folder), options, with_settings=True)[0]
             with folders.blaming(source, model):
-                return load(model, options.boundaries)
+                return load(model)
     tokenizer = family.module.load(source, options.delimiter)
     if options.end_token is not None:
         tokens, special = tokenizer.token_bytes(), tokenizer.special_tokens
@@ -35,11 +36,11 @@ def load(location: Location, options: Options = DEFAULTS) -> Tokenizer:
     if min(tokenizer.bos_id, tokenizer.eos_id) < 0:  # Either stands in for the other.
         tokenizer.bos_id = tokenizer.eos_id = max(tokenizer.bos_id, tokenizer.eos_id)
     tokenizer = transforms.wrap(tokenizer, source, options.text_transform)
-    if tokenizer.transform:
-        options = replace(options, text_transform=tokenizer.transform.name)
+    if not (tokenizer.transform or transforms.missing(tokenizer)):
+        options = replace(options, text_transform=None)
     paths = [source, *folders.settings_beside(source)] if isinstance(source, Path) else []
     contents = tuple((path.name, path.read_bytes()) for path in paths)
-    tokenizer.origin = _Origin(Path(source).name, contents, options)
+    tokenizer.origin = tokenizer.plain.origin = _Origin(Path(source).name, contents, options)
     return tokenizer
 
 

@@ -10,10 +10,11 @@ from typing import Any, TypeVar
 
 from tokenshard import console
 from tokenshard.config.tokenizer import TokenizerSettings
+from tokenshard.config.transforms import IDENTITY
 from tokenshard.documents import Documents
 from tokenshard.errors import DamagedError, InputError, suggest
 from tokenshard.files import partial_folder
-from tokenshard.tokenizers import transforms
+from tokenshard.tokenizers import Options
 from tokenshard.training.base import CrowdedError, Job, Trained, Trainer
 from tokenshard.units import plural
 
@@ -67,7 +68,7 @@ def training_settings(settings: TokenizerSettings) -> dict[str, Any]:
 
 
 def _transform_settings(settings: TokenizerSettings) -> dict[str, Any]:
-    return settings.model_dump(include={"text_transform"}, exclude_none=True)
+    return {"text_transform": settings.transform} if settings.transform else {}
 
 
 def companions(kind: str) -> tuple[str, ...]:
@@ -135,8 +136,10 @@ def train(
     for folder in (out, scratch):
         folder.mkdir(parents=True, exist_ok=True)
     trained = _repairing(settings, Job(documents, threads, scratch, last_use=last_use), counts, out)
-    if settings.text_transform:
-        trained.files.append(transforms.save(settings.text_transform, trained.files[0]))
+    options = Options.of(settings)
+    if not settings.transform:
+        options = replace(options, text_transform=IDENTITY if trained.has_markers else None)
+    trained.files.extend(options.save(trained.files[0]))
     return trained
 
 

@@ -23,6 +23,8 @@ class Trained:
     """What was written, the model first."""
     facts: dict[str, Any]
     """Facts for the manifest. They depend only on the documents and the settings."""
+    has_markers: bool = False
+    """Whether the model reserves a transform's markers, so its files must say if it applies."""
 
 
 @dataclass(frozen=True)

@@ -32,8 +32,8 @@ class Languages(Documents):
             )
         if documents.windows():
             raise InputError(
-                "`train_bytes` and `train_docs` would cut off the last languages of `parity`.\n"
-                "Remove them; or use the workflow, where `train_on` gives each language its share."
+                "`train_docs` would cut off the last languages of `parity`.\n"
+                "Remove it; or use the workflow, where `train_on` gives each language its share."
             )
         top = os.path.commonpath([part.path.absolute().parent for part in documents.parts])
         parts: dict[str, list[Part]] = {}

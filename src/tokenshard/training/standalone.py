@@ -4,10 +4,8 @@ import fcntl
 import json
 import os
 import shutil
-from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import accumulate
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -15,12 +13,16 @@ from typing import Any
 from tokenshard import console, files, tokenizers, training
 from tokenshard.config.overrides import TRAINING_KEYS, Overrides
 from tokenshard.config.tokenizer import TokenizerSettings
+from tokenshard.config.transforms import IDENTITY
 from tokenshard.documents import Documents, Reading, open_documents
 from tokenshard.documents.spans import file_state
 from tokenshard.errors import InputError
+from tokenshard.hub.models import USUAL_NAMES
 from tokenshard.parallel import available_cores
-from tokenshard.tokenizers import Options, Tokenizer, folders, saving, transforms
+from tokenshard.tokenizers import Options, Tokenizer, folders, saving
 from tokenshard.tokenizers.base import in_groups
+from tokenshard.tokenizers.options import companion
+from tokenshard.training.counting import sampling
 
 
 def train_tokenizer(
@@ -48,9 +50,8 @@ def train_tokenizer(
             raise InputError(f"`{reading_keys[0]}` concerns files, not strings.\nRemove it.")
         else:
             documents = open_documents(str(_write_texts(texts, Path(folder, "texts.jsonl"))))
-        sample = _sample(documents, chosen.tokenizer)
-        trained = _train(chosen.tokenizer, sample, Path(folder), threads or available_cores())
-        return tokenizers.load(trained.files[0], Options.of(chosen.tokenizer))
+        trained = _train(chosen.tokenizer, documents, Path(folder), threads or available_cores())
+        return tokenizers.load(trained.files[0])
 
 
 def _write_texts(texts: Iterable[str], path: Path) -> Path:
@@ -62,26 +63,19 @@ def _write_texts(texts: Iterable[str], path: Path) -> Path:
     return path
 
 
-def _sample(documents: Documents, settings: TokenizerSettings) -> Documents:
-    """Return the documents within `train_docs` and `train_bytes`.
-
-    Outside the workflow, `train_bytes` has no default, so every document is read unless it is set.
-    """
-    limit = settings.train_bytes if "train_bytes" in settings.model_fields_set else None
-    if limit and settings.parity is None:
-        ends = list(accumulate(part.path.stat().st_size for part in documents.parts))
-        if 2 * (reached := bisect_left(ends, limit) + 1) < len(ends):
-            console.warn(
-                f"By the files' sizes, `train_bytes` ends in file {reached:,} of {len(ends):,}. If "
-                "the files differ, as in language, remove it, or use the workflow's `train_on`."
-            )
-    return documents.head(settings.train_docs, limit)
-
-
 def _train(
     settings: TokenizerSettings, documents: Documents, folder: Path, threads: int
 ) -> training.Trained:
+    """Train on the documents within `train_docs` and `train_bytes`, which has no default here."""
     counts, scratch = folder / "counts", folder / "scratch"
+    documents = documents.head(settings.train_docs)
+    if "train_bytes" in settings.model_fields_set and (limit := settings.train_bytes):
+        if settings.parity is not None:
+            raise InputError(
+                "With `parity`, `train_bytes` needs a share for each language.\n"
+                "Remove it; or use the workflow, where `train_on` gives the shares."
+            )
+        documents = sampling.sample(documents, limit, settings.memory, folder / "sample.jsonl")
     if not counts.exists():
         training.count(settings, documents, folder / "counting", threads=threads, scratch=scratch)
         (folder / "counting").rename(counts)
@@ -100,7 +94,8 @@ def train_to_file(chosen: Overrides, docs: str, out: Path, threads: int) -> trai
     training.check_boundaries(settings)
     earlier = _earlier_companions(out)
     names = [out, *_companions(out, str(settings.kind))]
-    documents = _sample(open_documents(docs, Reading(**chosen.reading)), settings)
+    _refuse_another_model(out, settings)
+    documents = open_documents(docs, Reading(**chosen.reading))
     if both := {name.resolve() for name in names} & {p.path.resolve() for p in documents.parts}:
         raise InputError(
             f"{min(both)}: training would both read this file and replace it.\n"
@@ -113,31 +108,21 @@ def train_to_file(chosen: Overrides, docs: str, out: Path, threads: int) -> trai
             _check_companions(names[1:], earlier)
         trained = _train(settings, documents, folder, threads)
         moves = _destinations(trained.files, out, settings)
-        if (stale := transforms.companion(out)) not in moves.values():
-            stale.unlink(missing_ok=True)
+        saving.remove_leftovers(out, [name.name for name in moves.values()])
         for path, name in reversed(moves.items()):  # The model last.
             path.replace(name)
     names = list(moves.values())
     for left in filter(Path.exists, sorted(earlier - {*names})):
         console.warn(f"{left} is not of the new model. Delete it if it was the old one's.")
-    saving.warn_of_unsaved_choices(out, Options.of(settings))
     return training.Trained(names, trained.facts)
 
 
 def _destinations(made: list[Path], out: Path, settings: TokenizerSettings) -> dict[Path, Path]:
-    """Map each file that training made to its destination, adding files for transformers.
-
-    The files for transformers are left out if they would replace any of the user's.
-    """
+    """Map each file that training made to its destination, adding files for transformers."""
     model = made[0]
-    for_transformers = [path for path in made if path.name in folders.SETTINGS]
-    moves = {model: out} | {
-        path: transforms.companion(out)
-        if path == transforms.companion(model)
-        else _beside(out, path)
-        for path in made[1:]
-        if path not in for_transformers
-    }
+    moves = {path: _beside(out, path) for path in made} | {model: out}
+    if companion(model) in made:
+        moves[companion(model)] = companion(out)
     if settings.kind == "boundless":
         return moves
     if out.name != model.name:
@@ -145,40 +130,43 @@ def _destinations(made: list[Path], out: Path, settings: TokenizerSettings) -> d
             f"For a folder that transformers loads, write to FOLDER/{model.name}, or call "
             f"load_tokenizer({str(out)!r}).save(FOLDER)."
         )
-        return moves | {path: _beside(out, path) for path in for_transformers}
-    with console.muted(True):
-        tokenizer = tokenizers.load(model, Options.of(settings))
-    for_transformers += saving.write_for_transformers(tokenizer, model)
-    if theirs := [path for path in for_transformers if not _replaceable(out, path)]:
-        console.warn(
-            f"{out.with_name(theirs[0].name)} was there before and is kept, so transformers will "
-            "not load the new tokenizer as it should. Write the model to a folder of its own."
-        )
         return moves
-    for caveat in saving.caveats(tokenizer, model.parent, out.parent):
-        console.warn(f"{out.parent}: {caveat}")
-    return moves | {path: out.with_name(path.name) for path in for_transformers}
+    with console.muted(True):
+        tokenizer = tokenizers.load(model)
+    added = saving.write_for_transformers(tokenizer, model, out.parent)
+    return moves | {
+        path: out.with_name(path.name) for path in [*added, *folders.settings_beside(model)]
+    }
 
 
-def _replaceable(out: Path, new: Path) -> bool:
-    """Return whether the namesake of `new` beside `out` is absent, the same, or written by us."""
-    old = out.with_name(new.name)
-    if not old.is_file():
-        return not old.exists()
-    if old.name == "tokenizer.json":
-        return folders.model_for(old) == out
-    return old.read_bytes() == new.read_bytes() or saving.is_own_config(old)
+def _refuse_another_model(out: Path, settings: TokenizerSettings) -> None:
+    """Raise if `out` is in the folder of a model whose tokenizer was not trained here."""
+    base = None
+    if settings.extend and settings.extend not in tokenizers.NAMES:
+        base = tokenizers.locate(settings.extend)
+    is_base = base and base.resolve() == out.resolve()
+    in_use = (
+        out.name in USUAL_NAMES and saving.model_type(out.parent) and folders.model_in(out.parent)
+    )
+    if is_base or in_use:
+        what = "the tokenizer that `extend` names" if is_base else "a model and its tokenizer"
+        raise InputError(
+            f"{out.parent}: this folder holds {what}, which training would replace.\n"
+            "Write the new one to a folder of its own."
+        )
+    inherited = folders.settings_beside(base) if base and settings.kind == "bpe" else []
+    saving.refuse_other_tokenizer(out, inherited)
 
 
 def _companions(out: Path, kind: str) -> list[Path]:
     return [_beside(out, Path(name)) for name in training.companions(kind)]
 
 
-def _beside(out: Path, companion: Path) -> Path:
+def _beside(out: Path, made: Path) -> Path:
     """Name a companion after the model, so that models can share a folder."""
-    if companion.stem == "tokenizer":
-        return out.with_suffix(companion.suffix)
-    return out.with_name(("" if out.stem == "tokenizer" else f"{out.stem}-") + companion.name)
+    if made.stem == "tokenizer":
+        return out.with_suffix(made.suffix)
+    return out.with_name(("" if out.stem == "tokenizer" else f"{out.stem}-") + made.name)
 
 
 def _earlier_companions(out: Path) -> set[Path]:
@@ -206,7 +194,7 @@ def _earlier_companions(out: Path) -> set[Path]:
 
 def _loads(path: Path) -> bool:
     try:
-        tokenizers.load(path)
+        tokenizers.load(path, Options(text_transform=IDENTITY))
     except InputError:
         return False
     return True

@@ -150,6 +150,6 @@ def decode(tokenizer: Tokenizer, encoded: Encoded) -> Batch:
     The library leaves a ▁ that fell back to bytes as it is, although it stands for a space.
     """
     batch = tokenizer.decode_batch(encoded)
-    if not tokenizer.kind.startswith("sentencepiece"):
+    if not tokenizer.plain.confuses_meta_space:
         return batch
     return Batch.from_texts(text.replace(META_SPACE, " ") for text in batch.texts())

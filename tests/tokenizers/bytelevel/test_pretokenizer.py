@@ -1,3 +1,4 @@
+import random
 from itertools import pairwise
 
 import numpy as np
@@ -18,7 +19,7 @@ from tokenshard.tokenizers.bytelevel.pretokenizing.translation import translate
 TEXTS = awkward_texts(1500)
 EVERYTHING = "".join(EVERY_CHARACTER)
 NAMED = ["GPT2", "LLAMA3", "QWEN", "O200K", "SUPERBPE_STAGE1", "SUPERBPE_STAGE2"]
-NAMED += ["QWEN35", "KIMI", "SUPERBPE_STAGE2_MARKS"]
+NAMED += ["QWEN35", "KIMI", "SUPERBPE_STAGE2_MARKS", "DIGITS"]
 
 
 def split(pattern, texts, **options):
@@ -32,6 +33,14 @@ def test_scanners_split_as_the_library_does(name):
     for simd in (True, False):
         offsets = Scanner(patterns.recognise(pattern, "tokenizers"), simd).split(batch)
         assert Batch(batch.text, offsets).texts() == expected
+
+
+def test_numbers_are_cut_from_the_right_in_linear_time():
+    rng = random.Random(0)
+    texts = ["".join(rng.choices("0123١٢３𝟘½Ⅻ a", k=rng.randrange(40))) for _ in range(2000)]
+    assert split(patterns.DIGITS, texts) == library_split(patterns.DIGITS, texts)
+    offsets = Pretokenizer(patterns.DIGITS).split(Batch.from_texts(["7" * 9_000_001])).offsets
+    assert np.array_equal(offsets[1:], np.arange(1, 9_000_002, 3))
 
 
 def test_every_recognised_spelling_means_what_its_scanner_does():

@@ -1,3 +1,4 @@
+import base64
 import json
 import random
 import threading
@@ -21,7 +22,7 @@ from tiktoken_ext.openai_public import ENCODING_CONSTRUCTORS
 from tokenshard import read_shard
 from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
-from tokenshard.tokenizers import export, load_tokenizer
+from tokenshard.tokenizers import Options, export, load, load_tokenizer
 from tokenshard.tokenizers.bytelevel.model_files import _ranks, rank_file, ranked
 from tokenshard.tokenizers.bytelevel.pretokenizing import patterns
 from tokenshard.tokenizers.bytelevel.vocabulary import Vocabulary
@@ -161,13 +162,32 @@ def test_any_order_of_ranks(seed):
 
 
 @pytest.mark.parametrize(
+    "edit",
+    [
+        lambda lines: [*lines, b"= 856"],  # As in Whisper's multilingual.tiktoken.
+        lambda lines: [b"= 856", *lines],
+        lambda lines: [b"", *(b" %s \r" % line for line in reversed(lines))],
+        lambda lines: [*lines, b"IQ== 900", b"Zm9v! 901"],
+        lambda lines: [line for line in lines if not line.startswith(b"AQ== ")],
+    ],
+)
+def test_a_rank_file_loads_if_tiktoken_loads_it(own_ranks, edit):
+    own_ranks.write_bytes(b"\n".join(edit(own_ranks.read_bytes().splitlines())))
+    lines = map(bytes.split, filter(None, own_ranks.read_bytes().splitlines()))
+    ranks = {base64.b64decode(token): int(rank) for token, rank in lines}
+    theirs = tiktoken.Encoding("", pat_str=patterns.R50K, mergeable_ranks=ranks, special_tokens={})
+    ours, text = load(own_ranks, Options(pattern="gpt2")), "The foo, foo! 世界"
+    assert ours.encode(text).tolist() == theirs.encode_ordinary(text)
+    assert ours.bos_id == theirs.n_vocab
+
+
+@pytest.mark.parametrize(
     ("line", "cause"),
     [
         (b"Zm9v", r":857: not a token and a rank"),
-        (b"Zm9v! 900", r":857: not a token and a rank"),
+        (b"Zm9 900", r":857: not a token and a rank"),
         (b"Zm9v 3", r":857: rank 3 is taken"),
         (b"Zm9v 99999999999", "out of range"),
-        (b"IQ== 900", "listed twice"),
     ],
 )
 def test_damaged_rank_files(own_ranks, line, cause):

@@ -24,6 +24,7 @@ from tokenshard.tokenizers.base import META_SPACE
 from tokenshard.tokenizers.bytelevel.model_files import tokenizer_json
 from tokenshard.tokenizers.bytelevel.model_files.tokenizer_json import Json
 from tokenshard.tokenizers.bytelevel.pretokenizing import nfc
+from tokenshard.tokenizers.sentencepiece import escaping
 from tokenshard.tokenizers.sentencepiece.vocabulary import Piece
 
 _BARRIER, _GAP = "\ufdd0\ufdd1", "\ufdd2\ufdd3"
@@ -50,18 +51,22 @@ def write(model_path: Path, path: Path) -> None:
     files.write_bytes(path, json.dumps(document, ensure_ascii=False).encode() + b"\n")
 
 
-def differences(model_path: Path) -> list[str]:
-    """Return the reasons, if any, why the tokenizer.json could give other ids than the model."""
+def difference(model_path: Path) -> str | None:
+    """Return a reason, if any, why the tokenizer.json could give other ids than the model."""
     model = ModelProto.FromString(model_path.read_bytes())
     spec, pieces = model.normalizer_spec, _pieces(model, Piece.NORMAL, Piece.USER_DEFINED)
     normal, symbols = _pieces(model, Piece.NORMAL), _pieces(model, Piece.USER_DEFINED)
+    scores = [model.pieces[index].score for text, index in normal.items() if len(text) > 1]
     normalize = _normalizer(spec.precompiled_charsmap)
     reasons = {
-        "a unigram model's scores add up differently there, and text can match its byte pieces": (
-            model.trainer_spec.model_type == TrainerSpec.UNIGRAM
+        "it gives the same ids only for a BPE or character model": (
+            model.trainer_spec.model_type not in (TrainerSpec.BPE, TrainerSpec.CHAR)
+        ),
+        "some pieces have equal scores, and it merges those in another order": (
+            len(set(scores)) < len(scores)
         ),
         "the model has normalization rules of its own": (
-            spec.precompiled_charsmap and "nfk" not in spec.name
+            spec.precompiled_charsmap and "nfk" not in spec.name and not escaping.is_used(model)
         ),
         "it normalizes user-defined symbols": any(
             normalize(text) != text or "  " in text for text in symbols
@@ -72,7 +77,7 @@ def differences(model_path: Path) -> list[str]:
         "the model has unused pieces": _pieces(model, Piece.UNUSED),
         "some pieces hold characters that are not pieces": set("".join(normal)) - pieces.keys(),
     }
-    return [reason for reason, applies in reasons.items() if applies]
+    return next((reason for reason, applies in reasons.items() if applies), None)
 
 
 def _normalizer(table: bytes) -> Callable[[str], str]:
@@ -90,11 +95,7 @@ def _pieces(model: ModelProto, *types: int) -> dict[str, int]:
 
 
 def _model(model: ModelProto) -> Json:
-    [(unknown, unknown_id)] = _pieces(model, Piece.UNKNOWN).items()
-    fallback = {"byte_fallback": model.trainer_spec.byte_fallback}
-    if model.trainer_spec.model_type == TrainerSpec.UNIGRAM:
-        scored = [[piece.piece, piece.score] for piece in model.pieces]
-        return {"type": "Unigram", "unk_id": unknown_id, "vocab": scored, **fallback}
+    [unknown] = _pieces(model, Piece.UNKNOWN)
     normal = _pieces(model, Piece.NORMAL)
     by_score = sorted(normal, key=lambda text: -model.pieces[normal[text]].score)
     halves = ((text[:cut], text[cut:]) for text in by_score for cut in range(1, len(text)))
@@ -102,7 +103,7 @@ def _model(model: ModelProto) -> Json:
         "type": "BPE",
         "unk_token": unknown,
         "fuse_unk": True,
-        **fallback,
+        "byte_fallback": model.trainer_spec.byte_fallback,
         "ignore_merges": any(len(text) > 1 for text in _pieces(model, Piece.USER_DEFINED)),
         "vocab": _pieces(model, *Piece.Type.values()),
         "merges": [(left, right) for left, right in halves if left in normal and right in normal],
@@ -153,10 +154,15 @@ def _decoders(model: ModelProto) -> Iterator[Json]:
     yield from (_replace(" ", String=META_SPACE), {"type": "ByteFallback"}, {"type": "Fuse"})
     if model.normalizer_spec.add_dummy_prefix and not model.trainer_spec.treat_whitespace_as_suffix:
         yield {"type": "Strip", "content": " ", "start": 1, "stop": 0}
+    if escaping.is_used(model):
+        yield from (_replace(old, String=new) for old, new in reversed(escaping.RULES))
 
 
 def _rules(model: ModelProto) -> Iterator[Json]:
     if not (table := model.normalizer_spec.precompiled_charsmap):
+        return
+    if escaping.is_used(model):
+        yield from (_replace(new, String=old) for old, new in escaping.RULES)
         return
     trie = _Trie(table)
     sequences = trie.pattern(trie.root, first=True)

@@ -13,9 +13,10 @@ from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 from tokenshard import files
 from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
-from tokenshard.tokenizers import delimiters
+from tokenshard.tokenizers import delimiters, folders
 from tokenshard.tokenizers.base import META_SPACE, Encoded, Ids, Tokenizer, UnsupportedError
 from tokenshard.tokenizers.core.pool import WorkerPool
+from tokenshard.tokenizers.sentencepiece import escaping
 from tokenshard.tokenizers.sentencepiece._encoder import Encoder, Model
 from tokenshard.tokenizers.sentencepiece.vocabulary import Piece, read_vocabulary, vocab_file
 
@@ -40,6 +41,7 @@ class SentencePiece(Tokenizer):
         algorithm = TrainerSpec.ModelType.Name(self.model.trainer_spec.model_type).lower()
         self.kind = f"sentencepiece_{algorithm}"
         self.vocab_size = len(self.model.pieces)
+        self.confuses_meta_space = not escaping.is_used(self.model)
         self.reserved_symbols = frozenset(
             piece.piece for piece in self.model.pieces if piece.type == Piece.USER_DEFINED
         )
@@ -93,6 +95,28 @@ class SentencePiece(Tokenizer):
     def decode(self, ids: Sequence[int] | Ids) -> str:
         values = self.checked_ids(ids).tolist()
         return str(self._library.decode(values)) if values else ""
+
+
+def with_added_tokens(path: Path, listed: list[folders.ListedToken]) -> bytes | None:
+    """Return the model with those of `listed` that it lacks, as control or user-defined symbols."""
+    try:
+        model = ModelProto.FromString(path.read_bytes())
+    except DecodeError:
+        return None  # Loading it names the fault.
+    pieces, changed = {piece.piece: piece for piece in model.pieces}, False
+    for token in listed:
+        text = token.content if token.special else token.content.replace(" ", META_SPACE)
+        if text in pieces and (token.special or pieces[text].type != Piece.NORMAL):
+            continue
+        if not token.special and (token.lstrip or token.rstrip or token.single_word):
+            raise InputError(
+                f"{path}: its added token {token.content!r} sets lstrip, rstrip or single_word, "
+                "which SentencePiece cannot follow.\nGive the model's tokenizer.json."
+            )
+        if text not in pieces:
+            pieces[text] = model.pieces.add(piece=text)
+        pieces[text].type, changed = Piece.CONTROL if token.special else Piece.USER_DEFINED, True
+    return model.SerializeToString() if changed else None
 
 
 def load(source: Path | str, delimiter: str | None) -> SentencePiece:

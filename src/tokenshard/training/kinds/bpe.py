@@ -2,15 +2,12 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from tokenshard import files
 from tokenshard.config.tokenizer import TokenizerSettings
 from tokenshard.documents import Batch
 from tokenshard.errors import InputError
-from tokenshard.tokenizers import folders
 from tokenshard.tokenizers.bytelevel import alphabet
 from tokenshard.tokenizers.bytelevel.model_files import rank_file, tokenizer_json
 from tokenshard.tokenizers.bytelevel.pretokenizing import patterns
@@ -41,14 +38,6 @@ class BpeTrainer(ByteLevelTrainer):
                 f"`{key}` cannot go with `extend`, which keeps all of the given tokenizer.\n"
                 "Remove one of them."
             )
-
-    def training_settings(self) -> dict[str, Any]:
-        settings = super().training_settings()
-        if not self.settings.extend:
-            del settings["extend"]
-        elif model := extension.local_model(self.settings.extend):
-            settings["beside"] = list(map(files.sha256_file, folders.settings_beside(model)))
-        return settings
 
     def train(self, job: Job, counts: Path, out: Path) -> Trained:
         if self.settings.extend:

@@ -37,8 +37,6 @@ from tokenshard.training.spill import Spill
 
 VERSION = 1
 
-_OPTIONAL_KEYS = {"normalizer", "parity", "special_tokens_first"}
-"""These keys enter a fingerprint only when they are set, so that older fingerprints still hold."""
 _LEAST_WORKSPACE = 32 * MIB
 _STANDING = 96 * MIB
 """The memory needed for the buffers, caches and smallest tables of any phase."""
@@ -71,7 +69,7 @@ class ByteLevelTrainer(Trainer):
         self._vocabulary_bytes = (bands.TOKEN_BYTES + _WRITING_A_TOKEN) * self.vocab_size
         self.counts_in_shares = not settings.extend
         self._by_language = settings.parity is not None
-        self._transform = settings.text_transform and transforms.find(settings.text_transform)
+        self._transform = settings.transform and transforms.find(settings.transform)
         self.budget = Budget(settings.memory)
 
     def special_names(self) -> Sequence[str] | None:
@@ -84,19 +82,18 @@ class ByteLevelTrainer(Trainer):
     def counting_settings(self) -> dict[str, Any]:
         if self.settings.extend:
             return {"words": None, "version": VERSION}
-        settings = {
+        return {
             "words": "pretokens",
             "version": VERSION,
             "pattern": self.pattern,
             "dialect": self.dialect,
             "by_lines": self.by_lines,
+            "normalizer": self.settings.normalizer,
+            "by_language": self._by_language,
         }
-        optional = {"normalizer": self.settings.normalizer, "by_language": self._by_language}
-        return settings | {key: value for key, value in optional.items() if value}
 
     def training_settings(self) -> dict[str, Any]:
-        own = self.settings.model_dump(include={*self.keys} - {"pattern", *_OPTIONAL_KEYS})
-        own |= self.settings.model_dump(include=_OPTIONAL_KEYS, exclude_defaults=True)
+        own = self.settings.model_dump(include={*self.keys} - {"pattern"})
         if self.settings.extend and (model := extension.local_model(self.settings.extend)):
             own["extend"] = tokenizers.content_hash(model)
         return {"kind": self.settings.kind, "version": VERSION, "vocab_size": self.vocab_size} | own
@@ -193,6 +190,7 @@ class ByteLevelTrainer(Trainer):
         if (settings := self.settings.parity) is None:
             return self._learn_together(job, paths, size, rules), {}
         languages = Languages.of(job.documents)
+        parity.require_measure(settings, languages, paths)
         lexicon = self._learn_together(
             job,
             paths[: len(languages.names)],

@@ -59,7 +59,7 @@ def _load(
             f"{location}: only a byte-level BPE tokenizer can be extended.\n"
             "Give its tokenizer.json, merges.txt or built-in name."
         )
-    if (transform := tokenizer.transform and tokenizer.transform.name) != settings.text_transform:
+    if (transform := tokenizer.transform and tokenizer.transform.name) != settings.transform:
         raise InputError(
             f"{location}: its text transform is {transform or 'none'}, and an extension must "
             f"have the same.\nSet text_transform to {transform or 'null'}."
@@ -153,14 +153,14 @@ def _converted(location: str, ranks: Vocabulary) -> bytes:
         return path.read_bytes()
 
 
-def first_stage(settings: TokenizerSettings, budget: Budget) -> Vocabulary:
+def first_stage(settings: TokenizerSettings, budget: Budget, transition: int | None) -> Vocabulary:
     """Return SuperBPE's first stage from `extend`: its ids and merges, plus any missing bytes."""
     location = str(settings.extend)
     if path := _bare_merges(location):
         budget.require(_READING_A_BYTE * path.stat().st_size, f"to read {location}")
         spelled = tokenizer_json.read_merges(path)
         pairs = [(alphabet.unspell(left), alphabet.unspell(right)) for left, right in spelled]
-        return _leading(Vocabulary.from_merges(pairs), settings)
+        return _leading(Vocabulary.from_merges(pairs), location, transition)
     is_pair = tokenizers.identify(location)[0].converts
     # A pair of files holds no pattern, and none is used: naming one spares the guess.
     tokenizer, given = _load(settings, budget, Options(pattern="gpt2" if is_pair else None))
@@ -177,7 +177,7 @@ def first_stage(settings: TokenizerSettings, budget: Budget) -> Vocabulary:
     pairs = _with_merges(given).merged_bytes()
     merges = [pair for pair in pairs if {*pair, b"".join(pair)} <= ids.keys()]
     base = Vocabulary(tokens, [(ids[a], ids[b]) for a, b in merges], special_tokens=special)
-    return _leading(base, settings)
+    return _leading(base, location, transition)
 
 
 def _say_what_is_dropped(
@@ -199,20 +199,20 @@ def _say_what_is_dropped(
     )
 
 
-def _leading(base: Vocabulary, settings: TokenizerSettings) -> Vocabulary:
+def _leading(base: Vocabulary, location: str, transition: int | None) -> Vocabulary:
     """Keep only the first `transition` merges, and renumber the remaining tokens in order.
 
     A special token that would have to move is given the id -1, to be numbered after the rest.
     """
     merges = base.merged_bytes()
-    if settings.transition is None or settings.transition == len(merges):
+    if transition is None or transition == len(merges):
         return base
-    if settings.transition > len(merges):
+    if transition > len(merges):
         raise InputError(
-            f"{settings.extend}: the transition, {settings.transition}, is beyond its "
+            f"{location}: the transition, {transition}, is beyond its "
             f"{len(merges)} merges.\nLower transition, or remove it to inherit them all."
         )
-    merges = merges[: settings.transition]
+    merges = merges[:transition]
     kept = {token for left, right in merges for token in (left, right, left + right)}
     is_kept = [len(token) < 2 or token in kept for token in base.tokens]
     unmoved = [*is_kept, False].index(False)

@@ -1,4 +1,4 @@
-"""SentencePiece, by parameter-golf's recipe: from word counts where they suffice, else text."""
+"""SentencePiece, by either recipe: from word counts where they suffice, else text."""
 
 import json
 from collections import Counter
@@ -11,9 +11,19 @@ from tokenshard.config.tokenizer import TokenizerSettings
 from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
 from tokenshard.tokenizers import transforms
+from tokenshard.tokenizers.base import META_SPACE
 from tokenshard.tokenizers.bytelevel.vocabulary import MAX_IDS
+from tokenshard.tokenizers.sentencepiece import escaping
 from tokenshard.training.base import WORDS, Job, Trained, Trainer
-from tokenshard.training.counting.counters import counting_words, read_words
+from tokenshard.training.budget import Budget
+from tokenshard.training.counting import passes
+from tokenshard.training.counting.counters import (
+    THREAD_COUNTS,
+    THREAD_TABLE,
+    counting_words,
+    read_words,
+)
+from tokenshard.training.counting.cutting import Cutter
 from tokenshard.training.kinds import sentencepiece_library as library
 from tokenshard.training.kinds import sentencepiece_words as words
 from tokenshard.units import format_size
@@ -33,11 +43,16 @@ RECIPE: dict[str, Any] = {
     "unk_id": 3,
     "hard_vocab_limit": False,
 }
+"""parameter-golf's recipe, which drops line ends and repeated spaces, and skips long documents."""
+LOSSLESS = RECIPE | {
+    "normalization_rule_name": "identity",
+    "remove_extra_whitespaces": False,
+    "allow_whitespace_only_pieces": True,
+    "required_chars": META_SPACE,  # As bytes, it would not be decoded to a space.
+}
 
 _TALLY = "documents.json"
 _COUNTING_ROOM = 2**28
-_RESERVED_CHARACTER = "\u2585"
-"""The library skips a document that holds it."""
 _NOT_OVERRIDDEN = {
     *("input", "input_format", "sentence_iterator", "sentence_reader", "model_prefix"),
     *("model_writer", "logstream", "arg", "normalizer", "pretokenizer", "vocab_size"),
@@ -45,7 +60,7 @@ _NOT_OVERRIDDEN = {
 
 
 class SentencePieceTrainer(Trainer):
-    keys = ("trainer_overrides",)
+    keys = ("recipe", "trainer_overrides")
     companions = ("tokenizer.vocab",)
 
     def __init__(self, settings: TokenizerSettings) -> None:
@@ -61,12 +76,20 @@ class SentencePieceTrainer(Trainer):
                 f"A vocabulary cannot have {self.vocab_size:,} tokens.\n"
                 f"Set vocab_size to at most {MAX_IDS:,}."
             )
-        self._options = {**RECIPE, "vocab_size": self.vocab_size, **self._overrides}
-        name = settings.text_transform
+        self._lossless = (
+            settings.recipe == "lossless" if settings.recipe else not settings.source_spec
+        )
+        recipe = LOSSLESS if self._lossless else RECIPE
+        self._options = {**recipe, "vocab_size": self.vocab_size, **self._overrides}
+        name = settings.transform
         self._transform = transforms.find(name) if name else None
         if self._transform and settings.reserves_markers:
             self._options["user_defined_symbols"] = self._symbols_with(self._transform.markers)
         self._specs = library.specs(self._options)
+        normalizer = self._specs.normalizer_spec
+        self._escapes = self._lossless and not normalizer.precompiled_charsmap
+        if self._escapes:
+            escaping.add_to(self._specs)
         reserved = sum(piece.type != piece.NORMAL for piece in self._specs.pieces)
         if self.vocab_size <= reserved:
             raise InputError(
@@ -74,7 +97,7 @@ class SentencePieceTrainer(Trainer):
                 f"alone take {reserved}.\nRaise vocab_size, to leave room for the text."
             )
         self._longest: int = self._specs.trainer_spec.max_sentence_length
-        self._by_words = words.suffice(self._specs)
+        self._by_words = words.suffice(self._specs, self._lossless)
 
     def _symbols_with(self, markers: Sequence[str]) -> list[str]:
         """Return the user's own symbols, followed by the markers that are not among them."""
@@ -95,6 +118,7 @@ class SentencePieceTrainer(Trainer):
         return {
             "words": "sentencepiece",
             "version": VERSION,
+            "lossless": self._lossless,
             "max_sentence_length": self._longest,
             **words.splitting_settings(self._specs),
         }
@@ -105,7 +129,8 @@ class SentencePieceTrainer(Trainer):
             for name, value in self._overrides.items()
             if name.endswith(("_file", "_tsv")) and value
         }
-        return {"kind": "sentencepiece", "version": VERSION, **self._options, **named_files}
+        own = {"kind": "sentencepiece", "version": VERSION, "lossless": self._lossless}
+        return own | self._options | named_files
 
     def memory_request(self, sample_bytes: int) -> int:
         """Return `memory` if it is set, or else an estimate: the library's tables cannot spill."""
@@ -115,7 +140,9 @@ class SentencePieceTrainer(Trainer):
 
     def count(self, job: Job, out: Path) -> None:
         tally: Counter[str] = Counter()
-        if self._by_words:
+        if self._by_words and self._lossless:
+            self._count_all(job, out / WORDS)
+        elif self._by_words:
             split = words.Splitter(self._specs)
             with counting_words(out / WORDS, _COUNTING_ROOM) as count:
 
@@ -129,25 +156,57 @@ class SentencePieceTrainer(Trainer):
                     tally.update(part)
         files.write_checked(out / _TALLY, json.dumps(tally, sort_keys=True).encode())
 
+    def _prepare(self, batch: Batch) -> Batch:
+        return self._transform.apply(batch) if self._transform else batch
+
+    def _count_all(self, job: Job, path: Path) -> None:
+        """Count the words of all the text, streaming any document that is too long to hold."""
+        split, budget = words.LosslessSplitter(self._specs), Budget(self.settings.memory)
+        cutter = Cutter(self._prepare, split.lengths, by_lines=False, local=True)
+        room = min(_COUNTING_ROOM, budget.require(_COUNTING_ROOM // 8, "to count words") // 3)
+        with counting_words(path, room) as count:
+
+            def work(batch: Batch) -> None:
+                count(split(batch.texts()))
+
+            passes.read(
+                job, "Counting words", work, cutter, budget, THREAD_COUNTS, room + THREAD_TABLE
+            )
+
     def train(self, job: Job, counts: Path, out: Path) -> Trained:
         tally = Counter[str](json.loads(files.read_checked(counts / _TALLY)))
         # Only BPE's sums are whole numbers, and so the same however the work is shared out.
         is_bpe = self._specs.trainer_spec.model_type == self._specs.trainer_spec.BPE
         options = {"num_threads": job.threads, **self._options} if is_bpe else self._options
         if self._by_words:
-            self._report(tally)
+            if not self._lossless:
+                self._report(tally)
             model = words.train(options, self._specs, read_words(counts / WORDS))
+        elif self._lossless:
+            model = library.train(options, self._parts(job))
         else:
             model = library.train(options, self._sentences(job, tally))
         model.trainer_spec.ClearField("num_threads")
+        if self._escapes:
+            escaping.add_to(model)
         if len(model.pieces) < self.vocab_size:
             console.warn(
                 f"The documents yield only {len(model.pieces)} of the {self.vocab_size} pieces."
             )
-        facts = {"vocab_size": len(model.pieces), **dict(sorted(tally.items()))}
-        share = round(tally["skipped_long_bytes"] / tally["text_bytes"], 4)
-        written = library.write(model, out / "tokenizer.model")
-        return Trained(written, {**facts, "skipped_long_share": share})
+        facts: dict[str, float] = {"vocab_size": len(model.pieces), **dict(sorted(tally.items()))}
+        facts["skipped_long_share"] = round(
+            tally["skipped_long_bytes"] / (tally["text_bytes"] or 1), 4
+        )
+        has_markers = bool(transforms.marked_by({*model.trainer_spec.user_defined_symbols}))
+        return Trained(library.write(model, out / "tokenizer.model"), facts, has_markers)
+
+    def _parts(self, job: Job) -> Iterator[str]:
+        """Yield all the text, in parts that the library will not skip."""
+        progress, length = console.Progress("Reading", job.documents.size), self._longest // 4 or 1
+        for batch in job.documents.map(self._prepare, job.threads, progress.advance):
+            for text in batch.texts():
+                for part in text.split(words.RESERVED):
+                    yield from (part[at : at + length] for at in range(0, len(part), length))
 
     def _sentences(self, job: Job, tally: Counter[str]) -> Iterator[str]:
         progress = console.Progress("Reading", job.documents.size)
@@ -167,7 +226,7 @@ class SentencePieceTrainer(Trainer):
         for original, text in zip(originals, texts, strict=True):
             if len(text.encode()) > self._longest:
                 tally.update(skipped_long_docs=1, skipped_long_bytes=len(original.encode()))
-            elif _RESERVED_CHARACTER in text:
+            elif words.RESERVED in text:
                 tally.update(skipped_reserved_docs=1)
             elif text:
                 kept.append(text)
@@ -175,20 +234,21 @@ class SentencePieceTrainer(Trainer):
         return kept, tally
 
     def _report(self, tally: Counter[str]) -> None:
+        """Say what parameter-golf's recipe has skipped."""
         long_docs, long_bytes = tally["skipped_long_docs"], tally["skipped_long_bytes"]
-        cure = "Raise max_sentence_length under trainer_overrides"
+        cure = "Raise max_sentence_length under trainer_overrides, or set recipe to lossless"
         if long_docs and not tally["used_docs"]:
             raise InputError(
                 f"No document is left to train on: sentencepiece skips those over "
                 f"{self._longest} bytes.\n{cure}."
             )
         if reserved := tally["skipped_reserved_docs"]:
-            console.warn(f"sentencepiece skips {reserved} documents that hold U+2585.")
+            console.say(f"sentencepiece skips {reserved} documents that hold U+2585.")
         if not tally["used_docs"]:
             raise InputError("There is no text to train on.\nCheck the documents and text_field.")
         if long_docs:
             console.say(
                 f"sentencepiece skips {long_docs} of {tally['docs']} documents as longer than "
                 f"{self._longest} bytes: {format_size(long_bytes)}, "
-                f"{long_bytes / tally['text_bytes']:.0%} of the text. {cure} to train on them."
+                f"{long_bytes / tally['text_bytes']:.0%} of the text. {cure}, to train on them."
             )

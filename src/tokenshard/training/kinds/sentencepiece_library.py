@@ -93,7 +93,7 @@ def _explain(message: str, options: dict[str, Any]) -> InputError:
         )
     if "all_chars_count" in message or "!sentences_.empty()" in message:
         return InputError(
-            "No text is left to train on once the documents are normalized.\n"
+            "There is no text to train on once the documents are normalized.\n"
             "Check text_field, or train on other documents."
         )
     if "insert_id" in message:

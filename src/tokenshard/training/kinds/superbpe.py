@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from fractions import Fraction
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,7 +21,6 @@ from tokenshard.training.budget import MIB, require_disk
 from tokenshard.training.counting import passes
 from tokenshard.training.kinds import bpe, extension
 from tokenshard.training.kinds.bytelevel import ByteLevelTrainer, cutter_for
-from tokenshard.training.kinds.marks import MarkWatch
 from tokenshard.training.merging import bands
 from tokenshard.training.merging.lexicon import Lexicon, Merge, Rules
 from tokenshard.training.merging.words import sequences
@@ -28,17 +28,6 @@ from tokenshard.training.spill import Block, SpillWriter
 
 ENCODER_BYTES = 24 * MIB
 """The memory that each thread's encoder cache takes."""
-
-
-def _superword_pattern(written: str | None) -> str:
-    if written == "marks":
-        return patterns.SUPERBPE_STAGE2_MARKS
-    try:
-        return patterns.spelled_out(written or patterns.SUPERBPE_STAGE2, "tokenizers")
-    except InputError as error:
-        raise InputError(
-            f"No superword pattern is called {written!r}.\nGive `marks`, or a regular expression."
-        ) from error
 
 
 class _FirstStage(NamedTuple):
@@ -56,7 +45,9 @@ class SuperBpeTrainer(ByteLevelTrainer):
 
     def __init__(self, settings: TokenizerSettings) -> None:
         super().__init__(settings)
-        self._superword_pattern = _superword_pattern(settings.superword_pattern)
+        self._superword_pattern = patterns.spelled_out(
+            settings.superword_pattern or "marks", "tokenizers", patterns.SUPERWORD_NAMES
+        )
         self._superword_pretokenizer = Pretokenizer(self._superword_pattern)
         if "" in settings.banned:
             raise InputError("banned: an empty string would ban every merge.\nRemove it.")
@@ -68,7 +59,10 @@ class SuperBpeTrainer(ByteLevelTrainer):
                 f"`extend` takes the place of the first stage, and keeps its ids.\nRemove `{key}`."
             )
         merges = self.ordinary_size - len(self.alphabet)
-        self._transition = merges * 9 // 10 if settings.transition is None else settings.transition
+        transition = "90%" if settings.transition is None else settings.transition
+        if isinstance(transition, str):
+            transition = int(merges * Fraction(transition.removesuffix("%")) / 100)
+        self._transition = transition
         if self._transition > merges:
             raise InputError(
                 f"The transition, {self._transition}, is beyond the {merges} merges of a "
@@ -115,7 +109,8 @@ class SuperBpeTrainer(ByteLevelTrainer):
 
     def _inherit(self, job: Job) -> _FirstStage:
         self.require_memory(job)
-        base = extension.first_stage(self.settings, self.budget)
+        kept = None if self.settings.transition is None else self._transition
+        base = extension.first_stage(self.settings, self.budget, kept)
         staying = {text: index for text, index in base.special_tokens.items() if index >= 0}
         added = [
             t
@@ -135,13 +130,9 @@ class SuperBpeTrainer(ByteLevelTrainer):
         if pretokenizer.slow_reason:
             console.say(f"The second stage is slow: {pretokenizer.slow_reason}.")
         split = partial(pretokenizer.split, by_lines=True)
-        watch = None if self.settings.superword_pattern else MarkWatch(job.documents.size)
 
         def encode(batch: Batch) -> None:
-            pretokens = split(batch)
-            if watch:
-                watch.see(pretokens)
-            writer.write(Block(sequences(encoder, pretokens)).pruned(2))
+            writer.write(Block(sequences(encoder, split(batch))).pruned(2))
 
         cutter = cutter_for(self.prepare, split, [pretokenizer], by_lines=True)
         passes.read(job, "Encoding words", encode, cutter, self.budget, ENCODER_BYTES)

@@ -26,6 +26,7 @@ from tokenshard.errors import InputError, suggest
 from tokenshard.tokenizers.bytelevel.vocabulary import Vocabulary
 from tokenshard.training import spill
 from tokenshard.training.budget import MIB, Budget, FullError
+from tokenshard.training.counting.counters import word_batches
 from tokenshard.training.languages import Languages
 from tokenshard.training.merging import bands
 from tokenshard.training.merging._merger import Merger
@@ -38,6 +39,8 @@ Lengths = NDArray[np.int64]
 
 _NEVER = 2**62
 """The floor of a text that has no say in which pair is merged."""
+_UNEQUAL_WIDTHS = 1.5
+"""Accented Latin stays below this many times the bytes of ASCII, and other scripts exceed it."""
 _ONE_BAND = 16 * MIB
 """Text that takes no more than this is merged all at once."""
 
@@ -59,6 +62,29 @@ def check(settings: Parity, languages: Languages) -> None:
         raise InputError(
             "parity.ratios has no effect, since the `valid` list decides between the languages.\n"
             "Remove one of the two."
+        )
+
+
+def require_measure(settings: Parity, languages: Languages, counts: list[Path]) -> None:
+    """Raise if the languages would be compared by bytes, though their scripts differ in width."""
+    if settings.ratios or len(languages.apart) > len(languages.names):
+        return
+    widths = {}
+    for name, path in zip(languages.names, counts, strict=True):
+        size = characters = 0
+        for words, weights in word_batches(path):
+            begun = np.append(0, np.cumsum(words.text & 0xC0 != 0x80))
+            size += int(np.diff(words.offsets) @ weights)
+            characters += int(np.diff(begun[words.offsets]) @ weights)
+        if characters:
+            widths[name] = size / characters
+    if widths and max(widths.values()) > _UNEQUAL_WIDTHS * min(widths.values()):
+        narrow, *_, wide = sorted(widths, key=widths.__getitem__)
+        raise InputError(
+            f"A character takes {widths[wide]:.1f} bytes in {wide} and {widths[narrow]:.1f} in "
+            f"{narrow}, so `parity` cannot compare them by bytes per token.\n"
+            "Give parallel text as the `valid` list of `train_on`, or set parity.ratios, such as "
+            f"{{{wide}: {widths[wide] / widths[narrow]:.1f}}}."
         )
 
 

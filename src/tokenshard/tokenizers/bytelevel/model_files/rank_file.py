@@ -7,47 +7,34 @@ from pathlib import Path
 
 from tokenshard import files
 from tokenshard.errors import InputError
-from tokenshard.tokenizers.bytelevel import alphabet
 from tokenshard.tokenizers.bytelevel.model_files import _ranks
 from tokenshard.tokenizers.bytelevel.vocabulary import MAX_IDS, Vocabulary
 
-SIGNATURE = rb"[A-Za-z0-9+/]+=*[ \t]+\d+\r?\n"
+SIGNATURE = rb"\s*[A-Za-z0-9+/=]+[ \t]+\d+[ \t]*[\r\n]"
 _REMEDY = "Each line holds a token in base64 and its rank; if the file is damaged, fetch it again."
 
 
 def parse(data: bytes, origin: object) -> list[bytes]:
     """Return a rank file's tokens by id. An unused id has an empty token."""
-    tokens = _ranks.plain_lines(data) or _any_lines(data, origin)
-    distinct = set(tokens) - {b""}
-    if len(distinct) < len(tokens) - tokens.count(b""):
-        raise InputError(f"{origin}: a token is listed twice.\n{_REMEDY}")
-    for byte in alphabet.UTF8_BYTES:
-        if bytes([byte]) not in distinct:
-            raise InputError(
-                f"{origin}: byte {byte:#04x} has no rank, which tiktoken needs.\n{_REMEDY}"
-            )
-    return tokens
+    tokens = _ranks.plain_lines(data)
+    return tokens if tokens and len(set(tokens)) == len(tokens) else _any_lines(data, origin)
 
 
 def _any_lines(data: bytes, origin: object) -> list[bytes]:
-    tokens: list[bytes] = []
+    """Read as tiktoken does: a token may be empty, and one that is repeated has its last rank."""
+    places: dict[bytes, tuple[int, int]] = {}
     for number, line in enumerate(data.removeprefix(codecs.BOM_UTF8).splitlines(), 1):
-        if not line:
-            continue
         try:
-            written, digits = line.split()
-            token, rank = binascii.a2b_base64(written, strict_mode=True), int(digits)
+            if line.strip():
+                written, digits = line.split()
+                places[binascii.a2b_base64(written)] = int(digits), number
         except ValueError as error:
             raise InputError(f"{origin}:{number}: not a token and a rank.\n{_REMEDY}") from error
-        if rank == len(tokens):
-            tokens.append(token)
-        elif len(tokens) < rank < MAX_IDS:
-            tokens += [*[b""] * (rank - len(tokens)), token]
-        elif 0 <= rank < len(tokens) and not tokens[rank]:
-            tokens[rank] = token
-        else:
+    by_rank: dict[int, bytes] = {}
+    for token, (rank, number) in places.items():
+        if by_rank.setdefault(rank, token) != token or not 0 <= rank < MAX_IDS:
             raise InputError(f"{origin}:{number}: rank {rank} is taken or out of range.\n{_REMEDY}")
-    return tokens
+    return [by_rank.get(rank, b"") for rank in range(max(by_rank, default=-1) + 1)]
 
 
 def vocabulary_of(

@@ -23,6 +23,7 @@ from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
 from tokenshard.tokenizers import delimiters
 from tokenshard.tokenizers.base import Encoded, NoPatternError
+from tokenshard.tokenizers.bytelevel import alphabet
 from tokenshard.tokenizers.bytelevel.kernel.encoder import Encoder
 from tokenshard.tokenizers.bytelevel.model_files import rank_file, tokenizer_json
 from tokenshard.tokenizers.bytelevel.model_files.known_ranks import END_OF_TEXT
@@ -54,12 +55,17 @@ class Ranked(ByteLevel):
             origin, delimiter, vocabulary.special_tokens, vocabulary.tokens
         )
         self._pattern = str(vocabulary.splits[0])
-        if gapless_scanner(self._pattern, "tiktoken"):
+        if not {bytes([byte]) for byte in alphabet.UTF8_BYTES} <= set(vocabulary.tokens):
+            self.library_reason = (
+                "some bytes have no rank, so text that needs them cannot be encoded"
+            )
+        elif not gapless_scanner(self._pattern, "tiktoken"):
+            self.library_reason = (
+                "its pattern leaves text unmatched, or the kernel has no scanner for it"
+            )
+        else:
             self._encoder = Encoder(vocabulary)
             return
-        self.library_reason = (
-            "its pattern leaves text unmatched, or the kernel has no scanner for it"
-        )
         self._lengths = np.array(list(map(len, vocabulary.tokens)))
         self.reference_encode([""])  # An invalid pattern fails now.
 

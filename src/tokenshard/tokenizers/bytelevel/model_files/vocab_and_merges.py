@@ -1,7 +1,7 @@
 """vocab.json with merges.txt: the tokenizer.json that transformers would build from them.
 
 The pair holds no pattern and no special tokens. They come from the tokenizer_config.json beside
-it; without one, the pattern is GPT-2's.
+it, or else from a tokenizer.json of the same model. Without either, the pattern is GPT-2's.
 """
 
 import json
@@ -9,7 +9,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from tokenshard import console, files
+from tokenshard import files
 from tokenshard.advice import remedies
 from tokenshard.errors import InputError
 from tokenshard.tokenizers import folders, huggingface
@@ -33,7 +33,7 @@ _CLASSES = {
 }
 """What transformers' classes do, by their names less `Tokenizer`."""
 _BRACKETED = re.compile(r"<.+>|\[.+\]")
-_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+_KEYS = ("single_word", "lstrip", "rstrip", "normalized", "special", "content")
 
 
 def export(
@@ -42,11 +42,18 @@ def export(
     """Write the pair, of which `source` is the vocab.json, as one tokenizer.json."""
     path = Path(source)
     config = folders.read_config(path)
-    splitting = (
-        _Splitting(patterns.spelled_out(pattern, "tokenizers"))
-        if pattern
-        else _splitting(path, config)
-    )
+    name = str(config.get("tokenizer_class") or "GPT2Tokenizer")
+    splitting = _CLASSES.get(name.removesuffix("Fast").removesuffix("Tokenizer"))
+    whole = folders.whole_beside(path)
+    if pattern:
+        splitting = _Splitting(patterns.spelled_out(pattern, "tokenizers"))
+    elif whole and not (config and splitting) and not normalizer and _is_same(whole, path):
+        return [files.write_bytes(folder / "tokenizer.json", whole.read_bytes())]
+    if splitting is None:
+        raise NoPatternError(
+            f"{path}: it holds no pattern, and that of {name}, which its {folders.CONFIG} names, "
+            f"is not known.\n{remedies('give its tokenizer.json', 'set `<pattern>`')}"
+        )
     try:
         document = _document(path, config, splitting.pattern, splitting.nfc or bool(normalizer))
         text = json.dumps(document, ensure_ascii=False).encode()
@@ -58,24 +65,16 @@ def export(
     return [written]
 
 
-def _splitting(path: Path, config: Json) -> _Splitting:
-    name = str(config.get("tokenizer_class") or "GPT2Tokenizer")
-    stem = name.removesuffix("Fast").removesuffix("Tokenizer")
-    whole = path.with_name(
-        path.name.replace("-vocab.json", ".json").replace("vocab.json", "tokenizer.json")
+def _is_same(whole: Path, vocab: Path) -> bool:
+    """Return whether a tokenizer.json has the pair's ids and merges, and so knows its pattern."""
+    try:
+        model, ids = files.read_json(whole)["model"], files.read_json(vocab)
+        merges = [tuple(m.split(" ") if isinstance(m, str) else m) for m in model["merges"]]
+    except tokenizer_json.MALFORMED:
+        return False
+    return model.get("vocab") == ids and merges == tokenizer_json.read_merges(
+        folders.merges_beside(vocab), ids
     )
-    if stem not in _CLASSES:
-        hint = f"Give {whole}" if whole != path and whole.exists() else "Give its tokenizer.json"
-        raise NoPatternError(
-            f"{path}: it holds no pattern, and that of {name}, which its {folders.CONFIG} names, "
-            f"is not known.\n{remedies(hint, 'set `<pattern>`')}"
-        )
-    if not config and whole != path and whole.exists():
-        console.warn(
-            f"{path} holds no pattern, so GPT-2's is used. If {whole.name} is the same "
-            "tokenizer, give that instead: it holds its own."
-        )
-    return _CLASSES[stem]
 
 
 def _document(path: Path, config: Json, pattern: str | None, nfc: bool) -> Json:
@@ -95,7 +94,7 @@ def _document(path: Path, config: Json, pattern: str | None, nfc: bool) -> Json:
     is_roberta = (ids.get("<s>"), ids.get("</s>")) == (0, 2)  # It also holds an unused end token.
     return {
         "version": "1.0",
-        "added_tokens": _added_tokens(path, config, ids, {left + right for left, right in merges}),
+        "added_tokens": _added_tokens(path, ids, {left + right for left, right in merges}),
         "normalizer": {"type": "NFC"} if nfc else None,
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps},
         "post_processor": roberta | roberta_flags if is_roberta else None,
@@ -104,25 +103,15 @@ def _document(path: Path, config: Json, pattern: str | None, nfc: bool) -> Json:
     }
 
 
-def _added_tokens(path: Path, config: Json, ids: dict[str, int], made: set[str]) -> list[Json]:
+def _added_tokens(path: Path, ids: dict[str, int], made: set[str]) -> list[Json]:
     """Return the `added_tokens` of the tokenizer.json.
 
     Tokens in brackets that no merge makes are special, unless the files beside `path` say
     otherwise.
     """
-    special = dict.fromkeys(_FLAGS, False) | {"special": True}
-    added: dict[int, Json] = {
-        index: special | {"content": text}
+    added = {
+        index: folders.ListedToken(text, index, special=True)
         for text, index in ids.items()
         if text not in made and _BRACKETED.fullmatch(text)
-    }
-    if listed := config.get("added_tokens_decoder"):
-        for index, token in listed.items():
-            flags = {flag: bool(token.get(flag)) for flag in _FLAGS}
-            added[int(index)] = flags | {"content": token["content"]}
-    elif (older := path.with_name(folders.ADDED_TOKENS)).is_file() and path.name == "vocab.json":
-        named = folders.special_names(config)
-        plain = special | {"special": False, "normalized": True}
-        for text, index in files.read_json(older).items():
-            added[index] = (special if text in named else plain) | {"content": text}
-    return [{"id": index} | added[index] for index in sorted(added)]
+    } | {token.id: token for token in folders.added_tokens(path)}
+    return [{"id": n} | {key: getattr(added[n], key) for key in _KEYS} for n in sorted(added)]

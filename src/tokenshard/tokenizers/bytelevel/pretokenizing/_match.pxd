@@ -16,6 +16,7 @@ cdef enum Family:  # See patterns.Family.
     O200K
     SUPERWORD
     KIMI
+    THOUSANDS
 
 cdef enum:  # A character's classes. Every character has at least one.
     UPPER = 1  # [\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]
@@ -26,7 +27,7 @@ cdef enum:  # A character's classes. Every character has at least one.
     NEWLINE = 32  # [\r\n]
     OTHER = 64  # [^\s\p{L}\p{N}]
     # Characters that the Digits pre-tokenizer splits off. For Kimi it marks Han characters, which
-    # have no case.
+    # have no case, and for THOUSANDS it marks \d.
     APART = 128
 
 cdef struct Grammar:  # See patterns.Grammar.
@@ -214,3 +215,22 @@ cdef inline int64_t match_superword(const Text* text, int64_t at, const Grammar*
     if end > at and end < text.stop and not read(text, end).classes & WHITE:
         return end - 1
     return end
+
+
+cdef inline int64_t match_thousands(const Text* text, int64_t start, int64_t at) noexcept nogil:
+    r"""\d{1,3}(?=(?:\d{3})*(?!\d))|\p{N}+, in the document that begins at `start`.
+
+    Only a run's first group has to count its digits. Every later one has three.
+    """
+    cdef Character character = read(text, at)
+    cdef int64_t before = at - 1, digits = 0
+    if not character.classes & APART:
+        return skip(text, at, NUMBER)
+    while before > start and text.data[before] & 0xC0 == 0x80:
+        before -= 1
+    if before >= start and read(text, before).classes & APART:
+        return skip_some(text, at, APART, 3)
+    while character.classes & APART:
+        digits += 1
+        character = read(text, character.end)
+    return skip_some(text, at, APART, (digits + 2) % 3 + 1)

@@ -159,15 +159,20 @@ cdef inline int64_t skip_plain_words(const Text* text, int64_t at) noexcept nogi
     return min(at, text.stop - 1)
 
 
-cdef inline int64_t match_sparse(const Text* text, int64_t at, const Grammar* g) noexcept nogil:
+cdef inline int64_t match_sparse(
+    const Text* text, int64_t start, int64_t at, const Grammar* g
+) noexcept nogil:
     cdef uint32_t digits = _match.NUMBER if g.family == _match.NUMBERS else _match.APART
     if g.family == _match.SUPERWORD:
         return _match.match_superword(text, at, g)
+    if g.family == _match.THOUSANDS:
+        return _match.match_thousands(text, start, at)
     return _match.skip_some(text, at, digits, g.max_digits)
 
 
 cdef Py_ssize_t scan_sparse(
-    const Text* text, int64_t at, const Grammar* g, bint windows, int64_t* ends, Py_ssize_t room
+    const Text* text, int64_t start, int64_t at, const Grammar* g, bint windows,
+    int64_t* ends, Py_ssize_t room,
 ) noexcept nogil:
     """Scan by one of the patterns that leave gaps. Each gap is a pretoken too."""
     cdef Py_ssize_t count = 0
@@ -175,7 +180,7 @@ cdef Py_ssize_t scan_sparse(
     while at < text.stop and count + SCAN_SLACK <= room:
         if windows and text.data[at] < 0x80 and text.data[at + 1] < 0x80:
             at = skip_plain_words(text, at)
-        end = match_sparse(text, at, g)
+        end = match_sparse(text, start, at, g)
         if end == at:
             at = _match.read(text, at).end
             continue
@@ -203,7 +208,7 @@ cdef Py_ssize_t scan_lines(
 
 
 @cache
-def _classes(marks, han):
+def _classes(marks, apart):
     letters = ("L", "M") if marks else ("L",)
     table = np.zeros(unicode.CODE_POINTS, np.uint8)
     for flag, names in (
@@ -212,10 +217,10 @@ def _classes(marks, han):
         (_match.LETTER, letters),
         (_match.NUMBER, ("N",)),
         (_match.WHITE, ("space",)),
-        (_match.APART, ("Han",) if han else ("digit",)),
+        (_match.APART, (apart,)),
     ):
         table |= unicode.members(*names) * np.uint8(flag)
-    if han:
+    if apart == "Han":
         table[unicode.members("Han")] &= 0xFF ^ (_match.UPPER | _match.LOWER)
     table[list(b"\r\n")] |= _match.NEWLINE
     table[table & (_match.LETTER | _match.NUMBER | _match.WHITE) == 0] |= _match.OTHER
@@ -226,7 +231,8 @@ cdef class Scanner:
     """Cuts text by a `patterns.Grammar`. It has no state, so threads may share it."""
 
     def __init__(self, grammar, bint simd=True):
-        self.classes = _classes(grammar.marks, grammar.family == _match.KIMI)
+        apart = {_match.KIMI: "Han", _match.THOUSANDS: "Nd"}.get(grammar.family, "digit")
+        self.classes = _classes(grammar.marks, apart)
         self.windows = simd and ascii_windows_supported()
         self.grammar = Grammar(
             grammar.family,
@@ -255,7 +261,7 @@ cdef class Scanner:
             if self.windows:
                 return scan_words_by_windows(&text, at, &self.grammar, ends, room)
             return scan_words(&text, at, &self.grammar, False, ends, room)
-        return scan_sparse(&text, at, &self.grammar, self.windows, ends, room)
+        return scan_sparse(&text, start, at, &self.grammar, self.windows, ends, room)
 
     def split(self, batch):
         """Return the offsets of a batch whose documents are the pretokens of this one's."""

@@ -1,6 +1,7 @@
 """The patterns in wide use, and which scanner does the work of each."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cache
@@ -53,6 +54,8 @@ KIMI = r"[\p{Han}]+|" + O200K.replace(r"\p{M}]", r"\p{M}&&[^\p{Han}]]").replace(
 SUPERBPE_STAGE1 = _cased("", r"\p{N}{1,3}")
 SUPERBPE_STAGE2 = r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]{2,}[\r\n/]*| +(?!\S)"
 SUPERBPE_STAGE2_MARKS = _with_marks(SUPERBPE_STAGE2)
+DIGITS = r"\d{1,3}(?=(?:\d{3})*(?!\d))|\p{N}+"
+"""Cuts numbers into threes from the right, and nothing else, as llama.cpp's `superbpe` does."""
 DIGIT_GROUPS = r"(?=(\d{3})+(?!\d))"
 """SuperBPE's first releases cut a number into threes from the right."""
 
@@ -73,18 +76,20 @@ DEEPSEEK = (
 )
 """One pattern that cuts where those three do in turn: the third, on each side of `_CJK`."""
 
+_EITHER = {"o200k": O200K, "llama3": LLAMA3, "qwen2": QWEN, "qwen35": QWEN35}
 _NAMED: dict[Dialect, dict[str, str]] = {
-    "tiktoken": {"gpt2": R50K, "cl100k": CL100K, "o200k": O200K},
-    "tokenizers": {"gpt2": GPT2, "cl100k": LLAMA3, "o200k": O200K},
+    "tiktoken": {"gpt2": R50K, "cl100k": CL100K, **_EITHER},
+    "tokenizers": {"gpt2": GPT2, "cl100k": LLAMA3, **_EITHER},
 }
+SUPERWORD_NAMES = {"marks": SUPERBPE_STAGE2_MARKS, "authors": SUPERBPE_STAGE2, "digits": DIGITS}
 
 
-def spelled_out(pattern: str, dialect: Dialect) -> str:
+def spelled_out(pattern: str, dialect: Dialect, more_names: Mapping[str, str] = {}) -> str:
     """Return the regular expression for a user's pattern, which may be a built-in name.
 
     A bare word that is not a known name is refused, since it is never meant literally.
     """
-    named = _NAMED[dialect]
+    named = {**more_names, **_NAMED[dialect]}
     if pattern not in named and re.fullmatch(r"[\w-]{2,}", pattern):
         raise InputError(
             f"No pattern is called {pattern!r}.\n{suggest(pattern, named)} "
@@ -105,6 +110,7 @@ class Family(IntEnum):
     O200K = 6
     SUPERWORD = 7
     KIMI = 8
+    THOUSANDS = 9
 
 
 @dataclass(frozen=True)
@@ -124,7 +130,7 @@ class Grammar:
     @property
     def leaves_gaps(self) -> bool:
         """Whether some text matches no branch of the pattern."""
-        return self.family in (Family.NUMBERS, Family.SUPERWORD)
+        return self.family in (Family.NUMBERS, Family.SUPERWORD, Family.THOUSANDS)
 
 
 def recognise(pattern: str, dialect: Dialect) -> Grammar | None:
@@ -137,6 +143,7 @@ def _spellings(dialect: Dialect) -> dict[str, Grammar]:
     known = {GPT2: gpt2, GPT2.replace("'s|'t|'re|'ve|'m|'ll|'d", "'(?:[sdmt]|ll|ve|re)"): gpt2}
     if dialect == "tiktoken":
         known |= {R50K: gpt2, CL100K: Grammar(Family.CL100K, 3, whole_last_space=True)}
+    known[DIGITS] = Grammar(Family.THOUSANDS)
     known[KIMI] = Grammar(Family.KIMI, 3, contractions=True)
     for repeat, most in {"": 1, "{1}": 1, "{1,2}": 2, "{1,3}": 3, "+": 0}.items():
         digits = rf"\p{{N}}{repeat}"
