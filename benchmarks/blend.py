@@ -54,6 +54,7 @@ def mix(with_ledger: bool) -> None:
     """Lay out and write every shard; with or without hashing it and forcing it to disk."""
     from tokenshard.config.loading import load_settings
     from tokenshard.engine.steps import Build
+    from tokenshard.steps.arranging import Arrangement
     from tokenshard.steps.blend import Blend
 
     build = Build(load_settings([Path("blend.yaml")]), in_job=True)
@@ -61,7 +62,7 @@ def mix(with_ledger: bool) -> None:
     shutil.rmtree(out, ignore_errors=True)
     out.mkdir()
     with measure.timed():
-        for number, plan in enumerate(blend.arrange(1).shards.values()):
+        for number, plan in enumerate(Arrangement(blend).plans.values()):
             plan = replace(plan, stem=out / str(number))
             if with_ledger:
                 plan.run(build.ledger, 1)

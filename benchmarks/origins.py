@@ -20,20 +20,16 @@ SHORT_CHARACTERS = 100
 
 
 def write_origins(config: dict[str, object]) -> None:
-    """Save each chunk's lines, as `encode` does, and write the origins, as `finish` does."""
+    """Write the origins, as `finish` does."""
     from tokenshard.config.loading import check_settings
-    from tokenshard.engine import storage
     from tokenshard.engine.steps import Build
     from tokenshard.steps import origins
     from tokenshard.steps.shards import Layout
 
     build = Build(check_settings(config))
     planned = build.get(Layout, *DATASET).result.origins
-    lines = {path: storage.load(path, object) for path in build.private.glob("spool/**/*.lines")}
     shutil.rmtree(build.root.joinpath(*DATASET, "origins"))
     with measure.timed():
-        for path, steps in lines.items():
-            storage.save(path, steps)
         origins.write_missing(build.ledger, planned, 1)
 
 

@@ -19,6 +19,7 @@ from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -30,8 +31,9 @@ from workflow import repeat_to, watch
 from tokenshard.documents import Scan, Span
 from tokenshard.engine import storage
 from tokenshard.layout.spool import Index, Spool
+from tokenshard.sources.chunks import FACTS, Chunk
 from tokenshard.sources.files import ScannedFile, SourceFile
-from tokenshard.steps.dataset import Dataset
+from tokenshard.sources.sort_keys import sort_keys
 from tokenshard.steps.shards import Layout
 from tokenshard.units import parse_size
 
@@ -71,25 +73,37 @@ def cpu_seconds(command: list[str]) -> float:
 def made_up_scan(file: SourceFile) -> ScannedFile:
     starts = range(0, SPANS * SPAN_BYTES, SPAN_BYTES)
     spans = [Span(at, at + SPAN_BYTES, 1, at, SPAN_DOCS, SPAN_BYTES) for at in starts]
-    scan = Scan(sha256=4 * file.key, size=SPANS * SPAN_BYTES, spans=spans)
-    return ScannedFile(file, scan, seekable=True)
+    scan = Scan(sha256=4 * file.key, size=SPANS * SPAN_BYTES, spans=spans, has_text=True)
+    return ScannedFile(file, scan, seekable=True, facts_crcs=[0] * SPANS)
+
+
+def made_up_facts(chunk: Chunk) -> np.ndarray:
+    facts = np.zeros(SPAN_DOCS, FACTS)
+    facts["hash"] = sort_keys(int(chunk.file.content, 16), chunk.first, chunk.first + SPAN_DOCS)
+    facts["size"] = SPAN_BYTES // SPAN_DOCS
+    return facts
+
+
+@cache
+def made_up_index(docs: int) -> Index:
+    return Index(0, np.zeros(7, np.int64), np.arange(docs + 1) * (SPAN_TOKENS // SPAN_DOCS))
 
 
 @contextmanager
 def made_up_corpus(files: int) -> Iterator[dict[str, Any]]:
     """Yield the config of so many files, each of which seems scanned and encoded."""
-    index = Index(0, np.zeros(7, np.int64), np.linspace(0, SPAN_TOKENS, SPAN_DOCS + 1, dtype=int))
     folder = Path(f"in{files}")
     folder.mkdir(exist_ok=True)
     for number in range(files):
-        (folder / f"{number:05d}.jsonl").write_text('{"text": "a"}\n')
+        (folder / f"{number:05d}.jsonl").write_text(json.dumps({"text": str(number)}))
     with (
         patch.object(SourceFile, "scanned", made_up_scan),
-        patch.object(Spool, "index", lambda *_: index),
-        patch.object(Dataset, "expected_chunks", lambda _: ()),
-        patch("tokenshard.sources.split.hashes_in", lambda _: np.zeros(0)),
+        patch.object(Chunk, "span_facts", made_up_facts),
+        patch.object(Spool, "has", lambda *_: True),
+        patch.object(Spool, "index", lambda _, chunk: made_up_index(chunk.docs)),
+        patch("tokenshard.steps.shards.expected_chunks", lambda *_: ()),
     ):
-        yield {"docs": str(folder), "data_dir": f"data{files}", "num_val_docs": 100}
+        yield {"docs": str(folder), "data_dir": f"data{files}"}
 
 
 def lay_out(**config: Any) -> None:

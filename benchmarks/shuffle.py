@@ -13,10 +13,10 @@ from unittest.mock import patch
 
 import measure
 import scale
-from tokenshard.layout.decks import DeckPlan, Decks
 from workflow import TOKENSHARD, folder_bytes, repeat_to, watch
 
 from tokenshard.engine import storage
+from tokenshard.layout.sorted_runs import RunPlan, SortedRuns
 from tokenshard.units import parse_size
 
 
@@ -48,19 +48,19 @@ def build(flags: Namespace) -> Iterator[measure.Row]:
 
 def lay_out(shuffle: str, files: int, span_docs: int) -> measure.Row:
     scale.SPAN_DOCS = span_docs
-    with scale.made_up_corpus(files) as config, patch.object(Decks, "has", lambda *_: True):
+    with scale.made_up_corpus(files) as config, patch.object(SortedRuns, "has", lambda *_: True):
         started = time.process_time()
         with measure.timed():
             scale.lay_out(**config, shuffle=shuffle)
         seconds = time.process_time() - started
         private = Path(config["data_dir"], ".build")
-    shards, decks = list(private.glob("plans/*/*/*_train_*")), list(private.rglob("*.plan"))
-    inputs = (storage.load(path, DeckPlan).inputs for path in decks)
+    shards, runs = list(private.glob("plans/*/*/*_train_*")), list(private.rglob("*.plan"))
+    inputs = (storage.load(path, RunPlan).inputs for path in runs)
     row = {
         "shards": len(shards),
-        "decks": len(decks),
-        "most inputs of a deck": max((sum(map(len, each)) for each in inputs), default=0),
-        "largest plan, kB": max(path.stat().st_size for path in [*shards, *decks]) / 1e3,
+        "sorted runs": len(runs),
+        "most inputs of a run": max((sum(map(len, each)) for each in inputs), default=0),
+        "largest plan, kB": max(path.stat().st_size for path in [*shards, *runs]) / 1e3,
         "layout CPU s": seconds,
     }
     shutil.rmtree(config["data_dir"])
