@@ -18,6 +18,7 @@ from tokenshard.published.card import MARK, _text
 from tokenshard.published.privacy import without_private
 from tokenshard.published.publishing import publish
 from tokenshard.steps.training import tokenizer_step
+from tokenshard.verification.checks import verify
 
 DOCS = "".join(json.dumps({"text": text}) + "\n" for text in prose(0))
 SETTINGS = {"shard_size": 8000, "num_val_docs": 5}
@@ -51,12 +52,10 @@ def test_what_is_published_comes_back_and_its_tokenizer_gives_the_same_ids(
     assert len(outcome.output.splitlines()) < 5
     repo = hub.repo("me/mine")
     assert repo.private
-    assert json.loads(repo.files()["datasets/manifest.json"]) == json.loads(
-        built.pop("manifest.json")
-    )
     assert {name: repo.files()[f"datasets/{name}"] for name in built} == built
     assert b"tokenshard download --variant sp400" in repo.files()["README.md"]
 
+    del built["manifest.json"]
     shutil.rmtree(project.data)
     download("sp400", repo_id="me/mine")
     assert built.items() - project.contents().items() == {("docs_selected.jsonl", DOCS.encode())}
@@ -263,3 +262,17 @@ def test_a_download_leaves_what_was_built_from_ones_own_documents(project, build
     with pytest.raises(InputError, match="built here, so a download will not replace it"):
         download("sp400", repo_id="me/mine")
     assert project.stamps() == before
+
+
+def test_a_download_and_ones_own_dataset_are_listed_side_by_side(project, build, download):
+    build("sp400", **SETTINGS)
+    upload(project)
+    shutil.rmtree(project.data)
+    own_build("datasets/mine_byte260", prose(1))
+    download("sp400", repo_id="me/mine")
+    own_build("datasets/mine_byte260", prose(2))
+    assert [each["name"] for each in project.manifest()["datasets"]] == [
+        "mine_byte260",
+        "fineweb10B_sp400",
+    ]
+    assert "damaged" not in {each.status for each in verify(project.data, "mine.jsonl")}

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 from support.blends import BlendProject, texts
+from support.documents import jsonl, write
 
 from tokenshard.verification.checks import verify
 
@@ -63,3 +64,17 @@ def test_a_held_out_document_in_any_phase_is_found(tmp_path, split, promised, st
     manifest["blends"][0]["held_out_apart"] = promised
     (project.data / "manifest.json").write_text(json.dumps(manifest))
     assert "1 is p2 document 2" in having(status, project)["overlap"].message
+
+
+@pytest.mark.parametrize("names", [["train"], ["train", "validation", "test"]], ids=len)
+def test_a_dataset_is_compared_with_its_documents_wherever_validation_lies(tmp_path, names):
+    project = BlendProject(tmp_path)
+    project.config = {"docs": "web", "shard_size": 3000}
+    for name in names:
+        write(tmp_path / f"web/{name}.jsonl", jsonl(texts(name, 300)))
+    project.make("datasets/fineweb10B_byte260")
+    found = {each.check: each for each in verify(project.data, str(tmp_path / "web"))}
+    assert {each.status for each in found.values()} == {"ok"}
+    docs_val = project.manifest()["datasets"][0]["stats"]["docs_val"]
+    assert found["round trip"].details["docs"] == docs_val > 0
+    assert {"sample", "overlap"} <= found.keys()

@@ -4,12 +4,16 @@ Only what parameter-golf's downloader needs is required. Unknown keys are kept, 
 never set is never written.
 """
 
-import json
 from abc import abstractmethod
-from collections.abc import Iterable
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    Field,
+    ValidationError,
+    model_serializer,
+    model_validator,
+)
 
 from tokenshard.config.reading import ReadAs
 from tokenshard.config.transforms import listed_transform
@@ -17,31 +21,20 @@ from tokenshard.engine.storage import Json
 from tokenshard.errors import InputError
 from tokenshard.formats import DEFAULT_FORMAT, FORMATS, Delimiters, ShardFormat, Vocabulary
 from tokenshard.manifest import FORMAT, FORMAT_KEY
+from tokenshard.manifest.corpus import CorpusKeys, ReadFile
+from tokenshard.manifest.fields import Count, Hashes, Id, Model, Name, ShardCount, Share
 
-Count = Annotated[int, Field(ge=0, lt=2**63)]
-Id = Annotated[int, Field(ge=-1, lt=2**32)]
-Share = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-ShardCount = Annotated[int, Field(ge=0, le=10**6)]
-Name = Annotated[str, Field(max_length=4096)]
-Hashes = dict[Name, Name]
-"""Each file's SHA-256, by its path in the data folder."""
 Weights = dict[str, dict[Literal["train", "valid", "test"], list[tuple[Share, str]]]]
 """By phase, which is "" for a dataset, and then by split: the weight and stem of each shard."""
 
 
-class Model(BaseModel):
-    model_config = ConfigDict(defer_build=True, extra="allow", protected_namespaces=())
-
-    def as_json(self) -> Json:
-        content: Json = json.loads(json.dumps(self.model_dump(exclude_unset=True)))
-        return content
-
-    def replace(self, **changes: Any) -> Self:
-        return self.model_copy(update=changes)
-
-
 class TokenizerEntry(Model):
     name: Name
+    kind: Name | None = None
+    vocab_size: Count | None = None
+    bos_id: Id | None = None
+    eos_id: Id | None = None
+    recommended_bigram_vocab_size: Count | None = None
     model_path: Name | None = None
     path: Name | None = None
     vocab_path: Name | None = None
@@ -49,6 +42,7 @@ class TokenizerEntry(Model):
     source_spec: Any = None
     sha256: Name | None = None
     files: Hashes = {}
+    encoder: str | None = None
     training: Json = {}
 
     @property
@@ -59,42 +53,6 @@ class TokenizerEntry(Model):
     def transform(self) -> str | None:
         """Our name for its text transform, or the manifest's for one that we do not implement."""
         return listed_transform(self.text_transform)
-
-
-class ReadFile(Model):
-    """A file of documents that the build read."""
-
-    name: str
-    sha256: Name
-
-
-class DocumentsMeta(Model):
-    remote_repo_id: Name | None = None
-    docs_sha256: Name | None = None
-    docs_skipped: Count = 0
-    docs_tokenizer_sha256: Name | None = None
-    files: list[ReadFile] = []
-    val_files: list[ReadFile] = []
-    """The files from which validation comes, if those are not among `files`."""
-    listing: Json | None = None
-    """The number of a remote corpus's `files`, and their `fingerprint`. Not all need be read."""
-
-
-class CorpusKeys(Model):
-    """parameter-golf's description of the documents from which the datasets were made."""
-
-    version: Any = None
-    num_docs: Count | None = None
-    num_val_docs: Count | None = None
-    shuffle_seed: Any = None
-    shard_size: Count | None = None
-    append_eos: bool | None = None
-    docs_jsonl: str | None = None
-    docs_meta: DocumentsMeta | None = None
-
-    @property
-    def docs_sha256(self) -> str | None:
-        return self.docs_meta.docs_sha256 if self.docs_meta else None
 
 
 class EntrySettings(Model):
@@ -144,6 +102,8 @@ class Stream(Model):
     docs: Count | None = None
     tokens: Count | None = None
     sources: list[SourceShare] = []
+    blend_file: str | None = None
+    notes: Json = {}
     fingerprint: Name | None = None
 
 
@@ -204,11 +164,14 @@ class ShardSetEntry(Model):
     name: Name
     path: Name
     tokenizer_name: Name
+    tokenizer_kind: Name | None = None
     tokenizer_sha256: Name | None = None
     vocab_size: Annotated[int, Field(gt=0, le=2**32)] = 0
     bos_id: Id = -1
     eos_id: Id = -1
     settings: EntrySettings = Field(default_factory=EntrySettings)
+    build_version: int | None = None
+    """The version of `.build/` with which it was built."""
     held_out_apart: bool = False
     """Whether the build kept every copy of a held-out document out of training."""
     validation_bytes: ValidationBytes | None = None
@@ -224,6 +187,11 @@ class ShardSetEntry(Model):
     @classmethod
     def _with_usual_paths(cls, given: Any) -> Any:
         return cls._usual_paths(given.get("name")) | given if isinstance(given, dict) else given
+
+    @model_serializer(mode="wrap")
+    def _with_long_lists_last(self, serialize: Callable[[Self], Json]) -> Json:
+        items = serialize(self).items()
+        return dict(sorted(items, key=lambda item: item[0] in ("files", "origins", "weights")))
 
     @classmethod
     def _usual_paths(cls, name: object) -> Json:
@@ -272,7 +240,9 @@ class DatasetEntry(ShardSetEntry):
     train_glob: Name
     val_glob: Name
     val_bytes_glob: Name | None = None
+    recommended_bigram_vocab_size: Count | None = None
     stats: Stats
+    dropped_bytes: Count | None = None
     docs_sha256: Name | None = None
     corpus: CorpusKeys | None = None
     """Its documents, if they are not those that the top of the manifest describes."""
@@ -299,12 +269,23 @@ class DatasetEntry(ShardSetEntry):
         )
 
 
+class BlendSource(Model):
+    """A source of a blend, with its settings as further keys."""
+
+    name: Name
+    path: str
+    commit: Name | None = None
+    files_listed: Count | None = None
+    files: list[ReadFile] = []
+
+
 class BlendEntry(ShardSetEntry):
     section = "blends"
 
     val: Stream
     test: Stream
     phases: list[Stream]
+    sources: list[BlendSource] = []
 
     @property
     def held_out(self) -> list[Stream]:
@@ -313,6 +294,19 @@ class BlendEntry(ShardSetEntry):
     @property
     def training(self) -> list[Stream]:
         return self.phases
+
+
+class ListedShardSet(Model):
+    """All that a manifest says of one dataset or blend. A blend's `corpus` is empty."""
+
+    entry: DatasetEntry | BlendEntry
+    tokenizer: TokenizerEntry
+    corpus: CorpusKeys = Field(default_factory=CorpusKeys)
+
+    @property
+    def files(self) -> dict[str, str]:
+        """The hash of each file of its shards and its tokenizer."""
+        return (self.entry.files or {}) | self.tokenizer.files
 
 
 class Manifest(CorpusKeys):
@@ -346,51 +340,39 @@ class Manifest(CorpusKeys):
                 return tokenizer
         raise damaged(origin, f"it does not list the tokenizer {entry.tokenizer_name!r}")
 
-    def corpus(self, entry: ShardSetEntry) -> CorpusKeys:
-        """Return the description of a dataset's documents. A blend's is empty."""
-        if not isinstance(entry, DatasetEntry):
-            return CorpusKeys()
-        keys = self.model_fields_set & CorpusKeys.model_fields.keys()
-        return entry.corpus or CorpusKeys(**{key: getattr(self, key) for key in keys})
+    def part(self, entry: ShardSetEntry) -> ListedShardSet:
+        own = Manifest.model_fields.keys() - CorpusKeys.model_fields.keys()
+        content, top = entry.as_json(), self.model_dump(exclude_unset=True, exclude=own)
+        corpus = content.pop("corpus", top) if isinstance(entry, DatasetEntry) else {}
+        return ListedShardSet.model_validate(
+            {"entry": content, "tokenizer": self.tokenizer(entry), "corpus": corpus}
+        )
 
-    def parts(self) -> "list[ListedShardSet]":
-        return [self.part(entry) for entry in self.entries]
-
-    def part(self, entry: ShardSetEntry) -> "ListedShardSet":
-        return ListedShardSet(entry, self.tokenizer(entry), self.corpus(entry))
+    def parts(self) -> list[ListedShardSet]:
+        return list(map(self.part, self.entries))
 
     @classmethod
-    def of(cls, parts: "Iterable[ListedShardSet]", libraries: dict[str, str]) -> Self:
+    def of(cls, parts: Iterable[ListedShardSet], libraries: dict[str, str]) -> Self:
         """List these datasets and blends. The keys at the top are those of the first dataset."""
         top, datasets, blends, tokenizers = None, [], [], dict[str, TokenizerEntry]()
-        for entry, tokenizer, corpus in parts:
-            first = tokenizers.get(tokenizer.name, tokenizer)
-            tokenizers[first.name] = first.replace(files=first.files | tokenizer.files)
-            if isinstance(entry, BlendEntry):
+        for part in parts:
+            first = tokenizers.get(part.tokenizer.name, part.tokenizer)
+            tokenizers[first.name] = first.replace(files=first.files | part.tokenizer.files)
+            if isinstance(entry := part.entry, BlendEntry):
                 blends.append(entry)
                 continue
-            top, content = top or corpus, entry.as_json()
-            content.pop("corpus", None)
-            if corpus.docs_meta != top.docs_meta:
-                content["corpus"] = corpus
-            datasets.append(DatasetEntry(**content))
+            top = top or part.corpus
+            is_other = part.corpus.meta.differs_from(top.meta)
+            datasets.append(entry.replace(corpus=part.corpus) if is_other else entry)
         return cls(
             **(top.as_json() if top else {}),
             format_version=FORMAT,
             libraries=libraries,
-            tokenizer_specs=[each.source_spec for each in tokenizers.values()],
+            tokenizer_specs=[each.source_spec for each in tokenizers.values() if each.source_spec],
             tokenizers=list(tokenizers.values()),
             datasets=datasets,
             blends=blends,
         )
-
-
-class ListedShardSet(NamedTuple):
-    """All that a manifest says of one dataset or blend."""
-
-    entry: ShardSetEntry
-    tokenizer: TokenizerEntry
-    corpus: CorpusKeys
 
 
 def damaged(origin: object, cause: str) -> InputError:

@@ -16,43 +16,41 @@ from tokenshard.engine.ledger import Ledger
 from tokenshard.engine.storage import Json
 from tokenshard.errors import InputError
 from tokenshard.files import fingerprint, read_json
-from tokenshard.formats import DEFAULT_FORMAT, FORMATS, ShardFormat
+from tokenshard.manifest.model import BlendEntry, ShardSetEntry
 
 _CONTENT, _KEEP = ".content-", ".keep"
 _LONG_SEQUENCE = 8192
 
 
-def add_fingerprints(entry: Json) -> None:
+def add_fingerprints(entry: ShardSetEntry) -> None:
     """Give a dataset or a blend, and each of its phases, a hash of its files' hashes."""
-    phases = [(phase, f"{entry['path']}/{phase['name']}") for phase in entry.get("phases", ())]
-    for each, folder in [(entry, entry["path"]), *phases]:
-        names = (name for name in entry["files"] if name.startswith(f"{folder}/"))
-        each["fingerprint"] = _fingerprint(entry, names)
+    entry.fingerprint = _fingerprint(entry, files := entry.files or {})
+    for phase in entry.phases if isinstance(entry, BlendEntry) else ():
+        own = (name for name in files if name.startswith(f"{entry.path}/{phase.name}/"))
+        phase.fingerprint = _fingerprint(entry, own)
 
 
-def _fingerprint(entry: Json, names: Iterable[str]) -> str:
-    return fingerprint([entry["files"][name] for name in sorted(names)])
+def _fingerprint(entry: ShardSetEntry, names: Iterable[str]) -> str:
+    return fingerprint(list(map(entry.hashes.get, sorted(names))))
 
 
-def _format(entry: Json) -> ShardFormat:
-    return FORMATS[entry.get("settings", {}).get("format", DEFAULT_FORMAT.name)]
-
-
-def _companions(root: Path, entry: Json) -> Iterator[tuple[Path, dict[Path, Json]]]:
+def _companions(root: Path, entry: ShardSetEntry) -> Iterator[tuple[Path, dict[Path, Json]]]:
     """Yield, for each phase, its hidden folder and the content of each of its companion files."""
-    format_ = _format(entry)
-    for phase, splits in entry.get("weights", {}).items():
-        folder = root / entry["path"] / phase
+    format_ = entry.format
+    for phase, splits in entry.weights.items():
+        folder = root / entry.path / phase
         stems = [stem for weighted in splits.values() for _, stem in weighted]
         names = (stem + suffix for stem in stems for suffix in format_.suffixes)
         hidden = folder.resolve() / f"{_CONTENT}{_fingerprint(entry, names)}"
         paths = {stem: hidden / os.path.relpath((root / stem).resolve(), hidden) for stem in stems}
-        weights = {split: [(w, paths[stem]) for w, stem in each] for split, each in splits.items()}
+        weights = {
+            str(split): [(w, paths[stem]) for w, stem in each] for split, each in splits.items()
+        }
         files = format_.companion_files(weights)
         yield hidden, {folder / name: content for name, content in files.items()}
 
 
-def companions_are_current(root: Path, entry: Json) -> bool:
+def companions_are_current(root: Path, entry: ShardSetEntry) -> bool:
     with suppress(OSError, InputError):
         return all(
             hidden.is_dir() and all(read_json(path) == content for path, content in files.items())
@@ -61,9 +59,9 @@ def companions_are_current(root: Path, entry: Json) -> bool:
     return False
 
 
-def write_companions(ledger: Ledger, entry: Json, build_keys: Mapping[str, str]) -> None:
+def write_companions(ledger: Ledger, entry: ShardSetEntry, build_keys: Mapping[str, str]) -> None:
     """Write the files that describe an entry's shards, given their build keys by name."""
-    folder, current = (ledger.root / entry["path"]).resolve(), set()
+    folder, current = (ledger.root / entry.path).resolve(), set()
     for hidden, files in _companions(ledger.root, entry):
         hidden.mkdir(parents=True, exist_ok=True)
         (hidden / _KEEP).touch()  # Object stores and Git keep no empty folder.
@@ -77,15 +75,15 @@ def write_companions(ledger: Ledger, entry: Json, build_keys: Mapping[str, str])
     _warn_of_short_validation(ledger.root, entry)
 
 
-def _warn_of_short_validation(root: Path, entry: Json) -> None:
+def _warn_of_short_validation(root: Path, entry: ShardSetEntry) -> None:
     """Megatron refuses a list without weights if one of its files holds no whole sequence."""
-    format_, phases = _format(entry), entry.get("weights", {}).values()
+    format_, phases = entry.format, entry.weights.values()
     stems = dict.fromkeys(stem for splits in phases for _, stem in splits.get("valid", ()))
     sizes = {stem: format_.open(format_.files(root / stem)[0]).tokens for stem in stems}
     if short := sorted((size, stem) for stem, size in sizes.items() if size <= _LONG_SEQUENCE):
         names = ", ".join(f"{Path(stem).name} ({size:,} tokens)" for size, stem in short)
         console.warn(
-            f"{root / entry['path']}: blend.json suits sequences of at most {short[0][0] - 1:,} "
+            f"{root / entry.path}: blend.json suits sequences of at most {short[0][0] - 1:,} "
             f"tokens, since this validation is short: {names}. For longer ones, hold out more "
             "documents, or use blend.weighted.json."
         )

@@ -1,7 +1,7 @@
-"""manifest.json: parameter-golf's keys and ours, for every dataset that is current.
+"""Writing manifest.json, and what it shows about the files of the data folder.
 
-Each dataset keeps a manifest of its own under `.build/manifests/`, and the real one is their
-merger: so building one dataset never loses another.
+What is said of each dataset or blend is saved under `.build/manifests/`, and manifest.json is the
+merger of those that are current: so building one never loses another.
 """
 
 import os
@@ -19,13 +19,12 @@ from tokenshard.engine.steps import Build
 from tokenshard.engine.storage import Json
 from tokenshard.errors import InputError
 from tokenshard.files import inside, read_json, sha256_file
-from tokenshard.formats import DEFAULT_FORMAT, FORMATS
-from tokenshard.manifest import FORMAT, FORMAT_KEY, NAME
+from tokenshard.manifest import NAME
+from tokenshard.manifest.corpus import DocumentsMeta
+from tokenshard.manifest.model import ListedShardSet, Manifest, TokenizerEntry
 from tokenshard.parallel import ordered_map
 from tokenshard.tokenizers import Tokenizer, transforms
 
-SECTIONS = ("datasets", "blends")
-BUILD_KEY = "build_version"
 _LIBRARIES = ("tokenshard", "sentencepiece", "tiktoken")
 
 
@@ -35,56 +34,54 @@ def tokenizer_entry(variant: Variant, tokenizer: Tokenizer, files: dict[str, str
     `files` maps each file's name in the data folder to its hash, with the model first.
     """
     model, *others = files
-    entry = {
-        "name": variant.tokenizer_name,
-        "kind": tokenizer.kind,
-        "vocab_size": tokenizer.vocab_size,
-        "bos_id": tokenizer.bos_id,
-        "eos_id": tokenizer.eos_id,
-        "recommended_bigram_vocab_size": -(-tokenizer.vocab_size // 128) * 128 * 5,
-        "source_spec": variant.source_spec,
-    }
+    entry = TokenizerEntry(
+        name=variant.tokenizer_name,
+        kind=tokenizer.kind,
+        vocab_size=tokenizer.vocab_size,
+        bos_id=tokenizer.bos_id,
+        eos_id=tokenizer.eos_id,
+        recommended_bigram_vocab_size=-(-tokenizer.vocab_size // 128) * 128 * 5,
+        source_spec=variant.source_spec,
+        sha256=files[model],
+        files=files,
+        encoder=f"library: {tokenizer.library_reason}" if tokenizer.library_reason else "kernel",
+    )
     if tokenizer.kind.startswith("sentencepiece"):
-        entry |= {"model_path": model, "vocab_path": others[0]}
+        entry.model_path, entry.vocab_path = model, others[0]
     else:
-        entry["path"] = model
+        entry.path = model
     if tokenizer.kind == "byte":
-        entry |= {"pad_id": 0, "unk_id": 3}
+        entry = entry.replace(pad_id=0, unk_id=3)
     if tokenizer.transform:
         name, stated = tokenizer.transform.name, variant.source_spec.get("text_transform")
-        entry["text_transform"] = stated if stated in TRANSFORMS[name] else manifest_name(name)
-        if "model_path" in entry:
-            has_markers = transforms.missing(tokenizer.plain) == name
+        entry.text_transform = stated if stated in TRANSFORMS[name] else manifest_name(name)
+        if entry.model_path:
             asked = variant.settings.source_spec and variant.settings.reserves_markers
-            entry["reserve_text_transform_controls"] = has_markers if asked is None else bool(asked)
-    encoder = f"library: {tokenizer.library_reason}" if tokenizer.library_reason else "kernel"
-    return entry | {"sha256": files[model], "files": files, "encoder": encoder}
+            reserves = transforms.missing(tokenizer.plain) == name if asked is None else bool(asked)
+            entry = entry.replace(reserve_text_transform_controls=reserves)
+    return entry.as_json()
 
 
 def model_name(tokenizer: Json) -> str:
-    return str(tokenizer.get("model_path") or tokenizer["path"])
+    return TokenizerEntry(**tokenizer).model
 
 
-def add(build: Build, own: Json) -> None:
-    """Add `own`, a manifest of one dataset or blend and its tokenizer, to manifest.json."""
+def add(build: Build, own: ListedShardSet) -> None:
+    """Add a dataset or blend and its tokenizer to manifest.json."""
     with locks.exclusive(build.ledger, NAME):
         _take_over_manifest(build)
-        storage.save(_own_path(build, own), own, durable=True)
-        for other in _own_manifests(build):
+        _save(build, own)
+        for other in _saved(build):
             if cause := _conflict(own, other):
-                _own_path(build, other).unlink()
+                _saved_path(build, other).unlink()
                 _warn_of_unlisted(build, other, cause)
         _write(build)
 
 
-def add_without_rewriting(build: Build, own: Json) -> None:
-    """Record a dataset's own manifest, but leave manifest.json as it is.
-
-    This is for a copy of the published manifest.json, which lists the dataset already. `own` is
-    saved under `.build/`, so the dataset stays listed when a later build rewrites the file.
-    """
+def add_without_rewriting(build: Build, own: ListedShardSet) -> None:
+    """Save `own`, but leave manifest.json as it is: the published one, which lists it already."""
     with locks.exclusive(build.ledger, NAME):
-        storage.save(_own_path(build, own), own, durable=True)
+        _save(build, own)
         build.ledger.note(build.root / NAME, NAME, "built", sha256_file(build.root / NAME))
 
 
@@ -96,52 +93,50 @@ def refresh(build: Build) -> None:
             _write(build)
 
 
-def lists(build: Build, own: Json) -> bool:
-    """Return whether manifest.json is as we wrote it, and has exactly the entry in `own`."""
-    if not build.ledger.untouched(build.root / NAME):
-        return False
-    merged = read_json(build.root / NAME)
-    listed = any(_subject(own) in merged.get(section, ()) for section in SECTIONS)
-    return listed and storage.load(_own_path(build, own), Json) == own
+def lists(build: Build, own: ListedShardSet) -> bool:
+    """Return whether manifest.json is as we wrote it, and has exactly the entry of `own`."""
+    return (
+        build.ledger.untouched(build.root / NAME)
+        and storage.load(_saved_path(build, own), Json) == own.as_json()
+        and any(each.entry == own.entry for each in _inherited(build))
+    )
 
 
-def last_listed(build: Build, folder: Path) -> Json | None:
-    """Return the manifest of a dataset or blend as it was last finished, even if it is stale."""
-    known = (own for source in (_own_manifests, _inherited) for own in source(build))
-    return next((own for own in known if _subject(own)["path"] == build.ledger.name(folder)), None)
+def last_listed(build: Build, folder: Path) -> ListedShardSet | None:
+    """Return a dataset or blend as it was last finished here, even if it is stale."""
+    return next((own for own in _saved(build) if build.root / own.entry.path == folder), None)
 
 
 def made_with(build: Build, hashes: dict[str, str]) -> list[str]:
     """Return the current folders that would go stale if tokenizer files had these hashes."""
 
-    def changes(tokenizer: Json) -> bool:
-        files, model = tokenizer["files"], model_name(tokenizer)
-        companion = str(transforms.companion(Path(model)))
-        if model in hashes and (companion in hashes) != (companion in files):
+    def changes(tokenizer: TokenizerEntry) -> bool:
+        companion = str(transforms.companion(Path(tokenizer.model)))
+        if tokenizer.model in hashes and (companion in hashes) != (companion in tokenizer.files):
             return True
-        return any(hashes.get(name, old) != old for name, old in files.items())
+        return any(hashes.get(name, old) != old for name, old in tokenizer.files.items())
 
-    return [_subject(own)["path"] for own in _current(build) if changes(own["tokenizers"][0])]
+    return [own.entry.path for own in _current(build) if changes(own.tokenizer)]
 
 
 def of_own_documents(build: Build) -> list[Path]:
     """Return the folders of the current datasets that were built from the user's own documents."""
     return [
-        build.root / _subject(own)["path"]
+        build.root / own.entry.path
         for own in _current(build)
-        if _corpus(own) and not (_corpus(own).get("remote_repo_id") or "published" in _subject(own))
+        if own.corpus.docs_meta and not (own.corpus.meta.remote_repo_id or own.entry.published)
     ]
 
 
-def spare_other_corpora(build: Build, meta: Json) -> None:
+def spare_other_corpora(build: Build, meta: DocumentsMeta) -> None:
     """Raise if a dataset of these documents would unlist one that has another `corpus`."""
-    own, prefix = {"datasets": [{}], "docs_meta": meta}, f"datasets/{build.settings.corpus}_"
     for other in _current(build):
-        is_unrelated = _documents_differ(own, other) and not _decoded_from(own, other)
-        if is_unrelated and not (folder := _subject(other)["path"]).startswith(prefix):
+        is_ours = other.entry.path.startswith(f"datasets/{build.settings.corpus}_")
+        if not is_ours and _outdates(meta, other):
             raise InputError(
-                f"{build.root / folder}: this was made from other documents, and a data folder "
-                "holds one corpus.\n" + remedies("set another <data_dir>", "delete that folder")
+                f"{build.root / other.entry.path}: this was made from other documents, and a data "
+                "folder holds one corpus.\n"
+                + remedies("set another <data_dir>", "delete that folder")
             )
 
 
@@ -154,7 +149,7 @@ def take_over(build: Build, paths: Iterable[Path], threads: int = 1) -> None:
     unknown = {ledger.name(p): p for p in paths if p.is_file() and not ledger.written(p)}
     listed: dict[str, tuple[Origin, str | None]] = {}
     for own in _inherited(build) if unknown else ():
-        origin: Origin = "built" if _subject(own).get(BUILD_KEY) == storage.VERSION else "inherited"
+        origin: Origin = "built" if own.entry.build_version == storage.VERSION else "inherited"
         listed |= {name: (origin if sha else "built", sha) for name, sha in _vouched(own).items()}
 
     def note(name: str) -> None:
@@ -165,46 +160,31 @@ def take_over(build: Build, paths: Iterable[Path], threads: int = 1) -> None:
     list(ordered_map(note, sorted(unknown.keys() & listed.keys()), threads))
 
 
-def _vouched(own: Json) -> dict[str, str | None]:
+def _vouched(own: ListedShardSet) -> dict[str, str | None]:
     """Return the files that an entry shows to be built here, each with its hash if it has one."""
-    entry = _subject(own)
-    if "published" in entry:
+    if (entry := own.entry).published:
         return {}
-    format_ = FORMATS.get(entry.get("settings", {}).get("format"), DEFAULT_FORMAT)
-    folders = [entry["path"], *(f"{entry['path']}/{p['name']}" for p in entry.get("phases", ()))]
-    companions = dict.fromkeys(
-        f"{folder}/{name}" for folder in folders for name in format_.companions
-    )
-    dropped = {each["path"]: each["sha256"] for each in filter(None, [entry.get("curation")])}
-    return companions | dropped | _files(own)
-
-
-def _current(build: Build) -> list[Json]:
-    """Return the manifest of each dataset and blend whose files are all there."""
-    known = _own_manifests(build) if build.ledger.written(build.root / NAME) else _inherited(build)
-    return [own for own in known if _is_current(build, own)]
+    folders = (Path(stream.glob).parent for stream in entry.training)
+    companions = {f"{each}/{name}": None for each in folders for name in entry.format.companions}
+    dropped = {entry.curation.path: entry.curation.sha256} if entry.curation else {}
+    return {**companions, **dropped, **own.files}
 
 
 def warn_of_outdated(build: Build) -> None:
     """Warn of shards whose tokenizer has since been replaced by a different one."""
-    for own in _own_manifests(build):
-        tokenizer, shards = own["tokenizers"][0], _subject(own)["files"]
-        model = build.ledger.written(_path(build, model_name(tokenizer)))
-        if model and model.sha256 != tokenizer["sha256"] and _has_any(build, shards):
-            _warn_of_unlisted(build, own, f"with an earlier {tokenizer['name']}")
+    for own in _saved(build):
+        model = build.ledger.written(_path(build, own.tokenizer.model))
+        shards = (own.entry.files or {}).items()
+        replaced = model and model.sha256 != own.tokenizer.sha256
+        if replaced and any(_is_there(build, *file) for file in shards):
+            _warn_of_unlisted(build, own, f"with an earlier {own.tokenizer.name}")
 
 
-def _warn_of_unlisted(build: Build, own: Json, cause: str) -> None:
+def _warn_of_unlisted(build: Build, own: ListedShardSet, cause: str) -> None:
     console.warn(
-        f"{build.root / _subject(own)['path']} was made {cause}, and "
+        f"{build.root / own.entry.path} was made {cause}, and "
         f"{NAME} lists it no longer. Build it again, or delete it."
     )
-
-
-def _has_any(build: Build, hashes: dict[str, str]) -> bool:
-    paths = {_path(build, name): sha for name, sha in hashes.items()}
-    entries = ((build.ledger.written(path), sha) for path, sha in paths.items() if path.exists())
-    return any(entry is None or entry.sha256 == sha for entry, sha in entries)
 
 
 def in_the_way(build: Build, paths: Iterable[Path], *, hashing: bool = True) -> list[Path]:
@@ -228,129 +208,73 @@ def in_the_way(build: Build, paths: Iterable[Path], *, hashing: bool = True) -> 
     return sorted([*foreign, *(path for path in unknown if ledger.name(path) not in vouched)])
 
 
-def _subject(own: Json) -> Json:
-    subject: Json = next(entry for section in SECTIONS for entry in own.get(section, ()))
-    return subject
+def _conflict(own: ListedShardSet, other: ListedShardSet) -> str | None:
+    """Return the reason why `own` puts `other` out of date, or None if it does not."""
+    ours, theirs = own.tokenizer, other.tokenizer
+    if ours.name == theirs.name and ours.sha256 != theirs.sha256:
+        return f"with another {ours.name}"
+    outdated = _outdates(own.corpus.meta, other) and _outdates(other.corpus.meta, own)
+    return "from other documents" if outdated else None
 
 
-def _corpus(own: Json) -> Json:
-    """Return what is known of a dataset's corpus.
-
-    An entry that was recovered from manifest.json has the first dataset's `docs_meta`, which
-    describes the same corpus. A blend has no corpus.
-    """
-    if not (own.get("datasets") and isinstance(meta := own.get("docs_meta") or {}, dict)):
-        return {}
-    return meta | {"docs_sha256": _subject(own).get("docs_sha256") or meta.get("docs_sha256")}
-
-
-def _conflict(own: Json, other: Json) -> str | None:
-    """Return the reason why one manifest cannot list both entries, or None if it can.
-
-    A manifest has one corpus, and one tokenizer of each name.
-    """
-    ours, theirs = own["tokenizers"][0], other["tokenizers"][0]
-    if ours["name"] == theirs["name"] and ours["sha256"] != theirs["sha256"]:
-        return f"with another {ours['name']}"
-    related = _decoded_from(own, other) or _decoded_from(other, own)
-    return "from other documents" if _documents_differ(own, other) and not related else None
-
-
-def _documents_differ(own: Json, other: Json) -> bool:
-    """Return whether two entries are known to have been made from different corpora.
-
-    A capped build from remote files reads only some of them, and so has no hash of the whole.
-    """
-    ours, theirs = _corpus(own), _corpus(other)
-    for key in ("docs_sha256", "listing"):
-        if ours.get(key) and theirs.get(key):
-            return bool(ours[key] != theirs[key])
-    whole, part = (ours, theirs) if ours.get("docs_sha256") else (theirs, ours)
-    if not (whole.get("docs_sha256") and "listing" in part):
-        return False
-    hashes = [file["sha256"] for file in whole.get("files", ())]
-    read = {file["sha256"] for file in part["files"]}
-    return len(hashes) != part["listing"]["files"] or not read <= set(hashes)
-
-
-def _decoded_from(own: Json, other: Json) -> bool:
-    """Return whether the documents of `own` were decoded from the shards of `other`."""
-    meta = own.get("docs_meta")
-    if not isinstance(meta, dict) or "docs_tokenizer_sha256" not in meta:
-        return False
-    return {file["sha256"] for file in meta["files"]} <= set(_files(other).values())
-
-
-def _files(own: Json) -> dict[str, str]:
-    return {**_subject(own)["files"], **own["tokenizers"][0]["files"]}
+def _outdates(meta: DocumentsMeta, other: ListedShardSet) -> bool:
+    """Say whether `other` was built here from documents that are unrelated to these."""
+    read = {file.sha256 for file in meta.files}
+    decoded_from_it = meta.docs_tokenizer_sha256 and read <= set(other.files.values())
+    return meta.differs_from(other.corpus.meta) and not (decoded_from_it or other.entry.published)
 
 
 def _path(build: Build, name: str) -> Path:
     return inside(build.root, name, build.root / NAME)
 
 
-def _own_path(build: Build, own: Json) -> Path:
-    return inside(build.private / "manifests", f"{_subject(own)['path']}.json", build.root / NAME)
+def _saved_path(build: Build, own: ListedShardSet) -> Path:
+    return inside(build.private / "manifests", f"{own.entry.path}.json", build.root / NAME)
 
 
-def _own_manifests(build: Build) -> list[Json]:
-    """Return the saved manifest of each dataset and blend.
+def _save(build: Build, own: ListedShardSet) -> None:
+    storage.save(_saved_path(build, own), own.as_json(), durable=True)
 
-    A damaged one is recovered from manifest.json, if that lists its dataset or blend.
-    """
-    folder, found = build.private / "manifests", []
-    for path in (path for each in SECTIONS for path in sorted((folder / each).glob("*.json"))):
+
+def _saved(build: Build) -> list[ListedShardSet]:
+    """Return what was saved of each dataset and blend. manifest.json stands in for damage."""
+    found = []
+    for path in sorted((build.private / "manifests").glob("*/*.json")):
         if own := storage.load(path, Json):
-            found.append(own)
+            found.append(ListedShardSet(**own))
         else:
-            found += [own for own in _inherited(build) if _own_path(build, own) == path]
+            found += [own for own in _inherited(build) if _saved_path(build, own) == path]
     return found
 
 
-def _is_current(build: Build, own: Json) -> bool:
-    for name, sha256 in _files(own).items():
-        path = _path(build, name)
-        entry = build.ledger.written(path)
-        if not path.exists() or (entry and entry.sha256 != sha256):
-            return False
-    return True
+def _is_there(build: Build, name: str, sha256: str) -> bool:
+    record = build.ledger.written(path := _path(build, name))
+    return path.exists() and (record is None or record.sha256 == sha256)
+
+
+def _current(build: Build) -> list[ListedShardSet]:
+    """Return each dataset and blend whose files are all there."""
+    known = _saved(build) if build.ledger.written(build.root / NAME) else _inherited(build)
+    return [own for own in known if _is_current(build, own)]
+
+
+def _is_current(build: Build, own: ListedShardSet) -> bool:
+    return all(_is_there(build, name, sha256) for name, sha256 in own.files.items())
 
 
 def _write(build: Build) -> None:
-    """Write manifest.json by merging the manifests of all current datasets and blends.
-
-    Corpus-wide keys come from the first dataset; each dataset repeats those that can differ.
-    """
-    current = [own for own in _own_manifests(build) if _is_current(build, own)]
-    tokenizers = {entry["name"]: entry for own in current for entry in own["tokenizers"]}
-    merged = (current[0] if current else {}) | {
-        FORMAT_KEY: FORMAT,
-        "libraries": {name: version(name) for name in _LIBRARIES},
-        "tokenizer_specs": [entry["source_spec"] for entry in tokenizers.values()],
-        "tokenizers": list(tokenizers.values()),
-        **{key: [entry for own in current for entry in own.get(key, ())] for key in SECTIONS},
-    }
-    build.ledger.install_json(merged, build.root / NAME, NAME)
+    current = [own for own in _saved(build) if _is_current(build, own)]
+    current.sort(key=lambda own: own.entry.published is not None)  # The top is then ours.
+    merged = Manifest.of(current, {name: version(name) for name in _LIBRARIES})
+    build.ledger.install_json(merged.as_json(), build.root / NAME, NAME)
 
 
-def _inherited(build: Build) -> list[Json]:
-    """Split manifest.json into one manifest for each entry, if tokenshard wrote it.
-
-    This recovers the entries of a data folder that was copied without `.build/`.
-    """
-    path = build.root / NAME
+def _inherited(build: Build) -> list[ListedShardSet]:
+    """Return what manifest.json lists, if tokenshard wrote it. This needs no `.build/`."""
     try:
-        merged = read_json(path)
-        if merged[FORMAT_KEY] != FORMAT or "tokenshard" not in merged["libraries"]:
-            return []
-        tokenizers = {entry["name"]: entry for entry in merged["tokenizers"]}
-        head = {key: value for key, value in merged.items() if key not in SECTIONS}
-        return [
-            head | {section: [entry], "tokenizers": [tokenizers[entry["tokenizer_name"]]]}
-            for section in SECTIONS
-            for entry in merged[section]
-        ]
-    except (OSError, InputError, KeyError, TypeError):
+        merged = Manifest.parse(read_json(build.root / NAME), NAME)
+        return merged.parts() if "tokenshard" in merged.libraries else []
+    except (OSError, InputError):
         return []
 
 
@@ -359,5 +283,5 @@ def _take_over_manifest(build: Build) -> None:
     path = build.root / NAME
     if build.ledger.written(path) is None and (inherited := _inherited(build)):
         for own in inherited:
-            storage.save(_own_path(build, own), own, durable=True)
+            _save(build, own)
         build.ledger.note(path, NAME, "built", sha256_file(path))

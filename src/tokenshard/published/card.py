@@ -65,7 +65,8 @@ def write_card(repo_id: str, root: str, export: Export) -> str:
 def _corpus(manifest: Manifest) -> list[str]:
     return [
         f"The datasets were made from {_text(manifest.num_docs)} documents, whose SHA-256 is "
-        f"{_text(manifest.docs_sha256)}. Validation has {_text(manifest.num_val_docs)} of them.",
+        f"{_text(manifest.meta.docs_sha256)}. "
+        f"Validation has {_text(manifest.num_val_docs)} documents.",
         "",
     ]
 

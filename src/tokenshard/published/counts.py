@@ -55,7 +55,7 @@ class Held:
                     stats.update({f"{unit}_{name}": count for unit, count in counts.items()})
             entry.stats = Stats(**stats)
             entry.docs_sha256 = (
-                entry.docs_sha256 or remote.export.manifest.corpus(entry).docs_sha256
+                entry.docs_sha256 or remote.export.manifest.part(entry).corpus.meta.docs_sha256
             )
         return entry.replace(published=PublishedAt(**remote.source, stats=whole))
 

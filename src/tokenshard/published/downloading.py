@@ -15,7 +15,7 @@ from tokenshard.engine.tasks import Task, Work, is_planned, plan_file
 from tokenshard.errors import InputError
 from tokenshard.files import fingerprint, partial, sha256_file
 from tokenshard.manifest import trainers, writing
-from tokenshard.manifest.model import ListedShardSet, Manifest
+from tokenshard.manifest.model import DatasetEntry, ListedShardSet
 from tokenshard.parallel import ordered_map
 from tokenshard.published.counts import Held
 from tokenshard.published.shard_set import PublishedShardSet
@@ -137,18 +137,13 @@ class ClaimFolder(_DownloadStep[Claimed]):
     def _refuse_own_work(self, paths: list[Path]) -> None:
         """Raise unless these built files are known to come from the published documents alone."""
         build, spare = self.build, set[str]()
-        own = writing.last_listed(build, self.published.folder) or {}
-        if own.get("datasets") and (own.get("docs_meta") or {}).get("remote_repo_id"):
-            [dataset], [tokenizer] = own["datasets"], own["tokenizers"]
-            spare = {*dataset["files"], *dataset.get("origins", ())}
-            users = writing.made_with(build, dict.fromkeys(tokenizer["files"], ""))
-            sample = tokenizer.get("training", {}).get("sample", {})
-            if (
-                "documents" in sample
-                and "sources" not in sample
-                and set(users) <= {dataset["path"]}
-            ):
-                spare.update(tokenizer["files"])
+        own = writing.last_listed(build, self.published.folder)
+        if own and isinstance(own.entry, DatasetEntry) and own.corpus.meta.remote_repo_id:
+            spare.update(own.entry.hashes)
+            users = writing.made_with(build, dict.fromkeys(own.tokenizer.files, ""))
+            sample = own.tokenizer.training.get("sample", {})
+            if "documents" in sample and "sources" not in sample and set(users) <= {own.entry.path}:
+                spare.update(own.tokenizer.files)
         if kept := [path for path in paths if build.ledger.name(path) not in spare]:
             more, them = (f" (and {len(kept) - 1:,} more)", "them") if kept[1:] else ("", "it")
             raise InputError(
@@ -187,13 +182,13 @@ class FinishDownload(_DownloadStep[Json]):
         return set(map(self.build.ledger.name, self.published.present()))
 
     def outputs_intact(self, result: Json) -> bool:
-        present, [entry] = self._present(), result[self.published.listed.entry.section]
-        listed = {*entry["files"], *entry.get("origins", ()), *result["tokenizers"][0]["files"]}
+        own, present = ListedShardSet(**result), self._present()
+        listed = {*own.files, *own.entry.origins}
         return (
             present == listed >= set(self.published.wanted)
-            and trainers.companions_are_current(self.build.root, entry)
+            and trainers.companions_are_current(self.build.root, own.entry)
             and self._claim.done
-            and (writing.lists(self.build, result) or self._has_the_published_manifest())
+            and (writing.lists(self.build, own) or self._has_the_published_manifest())
         )
 
     def run(self, threads: int) -> Json:
@@ -204,23 +199,21 @@ class FinishDownload(_DownloadStep[Json]):
             source_spec=spec, sha256=next(iter(hashes.values())), files=hashes
         )
         held = Held(published, present)
-        listed_here = held.entry(self._hashes([name for name in listed.files if name in present]))
-        listed_here.tokenizer_sha256, sentence = tokenizer.sha256, held.sentence()
-        corpus = published.remote.export.manifest.corpus(listed_here)
-        own = Manifest.of([ListedShardSet(listed_here, tokenizer, corpus)], {}).as_json()
-        [entry] = own[listed_here.section]
+        entry = held.entry(self._hashes([name for name in listed.files if name in present]))
+        entry.tokenizer_sha256, sentence = tokenizer.sha256, held.sentence()
+        own = published.remote.export.manifest.part(entry).replace(tokenizer=tokenizer)
         published.folder.mkdir(parents=True, exist_ok=True)
-        trainers.add_fingerprints(entry)
-        trainers.write_companions(self.build.ledger, entry, {})
+        trainers.add_fingerprints(own.entry)
+        trainers.write_companions(self.build.ledger, own.entry, {})
         for path in published.trainer_companions:
-            if path.parent != published.folder and path.parent.name not in entry["weights"]:
+            if path.parent != published.folder and path.parent.name not in entry.weights:
                 self.build.ledger.remove(path)
         if self._has_the_published_manifest():  # It lists this dataset, and their script reads it.
             writing.add_without_rewriting(self.build, own)
         else:
             writing.add(self.build, own)
         console.conclude(f"{published.folder}: {sentence}.")
-        return own
+        return own.as_json()
 
     def _hashes(self, names: list[str]) -> dict[str, str]:
         entries = {name: self.build.ledger.current(self.build.root / name) for name in names}

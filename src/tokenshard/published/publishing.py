@@ -250,11 +250,11 @@ def _as_uploaded(
     tokenizer = dataset.tokenizer.replace(files=files)
     if tokenizer.vocab_path not in (None, *files):
         tokenizer.vocab_path = None
-    return ListedShardSet(dataset.holding(hashes), tokenizer, export.manifest.corpus(dataset.entry))
+    return export.manifest.part(dataset.holding(hashes)).replace(tokenizer=tokenizer)
 
 
 def _documents(data_dir: Path, listed: Manifest) -> list[str]:
-    path, wanted = data_dir / PUBLISHED_DOCS, listed.docs_sha256
+    path, wanted = data_dir / PUBLISHED_DOCS, listed.meta.docs_sha256
     if not path.is_file() or wanted not in (None, sha256_file(path)):
         raise InputError(
             f"{path}: the documents from which the shards were made are not here.\n"
@@ -265,7 +265,7 @@ def _documents(data_dir: Path, listed: Manifest) -> list[str]:
 
 def _are_others(docs: hub.RemoteFile, parts: list[ListedShardSet]) -> bool:
     """Say whether these datasets give their documents' hashes, and `docs` matches none of them."""
-    hashes = {each.corpus.docs_sha256 for each in parts}
+    hashes = {each.corpus.meta.docs_sha256 for each in parts}
     hashes |= {each.entry.docs_sha256 for each in parts if isinstance(each.entry, DatasetEntry)}
     hashes -= {None}
     return (
@@ -292,13 +292,14 @@ def _kept(earlier: Export, ours: list[ListedShardSet]) -> list[ListedShardSet]:
     """Return the repository's other datasets and blends. Raise if ours would spoil one."""
     replaced = {(each.entry.section, each.entry.name) for each in ours}
     kept = [e for e in earlier.manifest.parts() if (e.entry.section, e.entry.name) not in replaced]
-    for (entry, theirs, _), (_, new, _) in product(kept, ours):
+    for other, own in product(kept, ours):
+        theirs, new = other.tokenizer, own.tokenizer
         shared = new.files.keys() & {theirs.model, *theirs.files}
         same = (theirs.model, theirs.transform) == (new.model, new.transform)
         same = same and all(theirs.files.get(name) == new.files[name] for name in shared)
         if (shared or theirs.name == new.name) and not same:
             raise InputError(
-                f"{entry.path} in the repository was made with another {new.name}.\n"
+                f"{other.entry.path} in the repository was made with another {new.name}.\n"
                 "Build that here too, or choose another --remote-root or repository."
             )
     return kept

@@ -57,7 +57,9 @@ class PublishedShardSet:
     def _refuse_unused_settings(self) -> None:
         settings, entry = self.build.settings, self.listed.entry
         keys = {"num_val_docs"} if settings.blends else {"num_val_docs", "shard_size"}
-        published = self.remote.export.manifest.corpus(entry).as_json() | entry.settings.as_json()
+        published = (
+            self.remote.export.manifest.part(entry).corpus.as_json() | entry.settings.as_json()
+        )
         for key, value in settings.model_dump(include=keys, exclude_defaults=True).items():
             if published.get(key, value) != value:
                 raise InputError(

@@ -33,6 +33,7 @@ from tokenshard.layout.sequential import SequentialShard
 from tokenshard.layout.spool import EncodeRange
 from tokenshard.layout.val_bytes import ByteCountShard
 from tokenshard.manifest import trainers, writing
+from tokenshard.manifest.model import ListedShardSet
 from tokenshard.parallel import ordered_map
 from tokenshard.shards import boundaries
 from tokenshard.shards.encoding import warn_of_dropped_bytes
@@ -305,7 +306,7 @@ class Layout(_ShardSetStep[LaidOut]):
 
 
 class Finish(_ShardSetStep[Json]):
-    """Enters a dataset or blend in the manifest. Its result is a manifest that lists it alone."""
+    """Enters a dataset or blend in the manifest. Its result is a `ListedShardSet`."""
 
     rule = "finish"
 
@@ -326,14 +327,15 @@ class Finish(_ShardSetStep[Json]):
         return [self.layout, *self.shards.tokenizer.tasks, *tasks]
 
     def outputs_intact(self, result: Json) -> bool:
+        own = ListedShardSet(**result)
         return (
             all(work.done for work in self.inputs())
-            and trainers.companions_are_current(self.build.root, result[self.shards.section][0])
+            and trainers.companions_are_current(self.build.root, own.entry)
             and all(
-                self.build.ledger.untouched(self.build.root / name, own)
-                for name, _, own in self.layout.result.origins
+                self.build.ledger.untouched(self.build.root / name, build_key)
+                for name, _, build_key in self.layout.result.origins
             )
-            and writing.lists(self.build, result)
+            and writing.lists(self.build, own)
         )
 
     def run(self, threads: int) -> Json:
@@ -344,7 +346,7 @@ class Finish(_ShardSetStep[Json]):
                 if (record := ledger.confirm(self.build.root / name, build_key)) is None:
                     raise changed_meanwhile()
                 hashes[name] = record.sha256
-        contents: Json = {writing.BUILD_KEY: storage.VERSION}
+        contents: Json = {"build_version": storage.VERSION}
         contents["held_out_apart"] = shards.recipe.drops_copies
         contents |= {"curation": laid_out.curation} if laid_out.curation else {}
         contents |= {"validation_bytes": self._validation_bytes(), "files": hashes}
@@ -360,8 +362,8 @@ class Finish(_ShardSetStep[Json]):
         own, sentence = shards.describe(laid_out.summary, contents)
         self._check_balance(contents["origins"])
         shards.folder.mkdir(parents=True, exist_ok=True)
-        trainers.add_fingerprints(entry := own[shards.section][0])
-        trainers.write_companions(ledger, entry, laid_out.companions)
+        trainers.add_fingerprints(own.entry)
+        trainers.write_companions(ledger, own.entry, laid_out.companions)
         writing.add(self.build, own)
         shards.spool.remove_predecessors()
         shards.sorted_runs.release_all()
@@ -376,7 +378,7 @@ class Finish(_ShardSetStep[Json]):
                 console.conclude(f"{source.location.path}: its test split is left out.")
         console.conclude(f"{shards.folder}: {sentence}.")
         self._announce_delimiters()
-        return own
+        return own.as_json()
 
     def _announce_delimiters(self) -> None:
         shards = self.shards

@@ -16,7 +16,7 @@ from tokenshard.tokenizers import Tokenizer, transforms
 from tokenshard.verification import locating, texts
 from tokenshard.verification.dropped import check_dropped
 from tokenshard.verification.findings import Finding, Findings
-from tokenshard.verification.scanning import run_of
+from tokenshard.verification.scanning import Run, run_of
 from tokenshard.verification.shards import ShardChecks, Tally
 from tokenshard.verification.sidecars import check_sidecars
 from tokenshard.verification.texts import Originals
@@ -184,7 +184,7 @@ def _check_sample(
 ) -> None:
     validation, training = tallies
     held_out = validation.docs if validation.stream.docs is None else validation.stream.docs
-    sample, chosen = {}, {}
+    sample, chosen = dict[int, tuple[Run, Path]](), dict[int, str]()
     for tally, first, corpus in (
         (validation, 0, documents.validation),
         (training, held_out, documents.training),

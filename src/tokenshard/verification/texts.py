@@ -13,8 +13,9 @@ from tokenshard.documents import Batch, Documents, Part, Reading, locations, sca
 from tokenshard.errors import InputError
 from tokenshard.files import combined_sha256
 from tokenshard.formats import Tokens
+from tokenshard.manifest.corpus import ReadFile
 from tokenshard.manifest.listing import Listing
-from tokenshard.manifest.model import DocumentsMeta, ReadFile, ShardSetEntry
+from tokenshard.manifest.model import ShardSetEntry
 from tokenshard.parallel import available_cores
 from tokenshard.tokenizers import Encoded, Tokenizer
 from tokenshard.tokenizers.base import META_SPACE
@@ -64,7 +65,7 @@ def checked_documents(listing: Listing, paths: list[Path]) -> Originals:
     manifest, reading, threads = listing.manifest, reading_for(listing), available_cores()
     progress = console.Progress("Checking documents", sum(path.stat().st_size for path in paths))
     scans = {p: scan_file(p, reading, _SPAN_BYTES, threads, progress.advance) for p in paths}
-    by_hash, meta = {scans[p].sha256: p for p in paths}, manifest.docs_meta or DocumentsMeta()
+    by_hash, meta = {scans[p].sha256: p for p in paths}, manifest.meta
 
     def documents(files: list[Path]) -> Documents:
         return Documents(
@@ -76,9 +77,9 @@ def checked_documents(listing: Listing, paths: list[Path]) -> Originals:
         present = all(file.sha256 in by_hash for file in files)
         return [by_hash[file.sha256] for file in files] if present else []
 
-    read = listed(meta.files) or paths
+    wanted = meta.docs_sha256  # A capped build of remote files has none, and may have read any.
+    read = (listed(meta.files) if wanted else []) or paths
     found = combined_sha256([scans[path].sha256 for path in read])
-    wanted = meta.docs_sha256 or (meta.files and combined_sha256([f.sha256 for f in meta.files]))
     where = f"{read[0]}{' and the others' if read[1:] else ''}"
     remedy = "Give the documents from which the shards were made, or fetch them again."
     if wanted and wanted.lower() != found:
