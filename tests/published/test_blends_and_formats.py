@@ -112,9 +112,9 @@ def test_a_shard_that_a_stopped_download_began_is_completed(tmp_path, hub):
 def test_published_shards_never_replace_a_blend_built_here(tmp_path, hub):
     author = published(tmp_path, "megatron", val_bytes=True)
     author.make(format="datatrove", val_bytes=False)
-    before = author.stamps()
+    before, author.config = author.stamps(), reader(tmp_path).config
     with pytest.raises(InputError, match="a download will not replace it"):
-        author.make(shards_from="published", repo_id="me/mine", blends={})
+        author.make()
     assert author.stamps() == before
 
 

@@ -70,7 +70,7 @@ def test_the_originals_downloads_are_adopted(hub, project, download):
 def test_someone_elses_file_stops_everything(hub, project, download, name):
     put(hub, export())
     lay_out(project, {name: shard(5)})
-    with pytest.raises(InputError, match=f"{name}: tokenshard did not build this file"):
+    with pytest.raises(InputError, match=f"{name}: tokenshard has no record of building this file"):
         download()
     assert project.contents() == {name: shard(5)}
 
@@ -177,7 +177,7 @@ def test_and_for_the_documents_that_come_with_them(hub, project, monkeypatch):
 def test_someone_elses_documents_get_no_sidecar(hub, project):
     put(hub, {"docs_selected.jsonl": b"theirs", "docs_selected.source_manifest.json": b"{}"})
     lay_out(project, {"docs_selected.jsonl": b"mine"})
-    with pytest.raises(InputError, match="did not build this file"):
+    with pytest.raises(InputError, match="has no record of building this file"):
         complete("docs_selected.jsonl")
     assert project.contents() == {"docs_selected.jsonl": b"mine"}
 
@@ -190,9 +190,9 @@ def test_a_tokenizer_file_is_a_target(hub, project):
         complete("tokenizers/fineweb_2048_bpe.model", shards_from="published")
 
 
-def test_settings_that_a_download_cannot_follow_are_refused(hub, project, download):
-    put(hub, with_manifest(lambda listed: listed.update(shard_size=3000, num_val_docs=5)))
-    with pytest.raises(InputError, match="num_val_docs is 7"):
-        download(shard_size=3000, num_val_docs=7)
+@pytest.mark.parametrize("key", ["shard_size", "num_val_docs"])
+def test_settings_that_a_download_cannot_follow_are_refused(hub, project, download, key):
+    put(hub, export())
+    with pytest.raises(InputError, match=f"{key} cannot change ready shards"):
+        download(**{key: 7000})
     assert not project.files()
-    download(shard_size=3000)

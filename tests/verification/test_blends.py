@@ -22,10 +22,10 @@ def having(status, project):
     return {each.check: each for each in verify(project.data) if each.status == status}
 
 
-def test_a_blend_is_sound_and_a_leak_between_its_sources_is_found(project):
+def test_a_blend_whose_sources_share_a_document_is_sound(project):
     assert not having("damaged", project)
-    assert having("warning", project).keys() == {"overlap"}
-    assert having("warning", project)["overlap"].details == {"documents": [2]}
+    assert "overlap" in having("ok", project)
+    assert project.entry()["held_out_apart"]
 
 
 def test_a_phase_may_not_lose_a_shard(project):
@@ -53,6 +53,7 @@ def test_a_held_out_document_in_any_phase_is_found(tmp_path, split, promised, st
         project.source(name, [f"{name:<5} {number:03d}" for number in range(50)])
     keys = {"train": "web", "valid": "valid", "test": "test"}
     lists = {key: [{"name": name, "path": name, "weight": 1}] for key, name in keys.items()}
+    del project.blend["val_docs"]
     project.phases((lists, 100), (lists, 100))
     project.make()
     assert "overlap" in having("ok", project)

@@ -28,6 +28,8 @@ FOLDER = "datasets/fineweb10B_own"
 
 def build(folder, **config):
     write(folder / "data/docs_selected.jsonl", jsonl(TEXTS))
+    # With a sidecar it is split as parameter-golf's export is, and so the copy is trained on.
+    write(folder / "data/docs_selected.source_manifest.json", b'{"docs_val": 8}')
     tokenizers = {"own": {"model": sentencepiece.save(without_lone_space(), folder)}}
     config |= {"docs": "data/docs_selected.jsonl", "num_val_docs": 8, "shard_size": 2500}
     Project(folder, variants=["own"], tokenizers=tokenizers, max_train_tokens=5500, **config).run()
@@ -50,7 +52,7 @@ def unhashed(data):
     """As parameter-golf's scripts leave a folder."""
     manifest = json.loads((data / "manifest.json").read_text())
     for entry in [*manifest["datasets"], *manifest["tokenizers"]]:
-        for key in ("files", "settings", "validation_bytes"):
+        for key in ("files", "origins", "settings", "validation_bytes"):
             entry.pop(key, None)
     (data / "manifest.json").write_text(json.dumps(manifest))
     return data

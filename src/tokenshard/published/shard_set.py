@@ -37,7 +37,6 @@ class PublishedShardSet:
         """Files that we write, since parameter-golf names a transform only in its manifest."""
         if self.listed.transform and self.companion not in self.tokenizer_files:
             self.own_files[self.companion] = transforms.content(self.listed.transform)
-        self._refuse_unused_settings()
 
     def _refuse_other_files(self) -> None:
         settings, listed = self.build.settings, self.listed
@@ -53,19 +52,6 @@ class PublishedShardSet:
                     else f"For the same ids, set shards_from to docs, and {remedy}."
                 )
             )
-
-    def _refuse_unused_settings(self) -> None:
-        settings, entry = self.build.settings, self.listed.entry
-        keys = {"num_val_docs"} if settings.blends else {"num_val_docs", "shard_size"}
-        published = (
-            self.remote.export.manifest.part(entry).corpus.as_json() | entry.settings.as_json()
-        )
-        for key, value in settings.model_dump(include=keys, exclude_defaults=True).items():
-            if published.get(key, value) != value:
-                raise InputError(
-                    f"{key} is {value:,}, but published shards come as they are, with "
-                    f"{published[key]}.\nRemove {key}, or set shards_from to docs to cut them anew."
-                )
 
     @cached_property
     def wanted(self) -> list[str]:
