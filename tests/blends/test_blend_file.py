@@ -5,30 +5,38 @@ import pytest
 from tokenshard.sources.blend_file import Source, load_blend_file
 
 from tokenshard.errors import InputError
+<<<<<<< HEAD
+=======
+from tokenshard.recipes.blend_file import load_blend_file, missing_categories
+from tokenshard.recipes.recipe import Benchmarks
+from tokenshard.recipes.source import Location, Source
+>>>>>>> f218f5b (Adapt the tests of blends, orders and curation to the one planner)
 
 A = {"name": "a", "path": "hf://org/a"}
+
+
+def phase_of(path):
+    return load_blend_file(path).phase("", None, (), Benchmarks())
 
 
 @pytest.fixture
 def load(tmp_path):
     def load(content, encoding="utf-8"):
         (tmp_path / "mix.json").write_text(json.dumps(content), encoding)
-        return load_blend_file(tmp_path / "mix.json")
+        return phase_of(tmp_path / "mix.json")
 
     return load
 
 
 def test_nemotrons_files_load_unchanged(fixtures):
-    recipes = {path.stem: load_blend_file(path) for path in (fixtures / "blends").glob("*.json")}
+    recipes = {path.stem: phase_of(path) for path in (fixtures / "blends").glob("*.json")}
     assert len(recipes) == 6
     for recipe in recipes.values():
-        assert not recipe.warnings and sum(recipe.training_shares().values()) == 1
-    assert sum(entry.weight for entry in recipes["nano3_phase1"].train) == Fraction("63.9")
-    assert recipes["nano3_phase1"].missing_categories()[1][:2] == ("crawl++", None)
-    assert recipes["super3_phase1"].missing_categories()[0][:2] == ("code", Fraction(14, 100))
-    assert (
-        len(recipes["ultra3_phase2"].training_shares()) == len(recipes["ultra3_phase2"].train) - 1
-    )
+        assert sum(recipe.shares.values()) == 1
+    assert sum(entry.weight for entry in recipes["nano3_phase1"].entries) == Fraction("63.9")
+    assert missing_categories(recipes["nano3_phase1"])[1][:2] == ("crawl++", None)
+    assert missing_categories(recipes["super3_phase1"])[0][:2] == ("code", Fraction(14, 100))
+    assert len(recipes["ultra3_phase2"].shares) == len(recipes["ultra3_phase2"].entries) - 1
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -40,35 +48,34 @@ def test_shares_are_exact_and_by_source(load, encoding):
         {"name": "unused", "path": "nowhere", "weight": 0},
     ]
     recipe = load({"datasets": entries, "_comment": "é"}, encoding)
-    assert recipe.training_shares() == {
-        Source("hf://org/a", "3"): Fraction(3, 13),
-        Source("hf://org/a"): Fraction(10, 13),
+    assert recipe.shares == {
+        Source(Location("hf://org/a", "3")): Fraction(3, 13),
+        Source(Location("hf://org/a")): Fraction(10, 13),
     }
-    assert (recipe.notes, recipe.train[0].notes) == ({"_comment": "é"}, {"category": "web"})
+    assert (recipe.notes, recipe.entries[0].notes) == ({"_comment": "é"}, {"category": "web"})
 
 
-def test_unknown_keys_are_warned_of(load):
-    entry = A | {"weight": 1, "weights": 2, "subject": "law", "_spilt": "kept"}
-    recipe = load({"datasets": [entry], "version": 3})
-    first, second, third = recipe.warnings
-    assert "'version'" in first and "'_version'" in first and "'subject'" in third
-    assert "datasets[0] (a): the key 'weights'" in second and "Did you mean 'weight'?" in second
-    assert recipe.train[0].notes == {"_spilt": "kept"}
+def test_an_unknown_key_is_refused_unless_it_is_marked_as_a_note(load):
+    with pytest.raises(InputError, match=r"mix.json: the key 'version' .*\n.*'_version'"):
+        load({"datasets": [A], "version": 3})
+    with pytest.raises(InputError, match=r"datasets\[0\] \(a\): the key 'filter' is unknown"):
+        load({"datasets": [A | {"filter": "score > 3"}]})
+    assert load({"datasets": [A | {"_spilt": "kept"}]}).entries[0].notes == {"_spilt": "kept"}
 
 
 @pytest.mark.parametrize(
     ("key", "meant"),
     [("wieght", "weight"), ("Weight", "weight"), ("text-field", "text_field"), ("spilt", "split")],
 )
-def test_a_near_miss_of_a_key_that_is_lacking_is_refused(load, key, meant):
+def test_a_near_miss_of_a_key_is_named(load, key, meant):
     with pytest.raises(InputError, match=rf"\(a\): the key '{key}'.* '{meant}'\?\n.*'_{key}'"):
         load({"datasets": [A | {key: 2}]})
 
 
 def test_a_path_may_start_beside_the_file(load, tmp_path):
     (tmp_path / "near.jsonl").touch()
-    [source] = load({"train": [{"name": "a", "path": "./near*"}]}).training_shares()
-    assert source.path == str(tmp_path / "near*")
+    [source] = load({"train": [{"name": "a", "path": "./near*"}]}).shares
+    assert source.location.path == str(tmp_path / "near*")
 
 
 @pytest.mark.parametrize(
@@ -95,4 +102,4 @@ def test_a_path_may_start_beside_the_file(load, tmp_path):
 )
 def test_errors_name_the_file_and_entry(load, content, message):
     with pytest.raises(InputError, match=f"mix.json: .*{message}"):
-        load(content).training_shares()
+        load(content)

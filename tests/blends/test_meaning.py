@@ -8,19 +8,23 @@ from fractions import Fraction
 from pathlib import Path
 
 import pytest
-from support.blends import BlendProject, decoded, texts
+from support.blends import BlendProject, decoded, lowest, texts, without
 from support.documents import jsonl, write, write_parquet
+from support.shuffle import expected_order
 
 from tokenshard import read_shard
 from tokenshard.errors import InputError
 
 WEIGHTS = {"a": 0.5, "b": 0.3, "c": 0.1}
 LATER = {"c": 1, "b": 0, "a": 7}
+A, B, C = texts("a", 300), texts("b", 100, 80), texts("c", 13)
+EPOCH_OF_C = sum(len(text) + 1 for text in without(C, lowest(C)))
 
 
 @pytest.fixture(autouse=True)
 def small_windows(monkeypatch):
-    monkeypatch.setattr("tokenshard.sources.order.WINDOW_DOCS", 16)
+    monkeypatch.setattr("tokenshard.sources.groups.BLOCK_BYTES", 100)
+    monkeypatch.setattr("tokenshard.sources.groups.WINDOW_BYTES", 500)
 
 
 def numbers(documents, label):
@@ -46,7 +50,7 @@ def test_budgets_shares_and_the_order_of_sources(project):
     ):
         tokens = project.tokens(described["glob"])
         assert len(tokens) == described["tokens"] == budget
-        assert described["shards"] == -(-budget // 1000)
+        assert described["shards"] == {5003: 5, 1500: 2}[budget]  # A tail of 3 joins the fifth.
         exact = {name: Fraction(str(weight)) for name, weight in weights.items() if weight}
         taken = dict.fromkeys(exact, 0)
         for text in decoded(tokens):
@@ -68,32 +72,29 @@ def test_phases_go_on_and_repeat_only_after_a_whole_epoch(project):
     [cut] = [text for text in texts("c", 13) if text.startswith(first[-1])]
     assert project.entry()["phases"][0]["dropped_tokens"] == len(cut) - len(first[-1]) > 0
     order = numbers([*first, *second[:-1]], "c")
-    assert sorted(order[:10]) == sorted(order[10:20]) == list(range(3, 13))
+    assert sorted(order[:10]) == sorted(order[10:20]) == numbers(without(C, lowest(C)), "c")
     assert order[:10] != order[10:20]
     assert project.entry()["phases"][1]["sources"][0]["epochs"] == (len(order) + 1) / 10
 
 
-def test_files_are_permuted_and_then_windows_shuffled(project):
-    project.source("d", *(texts("d", 200)[start : start + 40] for start in range(0, 200, 40)))
-    project.blend["val_docs"] = 0
+@pytest.mark.parametrize("seed", [0, 1])
+def test_windows_are_drawn_from_all_the_files(project, seed):
+    files = {f"{n:04d}.jsonl": texts("d", 200)[40 * n : 40 * n + 40] for n in range(5)}
+    project.source("d", *files.values())
+    project.blend.update(val_docs=0, seed=seed)
     project.phases(({"d": 1}, sum(len(text) + 1 for text in texts("d", 200))))
     project.make()
+    assert project.documents("p1/train") == expected_order(files, [], "window", seed)
     order = numbers(project.documents("p1/train"), "d")
-    files = [order[start] // 40 for start in range(0, 200, 40)]
-    windows = [(file, i // 16) for file in files for i in range(40)]
-    assert [(n // 40, n % 40 // 16) for n in order] == windows
-    assert files != sorted(files) and order[:16] != sorted(order[:16])
     assert sorted(order) == list(range(200))
-    project.blend["seed"] = 1
-    project.make()
-    assert numbers(project.documents("p1/train"), "d") != order
+    assert {number // 40 for number in order[:40]} == set(range(5))
 
 
 def test_budgets_ranges_and_memory_never_change_the_order(project, tmp_path, monkeypatch):
     project.phases((WEIGHTS, 6000))
     project.make()
     whole = project.tokens("blends/mix/p1/*.bin")
-    monkeypatch.setattr("tokenshard.layout.mixing._MAPPED_BYTES", 0)
+    monkeypatch.setattr("tokenshard.layout.shuffled.SEGMENT_BYTES", 100)
     other = BlendProject(tmp_path / "other", range_size=700, shard_size=97)
     for name in WEIGHTS:
         shutil.copytree(project.folder / name, other.folder / name)
@@ -109,11 +110,12 @@ def test_validation_is_from_every_source_and_in_no_phase(project):
     overlapping = entry("again", path="a/0001.jsonl")
     project.phases(({"a": 1, "b": 1}, 16_000), ({"datasets": [entry("c"), overlapping]}, 1000))
     project.make()
-    a, b, c = texts("a", 5), texts("b", 3, 80), texts("c", 3)
-    assert project.documents("val") == [*a[:3], *b, *c, *a[2:]]
+    held = project.documents("val")
+    assert held[:9] == [*lowest(A), *lowest(B), *lowest(C)]
+    assert held[9:] == [text for text in lowest(A[2:150]) if text in lowest(A)]
     trained = project.documents("p1/train") + project.documents("p2/train")
-    assert set(trained) >= set(texts("a", 300)[5:])
-    assert not set(trained) & {*a, *b, *c}
+    assert set(trained) >= set(without(A, held))
+    assert not set(trained) & set(held)
 
 
 def test_a_files_own_lists_replace_validation(project):
@@ -123,6 +125,7 @@ def test_a_files_own_lists_replace_validation(project):
         "test": [entry("a", path="a/0000.jsonl")],
     }
     project.phases((lists, 9000))
+    del project.blend["val_docs"]
     project.make()
     assert project.documents("val") == texts("c", 13)
     assert project.documents("test") == texts("a", 2)
@@ -138,28 +141,26 @@ def test_one_source_under_two_names_repeats_nothing(project):
 
 
 def test_a_source_may_have_a_limit_of_epochs_of_its_own(project):
-    epoch = sum(len(text) + 1 for text in texts("c", 13)[3:])
     project.blend["max_epochs"] = 2
     for limit, refusal in [(1.5, "max_epochs is 1.5"), (0, "`max_epochs` cannot be 0")]:
-        project.phases(({"datasets": [entry("c", max_epochs=limit)]}, 2 * epoch))
+        project.phases(({"datasets": [entry("c", max_epochs=limit)]}, 2 * EPOCH_OF_C))
         with pytest.raises(InputError, match=refusal):
             project.make()
     for limit, epochs in [(3, 3), (None, 6)]:
-        project.phases(({"datasets": [entry("c", max_epochs=limit)]}, epochs * epoch))
+        project.phases(({"datasets": [entry("c", max_epochs=limit)]}, epochs * EPOCH_OF_C))
         project.make()
         assert set(Counter(project.documents("p1/train")).values()) == {epochs}
 
 
 def test_too_many_epochs_show_the_plan(project):
-    epoch = sum(len(text) + 1 for text in texts("c", 13)[3:])
     project.blend["max_epochs"] = 2
-    project.phases(({"c": 1}, epoch), ({"c": 1}, epoch + 1))
+    project.phases(({"c": 1}, EPOCH_OF_C), ({"c": 1}, EPOCH_OF_C + 1))
     with pytest.raises(
         InputError, match=r"(?s)p2.json: datasets\[0\] \(c\): .*phase p2\..*max_epochs is 2.*p2: "
     ):
         project.make()
     assert not list(project.data.glob("blends/**/*.bin"))
-    project.phases(({"c": 1}, epoch), ({"c": 1}, epoch))
+    project.phases(({"c": 1}, EPOCH_OF_C), ({"c": 1}, EPOCH_OF_C))
     project.make()
     assert set(Counter(project.documents("p[12]/train")).values()) == {2}
 
@@ -169,7 +170,11 @@ def test_too_many_epochs_show_the_plan(project):
     [
         (entry("c", subset="x"), "no subset 'x'"),
         (entry("c", path="absent"), "no such file or folder"),
-        (entry("c", path="a/0000.jsonl"), "no document is left"),
+        (entry("c", path="a/0000.jsonl"), "there are only 2 documents"),
+        (
+            entry("c", where="text LIKE 'c2 %' OR text LIKE 'c1 %' OR text LIKE 'c3 %'"),
+            "no document is left",
+        ),
         (entry("c", text_field="body"), "0000.jsonl:1: no field 'body'"),
         (entry("c", path="t.parquet"), r"no column 'text' \(it has 'id', 'body'\)"),
     ],
@@ -254,6 +259,6 @@ def test_megatron_gets_each_source_apart(project):
     [extra] = set(documents) - set(mixed)
     assert len(documents) == len(mixed) + 1 and extra.startswith(cut)
     assert (weights["a"], weights["b"]) == pytest.approx((0.75, 0.25))
-    assert read("valid")[0] == [*texts("a", 3), *texts("b", 3, 80), *texts("c", 3)]
+    assert read("valid")[0] == [*lowest(A), *lowest(B), *lowest(C)]
     assert not (project.data / "blends/mix/val_000000.bin").exists()
     assert project.make(format="megatron") == []

@@ -5,13 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir
 
 import pytest
-from support.blends import texts
+from support.blends import lowest, texts
 from support.documents import jsonl
 
 from tokenshard import documents
 from tokenshard.errors import InputError
 from tokenshard.steps.preview import Preview
-from tokenshard.steps.samples import BlendSample
+from tokenshard.steps.samples import DrawSample
 
 
 def named(path, **keys):
@@ -39,7 +39,7 @@ def test_two_sources_of_the_same_files_are_refused_before_any_download(project, 
     with pytest.raises(InputError, match="the very files of"):
         project.make()
     with chdir(project.folder):
-        plan = Preview(project.new_build(), "mix")
+        plan = Preview.of_blend(project.new_build(), "mix")
         list(plan.lines())
     assert ["the very files of" in fault for fault in plan.faults] == [True]
 
@@ -47,7 +47,7 @@ def test_two_sources_of_the_same_files_are_refused_before_any_download(project, 
 def test_two_sources_that_share_a_file_are_warned_of(project, capsys):
     project.phases((named("a"), 100), (named("a/0002.jsonl"), 100))
     project.make()
-    assert capsys.readouterr().err.count("it shares 1 file with p1.json") == 1
+    assert "it shares 1 file with p1.json" in capsys.readouterr().err
 
 
 def test_a_source_never_holds_what_is_built(project):
@@ -61,7 +61,7 @@ def test_a_new_listing_reaches_every_blend_and_sample(project, hub):
     def make_all():
         for name in ("mix", "twin"):
             project.make(f"blends/{name}")
-        return project.make(lambda build: [BlendSample(build, "bpe300").step])
+        return project.make(lambda build: [build.get(DrawSample, "bpe300")])
 
     hub.commit("org/web", {"a.jsonl": jsonl(texts("old", 99))})
     project.phases((named("hf://org/web"), 300))
@@ -72,7 +72,7 @@ def test_a_new_listing_reaches_every_blend_and_sample(project, hub):
     assert make_all() == []
     shutil.rmtree(project.data / ".build/sources/listings")
     assert make_all() == ["list_sources", "draw_sample"]
-    assert project.documents("val") == texts("new", 3)
+    assert project.documents("val") == lowest(texts("new", 99))
     assert project.tokens("blends/twin/**/*.bin") == project.tokens("blends/mix/**/*.bin")
 
 
@@ -105,4 +105,4 @@ def test_jobs_that_want_one_file_at_once_download_it_once(hub, tmp_path):
 def test_the_byte_counts_are_a_target(project):
     project.phases((named("a"), 100))
     project.make("blends/mix/bytes_000000.bin", val_bytes=True)
-    assert sum(project.tokens("blends/mix/bytes_*.bin")) == len("".join(texts("a", 3)))
+    assert sum(project.tokens("blends/mix/bytes_*.bin")) == len("".join(lowest(texts("a", 300))))

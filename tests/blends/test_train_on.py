@@ -1,19 +1,21 @@
 import shutil
 from collections import Counter
-from contextlib import chdir
 
 import pytest
-from support.blends import texts
+from support.blends import lowest, text_hash, texts, without
 
-from tokenshard.steps.samples import BlendSample
+A, B, C = texts("a", 300), texts("b", 100, 80), texts("c", 13)
+
+
+def allowed(documents, held=()):
+    """No sample of a blend file has the lowest hundredth of the hashes."""
+    return [text for text in without(documents, held) if text_hash(text) >= 2**64 // 100]
 
 
 def sample(project, weights, **settings):
     train_on = project.blend_file("languages.json", weights)
     project.config["tokenizers"] = {"bpe300": {"train_on": train_on, **settings}}
-    project.make(lambda build: [BlendSample(build, "bpe300").step])
-    with chdir(project.folder):
-        return list(BlendSample(project.new_build(), "bpe300").text.documents().texts())
+    return project.sample("bpe300")
 
 
 def sizes(documents):
@@ -30,7 +32,7 @@ def test_weights_are_shares_of_bytes_and_a_small_source_repeats(project):
     found = sizes(documents)
     assert 4740 < found["a"] <= 4800 and 2100 < found["b"] <= 2400 and 740 < found["c"] <= 800
     assert {text[0] for text, count in Counter(documents).items() if count > 1} == {"c"}
-    assert not set(documents) & {*texts("a", 3), *texts("b", 3, 80), *texts("c", 3)}
+    assert documents == allowed(documents)
 
     project.config |= {"range_size": 500, "data_dir": "other"}
     assert sample(project, {"a": 6, "b": 3, "c": 1}, train_bytes=8000) == documents
@@ -38,7 +40,7 @@ def test_weights_are_shares_of_bytes_and_a_small_source_repeats(project):
 
 def test_the_best_stocked_source_is_read_once(project, capsys):
     documents = sample(project, {"a": 1, "c": 1})
-    assert Counter(documents) == Counter(texts("a", 300)[3:] + texts("c", 13)[3:] * 4)
+    assert Counter(documents) == Counter(allowed(A) + allowed(C) * 4)
     assert "(c): its share is" in capsys.readouterr().err
 
 
@@ -49,32 +51,31 @@ def test_train_docs_is_shared_out_too(project):
 
 def test_validation_is_held_out_under_any_path(project):
     project.blend["tokenizer"] = "bpe300"
-    assert set(sample(project, {"[ab]/*.jsonl": 1})) == {
-        *texts("a", 300)[3:],
-        *texts("b", 100, 80)[3:],
-    }
+    project.blend["val_docs"] = 30
+    found = sample(project, {"[ab]/*.jsonl": 1})
+    assert found == allowed(A, lowest(A, 30)) + allowed(B, lowest(B, 30))
 
 
-def test_and_by_a_blend_that_has_another_tokenizer(project):
-    assert sorted(sample(project, {"a/*.jsonl": 1})) == sorted(texts("a", 300)[3:])
+def test_a_blend_that_has_another_tokenizer_never_changes_the_sample(project):
+    project.blend["val_docs"] = 30
+    assert sample(project, {"a/*.jsonl": 1}) == allowed(A)
 
 
 def test_the_validation_of_docs_is_held_out_too(project):
     project.config |= {"docs": "./a", "num_val_docs": 10}  # Its first file has only two.
-    assert sorted(sample(project, {"a": 1})) == sorted(texts("a", 300)[10:])
+    assert sorted(sample(project, {"a": 1})) == sorted(allowed(A[10:]))
     project.config["num_val_docs"] = 200
-    assert sorted(sample(project, {"a": 1})) == sorted(texts("a", 300)[200:])
+    assert sorted(sample(project, {"a": 1})) == sorted(allowed(A[200:]))
 
 
 def test_absent_docs_do_not_stop_a_sample(project):
     project.config["docs"] = "absent.jsonl"
-    assert sorted(sample(project, {"a": 1})) == sorted(texts("a", 300)[3:])
+    assert sorted(sample(project, {"a": 1})) == sorted(allowed(A))
 
 
-@pytest.mark.parametrize(("docs", "warned"), [("a", False), ("copy", True)])
-def test_a_dataset_warns_if_its_validation_was_sampled(project, capsys, docs, warned):
+@pytest.mark.parametrize("docs", ["a", "copy"])
+def test_a_dataset_is_never_validated_on_what_was_sampled(project, docs):
     shutil.copytree(project.folder / "a", project.folder / "copy")
     project.config |= {"docs": docs, "num_val_docs": 10, "shard_size": 10**6}
-    sample(project, {"a": 1})
+    assert sample(project, {"a": 1}) == allowed(A[10:])
     project.make("datasets/fineweb10B_bpe300")
-    assert ("trained on validation documents" in capsys.readouterr().err) == warned

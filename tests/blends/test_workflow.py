@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from support import s3
-from support.blends import texts
+from support.blends import lowest, texts, without
 from support.documents import jsonl
 from support.hub import go_offline
 
@@ -68,14 +68,14 @@ def test_a_small_budget_fetches_few_files_and_each_once(project, hub):
     assert row(plan(project, "mix").stdout, "web")[1:3] == ["100.00%", "2.0K"]
     assert hub.downloads() == [] and not project.data.exists()
     project.run(project.TARGET)
-    assert 7 <= len(hub.downloads()) <= 12
+    assert len(hub.downloads()) == 8
     tokens = project.tokens("blends/mix/p1/*.bin")
 
     hub.commit("org/corpus", dict.fromkeys(files, jsonl(["newer"])))
     project.phases(({"datasets": entries}, 4000))
     project.make()
     assert project.tokens("blends/mix/p1/*.bin")[:2000] == tokens
-    assert len(set(hub.downloads())) == len(hub.downloads()) <= 20
+    assert len(set(hub.downloads())) == len(hub.downloads()) == 16
     assert project.entry()["sources"][0]["commit"] == commit
     assert not any("absent" in request.path for request in hub.requests)
 
@@ -112,7 +112,7 @@ def test_the_plan_estimates_epochs(project):
     entries = [{"name": name, "path": name, "weight": 1.5} for name in "ac"]
     project.phases(({"datasets": entries} | missing, 1000), ({"c": 1}, 5000))
     done = plan(project, "data/blends/mix")
-    epoch = sum(len(text) + 1 for text in texts("c", 13)[3:])
+    epoch = sum(len(text) + 1 for text in without(texts("c", 13), lowest(texts("c", 13))))
     assert float(row(done.stdout, "c")[4]) == pytest.approx(500 / epoch, rel=0.15)
     assert "code (25.0%): Not \\x1bpublic." in done.stdout
     assert done.returncode == 1 and "max_epochs" in done.stderr
@@ -122,7 +122,7 @@ def test_the_plan_estimates_epochs(project):
 def test_the_plan_names_a_missing_field(project, monkeypatch):
     project.phases(({"datasets": [{"name": "c", "path": "c", "text_field": "body"}]}, 100))
     monkeypatch.chdir(project.folder)
-    made = Preview(project.new_build(), "mix")
+    made = Preview.of_blend(project.new_build(), "mix")
     list(made.lines())
     [fault] = made.faults
     assert "(c): c/0000.jsonl:1: no field 'body' (it has 'text')" in fault

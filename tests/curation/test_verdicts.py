@@ -6,14 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support.curation import ITEMS, made_up_rows
+from support.curation import made_up_rows
 
 from tokenshard.curation import reference
-from tokenshard.curation.contamination import ItemIndex
-from tokenshard.curation.dropped import DroppedList, ItemPlaces
+from tokenshard.curation.dropped import DroppedList
 from tokenshard.curation.marks import Criteria, Marks
-from tokenshard.curation.verdicts import Candidate, Matches, judge
-from tokenshard.documents import Batch, Part, Reading, scan_file
+from tokenshard.curation.verdicts import Candidates, Reason, copies, dropped
+from tokenshard.documents import Part, Reading, scan_file
 from tokenshard.errors import InputError
 
 WHERE = "score >= 2 AND length(text) > 20"
@@ -41,47 +40,33 @@ def test_verdicts_in_every_format_match_the_plain_rules(tmp_path, span_bytes, me
         writer.writerows(rows[200:])
     lines = [range(2, 201, 2), range(1, 101), range(2, 102)]
     places = [(name, line) for name, each in zip(NAMES, lines, strict=True) for line in each]
-    ItemIndex.build(lambda: [Batch.from_texts(ITEMS)])[0].save(tmp_path / "index.npz")
 
-    held = range(100, 130)
     chosen = [i for i, row in enumerate(rows) if row["score"] >= 2 and len(row["text"]) > 20]
-    order = sorted(chosen, key=lambda i: i not in held)
-    texts = [rows[i]["text"] for i in order]
+    signed = ([rows[i]["text"], *reference.bands(rows[i]["text"])] for i in chosen)
     expected = {i: ("where", None, None) for i in range(300) if i not in chosen}
-    copies = reference.copies([text, *reference.bands(text)] for text in texts)
-    for at, item in enumerate(reference.matched_items(ITEMS, texts)):
-        if order[at] not in held and item >= 0:
-            expected[order[at]] = "contaminated", "items", item + 1
-        elif order[at] not in held and at in copies:
-            original, near = copies[at]
-            expected[order[at]] = "near_copy" if near else "exact_copy", *places[order[original]]
-    assert len({reason for reason, _, _ in expected.values()}) == 4
+    for at, (original, near) in reference.copies(signed).items():
+        expected[chosen[at]] = "near_copy" if near else "exact_copy", *places[chosen[original]]
+    assert len({reason for reason, _, _ in expected.values()}) == 3
 
-    criteria = Criteria(WHERE, "near", tmp_path / "index.npz")
-    bits = [b"", np.packbits(np.ones(30, bool)).tobytes(), b""]
-    files = [
-        Candidate(n, spans_of(tmp_path / name, criteria, span_bytes), bits[n])
-        for n, name in enumerate(NAMES)
+    spans = [
+        Candidates.of(number, marks, marks.chosen())
+        for number, name in enumerate(NAMES)
+        for marks in spans_of(tmp_path / name, Criteria(WHERE, "near"), span_bytes)
     ]
-    matches = Matches(files[1:2], files, True, memory, tmp_path / "scratch")
-    items = ItemPlaces(["items"], np.zeros(len(ITEMS), int), np.arange(len(ITEMS)) + 1)
-    kept, held_docs = [], 0
-    with DroppedList(tmp_path / "dropped.parquet") as dropped:
-        for file in files:
-            for keep, count, listed in judge(file, matches):
-                kept += keep.tolist()
-                held_docs += count
-                dropped.add("mine", NAMES, file.number, listed, np.full(len(listed), 7), items)
-    assert kept == [i not in expected for i in range(300)]
-    assert held_docs == len(set(held) & set(chosen))
+    matched = dict.fromkeys([Reason.EXACT_COPY, Reason.NEAR_COPY], NAMES)
+    with DroppedList(tmp_path / "dropped.parquet") as listed:
+        for span, found in zip(spans, copies(spans, True, memory, tmp_path), strict=True):
+            found = np.concatenate([found, dropped(np.flatnonzero(~span.mask), Reason.WHERE)])
+            found.sort(order="doc")
+            own = span.marks.lines_and_sizes()[0][found["doc"]]
+            listed.add("mine", NAMES[span.file], own, np.full(len(found), 7), found, matched)
     assert [
         tuple(row.values()) for row in pq.read_table(tmp_path / "dropped.parquet").to_pylist()
     ] == [
         ("mine", *places[i], reason, 7, *match) for i, (reason, *match) in sorted(expected.items())
     ]
     unchosen = 300 - len(chosen)
-    assert dropped.counts("mine")["where"] == {"docs": unchosen, "tokens": 7 * unchosen}
-    assert dropped.matched_items.total() == dropped.counts("mine")["contaminated"]["docs"]
+    assert listed.counts("mine")["where"] == {"docs": unchosen, "tokens": 7 * unchosen}
 
 
 def test_damaged_marks_are_worked_out_again(tmp_path):

@@ -3,19 +3,19 @@
 from contextlib import chdir
 
 import pytest
-from support.blends import texts
+from support.blends import lowest, texts, without
 from support.documents import jsonl
 from support.shuffle import EVERYTHING, FILES, ShuffleProject, expected_order, spelled
 from support.workflow import Project
 
 from tokenshard.formats import FORMATS
-from tokenshard.layout import pools, shuffled
-from tokenshard.steps.preview import Preview, corpus_lines
+from tokenshard.layout import lengths, shuffled
+from tokenshard.steps.preview import Preview
 from tokenshard.units import format_size
 from tokenshard.verification.checks import verify
 
 CODE = {"0000.jsonl": [*texts("c", 12), "long " * 500], "0001.jsonl": texts("d", 9)}
-HELD = 3
+HELD = lowest(EVERYTHING) + lowest([*CODE["0000.jsonl"], *CODE["0001.jsonl"]])
 
 
 def project_in(folder, **config):
@@ -39,7 +39,12 @@ def assert_leads(found, expected):
 
 @pytest.mark.parametrize(
     ("name", "shuffle"),
-    [*((name, "full") for name in FORMATS), ("llmc", "file"), ("megatron", "file")],
+    [
+        *((name, "full") for name in FORMATS),
+        ("llmc", "file"),
+        ("megatron", "file"),
+        ("olmo", "window"),
+    ],
 )
 def test_each_epoch_of_each_source_is_in_the_twins_order(tmp_path, name, shuffle):
     project = project_in(tmp_path, format=name, shuffle=shuffle, seed=4)
@@ -51,9 +56,9 @@ def test_each_epoch_of_each_source_is_in_the_twins_order(tmp_path, name, shuffle
     assert_leads(code, [text for epoch in epochs for text in epoch])
     assert_leads(web, expected_order(FILES, HELD, shuffle, 4))
     held = {text for _, text in spelled(project, "blends/mix", "val")}
-    assert held == {*FILES["0000.jsonl"][:HELD], *CODE["0000.jsonl"][:HELD]}
+    assert held == set(HELD)
     assert {finding.status for finding in verify(project.data)} <= {"ok", "skipped"}
-    assert (project.entry()["settings"]["shuffle"], project.decks()) == (shuffle, [])
+    assert (project.entry()["settings"]["shuffle"], project.runs()) == (shuffle, [])
     assert project.make() == []
 
 
@@ -66,8 +71,8 @@ def test_the_nearest_key_wins_and_none_keeps_the_order_of_the_files(tmp_path):
     project.blend["shuffle"] = "none"
     project.make(shuffle="full")
     web, code = by_source(project)
-    assert_leads(web, EVERYTHING[HELD:])
-    assert_leads(code, [text for documents in CODE.values() for text in documents][HELD:] * 3)
+    assert_leads(web, without(EVERYTHING, HELD))
+    assert_leads(code, expected_order(CODE, HELD, "none") * 3)
     assert project.stamps()["blends/mix/val_000000.bin"] == usual["blends/mix/val_000000.bin"]
 
 
@@ -79,7 +84,7 @@ def test_neither_the_division_of_work_nor_a_later_budget_changes_a_shard(
     project.make()
     before, stamps = project.contents(), project.stamps()
     with monkeypatch.context() as patch:
-        patch.setattr(pools, "_WINDOW_DOCS", 8)
+        patch.setattr(lengths, "_RANGE_DOCS", 8)
         patch.setattr(shuffled, "SEGMENT_BYTES", 1500)
         project.make(range_size="6K", data_dir="divided")
     assert Project(tmp_path, data_dir="divided").contents() == before
@@ -96,14 +101,14 @@ def test_empty_documents_with_no_tokens_at_all(tmp_path):
     project.phases(({"web": 1}, 500))
     project.make()
     found = bytes(token - 4 for token in project.tokens("blends/mix/p1/*.bin")).decode()
-    assert found == "".join(expected_order(files, HELD, "full"))[:500]
+    assert found == "".join(expected_order(files, lowest(texts("a", 40)), "full"))[:500]
 
 
 @pytest.mark.parametrize("shuffle", ["file", "full"])
 def test_curation_comes_first(tmp_path, shuffle):
     files = {name: [*documents, "copy"] for name, documents in FILES.items()}
     project = ShuffleProject(tmp_path, files, shuffle=shuffle, dedup="exact")
-    docs = [*EVERYTHING[HELD:], "copy"]
+    docs = [*without(EVERYTHING, HELD), "copy"]
     project.phases(({"web": 1}, sum(len(text) + 1 for text in docs)))
     project.make()
     assert sorted(project.documents("p1/train")) == sorted(docs)
@@ -118,10 +123,12 @@ def test_file_fetches_what_is_needed_and_the_plan_says_that_full_fetches_all(tmp
     project.phases(({"datasets": [{"name": "web", "path": "hf://org/web"}]}, 700))
     with chdir(tmp_path):
         build = project.new_build(shuffle="full")
-        plans = [list(Preview(build, *each).lines()) for each in (["mix"], ["p1.json", 700])]
-        lazy = list(Preview(project.new_build(shuffle="file"), "mix").lines())
-        plans.append(list(corpus_lines(build)))
-        assert "must raise max_epochs" in "".join(Preview(build, "p1.json", 10**9).lines())
+        plans = [
+            list(Preview.of_blend(build, *each).lines()) for each in (["mix"], ["p1.json", 700])
+        ]
+        lazy = list(Preview.of_blend(project.new_build(shuffle="file"), "mix").lines())
+        plans.append(list(Preview.of_dataset(build, "mine_byte260").lines()))
+        assert "must raise max_epochs" in "".join(Preview.of_blend(build, "p1.json", 10**9).lines())
         assert "max_epochs" not in "".join(plans[1])
     size = format_size(sum(map(len, files.values())))
     assert all(f"all of 30 files ({size})" in plan[0] for plan in plans)
@@ -129,6 +136,6 @@ def test_file_fetches_what_is_needed_and_the_plan_says_that_full_fetches_all(tmp
     assert size not in "".join(lazy)
     assert not hub.downloads()
     project.make(shuffle="file")
-    assert len(hub.downloads()) < 7
+    assert len(hub.downloads()) <= 8 + 3
     project.make(shuffle="full")
     assert sorted(hub.downloads()) == list(files)

@@ -13,6 +13,7 @@ from support.shuffle import (
     EVERYTHING,
     FILES,
     VAL_DOCS,
+    VALIDATION,
     ShuffleProject,
     expected_order,
     spelled,
@@ -22,10 +23,10 @@ from support.workflow import Project
 from tokenshard import open_dataset
 from tokenshard.errors import InputError
 from tokenshard.formats import FORMATS
-from tokenshard.layout import dealing, decks, pools, shuffled
+from tokenshard.layout import lengths, shuffled, sorted_runs, sorting
 from tokenshard.verification.checks import verify
 
-either = pytest.mark.parametrize("shuffle", ["file", "full"])
+either = pytest.mark.parametrize("shuffle", ["window", "file", "full"])
 
 
 def traced(project, split="train"):
@@ -46,7 +47,7 @@ def test_training_is_in_the_twins_order_and_validation_is_untouched(tmp_path, sh
     for seed in (0, -5):
         project.make(DATASET, shuffle=shuffle, seed=seed)
         orders.append(project.split("train"))
-        assert orders[-1] == expected_order(FILES, VAL_DOCS, shuffle, seed)
+        assert orders[-1] == expected_order(FILES, VALIDATION, shuffle, seed)
         assert project.make(DATASET, shuffle=shuffle, seed=seed) == []
     assert orders[0] != orders[1]
     assert sorted(orders[0]) == sorted(EVERYTHING[VAL_DOCS:])
@@ -58,7 +59,7 @@ def test_training_is_in_the_twins_order_and_validation_is_untouched(tmp_path, sh
     assert not list(project.data.rglob("*.tokens"))
 
 
-def test_a_seed_alone_changes_nothing(tmp_path):
+def test_a_seed_that_only_a_blend_uses_changes_nothing(tmp_path):
     project = ShuffleProject(tmp_path)
     project.make(DATASET)
     assert project.make(DATASET, shuffle=None, seed=3) == []
@@ -72,7 +73,7 @@ def test_every_format_has_the_order_the_origins_and_an_exact_cap(tmp_path, name,
     project = ShuffleProject(tmp_path, files, shuffle=shuffle, format=name, max_train_tokens=9500)
     project.make(DATASET)
     *whole, cut = traced(project)
-    expected = expected_order(files, VAL_DOCS, shuffle)
+    expected = expected_order(files, VALIDATION, shuffle)
     assert whole == expected[: len(whole)]
     assert expected[len(whole)].startswith(cut)
     assert "long " * 900 in whole
@@ -86,32 +87,32 @@ def test_no_division_of_the_work_changes_a_byte(tmp_path, monkeypatch, shuffle):
     files = FILES | {"0005.jsonl": ["long " * 900, *texts("g", 300)]}
     project = ShuffleProject(tmp_path, files, shuffle=shuffle, shard_size=8000)
     assert "shuffle" not in project.make(DATASET)
-    monkeypatch.setattr(pools, "_WINDOW_DOCS", 16)
-    monkeypatch.setattr(pools, "_SORTED_DOCS", 50)
-    monkeypatch.setattr(pools, "_UNSPILLED_BYTES", 100)
-    monkeypatch.setattr(dealing, "_FEWEST_MERGED", 3)
-    monkeypatch.setattr(decks, "_FENCE_DOCS", 4)
-    monkeypatch.setattr(decks, "_BLOCK_BYTES", 256)
-    monkeypatch.setattr(decks, "_READ_BYTES", 1024)
+    monkeypatch.setattr(lengths, "_RANGE_DOCS", 16)
+    monkeypatch.setattr(lengths, "_SORTED_DOCS", 50)
+    monkeypatch.setattr(lengths, "_UNSPILLED_BYTES", 100)
+    monkeypatch.setattr(sorting, "_FEWEST_MERGED", 3)
+    monkeypatch.setattr(sorted_runs, "_FENCE_DOCS", 4)
+    monkeypatch.setattr(sorted_runs, "_BLOCK_BYTES", 256)
+    monkeypatch.setattr(sorted_runs, "_READ_BYTES", 1024)
     monkeypatch.setattr(shuffled, "SEGMENT_BYTES", 3000)
     monkeypatch.setattr(shuffled, "PIECE_TOKENS", 100)
     project.make(DATASET, range_size="4K", data_dir="divided", threads=1)
     divided = Project(tmp_path, data_dir="divided")
     assert divided.contents() == project.contents()
     assert len(list(divided.data.rglob("*.plan"))) > 20
-    assert not list(divided.data.rglob("*.deck"))
+    assert not list(divided.data.rglob("*.run"))
 
 
 @pytest.mark.parametrize(("shuffle", "name"), [("file", "llmc"), ("full", "megatron")])
 def test_a_higher_cap_leaves_full_shards_alone(tmp_path, monkeypatch, shuffle, name):
-    monkeypatch.setattr(pools, "_WINDOW_DOCS", 16)
+    monkeypatch.setattr(lengths, "_RANGE_DOCS", 16)
     project = ShuffleProject(tmp_path, shuffle=shuffle, format=name, range_size="8K")
     project.make(DATASET, max_train_tokens=4700)
     before = project.stamps()
     project.make(DATASET)
     changed = {name for name in before if project.stamps()[name] != before[name]}
     assert {name for name in changed if "train_000002" not in name and ".json" not in name} == set()
-    assert traced(project) == expected_order(FILES, VAL_DOCS, shuffle)
+    assert traced(project) == expected_order(FILES, VALIDATION, shuffle)
     with pytest.raises(InputError, match=r"give only [\d,]+ training tokens"):
         project.make(DATASET, train_shards=50)
 
@@ -126,7 +127,7 @@ def test_file_fetches_what_the_cap_needs_and_full_says_that_it_fetches_all(tmp_p
     assert used == read <= set(hub.downloads())
     assert len(hub.downloads()) <= len(used) + 1 < 7
     whole = project.split("train")[:-1]
-    assert whole == expected_order(files, VAL_DOCS, "file")[: len(whole)]
+    assert whole == expected_order(files, files["0000.jsonl"][:VAL_DOCS], "file")[: len(whole)]
     assert statuses(project)["sample"] == "ok"
 
     capsys.readouterr()
@@ -145,14 +146,14 @@ def test_a_copy_is_dropped_from_the_file_that_is_taken_later(tmp_path, shuffle):
     project = ShuffleProject(tmp_path, files, shuffle=shuffle, seed=8, **curation)
     project.make(DATASET)
     marked = {name: [name] for name in files}
-    names = expected_order(marked, 0, "file", 8) if shuffle == "file" else list(files)
+    names = expected_order(marked, [], "file", 8) if shuffle == "file" else list(files)
     first = next(name for name in names if name != "0000.jsonl")
-    assert (first == "0001.jsonl") == (shuffle == "full")
+    assert (first == "0001.jsonl") == (shuffle != "file")
     kept = {
         name: [t for t in FILES[name] if not t.startswith("f3-1")] + ["copy"] * (name == first)
         for name in files
     }
-    assert traced(project) == expected_order(kept, VAL_DOCS, shuffle, 8)
+    assert traced(project) == expected_order(kept, VALIDATION, shuffle, 8)
     assert traced(project, "val") == EVERYTHING[:VAL_DOCS]
     dropped = pq.read_table(project.data / DATASET / "dropped.parquet")
     assert len(dropped) == sum(map(len, files.values())) - sum(map(len, kept.values()))
@@ -177,33 +178,33 @@ def damage(path):
 @pytest.mark.parametrize(
     ("suffix", "harm", "by_tasks"),
     [
-        ("deck", "lose", True),
+        ("run", "lose", True),
         ("index", "lose", True),
-        ("deck", "damage", False),
+        ("run", "damage", False),
         ("index", "damage", False),
     ],
 )
 def test_a_stopped_build_makes_again_what_it_lost(tmp_path, suffix, harm, by_tasks):
     project = ShuffleProject(tmp_path, shuffle="full", range_size="8K")
     project.make(f"{DATASET}/mine_train_000000.bin")
-    assert len(project.decks()) > 2
+    assert len(project.runs()) > 2
     assert len(list(project.data.rglob("*.tokens"))) == 2  # Those with validation documents.
-    for deck in project.decks():
-        (damage if harm == "damage" else type(deck).unlink)(deck.with_suffix(f".{suffix}"))
+    for run in project.runs():
+        (damage if harm == "damage" else type(run).unlink)(run.with_suffix(f".{suffix}"))
     assert ("layout" in project.make(DATASET)) == by_tasks
-    assert traced(project) == expected_order(FILES, VAL_DOCS, "full")
-    assert not project.decks()
+    assert traced(project) == expected_order(FILES, VALIDATION, "full")
+    assert not project.runs()
 
 
-def test_a_damaged_deck_with_a_damaged_plan_costs_one_more_run(tmp_path):
+def test_a_damaged_run_with_a_damaged_plan_costs_one_more_run(tmp_path):
     project = ShuffleProject(tmp_path, shuffle="full", range_size="8K")
     project.make(f"{DATASET}/mine_val_000000.bin")
-    for suffix in (".deck", ".plan"):
-        damage(project.decks()[0].with_suffix(suffix))
+    for suffix in (".run", ".plan"):
+        damage(project.runs()[0].with_suffix(suffix))
     with pytest.raises(InputError, match="Run the same command again"):
         project.make(DATASET)
     project.make(DATASET)
-    assert project.split("train") == expected_order(FILES, VAL_DOCS, "full")
+    assert project.split("train") == expected_order(FILES, VALIDATION, "full")
 
 
 @pytest.mark.parametrize("lost", ["*/*/*train_000001.bin", "*/*/origins", ".build"])
@@ -222,15 +223,17 @@ def test_snakemake_runs_each_round_as_jobs(tmp_path):
     project = ShuffleProject(tmp_path, files, shuffle="full", shard_size=20000, range_size="8K")
     with chdir(tmp_path):
         assert "shuffle" in project.run(f"data/{DATASET}").jobs
-    assert project.split("train") == expected_order(files, VAL_DOCS, "full")
+    assert project.split("train") == expected_order(files, files["0000.jsonl"][:VAL_DOCS], "full")
 
 
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        ({"shuffle": "window"}, "for blends alone"),
         ({"shuffle": True}, "'none', 'window', 'file' or 'full'"),
-        ({"shuffle": "file", "shards_from": "published"}, "shuffle cannot change ready shards"),
+        (
+            {"shuffle": "file", "shards_from": "published", "num_val_docs": None},
+            "shuffle cannot change ready shards",
+        ),
     ],
 )
 def test_refusals(tmp_path, config, message):

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.shuffle import splitmix64
-from tokenshard.sources.order import sort_keys
 
 from tokenshard.files import fingerprint
 from tokenshard.layout._scatter import scatter
+from tokenshard.sources.sort_keys import sort_keys
 
 
 def permutation(docs, seed, epoch=0):

@@ -3,12 +3,15 @@
 import json
 import random
 from contextlib import chdir
+from functools import cache
 
 from support.documents import jsonl, write
 from support.steps import complete
 from support.workflow import Project
 from tokenshard.config.loading import load_settings
+from tokenshard.curation import reference
 from tokenshard.engine.steps import Build
+from tokenshard.steps.samples import DrawSample
 
 WORDS = "the of and a to in is you that it he was for on are as with his they at be this".split()  # noqa: SIM905
 
@@ -20,6 +23,30 @@ def texts(label, count, most_words=12):
         f"{label}{i} " + " ".join(rng.choices(WORDS, k=rng.randrange(most_words)))
         for i in range(count)
     ]
+
+
+@cache
+def text_hash(text):
+    return reference.digest(text)[0]
+
+
+def lowest(documents, count=3):
+    """The texts that `val_docs: count` holds out, in the order of the documents."""
+    distinct = list(dict.fromkeys(filter(None, documents)))
+    chosen = set(sorted(distinct, key=text_hash)[:count])
+    return [text for text in distinct if text in chosen]
+
+
+def by_default(documents):
+    """The texts that are held out if no setting says which."""
+    distinct = set(filter(None, documents))
+    count = sum(text_hash(text) <= 2**64 // 100 for text in distinct)
+    return lowest(documents, count or int(len(distinct) > 1))
+
+
+def without(documents, held):
+    held = set(held)
+    return [text for text in documents if text not in held]
 
 
 def decoded(tokens):
@@ -66,6 +93,12 @@ class BlendProject(Project):
         """Run the jobs in this process, which spares Snakemake's start-up. Returns their rules."""
         with chdir(self.folder):
             return complete(target, **self.config | config)
+
+    def sample(self, variant, **config):
+        """Draw a tokenizer's sample, and return its texts."""
+        self.make(lambda build: [build.get(DrawSample, variant)], **config)
+        with chdir(self.folder):
+            return list(self.new_build(**config).get(DrawSample, variant).text.documents().texts())
 
     def documents(self, prefix):
         return decoded(self.tokens(f"blends/mix/{prefix}_*.bin"))

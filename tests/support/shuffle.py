@@ -1,16 +1,20 @@
-"""The shuffled order in plain Python, with no NumPy: the twin of `shuffle: file` and `full`."""
+"""The shuffled order in plain Python, with no NumPy: the twin of sources/groups.py."""
 
 import hashlib
 import json
+from itertools import accumulate
 
-from support.blends import BlendProject, decoded, texts
+from support.blends import BlendProject, decoded, texts, without
 from tokenshard import open_dataset
+from tokenshard.sources import groups
 
 DATASET = "datasets/mine_byte260"
 FILES = {f"{n:04d}.jsonl": texts(f"f{n}-", docs) for n, docs in enumerate([4, 90, 1, 150, 40])}
 EVERYTHING = [text for documents in FILES.values() for text in documents]
 VAL_DOCS = 7
 """All of the first file, and part of the second."""
+VALIDATION = EVERYTHING[:VAL_DOCS]
+GOLDEN = 0x9E3779B97F4A7C15
 
 
 def _hashed(*values):
@@ -24,18 +28,68 @@ def splitmix64(state):
     return state ^ state >> 31
 
 
-def expected_order(files, held, shuffle, seed=0, epoch=0):
-    """`files` has each file's documents by its name. The first `held` of all are left out."""
-    left = {}
+def remote_batches(names):
+    drawn = sorted(names, key=lambda name: _hashed(0, 0, name))
+    return [sorted(drawn[at : at + 8]) for at in range(0, len(drawn), 8)]
+
+
+def batches(names, shuffle, seed=0, epoch=0, remote=False):
+    """The names of the files that are opened together, in turn."""
+
+    def seeded(batch):
+        return _hashed(seed, epoch, batch[0])
+
+    if shuffle == "window" and remote:
+        first, *others = remote_batches(names)
+        return [first, *sorted(others, key=seeded)]
+    if shuffle in ("window", "full"):
+        return [list(names)]
+    singles = [[name] for name in names]
+    return sorted(singles, key=seeded) if shuffle == "file" else singles
+
+
+def _windows(files, salt):
+    blocks = []
     for name, documents in files.items():
-        left[name], held = documents[held:], max(held - len(documents), 0)
-    in_turn = sorted(left, key=lambda name: _hashed(seed, epoch, name))
+        starts = [0, *accumulate(len(text.encode()) + 1 for text in documents)]
+        for low in range(0, starts[-1], groups.BLOCK_BYTES):
+            high = min(low + groups.BLOCK_BYTES, starts[-1])
+            blocks.append(
+                (high - low, [(name, n) for n, at in enumerate(starts) if low <= at < high])
+            )
+    windows, filled = [], groups.WINDOW_BYTES
+    for number in sorted(range(len(blocks)), key=lambda number: (salt + number * GOLDEN) % 2**64):
+        if filled >= groups.WINDOW_BYTES:
+            windows.append([])
+            filled = 0
+        windows[-1] += blocks[number][1]
+        filled += blocks[number][0]
+    return [(sorted(window), int(_hashed(salt, n), 16)) for n, window in enumerate(windows)]
+
+
+def grouped(files, shuffle, seed=0, epoch=0, remote=False):
+    """Yield each group as its documents' (file, number), and its salt."""
+    for names in batches(files, shuffle, seed, epoch, remote):
+        salt = None if shuffle == "none" else int(_hashed(seed, epoch, names), 16)
+        size = sum(len(text.encode()) + 1 for name in names for text in files[name])
+        if shuffle == "window" and size > groups.WINDOW_BYTES:
+            yield from _windows({name: files[name] for name in names}, salt)
+        else:
+            yield [(name, n) for name in names for n in range(len(files[name]))], salt
+
+
+def permuted(documents, salt):
+    if salt is None:
+        return documents
+    numbers = sorted(range(len(documents)), key=lambda n: splitmix64(salt + n * GOLDEN))
+    return [documents[number] for number in numbers]
+
+
+def expected_order(files, held, shuffle, seed=0, epoch=0, remote=False):
+    """`files` has each file's documents by its name. The texts in `held` are left out."""
     order = []
-    for names in [list(left)] if shuffle == "full" else [[name] for name in in_turn]:
-        salt = int(_hashed(seed, epoch, names), 16)
-        pool = enumerate(text for name in names for text in left[name])
-        keyed = sorted((splitmix64(salt + n * 0x9E3779B97F4A7C15), text) for n, text in pool)
-        order += [text for _, text in keyed]
+    for places, salt in grouped(files, shuffle, seed, epoch, remote):
+        order += permuted(without([files[name][n] for name, n in places], held), salt)
     return order
 
 
@@ -64,5 +118,5 @@ class ShuffleProject(BlendProject):
     def split(self, name):
         return decoded(self.tokens(f"{DATASET}/mine_{name}_*.bin"))
 
-    def decks(self):
-        return sorted(self.data.glob(".build/spool/**/*.deck"))
+    def runs(self):
+        return sorted(self.data.glob(".build/spool/**/*.run"))

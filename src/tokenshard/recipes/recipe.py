@@ -88,6 +88,10 @@ class Order:
     shuffle: Shuffle = "window"
     seed: int = 0
 
+    def __post_init__(self) -> None:
+        if self.shuffle == "none":  # A seed that orders nothing must not change a key.
+            object.__setattr__(self, "seed", 0)
+
 
 @dataclass(frozen=True)
 class Cutter:
