@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 from support.documents import read, spanned, write
 
-from tokenshard.documents import Reading, field_names
+from tokenshard.documents import Documents, Reading, field_names
 from tokenshard.errors import InputError
 
 ROWS = [
@@ -100,3 +100,14 @@ def test_arrow_offsets_are_checked(tmp_path):
     damaged = data.replace(b"\3\0\0\0\5\0\0\0", b"\3\0\0\1\5\0\0\0")
     with pytest.raises(InputError, match="not a whole Arrow file"):
         read(write(tmp_path / "b.arrow", damaged))
+
+
+def test_a_field_of_string_views_survives_a_skipped_row(tmp_path):
+    table = pa.table(
+        {"text": ["a", None, "c"], "lang": pa.array(["x", "y", "z"], pa.string_view())}
+    )
+    with pa.ipc.new_stream(str(tmp_path / "a.arrow"), table.schema) as writer:
+        writer.write(table)
+    reading = Reading(skip_bad=True, fields=("lang",))
+    [rows] = Documents.whole([tmp_path / "a.arrow"], reading).rows()
+    assert (rows.batch.texts(), rows.fields["lang"].to_pylist()) == (["a", "c"], ["x", "z"])

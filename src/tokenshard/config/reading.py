@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from tokenshard.files import has_control
+
 ReadAs = Literal["jsonl", "json", "text", "csv", "tsv", "plain_tsv"]
 
 _LONGEST_SEPARATOR = 256
@@ -29,7 +31,7 @@ def checked_patterns(value: object) -> tuple[str, ...]:
     if not (
         isinstance(patterns, list | tuple)
         and len(patterns) <= _MOST_PATTERNS
-        and all(isinstance(each, str) and each.isprintable() for each in patterns)
+        and all(isinstance(each, str) and not has_control(each) for each in patterns)
         and all(0 < len(each) <= _LONGEST_PATTERN for each in patterns)
     ):
         raise ValueError(f'give a list of at most {_MOST_PATTERNS:,} patterns, such as ["*.py"]')

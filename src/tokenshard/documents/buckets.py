@@ -48,7 +48,8 @@ def _file_system(location: str) -> Any:
 
 
 def _version(info: dict[str, Any]) -> str:
-    return str(info.get("ETag") or info.get("generation") or info.get("etag") or "").strip('"')
+    """Return a hash of the content or, for an object of Google's that has none, its generation."""
+    return str(info.get("ETag") or info.get("md5Hash") or info.get("generation") or "").strip('"')
 
 
 def _named_object(location: str) -> dict[str, Any]:

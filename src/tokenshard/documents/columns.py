@@ -120,7 +120,11 @@ def select(table: Any, mask: NDArray[np.bool_]) -> Any:
     pa = arrow()
     # `pa.array(mask)` would import pandas.
     bits = pa.py_buffer(np.packbits(mask, bitorder="little"))
-    return table.filter(pa.Array.from_buffers(pa.bool_(), len(mask), [None, bits]))
+    try:
+        return table.filter(pa.Array.from_buffers(pa.bool_(), len(mask), [None, bits]))
+    except pa.ArrowNotImplementedError:  # It cannot filter a view of strings, at any depth.
+        edges = np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2).tolist()
+        return pa.concat_tables([table[:0], *(table[start:stop] for start, stop in edges)])
 
 
 def parse(path: Path, table: Any, reading: Reading, end: int | None) -> Parsed:

@@ -125,8 +125,7 @@ def _copies(files: list[DocumentFile]) -> set[str]:
     def content(file: DocumentFile, whole: bool) -> object:
         if file.local:
             return local.content_hash(file.location, file.version, whole)
-        # Google's versions are times, where the Hub's and Amazon's are hashes.
-        return file.name if file.location.startswith("gs://") else file.version or file.name
+        return file.version or file.name
 
     keys: dict[DocumentFile, object] = {f: (f.split, f.size) for f in files if f.size}
     for whole in False, True:  # Each test is dearer than the last, and is put to fewer files.
