@@ -2,15 +2,11 @@ import json
 from fractions import Fraction
 
 import pytest
-from tokenshard.sources.blend_file import Source, load_blend_file
 
 from tokenshard.errors import InputError
-<<<<<<< HEAD
-=======
 from tokenshard.recipes.blend_file import load_blend_file, missing_categories
 from tokenshard.recipes.recipe import Benchmarks
 from tokenshard.recipes.source import Location, Source
->>>>>>> f218f5b (Adapt the tests of blends, orders and curation to the one planner)
 
 A = {"name": "a", "path": "hf://org/a"}
 

@@ -5,7 +5,6 @@ from fractions import Fraction
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
-from tokenshard.sources.order import Window
 
 from tokenshard.layout._mix import Mixer
 
