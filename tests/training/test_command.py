@@ -20,7 +20,7 @@ from tokenshard.config.overrides import TRAINING_KEYS, Overrides
 from tokenshard.documents import Documents
 from tokenshard.errors import InputError
 from tokenshard.tokenizers import load_tokenizer
-from tokenshard.tokenizers.folders import CONFIG
+from tokenshard.tokenizers.folders import CONFIG, TIKTOKEN_FILES
 from tokenshard.training import standalone
 from tokenshard.training.counting import sampling
 
@@ -66,8 +66,17 @@ def docs(tmp_path):
     ("kind", "names"),
     [
         ("sentencepiece", ["sp.model", "sp.vocab"]),
-        ("bpe", ["tokenizer.json", "merges.txt", "vocab.json", "tokenizer.tiktoken", CONFIG]),
-        ("superbpe", ["super.json", "super-merges.txt", "super-vocab.json"]),
+        ("bpe", ["tokenizer.json", "merges.txt", "vocab.json", *TIKTOKEN_FILES, CONFIG]),
+        (
+            "superbpe",
+            [
+                "super.json",
+                "super-merges.txt",
+                "super-vocab.json",
+                "super.tiktoken",
+                "super-tiktoken_config.json",
+            ],
+        ),
         ("boundless", ["b.model"]),
     ],
 )
@@ -119,10 +128,9 @@ def test_a_folder_with_no_name_is_no_model(docs):
 
 
 def test_training_again_spares_the_documents_and_names_what_is_left(docs, tmp_path):
-    out = tmp_path / "tokenizer.json"
-    run(docs, out, "bpe")
-    assert "tokenizer.tiktoken is not of the new model" in run(docs, out, "superbpe").stderr
-    content, docs = docs.read_bytes(), docs.rename(tmp_path / "vocab.json")
+    run(docs, out := tmp_path / "m", "sentencepiece")
+    assert "m.vocab is not of the new model" in run(docs, out, "bpe").stderr
+    content, docs = docs.read_bytes(), docs.rename(tmp_path / "m-vocab.json")
     assert "both read this file and replace it" in run(docs, out, "bpe").stderr
     assert docs.read_bytes() == content
 

@@ -45,6 +45,7 @@ def test_transformers_loads_a_trained_tokenizer(variant, entry, build, project, 
     assert_same_ids(load_tokenizer(model), theirs, texts)
     assert (theirs.bos_token_id, theirs.eos_token_id) == (listed["bos_id"], listed["eos_id"])
     assert theirs.pad_token_id is not None
+    assert (folder / "tiktoken_config.json").exists() == (variant == "superbpe400")
     assert locate(folder).read_bytes() == model.read_bytes()
 
 

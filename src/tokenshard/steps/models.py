@@ -114,9 +114,9 @@ class TokenizerStep(Step[Json]):
     def folder(self) -> Path:
         return self.build.root / "tokenizers" / self.name
 
-    def files_for_transformers(self) -> list[Path]:
+    def files_for_libraries(self) -> list[Path]:
         """Return the files that `SaveTokenizer` writes, where they exist."""
-        names = [folders.CONFIG]
+        names = [folders.CONFIG, *folders.TIKTOKEN_FILES]
         if self.variant.settings.kind == "sentencepiece":
             names.append("tokenizer.json")
         if self.variant.stem:
@@ -191,7 +191,7 @@ class TokenizerStep(Step[Json]):
             advice = f"To keep it, set tokenizers.{self.name}.text_transform."
             raise ledger.refusal([companion], advice)
         self._spare_others(hashes)
-        for old in {*self.present_files(), companion, *self.files_for_transformers()}:
+        for old in {*self.present_files(), companion, *self.files_for_libraries()}:
             if old not in paths and ledger.replaceable(old):
                 ledger.remove(old)
         for file, path in zip(files, paths, strict=True):

@@ -1,4 +1,4 @@
-"""Writing the files that let transformers load a trained tokenizer's folder."""
+"""Writing the files that let transformers and tiktoken load a trained tokenizer's folder."""
 
 import shutil
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ from tokenshard.engine.tasks import Task, Work
 from tokenshard.files import partial_folder, sha256_file
 from tokenshard.steps.training import TrainTokenizer, tokenizer_step
 from tokenshard.tokenizers import identify, saving
+from tokenshard.tokenizers.bytelevel.model_files import for_tiktoken
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Saved:
 
 
 class SaveTokenizer(Step[Saved]):
-    """Adds to tokenizers/<variant>/ whatever `AutoTokenizer` needs and training does not write.
+    """Adds to tokenizers/<variant>/ what those libraries need and training does not write.
 
     No shard depends on these files, and the manifest does not list them. So a data folder gains
     them without any other change, and a user may edit them.
@@ -72,8 +73,8 @@ class SaveTokenizer(Step[Saved]):
                     path, copy.sha256, copy.sha256
                 ):
                     console.warn(
-                        f"{path} is not as tokenshard wrote it, so it is kept. For transformers "
-                        f"to load {self.name} as it is now, delete that file and run again."
+                        f"{path} is not as tokenshard wrote it, so it is kept. To have it "
+                        f"describe {self.name} as it is now, delete that file and run again."
                     )
                 else:
                     copy.keep(ledger, file)
@@ -86,4 +87,5 @@ class SaveTokenizer(Step[Saved]):
         tokenizer, name = saved.loaded, identify(saved.model)[0].usual_name
         model = Path(shutil.copyfile(saved.model, staging / name))
         written = [model, *tokenizer.origin.options.save(model)]
+        written += for_tiktoken.write(tokenizer, staging, self._trained.folder)
         return written + saving.write_for_transformers(tokenizer, model, self._trained.folder)

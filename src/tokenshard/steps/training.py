@@ -145,7 +145,7 @@ class TrainTokenizer(_Training[Json], TokenizerStep):
     def guard(self) -> None:
         training.training_settings(self.given)
         super().guard()
-        present = sorted({*self.present_files()} - {*self.files_for_transformers()})
+        present = sorted({*self.present_files()} - {*self.files_for_libraries()})
         if not present:  # If files exist, training may be done already, and then needs no memory.
             training.check_memory(self.given)
         training.check_boundaries(self.given)

@@ -18,6 +18,7 @@ SPECIAL_TOKENS = "special_tokens_map.json"
 CHAT_TEMPLATE = "chat_template.jinja"
 SETTINGS = (CONFIG, SPECIAL_TOKENS, ADDED_TOKENS, CHAT_TEMPLATE)
 """What transformers keeps beside a tokenizer."""
+TIKTOKEN_FILES = ("tokenizer.tiktoken", "tiktoken_config.json")
 CONVERSION = "tokenshard_conversion"
 """The config key for the `conversion_mark` of a tokenizer.json made from the model beside it."""
 

@@ -9,6 +9,7 @@ from tokenshard.errors import InputError
 from tokenshard.hub.models import USUAL_NAMES
 from tokenshard.tokenizers import delimiters, families, folders
 from tokenshard.tokenizers.base import Tokenizer
+from tokenshard.tokenizers.bytelevel.model_files import for_tiktoken
 from tokenshard.tokenizers.options import companion
 
 _PADS = ("<pad>", "<|pad|>", "<|padding|>", "[PAD]")
@@ -41,6 +42,12 @@ def save(tokenizer: Tokenizer, destination: str | os.PathLike[str]) -> None:
         written = [model, *origin.options.save(model)]
         written += [files.write_bytes(staging / path.name, path.read_bytes()) for path in inherited]
         written += write_for_transformers(tokenizer, model, folder)
+        written += (ranks := for_tiktoken.write(tokenizer, staging, folder))
+        if ranks and not (folder / name).exists() and (folder / ranks[0].name).exists():
+            raise InputError(
+                f"{folder / ranks[0].name}: saving would replace this file.\n"
+                "Move it away, or save to another folder."
+            )
         remove_leftovers(folder / name, [path.name for path in written])
         for path in reversed(dict.fromkeys(written)):
             path.replace(folder / path.name)
@@ -79,7 +86,10 @@ def remove_leftovers(model: Path, names: list[str]) -> None:
     """Remove what we wrote for the model that is being replaced, unless it is among `names`."""
     left = [companion(model), *filter(_is_own_config, folders.settings_beside(model))]
     converted = model.with_name("tokenizer.json")
-    if converted.is_file() and folders.model_for(converted) == model:
+    ranks, arguments = map(model.with_name, folders.TIKTOKEN_FILES)
+    if model == converted:
+        left += [ranks, arguments] if arguments.exists() else []
+    elif converted.is_file() and folders.model_for(converted) == model:
         left.append(converted)
     for path in left:
         if path.name not in names:

@@ -21,6 +21,7 @@ from tokenshard.hub.models import USUAL_NAMES
 from tokenshard.parallel import available_cores
 from tokenshard.tokenizers import Options, Tokenizer, folders, saving
 from tokenshard.tokenizers.base import in_groups
+from tokenshard.tokenizers.bytelevel.model_files import for_tiktoken
 from tokenshard.tokenizers.options import companion
 from tokenshard.training.counting import sampling
 
@@ -118,21 +119,22 @@ def train_to_file(chosen: Overrides, docs: str, out: Path, threads: int) -> trai
 
 
 def _destinations(made: list[Path], out: Path, settings: TokenizerSettings) -> dict[Path, Path]:
-    """Map each file that training made to its destination, adding files for transformers."""
+    """Map each file that training made to its destination, adding those for libraries."""
     model = made[0]
     moves = {path: _beside(out, path) for path in made} | {model: out}
     if companion(model) in made:
         moves[companion(model)] = companion(out)
     if settings.kind == "boundless":
         return moves
+    with console.muted(True):
+        tokenizer = tokenizers.load(model)
+    moves |= {path: _beside(out, path) for path in for_tiktoken.write(tokenizer, model.parent, out)}
     if out.name != model.name:
         console.say(
             f"For a folder that transformers loads, write to FOLDER/{model.name}, or call "
             f"load_tokenizer({str(out)!r}).save(FOLDER)."
         )
         return moves
-    with console.muted(True):
-        tokenizer = tokenizers.load(model)
     added = saving.write_for_transformers(tokenizer, model, out.parent)
     return moves | {
         path: out.with_name(path.name) for path in [*added, *folders.settings_beside(model)]

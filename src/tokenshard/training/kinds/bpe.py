@@ -14,6 +14,7 @@ from tokenshard.tokenizers.bytelevel.pretokenizing import patterns
 from tokenshard.tokenizers.bytelevel.pretokenizing.preparation import Preparation
 from tokenshard.tokenizers.bytelevel.pretokenizing.pretokenizer import Pretokenizer
 from tokenshard.tokenizers.bytelevel.vocabulary import Vocabulary
+from tokenshard.tokenizers.folders import TIKTOKEN_FILES
 from tokenshard.training.base import WORDS, Job, Trained
 from tokenshard.training.kinds import extension
 from tokenshard.training.kinds.bytelevel import ByteLevelTrainer, cutter_for
@@ -28,7 +29,7 @@ KEYS = ("pattern", "special_tokens", "special_tokens_first", "normalizer", "pari
 
 class BpeTrainer(ByteLevelTrainer):
     keys = KEYS
-    companions = (*COMPANIONS, "tokenizer.tiktoken")
+    companions = (*COMPANIONS, *TIKTOKEN_FILES)
     default_pattern = patterns.SUPERBPE_STAGE1
 
     def __init__(self, settings: TokenizerSettings) -> None:
@@ -48,7 +49,7 @@ class BpeTrainer(ByteLevelTrainer):
         vocabulary = Vocabulary.from_merges(merges, self.pattern, self.special_tokens)
         vocabulary = arranged(vocabulary, self.settings)
         self.prepare_to_write(vocabulary.tokens, len(vocabulary.tokens))
-        written = [*write(vocabulary, out), out / "tokenizer.tiktoken"]
+        written = [*write(vocabulary, out), out / TIKTOKEN_FILES[0]]
         rank_file.write(vocabulary, written[-1])
         return Trained(
             written, {"vocab_size": len(vocabulary.tokens), "merges": len(merges)} | facts

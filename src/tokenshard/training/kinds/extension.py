@@ -141,7 +141,7 @@ def _with_merges(vocabulary: Vocabulary) -> Vocabulary:
 def _converted(location: str, ranks: Vocabulary) -> bytes:
     """Convert a rank file's vocabulary to the bytes of a tokenizer.json."""
     pattern = str(ranks.splits[0])
-    if pattern not in _RESPELLED and re.search(r"[\d,]\}\+|\$", pattern):
+    if pattern not in _RESPELLED and re.search(patterns.DIALECTS_DIFFER, pattern):
         raise InputError(
             f"{location}: a tokenizer.json would read its pattern differently.\n"
             "Give the model's own tokenizer.json."

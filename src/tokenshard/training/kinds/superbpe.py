@@ -39,7 +39,7 @@ class _FirstStage(NamedTuple):
 
 class SuperBpeTrainer(ByteLevelTrainer):
     keys = (*bpe.KEYS, "transition", "superword_pattern", "max_words", "banned")
-    companions = bpe.COMPANIONS
+    companions = bpe.BpeTrainer.companions
     default_pattern = patterns.SUPERBPE_STAGE1
     by_lines = True
 

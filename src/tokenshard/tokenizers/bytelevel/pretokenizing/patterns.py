@@ -12,6 +12,7 @@ from tokenshard.errors import InputError, suggest
 
 Dialect = Literal["tokenizers", "tiktoken"]
 """Whose reading of a pattern applies. They differ on `$` and `{1,3}+`; Python reads as tiktoken."""
+DIALECTS_DIFFER = r"[\d,]\}\+|\$"
 
 _SPACES = r"\s+(?!\S)|\s+"
 _CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
