@@ -93,6 +93,7 @@ def test_it_writes_the_model_and_its_companions_alone(docs, tmp_path, kind, name
         ("docs.jsonl", [], "is not a tokenizer"),
         (".", [], "cannot be the model file"),
         ("t.json", ["--memory", "plenty"], "--memory: 'plenty' is not a size"),
+        ("t.json", ["--transition", "120%"], "'120%' is not a share"),
         ("t.json", ["--memory", "20M"], "M is enough"),
         ("t.json", ["--set", "delimiter=<bos>"], "not among the special tokens"),
     ],

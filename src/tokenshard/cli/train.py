@@ -46,7 +46,9 @@ def train(
         text_field=text_field,
         kind=kind,
         vocab_size=_number("--vocab-size", vocab_size),
-        transition=transition,
+        transition=transition
+        if "%" in (transition or "")
+        else _number("--transition", transition, least=0),
         memory=_number("--memory", memory),
     )
     if chosen.tokenizer.memory and kind == "sentencepiece":
@@ -60,13 +62,13 @@ def train(
     console.say(f"Wrote a vocabulary of {trained.facts['vocab_size']:,} to {names}.")
 
 
-def _number(flag: str, written: str | None) -> int | None:
+def _number(flag: str, written: str | None, least: int = 1) -> int | None:
     if written is None:
         return None
     try:
         number = parse_size(written) if flag == "--memory" else parse_count(written)
     except ValueError as error:
         raise InputError(f"{flag}: {error}.") from error
-    if number < 1:
+    if number < least:
         raise InputError(f"{flag}: {written} is too small.\nGive a larger number.")
     return number

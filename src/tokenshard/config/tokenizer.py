@@ -1,21 +1,38 @@
 """The settings of one tokenizer."""
 
+import re
 from collections.abc import Collection
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from tokenshard.config.fields import Count, JsonObject, Location, PositiveCount, Section, Size
+from tokenshard.config.fields import (
+    WRITTEN,
+    Count,
+    JsonObject,
+    Location,
+    PositiveCount,
+    Section,
+    Size,
+)
 from tokenshard.config.transforms import IDENTITY, transform_name
+from tokenshard.units import parse_count
 
 Kind = Literal["byte", "sentencepiece", "bpe", "superbpe", "boundless"]
 _Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-_Percentage = Annotated[str, Field(pattern=r"^(100|[0-9]{1,2}(\.[0-9]+)?)%$")]
 TRAINER_KEYS = (
     *("recipe", "trainer_overrides", "pattern", "special_tokens", "normalizer", "tau"),
     *("special_tokens_first", "parity"),
     *("transition", "extend", "superword_pattern", "max_words", "banned"),
 )
+
+
+def _count_or_share(written: object) -> int | str:
+    if not (isinstance(written, str) and written.endswith("%")):
+        return parse_count(written)
+    if not re.fullmatch(r"(100|[0-9]{1,2}(\.[0-9]+)?)%", written):
+        raise ValueError(f"{written!r} is not a share; write one from 0% to 100%, as in 80%")
+    return written
 
 
 class Parity(Section):
@@ -60,7 +77,7 @@ class TokenizerSettings(Section):
     normalizer: Literal["nfc"] | None = None
     parity: Parity | None = None
 
-    transition: Count | _Percentage | None = None
+    transition: Annotated[int | str, BeforeValidator(_count_or_share), WRITTEN] | None = None
     extend: Location | None = None
     superword_pattern: str | None = None
     max_words: PositiveCount | None = 4

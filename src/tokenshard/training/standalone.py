@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from tokenshard import console, files, tokenizers, training
-from tokenshard.config.overrides import TRAINING_KEYS, Overrides
+from tokenshard.config.overrides import READING_KEYS, TRAINING_KEYS, Overrides
 from tokenshard.config.tokenizer import TokenizerSettings
 from tokenshard.config.transforms import IDENTITY
 from tokenshard.documents import Documents, Reading, open_documents
@@ -47,7 +47,7 @@ def train_tokenizer(
     with TemporaryDirectory(prefix="tokenshard-") as folder:
         if isinstance(texts, str | os.PathLike):
             documents = open_documents(os.fspath(texts), Reading(**chosen.reading))
-        elif reading_keys := sorted(chosen.top.model_fields_set):
+        elif reading_keys := sorted(READING_KEYS & settings.keys()):
             raise InputError(f"`{reading_keys[0]}` concerns files, not strings.\nRemove it.")
         else:
             documents = open_documents(str(_write_texts(texts, Path(folder, "texts.jsonl"))))

@@ -1,8 +1,12 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from sentencepiece import SentencePieceTrainer
 from support.sentencepiece import ENGLISH, awkward_texts, encode_all, save, train
 
+from tokenshard import train_tokenizer
 from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
 from tokenshard.tokenizers import export, load_tokenizer
@@ -92,3 +96,9 @@ def test_a_file_cut_between_two_fields_is_refused(tmp_path, lost):
     model.ClearField(lost)
     with pytest.raises(InputError, match=r"test\.model: .* cut short"):
         load_tokenizer(save(model, tmp_path))
+
+
+def test_loading_a_lossless_model_prints_nothing(tmp_path):
+    train_tokenizer(["some text"], kind="sentencepiece", vocab_size=270).save(tmp_path)
+    code = f"import tokenshard; tokenshard.load_tokenizer({str(tmp_path)!r})"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True).stderr == b""

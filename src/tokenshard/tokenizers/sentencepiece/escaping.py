@@ -6,11 +6,12 @@ turn that back. The library applies both, so the model needs nothing of ours.
 
 from functools import cache
 
-from sentencepiece import SentencePieceNormalizer
+from sentencepiece import SentencePieceNormalizer, set_min_log_level
 from sentencepiece.sentencepiece_model_pb2 import ModelProto, NormalizerSpec
 
 from tokenshard.tokenizers.base import META_SPACE
 
+_WARNINGS = 1
 _STAND_IN, _ESCAPE = "\ufdd8", "\ufdd9"
 RULES = ((_ESCAPE, f"{_ESCAPE}0"), (_STAND_IN, f"{_ESCAPE}1"), (META_SPACE, _STAND_IN))
 """Each character with its replacement. They give the same text all at once, or in this order."""
@@ -30,10 +31,12 @@ def add_to(model: ModelProto) -> None:
 
 
 def is_used(model: ModelProto) -> bool:
-    return bool(model.normalizer_spec.precompiled_charsmap == _table(RULES))
+    table = model.normalizer_spec.precompiled_charsmap
+    return bool(model.HasField("denormalizer_spec") and table == _table(RULES))
 
 
 @cache
 def _table(rules: tuple[tuple[str, str], ...]) -> bytes:
+    set_min_log_level(_WARNINGS)
     spec = SentencePieceNormalizer(norm_map=list(rules)).serialized_normalizer_spec()
     return bytes(NormalizerSpec.FromString(spec).precompiled_charsmap)
