@@ -276,3 +276,14 @@ def test_a_download_and_ones_own_dataset_are_listed_side_by_side(project, build,
         "fineweb10B_sp400",
     ]
     assert "damaged" not in {each.status for each in verify(project.data, "mine.jsonl")}
+
+
+def test_a_tokenizer_trained_on_the_published_documents_gives_way(project, build, download):
+    build("sp400", **SETTINGS)
+    upload(project)
+    model = project.data / "tokenizers/fineweb_400_bpe.model"
+    published = model.read_bytes()
+    build("sp400", tokenizers={"sp400": {"train_docs": 100}}, **SETTINGS)
+    assert model.read_bytes() != published
+    download("sp400", repo_id="me/mine")
+    assert model.read_bytes() == published

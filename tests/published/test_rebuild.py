@@ -59,8 +59,8 @@ def test_every_key_of_an_entry(hub, project):
     assert (raw["name"], raw["path"]) == ("pure_byte_260", "tokenizers/raw.txt")
     assert (mine["name"], mine["vocab_size"]) == ("mine", 390)
     assert b"<mine>\t" in project.contents()["tokenizers/sub/mine.vocab"]
-    sample = {"first_doc": 0, "train_docs": 100, "train_bytes": None}
-    assert only_keys_of(sample, mine["training"]["sample"]) == sample
+    leading = [json.loads(line)["text"] for line in DOCS.splitlines()[:100]]
+    assert mine["training"]["sample"]["text_bytes"] == len("".join(leading).encode())
     stats = manifest["datasets"][1]["stats"]
     assert (stats["docs_val"], stats["tokens_train"]) == (3, 1000)
 

@@ -76,7 +76,7 @@ def test_someone_elses_page_is_not_replaced(tmp_path):
     project = blend_project(tmp_path)
     project.make()
     write(project.data / "report.html", b"mine")
-    with pytest.raises(InputError, match="did not build"):
+    with pytest.raises(InputError, match="no record of building"):
         project.make("report.html")
 
 

@@ -88,7 +88,8 @@ def _check_entry(
         shards.uncountable = "The delimiter also occurs in text."
     shards.run()
     if entry.format.companions:
-        with findings.catching("prefixes"):
+        # This release may refuse to build an earlier one's folder, and so to write these files.
+        with findings.catching("prefixes", "damaged" if entry.fingerprint else "warning"):
             _check_prefixes(listing, entry, findings)
     validation, sidecars = shards.tallies[0], listing.sidecars(entry)
     held_out = None
