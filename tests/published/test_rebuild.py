@@ -101,6 +101,7 @@ def test_with_no_config_it_is_the_originals_own(project):
         ([{"kind": "byte", "text_transform": "lossless_caps_v2"}], {}, "no text_transform"),
         ([{"vocab_size": 400}], {"reuse": ["a.model"]}, "VOCAB=MODEL"),
         ([{"vocab_size": 400}], {"reuse": ["400=absent.model"]}, "no such tokenizer"),
+        ([{"vocab_size": 400}], {"reuse": ["500=a.model"]}, "--reuse-sp-model 500"),
     ],
 )
 def test_mistakes_are_found_before_any_download(hub, project, specs, flags, cause):

@@ -168,6 +168,7 @@ def train_here(docs, out, kind="bpe", vocab_size=300, **settings):
     [
         {CONFIG: '{"chat_template": "theirs"}'},
         {"special_tokens_map.json": "{}"},
+        {},
         {"config.json": '{"model_type": "llama"}'},
     ],
 )
@@ -181,6 +182,13 @@ def test_a_models_folder_is_refused_before_training(docs, tmp_path, kind, name, 
     with pytest.raises(InputError, match="a folder of its own"):
         train_here(docs, folder / name, kind)
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_so_is_the_model_of_a_data_folder(docs, tmp_path):
+    train_here(docs, out := tmp_path / "data/tokenizers/mine.json")
+    (tmp_path / "data/manifest.json").write_text("{}")
+    with pytest.raises(InputError, match="may have been made with this tokenizer"):
+        train_here(docs, out)
 
 
 def test_an_extension_replaces_an_earlier_one_but_not_its_base(docs, tmp_path):

@@ -58,6 +58,12 @@ def refuse_other_tokenizer(model: Path, inherited: list[Path]) -> None:
 
     `inherited` are the settings files that will be copied beside it.
     """
+    for parent in model.resolve().parents if model.exists() else ():
+        if parent.name == "tokenizers" and parent.with_name("manifest.json").exists():
+            raise InputError(
+                f"{model}: the shards in {parent.parent} may have been made with this tokenizer.\n"
+                "Write the new one to a folder of its own."
+            )
     if model.name not in USUAL_NAMES:
         return
     same = {path.name: path for path in inherited}

@@ -146,14 +146,17 @@ def _refuse_another_model(out: Path, settings: TokenizerSettings) -> None:
     base = None
     if settings.extend and settings.extend not in tokenizers.NAMES:
         base = tokenizers.locate(settings.extend)
-    is_base = base and base.resolve() == out.resolve()
-    in_use = (
-        out.name in USUAL_NAMES and saving.model_type(out.parent) and folders.model_in(out.parent)
-    )
-    if is_base or in_use:
-        what = "the tokenizer that `extend` names" if is_base else "a model and its tokenizer"
+    held = None
+    if base and base.resolve() == out.resolve():
+        held = "the tokenizer that `extend` names"
+    elif out.name in USUAL_NAMES and saving.model_type(out.parent) and folders.model_in(out.parent):
+        held = "a model and its tokenizer"
+    elif out.name == "tokenizer.json" and out.is_file() and out.stat().st_size:
+        is_bare = not (folders.settings_beside(out) or companion(out).exists())  # Ours never is.
+        held = "a tokenizer that was made elsewhere" if is_bare else None
+    if held:
         raise InputError(
-            f"{out.parent}: this folder holds {what}, which training would replace.\n"
+            f"{out.parent}: this folder holds {held}, which training would replace.\n"
             "Write the new one to a folder of its own."
         )
     inherited = folders.settings_beside(base) if base and settings.kind == "bpe" else []
