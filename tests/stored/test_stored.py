@@ -1,4 +1,4 @@
-"""What any release stored must still open, whole, and count as built."""
+"""What any release stored must still open, whole, and keep every byte."""
 
 import json
 import re
@@ -6,50 +6,87 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support.exports import tokenshard
 from support.steps import complete
 from support.workflow import Project
 
+from tokenshard import open_dataset
+from tokenshard.engine import storage
+from tokenshard.errors import InputError
+from tokenshard.verification.checks import verify
+
+ARCHIVES = sorted(path.name for path in Path(__file__).parent.glob("*.tar.xz"))
 SHARD = r"(train|val|test)_.*\.bin$"
-COSTLY = ("count_words", "train_tokenizer", "encode", "encode_sources")
+STOP = r"data/\S+( \(and \d+ more\))?: an earlier release made this file, .*\n.*CHANGELOG\.md"
+CHANGED = {"datasets/fineweb10B_fair", "blends/mix", "blends/curated", "blends/shuffled"}
+CHANGED |= {"blends/weighted"}
+"""The targets whose validation is chosen by hash, where the releases took leading documents."""
 
 
-@pytest.mark.parametrize(
-    "archive", sorted(Path(__file__).parent.glob("*.tar.xz")), ids=lambda p: p.name
-)
-def test_a_stored_build_verifies_and_needs_no_rebuilding(archive, tmp_path, monkeypatch):
-    shutil.unpack_archive(archive, tmp_path)
+@pytest.fixture
+def project(archive, tmp_path, monkeypatch):
+    shutil.unpack_archive(Path(__file__).with_name(archive), tmp_path)
     monkeypatch.chdir(tmp_path)
-    project = Project(tmp_path)
+    return Project(tmp_path)
 
-    def state():
-        steps = project.data / ".build/steps"
-        kept = {
-            n: s
-            for n, s in project.stamps().items()
-            if not n.endswith(("manifest.json", "blend.json", "blend.weighted.json"))
-        }
-        return kept, {path for rule in COSTLY for path in (steps / rule).rglob("*.json")}
 
-    before, listed = state(), project.manifest()
-    for targets, config in json.loads(Path("runs.json").read_text()):
-        for target in targets:
+def runs():
+    stored = json.loads(Path("runs.json").read_text())
+    return {target: config for targets, config in stored for target in targets}
+
+
+def listed_files(project):
+    manifest = project.manifest()
+    entries = [*manifest["datasets"], *manifest["blends"], *manifest["tokenizers"]]
+    return {entry["name"]: entry["files"] for entry in entries}
+
+
+def assert_verifies_and_opens(project):
+    assert [each for each in verify(project.data, "a.jsonl") if each.status == "damaged"] == []
+    manifest = project.manifest()
+    for entry in manifest["datasets"]:
+        assert len(open_dataset(project.data / entry["path"])) == entry["stats"]["tokens_train"]
+    for entry in manifest["blends"]:
+        [phase] = entry["phases"]
+        assert len(open_dataset(project.data / entry["path"] / phase["name"])) == phase["tokens"]
+
+
+@pytest.mark.parametrize("archive", ARCHIVES)
+def test_a_stored_build_verifies_opens_and_keeps_every_byte(project, archive):
+    assert_verifies_and_opens(project)
+    stamps, listed = project.stamps(), listed_files(project)
+    del stamps["manifest.json"]
+    for target, config in runs().items():
+        if target in CHANGED:
+            before = project.stamps()
+            with pytest.raises(InputError, match=STOP):
+                complete(target, **config)
+            assert project.stamps() == before
+        else:
             complete(target, **config)
-    after = state()
-    gained = after[0].keys() - before[0].keys()
-    if archive.name == "format1.tar.xz":
+            assert complete(target, **config) == []
+    after = project.stamps()
+    assert {name: after.get(name) for name in stamps} == stamps
+    gained = after.keys() - stamps.keys()
+    gained = {name for name in gained if not re.search(r"(manifest|/blend(\.\w+)?)\.json$", name)}
+    if archive == "format1.tar.xz":  # It has no origins, and no folders for transformers.
+        shards = [name for name in stamps if name.startswith("datasets") and re.search(SHARD, name)]
         described = {name for name in gained if name.endswith(".origins.parquet")}
-        assert len(described) == len([name for name in before[0] if re.search(SHARD, name)])
-        gained -= described
-        assert gained, "the folders for transformers"
-    else:
-        assert not gained
-    assert all(re.fullmatch(r"tokenizers/\w+/tokenizer(_config)?\.\w+", name) for name in gained)
-    assert ({name: after[0][name] for name in before[0]}, after[1]) == before
-    outcome = tokenshard(tmp_path, "verify", "data", "--docs", "a.jsonl")
-    assert outcome.code == 0, outcome.output
-    for section in ("datasets", "blends", "tokenizers"):
-        files = [
-            [entry["files"] for entry in each[section]] for each in (listed, project.manifest())
-        ]
-        assert files[0] == files[1]
+        assert len(described) == len(shards)
+        pattern = r"tokenizers/\w+/tokenizer(_config)?\.\w+"
+        gained = {name for name in gained - described if not re.fullmatch(pattern, name)}
+    assert not gained
+    assert listed_files(project) == listed
+    assert_verifies_and_opens(project)
+
+
+@pytest.mark.parametrize("archive", ["format1.tar.xz"])
+def test_a_run_discards_the_cache_of_an_earlier_release(project):
+    private, target = project.data / ".build", "datasets/fineweb10B_ranks"
+    old = {path: path.read_bytes() for path in private.glob("*/**/*") if path.is_file()}
+    stamps = project.stamps()
+    del stamps["manifest.json"]
+    project.run(f"data/{target}", **runs()[target])
+    assert len(old) > 50
+    assert not [path for path in old if path.is_file() and path.read_bytes() == old[path]]
+    assert json.loads((private / "run.json").read_text())["format"] == storage.VERSION
+    assert project.stamps().items() >= stamps.items()

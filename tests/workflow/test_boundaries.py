@@ -59,8 +59,9 @@ def project(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("add_bos", "add_eos"), CHOICES)
 def test_a_corpus_gets_the_tokens_asked_for(format_, add_bos, add_eos, project, capsys):
     config = {"format": format_, "add_bos": add_bos, "add_eos": add_eos, "val_bytes": True}
-    complete(TARGET, **project.config | config)
-    for split, texts in ("val", TEXTS[:4]), ("train", TEXTS[4:]):
+    for split, texts, held_out in ("train", TEXTS, 0), ("val", TEXTS[:4], 4):
+        complete(TARGET, **project.config | config | {"num_val_docs": held_out})
+        assert project.manifest()["datasets"][0]["stats"][f"docs_{split}"] == len(texts)
         expected = [framed(text, add_bos, add_eos) for text in texts]
         found = shards(project.data / TARGET, format_, split)
         assert stream(found) == [token for document in expected for token in document]
@@ -69,7 +70,6 @@ def test_a_corpus_gets_the_tokens_asked_for(format_, add_bos, add_eos, project, 
     val = np.array(stream(shards(project.data / TARGET, format_, "val")))
     assert project.tokens(f"{TARGET}/*_bytes_*.bin") == (val > 3).tolist()
     assert project.manifest()["append_eos"] == add_eos
-    assert project.manifest()["datasets"][0]["stats"]["docs_total"] == len(TEXTS)
     said = capsys.readouterr().err
     assert ("starts with <s> (id 1)" in said, "ends with </s> (id 2)" in said) == (add_bos, add_eos)
     assert ("are both off" in said) == (not add_bos and not add_eos)

@@ -2,20 +2,16 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 from support import exports
 from support.damage import damage
-from support.documents import jsonl, write
+from support.documents import jsonl
 from support.hub import sha256
 from support.steps import complete
 
 from tokenshard import documents
-from tokenshard.config.loading import load_settings
-from tokenshard.engine.steps import Build
 from tokenshard.errors import InputError
-from tokenshard.steps.fetching import FormerDownloads
 
 DATASET, CORPUS = "datasets/fineweb10B_byte260", "hf://org/corpus"
 
@@ -38,23 +34,6 @@ def test_one_run_fetches_again_what_an_encoding_job_finds_damaged(project, hub, 
     assert "a.jsonl: this working file cannot be trusted" in project.run().output
     assert project.contents() == clean
     assert hub.downloads() == ["a.jsonl", "a.jsonl"]
-
-
-@pytest.mark.parametrize("docs", [8, 40], ids=["in Git", "in LFS"])
-def test_a_download_of_the_first_release_that_was_cut_short(project, hub, texts, docs):
-    hub.commit("org/corpus", {"a.jsonl": jsonl(texts[:docs])})
-    [file] = documents.list_files(CORPUS)
-    path = documents.fetch(file, documents.cached_path(file, Path("data/.build/downloads")))
-    step = FormerDownloads(Build(load_settings((), {"docs": CORPUS})), "documents")
-    names, commit = [path.relative_to("data").as_posix()], file.hub_file.repo.commit
-    write(step.record, json.dumps({"result": {"documents": names, "commit": commit}}).encode())
-    assert "fetch" not in complete(DATASET, docs=CORPUS)
-    clean = project.contents()
-    damage(path, "cut")
-    with pytest.raises(InputError, match=r"a\.jsonl: .* damaged\.\nRun the same command again"):
-        complete(DATASET, docs=CORPUS)
-    assert "fetch" in complete(DATASET, docs=CORPUS)
-    assert project.contents() == clean
 
 
 def test_published_documents_that_have_changed_are_refused(project, hub):

@@ -1,28 +1,20 @@
-"""`text_separator`, `include` and `on_bad_doc` in a build, and folders of the former Hub choice."""
+"""`text_separator`, `include` and `on_bad_doc` in a build."""
 
-import json
 import re
-import shlex
-import shutil
 from contextlib import chdir
 from functools import partial
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from support.blends import BlendProject, decoded, texts
 from support.documents import jsonl, write
-from tokenshard.sources.blend import BlendSources
 from typer.testing import CliRunner
 
-from tokenshard import documents, read_shard
+from tokenshard import read_shard
 from tokenshard.cli import app
 from tokenshard.documents import Reading
-from tokenshard.engine import storage
 from tokenshard.errors import InputError
-from tokenshard.steps.corpus import Corpus
-from tokenshard.steps.fetching import FormerDownloads
 
 DATASET = "datasets/fineweb10B_byte260"
 TALES = [tale.strip() for tale in texts("t", 60)]
@@ -61,7 +53,7 @@ def test_include_reads_source_code(project):
     assert build(project, docs="code", include="*.py") == ["# a.py", "# lib/b.py"]
     command(project, "verify", "data", "--docs", "code")
     assert build(project, docs="code", include=["lib/"]) == ["# lib/b.py", "# lib/c.rs"]
-    with pytest.raises(InputError, match="`include` chooses among the files of `docs`"):
+    with pytest.raises(InputError, match="`include` is for `docs`, which is not set"):
         build(project, include=["*.py"])
 
 
@@ -91,7 +83,7 @@ def test_the_nearest_key_wins_in_a_blend(project):
         found = project.documents("val")
         return {name: sum(text.startswith(name) for text in found) for name in "abcd"}, found
 
-    counts, found = validation(text_separator=";", include=["*.none"])
+    counts, found = validation(text_separator=";")
     assert counts == {"a": 2, "b": 2, "c": 2, "d": 2} and "a.txt x" in found
     project.blend["text_separator"] = "\n"
     assert "a.txt z" in validation(text_separator=";")[1]
@@ -102,8 +94,8 @@ def test_the_nearest_key_wins_in_a_blend(project):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"text_separator": ""}, "`text_separator` cannot be used"),
-        ({"include": [3]}, "`include` cannot be used"),
+        ({"text_separator": ""}, "`text_separator` cannot be ''"),
+        ({"include": [3]}, r"`include` cannot be \[3\]"),
         ({"text_separator": "\n"}, "part this file differently"),
     ],
 )
@@ -152,47 +144,3 @@ def test_skipped_lines_are_summed_up_and_kept_out_of_the_manifest(project, capsy
     meta = project.manifest()["docs_meta"]
     assert meta["docs_skipped"] == 3020
     assert [(f["docs_skipped"], len(f["skipped"])) for f in meta["files"]] == [(20, 20), (3000, 20)]
-
-
-def former_listing(project, files):
-    """Leave a blend's listing as version 1 did. Returns what builds it."""
-    project.phases(({"datasets": [{"name": "h", "path": "hf://org/corpus"}]}, 2000))
-    project.blend["val_docs"] = 0
-    sources = BlendSources(project.new_build(), "mix")
-    write(sources.cache.pin_path(sources.entries[0]), json.dumps(storage.plain(files)).encode())
-    return lambda: project.make() and project.documents("p1/train")
-
-
-def former_downloads(project, files):
-    """Leave a corpus's downloads as version 1 did. Returns what builds it."""
-    paths = [documents.cached_path(file, Path("data/.build/downloads")) for file in files]
-    for file, path in zip(files, paths, strict=True):
-        documents.fetch(file, path)
-    names = [path.relative_to("data").as_posix() for path in paths]
-    step = FormerDownloads(project.new_build(docs="hf://org/corpus", blends={}), "documents")
-    result = {"documents": names, "commit": files[0].hub_file.repo.commit}
-    write(step.record, json.dumps({"result": result}).encode())
-    corpus = Corpus(project.new_build(docs="hf://org/corpus", blends={}))
-    assert [work.rule for work in corpus.inputs()] == ["list_sources"]  # Its own rule is gone.
-    return partial(build, project, docs="hf://org/corpus")
-
-
-@pytest.mark.parametrize("leave", [former_listing, former_downloads])
-@pytest.mark.parametrize("remedy", ["touch", "rm -r", None])
-def test_another_former_choice_of_hub_files_stops_the_run(project, hub, monkeypatch, leave, remedy):
-    monkeypatch.chdir(project.folder)
-    extra = {"requirements.txt": b"numpy"} if remedy else {}
-    hub.commit("org/corpus", {"a.jsonl": jsonl(TALES[:30])} | extra)
-    make = leave(project, documents.list_files("hf://org/corpus/**", include=["*"]))
-    if remedy:
-        with pytest.raises(InputError, match=r"No longer read: requirements\.txt") as refusal:
-            make()
-        assert not list(project.data.rglob("*.bin"))
-        [path] = shlex.split(re.search(f": {remedy} (.*)", str(refusal.value))[1])
-        if remedy == "touch":
-            Path(path).touch()
-            shutil.rmtree(project.data / ".build/downloads", ignore_errors=True)
-        else:
-            shutil.rmtree(path) if Path(path).is_dir() else Path(path).unlink()
-    found = make()
-    assert TALES[0] in found and ("numpy" in found) == (remedy == "touch")

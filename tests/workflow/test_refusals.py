@@ -17,7 +17,7 @@ MODEL = "tokenizers/fineweb_400_bpe.model"
 def test_a_file_that_we_did_not_build_stops_the_run_before_any_job(project, name):
     write(project.data / name, b"someone else's")
     message = project.fail("--forceall")
-    assert f"{name}: tokenshard did not build this file" in message
+    assert f"{name}: tokenshard has no record of building this file" in message
     assert project.contents() == {name: b"someone else's"}
     assert not (project.data / ".build").exists()
 

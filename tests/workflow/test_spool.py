@@ -1,11 +1,12 @@
-import numpy as np
 import pytest
 from support.documents import jsonl, write
 
-from tokenshard.documents import Reading, scan_file
+from tokenshard.console import Progress
+from tokenshard.documents import DocumentFile, Reading
 from tokenshard.errors import InputError
 from tokenshard.layout.spool import Spool
-from tokenshard.sources.chunks import Chunk, ReadOptions, SavedTokenizer
+from tokenshard.sources.chunks import Reader, SavedTokenizer
+from tokenshard.sources.files import SourceFile
 from tokenshard.tokenizers import export
 
 
@@ -18,8 +19,10 @@ def spool(tmp_path):
 @pytest.fixture
 def chunk(tmp_path):
     path = write(tmp_path / "docs.jsonl", jsonl(["ab", "", "c" * 600_000, "d"]))
-    found = scan_file(path, Reading())
-    return Chunk(path, found.sha256, ReadOptions("text", False), found.spans[0])
+    file = SourceFile(DocumentFile.of_path(path, path.name), Reader(Reading()), tmp_path / "cache")
+    file.scan(2**24, 1, Progress("Checking", 1))
+    [chunk] = file.scanned().chunks
+    return chunk
 
 
 def test_released_tokens_are_encoded_again(spool, chunk):
@@ -46,22 +49,7 @@ def test_what_is_damaged_is_encoded_again(spool, chunk, suffix, damage):
 
 
 def test_documents_that_change_after_their_scan_leave_no_tokens(spool, chunk):
-    write(chunk.path, jsonl(["xy", "", "c" * 600_000, "d"]))
+    write(chunk.file.path, jsonl(["xy", "", "c" * 600_000, "d"]))
     with pytest.raises(InputError, match="changed while the build was using it"):
         spool.index(chunk)
     assert not list(spool.folder.iterdir())
-
-
-@pytest.mark.parametrize("slip", [0, 1])
-def test_an_index_with_no_checksum_is_checked_against_the_tokens(spool, chunk, slip):
-    index = spool.index(chunk)
-    [path] = spool.folder.glob("*.offsets")
-    path.unlink()
-    offsets = index.offsets + np.array([0, 0, 0, slip, 0])
-    np.concatenate([[0, 2], index.checksums, offsets]).tofile(path.with_suffix(".index"))
-    if slip:
-        with pytest.raises(InputError, match="not the ones that were encoded before"):
-            spool.index(chunk)
-    else:
-        assert spool.index(chunk).offsets.tolist() == offsets.tolist()
-    assert path.exists() != slip

@@ -12,7 +12,7 @@ from support.training import prose
 
 from tokenshard import training
 from tokenshard.config.settings import Settings
-from tokenshard.engine.run import FOLDER_FORMAT
+from tokenshard.engine import storage
 from tokenshard.engine.steps import Build
 from tokenshard.errors import InputError
 from tokenshard.manifest.writing import warn_of_outdated
@@ -193,7 +193,8 @@ def test_the_tokenizers_may_be_on_another_disk(project, build, monkeypatch):
 
 
 def test_a_folder_from_a_newer_version_is_left_alone(project):
-    write(project.data / ".build/run.json", json.dumps({"format": FOLDER_FORMAT + 1}).encode())
+    stated = dict.fromkeys(["format", "copy"], storage.VERSION + 1)
+    write(project.data / ".build/run.json", json.dumps(stated).encode())
     assert "newer tokenshard" in project.fail()
 
 

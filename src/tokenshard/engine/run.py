@@ -76,4 +76,4 @@ def _discard_cache(private: Path) -> None:
     kept = {private / name for name in _KEPT}
     parents = {path.parent for path in kept}
     for path in {path for folder in parents for path in folder.glob("*")} - kept - parents:
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
+        shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()

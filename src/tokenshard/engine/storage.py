@@ -46,3 +46,14 @@ def load(path: Path, kind: type[T]) -> T | None:
         return typed(json.loads(text), kind) if head == _HEAD % zlib.crc32(text, VERSION) else None
     except (FileNotFoundError, ValueError, msgspec.ValidationError):
         return None
+
+
+def is_intact(path: Path) -> bool:
+    """Say whether a file is as this version or an earlier one wrote it."""
+    stored = path.read_bytes()
+    head, text = stored[:_HEAD_BYTES], stored[_HEAD_BYTES : -len(_TAIL)]
+    try:
+        has_checksum = "crc32" in json.loads(stored)  # Version 1 wrote none.
+    except ValueError:
+        return False
+    return not has_checksum or any(head == _HEAD % zlib.crc32(text, n) for n in range(VERSION + 1))

@@ -121,7 +121,7 @@ class SourceCache:
     def is_listed(self, entry: Entry) -> bool:
         """Say whether `files` needs no network."""
         path = pin_path(self._build.private, entry.source)
-        return not is_remote(entry.source.location.path) or path.exists()
+        return not is_remote(entry.source.location.path) or bool(storage.load(path, list))
 
     def state(self, entry: Entry) -> str | None:
         """Return a hash that changes with a local source's files, or with a remote one's pin."""

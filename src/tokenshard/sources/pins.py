@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from tokenshard.engine import storage
+from tokenshard.errors import InputError
 from tokenshard.files import fingerprint
 from tokenshard.recipes.source import Source
 
@@ -36,5 +38,12 @@ def carried_export_commit(private: Path, repo_id: str, revision: str) -> str | N
 
 
 def _commit_in(paths: Iterable[Path]) -> str | None:
-    found = (_COMMIT.search(path.read_bytes()) for path in paths if path.exists())
-    return next((match[1].decode() for match in found if match), None)
+    for path in filter(Path.exists, paths):
+        if not storage.is_intact(path):
+            raise InputError(
+                f"{path}: this record of a source's files is damaged.\n"
+                "Delete it to list them again, as they are now."
+            )
+        if match := _COMMIT.search(path.read_bytes()):
+            return match[1].decode()
+    return None
