@@ -55,7 +55,7 @@ def test_a_stored_build_verifies_opens_and_keeps_every_byte(project, archive):
     assert_verifies_and_opens(project)
     stamps, listed = project.stamps(), listed_files(project)
     del stamps["manifest.json"]
-    for target, config in runs().items():
+    for target, config in sorted(runs().items(), key=lambda run: run[0] not in CHANGED):
         if target in CHANGED:
             before = project.stamps()
             with pytest.raises(InputError, match=STOP):

@@ -52,8 +52,7 @@ def test_the_manifest_has_counts_hashes_and_the_sample(original, texts):
     assert dataset["files"] | dataset["origins"] | tokenizer["files"] == hashes
     assert manifest["docs_meta"]["docs_sha256"] == hashlib.sha256(jsonl(texts)).hexdigest()
     assert (dataset["stats"]["docs_val"], dataset["stats"]["docs_train"]) == (10, len(texts) - 10)
-    sample = tokenizer["training"]["sample"]
-    assert (sample["first_doc"], sample["train_bytes"]) == (10, 2**30)
+    assert tokenizer["training"]["sample"]["text_bytes"] == len("".join(texts[10:]).encode())
     assert str(original.folder) not in text
 
 
@@ -66,7 +65,8 @@ def test_cores_ranges_and_folder_change_no_byte(project, original):
     assert project.contents() == original.contents()
 
 
-def test_validation_and_text_beyond_the_sample_are_not_trained_on(project, texts):
+def test_validation_and_text_beyond_an_exports_sample_are_not_trained_on(project, texts):
+    write(project.folder / "docs.source_manifest.json", b"{}")
     limit = len("".join(texts[10:150]).encode())
     project.config["tokenizers"] = {"sp400": {"train_bytes": limit}}
     project.run("data/tokenizers/fineweb_400_bpe.model")
@@ -77,12 +77,14 @@ def test_validation_and_text_beyond_the_sample_are_not_trained_on(project, texts
     ]
     other = ["zzzz qqqq " * 200]
     write(project.folder / "docs.jsonl", jsonl(other * 10 + texts[10:150] + other * 10))
-    assert "train_tokenizer" in project.run("data/tokenizers/fineweb_400_bpe.vocab").jobs
+    assert project.run("data/tokenizers/fineweb_400_bpe.vocab").jobs == ["checksum", "draw_sample"]
     assert project.contents() == before
 
 
 def test_a_cap_cuts_inside_a_document_and_little_beyond_it_is_encoded(project, texts):
-    outcome = project.run(variants=["byte260"], max_train_tokens=5000, range_size="4K")
+    outcome = project.run(
+        variants=["byte260"], max_train_tokens=5000, range_size="4K", shuffle="none"
+    )
     stream = delimited([byte + 4 for byte in text.encode()] for text in texts[10:])
     assert project.tokens("datasets/*/*_train_*") == stream[:5000]
     assert project.manifest()["datasets"][0]["stats"]["docs_train"] == stream[:5000].count(1)
@@ -101,7 +103,7 @@ def test_a_folder_of_mixed_files_is_one_corpus(built, original, texts):
     write(built.folder / "in/a.jsonl", jsonl(texts[:4]))
     write(built.folder / "in/b.jsonl.gz", gzip.compress(jsonl(texts[4:90])))
     write_parquet(built.folder / "in/c.parquet", texts[90:])
-    built.run(docs="in")
+    built.run(docs="in", include="*")
     assert shards(built) == shards(original)
 
 

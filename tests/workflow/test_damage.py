@@ -25,7 +25,9 @@ from tokenshard.curation import arrays
 from tokenshard.engine import job, storage
 from tokenshard.engine.steps import Step
 from tokenshard.errors import InputError
+from tokenshard.formats.origins import Origins
 from tokenshard.layout import sequential
+from tokenshard.layout.lengths import EncodedGroups
 from tokenshard.steps import counting
 from tokenshard.training.merging import parity
 from tokenshard.training.merging.checkpoint import Checkpoint
@@ -127,7 +129,7 @@ def test_a_dataset(survives):
     write(Path("docs.jsonl"), jsonl(prose(1, docs=40)))
     config = {"docs": "docs.jsonl", "num_val_docs": 3, "shard_size": 6000, "val_bytes": True}
     tried = survives("datasets/fineweb10B_byte260", "", {"shard_size": 7000}, **config)
-    assert all(kind in tried for kind in (".offsets", ".tokens", ".lines", "surveys", "manifests"))
+    assert all(kind in tried for kind in (".offsets", ".tokens", ".facts", "scans", "manifests"))
 
 
 def test_a_blend(survives):
@@ -226,18 +228,18 @@ def test_documents_that_go_missing_are_noticed(tmp_path, monkeypatch):
     """No damage should get this far, so faults are put into the layout and the origins."""
     monkeypatch.chdir(tmp_path)
     write(Path("docs.jsonl"), jsonl(prose(1, docs=20)))
-    add, placements = sequential.Split.add, sequential.SequentialShard.placements
+    lengths, origins = EncodedGroups._lengths_of, sequential.SequentialShard.origins
 
-    def lose_the_last(split, whole, offsets):
-        add(split, whole, offsets[:-1] if len(offsets) > 10 else offsets)
+    def lose_the_last(groups, chunk):
+        return lengths(groups, chunk)[: -1 if chunk.docs > 10 else None]
 
     def skip_the_second(plan):
-        for name, chunk, *columns in placements(plan):
-            yield name, chunk, *(np.delete(column, 1) for column in columns)
+        for starts, names, *columns in origins(plan):
+            yield Origins(np.delete(starts, 1), names, *(np.delete(each, 1) for each in columns))
 
     for owner, name, fault, cause in [
-        (sequential.Split, "add", lose_the_last, "20 were read, but 19 written or dropped"),
-        (sequential.SequentialShard, "placements", skip_the_second, "but the shards have 18"),
+        (EncodedGroups, "_lengths_of", lose_the_last, "20 were read, but 19 written or dropped"),
+        (sequential.SequentialShard, "origins", skip_the_second, "but the shards have 18"),
     ]:
         with monkeypatch.context() as patch, pytest.raises(InputError, match=cause):
             patch.setattr(owner, name, fault)

@@ -10,7 +10,7 @@ from support.blends import BlendProject, texts
 from support.documents import jsonl, write
 from support.steps import complete
 
-from tokenshard import open_dataset
+from tokenshard import open_dataset, read_shard
 from tokenshard.errors import InputError
 from tokenshard.formats import FORMATS
 from tokenshard.verification.checks import verify
@@ -49,7 +49,7 @@ def check(project, folder, split, sources):
 
 
 def origins_in(project):
-    return sorted(str(path.relative_to(project.data)) for path in project.data.rglob("*.parquet"))
+    return sorted(name for name in project.files() if name.endswith(".origins.parquet"))
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -120,7 +120,7 @@ def test_origins_follow_a_renamed_file_and_a_lower_cap(tmp_path, name, rewritten
     (tmp_path / "web/deep").rename(tmp_path / "web/e")
     assert ("shard" in project.make(DATASET)) == rewritten
     check(project, DATASET, "train", {"mine": "web"})
-    project.make(DATASET, train_shards=1)
+    project.make(DATASET, train_shards=1, shuffle="none")
     assert len(origins_in(project)) == 2
     assert set(pq.read_table(project.data / DATASET / "origins")["file"].to_pylist()) == {"c.jsonl"}
 
@@ -147,8 +147,18 @@ def test_verify_checks_them_and_a_folder_of_shards_is_still_documents(tmp_path):
         project.make(DATASET)
 
 
-def test_a_build_warns_of_a_last_shard_that_llmc_cannot_read(tmp_path, capsys):
+def test_a_last_shard_that_llmc_cannot_read_joins_the_one_before_it(tmp_path, capsys):
     project = project_in(tmp_path, shard_size=5000, max_train_tokens=5100)
+    project.make(DATASET)
+    [shard] = project.data.glob(f"{DATASET}/*_train_*")
+    assert len(read_shard(shard)) == 5100
+    assert check(project, DATASET, "train", {"mine": "web"})
+    assert "last shard" not in capsys.readouterr().err
+
+
+def test_an_export_keeps_such_a_shard_and_says_so(tmp_path, capsys):
+    project = project_in(tmp_path, docs="web/a.jsonl", shard_size=5000, max_train_tokens=5100)
+    write(tmp_path / "web/a.source_manifest.json", b"{}")
     project.make(DATASET)
     assert "train_000001.bin: this last shard has only 100 tokens" in capsys.readouterr().err
 

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import chdir
-from functools import partial
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -77,6 +77,7 @@ def test_the_nearest_key_wins_in_a_blend(project):
     ]
     project.source("train", texts("train", 50))
     project.phases(({"train": [{"name": "train", "path": "train"}], "valid": entries}, 100))
+    del project.blend["val_docs"]
 
     def validation(**config):
         project.make(**config)
@@ -122,7 +123,9 @@ def test_a_huge_text_file_is_trained_on_but_not_encoded(project, monkeypatch):
         "tokenizers": {"b": {"kind": "bpe", "vocab_size": 300}},
     }
     project.make("tokenizers/b", data_dir="fits", **config)
-    monkeypatch.setattr("tokenshard.sources.chunks.Reading", partial(Reading, longest=2**16))
+    of_file = Reading.of_file
+    monkeypatch.setattr(Reading, "of_file", lambda *each: replace(of_file(*each), longest=2**16))
+    monkeypatch.setattr("tokenshard.sources.sample.MAX_DOCUMENT_BYTES", 2**16)
     project.make("tokenizers/b", **config)
     fits, huge = (
         project.folder / f"{root}/tokenizers/b/tokenizer.json" for root in ("fits", "data")

@@ -34,8 +34,6 @@ def test_files_with_the_right_hash_are_adopted(built):
     before = built.stamps()
     built.run()
     assert built.stamps() == before
-    assert "did not build this file" in built.fail(shard_size=3000)
-    assert built.stamps() == before
 
 
 def test_a_model_used_in_place_is_never_trained_over(project, original):

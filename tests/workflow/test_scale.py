@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -44,7 +45,7 @@ def opened(monkeypatch):
         real = getattr(kind, method)
 
         def watched(self, *arguments):
-            names.add(self.path.name)
+            names.add(getattr(self, "file", self).path.name)
             return real(self, *arguments)
 
         monkeypatch.setattr(kind, method, watched)
@@ -54,27 +55,29 @@ def opened(monkeypatch):
     return names
 
 
+def refused():
+    return pytest.raises(InputError, match="from other documents, and a data folder holds one")
+
+
 def write_files():
     for name, data in FILES.items():
         write(Path("in", name), data)
 
 
-@pytest.mark.parametrize("variant", ["byte260", "bpe270"])
-def test_one_more_file_opens_only_itself_and_those_of_the_last_shard(project, opened, variant):
+def test_one_more_file_opens_only_itself_and_those_of_the_last_shard(project, opened):
     write_files()
     config = {"docs": "in", "num_val_docs": 5, "shard_size": 1500, "range_size": "2K"}
-    config["tokenizers"] = {"bpe270": {"train_docs": 30}}
-    assert complete(f"datasets/fineweb10B_{variant}", **config).count("scan") > 3
+    assert complete(DATASET, **config).count("scan") > 3
     before, last = project.stamps(), max(project.data.glob("datasets/*/*_train_*")).name
     [plan] = project.data.glob(f".build/plans/datasets/*/{last}.json")
     in_last_shard = set(re.findall(r"\d+\.jsonl", plan.read_text()))
     opened.clear()
     write(Path("in/040.jsonl"), jsonl(texts("new", 10)))
-    assert "train_tokenizer" not in complete(f"datasets/fineweb10B_{variant}", **config)
+    complete(DATASET, **config)
     assert {"039.jsonl", "040.jsonl"} <= opened <= {"040.jsonl", *in_last_shard}
     changed = {Path(name).name for name in before if project.stamps()[name] != before[name]}
     assert changed == {last, last.replace(".bin", ".origins.parquet"), "manifest.json"}
-    complete(f"datasets/fineweb10B_{variant}", **config, data_dir="afresh")
+    complete(DATASET, **config, data_dir="afresh")
     assert project.contents() == Project(project.folder, data_dir="afresh").contents()
 
 
@@ -91,19 +94,20 @@ def test_ranges_are_equal_and_a_few_are_a_power_of_two(project, mebibytes, count
 def test_a_small_cap_fetches_only_the_files_that_it_needs(project, hub):
     hub.commit("org/web", FILES)
     write_files()
-    config = {"num_val_docs": 12, "max_train_tokens": 1000, "shard_size": 700}
-    config["tokenizers"] = {"bpe270": {"train_docs": 15}}
-    complete("datasets/fineweb10B_bpe270", docs="hf://org/web", **config)
+    config = {"num_val_docs": 12, "max_train_tokens": 1000, "shard_size": 700, "shuffle": "none"}
+    complete(DATASET, docs="hf://org/web", **config)
     manifest = project.manifest()
     assert len(hub.downloads()) <= len(manifest["docs_meta"]["files"]) + 1 < 10
     assert (manifest["num_docs"], manifest["docs_meta"]["docs_sha256"]) == (None, None)
-    complete("datasets/fineweb10B_bpe270", docs="in", data_dir="local", **config)
+    complete(DATASET, docs="in", data_dir="local", **config)
     local = Project(project.folder, data_dir="local").manifest()
     assert manifest["datasets"][0]["files"] == local["datasets"][0]["files"]
 
-    rules = complete(
-        "datasets/fineweb10B_bpe270", docs="hf://org/web", **config | {"max_train_tokens": None}
-    )
+    config |= {"docs": "hf://org/web", "tokenizers": {"bpe270": {"train_docs": 15}}}
+    before = len(hub.downloads())
+    complete("tokenizers/bpe270", **config)
+    assert len(hub.downloads()) <= before + 8
+    rules = complete("datasets/fineweb10B_bpe270", **config | {"max_train_tokens": None})
     assert "train_tokenizer" not in rules
     assert sorted(hub.downloads()) == list(FILES)
     assert project.manifest()["docs_meta"]["docs_sha256"] == local["docs_meta"]["docs_sha256"]
@@ -115,9 +119,7 @@ def test_a_small_cap_fetches_only_the_files_that_it_needs(project, hub):
     + [(other, False) for other in ("other.jsonl", "hf://org/other", "in/00?.jsonl")],
 )
 @pytest.mark.parametrize("order", [1, -1])
-def test_a_capped_corpus_shares_a_manifest_only_with_itself(
-    project, hub, capsys, first, kept, order
-):
+def test_a_capped_corpus_shares_a_manifest_only_with_itself(project, hub, first, kept, order):
     hub.commit("org/web", FILES)
     hub.commit("org/other", {name: jsonl(texts(f"o{name}", 10)) for name in FILES})
     write_files()
@@ -125,13 +127,13 @@ def test_a_capped_corpus_shares_a_manifest_only_with_itself(
     builds = [("a", first, 300), ("b", "hf://org/web", 1000)][::order]
     for corpus, docs, cap in builds:
         config = {"corpus": corpus, "docs": docs, "max_train_tokens": cap, "num_val_docs": 2}
-        complete(f"datasets/{corpus}_byte260", **config)
+        with nullcontext() if kept or corpus == builds[0][0] else refused():
+            complete(f"datasets/{corpus}_byte260", **config)
     assert len(project.manifest()["datasets"]) == 1 + kept
-    assert ("from other documents" in capsys.readouterr().err) != kept
 
 
 @pytest.mark.parametrize("caps", [(None, 300, None), (300, None, 300), (300, 600, None)])
-def test_another_corpus_unlists_the_datasets_of_a_copied_folder_but_no_blend(project, hub, caps):
+def test_another_corpus_must_await_the_removal_of_a_copied_folders_datasets(project, hub, caps):
     hub.commit("org/web", FILES)
     hub.commit("org/other", {name: jsonl(texts(f"o{name}", 10)) for name in FILES})
     write_files()
@@ -140,9 +142,13 @@ def test_another_corpus_unlists_the_datasets_of_a_copied_folder_but_no_blend(pro
     blends = {"mix": {"tokenizer": "byte260", "val_docs": 3, "phases": phases}}
     complete("blends/mix", blends=blends)
     for corpus, repo, cap in zip("abc", ("web", "web", "other"), caps, strict=True):
+        config = {"docs": f"hf://org/{repo}", "max_train_tokens": cap, "num_val_docs": 2}
         if repo == "other":
             shutil.rmtree("data/.build")
-        config = {"docs": f"hf://org/{repo}", "max_train_tokens": cap, "num_val_docs": 2}
+            for earlier in "ab":
+                with refused():
+                    complete("datasets/c_byte260", corpus=corpus, **config)
+                shutil.rmtree(f"data/datasets/{earlier}_byte260")
         complete(f"datasets/{corpus}_byte260", corpus=corpus, **config)
     manifest = project.manifest()
     assert [each["name"] for each in manifest["datasets"] + manifest["blends"]] == [
@@ -151,14 +157,16 @@ def test_another_corpus_unlists_the_datasets_of_a_copied_folder_but_no_blend(pro
     ]
 
 
-@pytest.mark.parametrize("stated", [False, True])
-def test_a_stated_hash_and_the_default_validation_need_every_file(project, hub, stated):
+@pytest.mark.parametrize(("stated", "fetched"), [(False, 8), (True, 40)])
+def test_a_stated_hash_needs_every_file_and_the_default_validation_eight(
+    project, hub, stated, fetched
+):
     hub.commit("org/web", FILES)
     sha256 = combined_sha256([hashlib.sha256(data).hexdigest() for data in FILES.values()])
-    config = {"docs_sha256": sha256, "num_val_docs": 4} if stated else {}
-    complete(DATASET, docs="hf://org/web", max_train_tokens=100, **config)
-    assert sorted(hub.downloads()) == list(FILES)
-    assert decoded(project.tokens("datasets/*/*_val_*")) == texts("f0-", 4)
+    complete(
+        DATASET, docs="hf://org/web", max_train_tokens=100, docs_sha256=sha256 * stated or None
+    )
+    assert len(hub.downloads()) == len({*hub.downloads()}) == fetched
 
 
 def test_an_archive_is_encoded_by_one_job_and_decompressed_twice(project, monkeypatch):
@@ -180,8 +188,7 @@ def test_an_archive_is_encoded_by_one_job_and_decompressed_twice(project, monkey
 
 
 def test_too_many_shards_are_refused_before_encoding_with_a_size_that_works(project, monkeypatch):
-    for module in (folders, sys.modules["tokenshard.steps.dataset"]):
-        monkeypatch.setattr(module, "MAX_SHARDS", 10)
+    monkeypatch.setattr(folders, "MAX_SHARDS", 10)
     write_files()
     with pytest.raises(InputError, match=r"about 1\d\d shards") as refusal:
         complete(DATASET, docs="in", shard_size=100)

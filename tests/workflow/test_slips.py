@@ -50,9 +50,6 @@ def test_a_run_that_forgets_docs(project, hub, built, is_copied, message):
     for target in (DATASET, TOKENIZER):
         stops(project, message, target)
     assert hub.requests == []
-    before = project.contents()
-    complete(built, docs="mine.jsonl")
-    assert project.contents() == before
 
 
 def test_the_way_on_to_the_published_documents_works(project, hub):

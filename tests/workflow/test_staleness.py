@@ -49,7 +49,7 @@ def test_a_cap_leaves_full_shards_untouched_and_no_surplus(built, original):
     before = built.stamps()
     origins = "datasets/fineweb10B_sp400/origins/fineweb_train_{:06d}.origins.parquet"
     touched = {"manifest.json", *(name.format(n) for name in (TRAIN, origins) for n in (1, 2))}
-    built.run(max_train_tokens=9000)
+    built.run(max_train_tokens=9000, shuffle="none")
     assert rewritten(built, before) == touched
     assert built.tokens("datasets/*/*_train_*") == original.tokens("datasets/*/*_train_*")[:9000]
     built.run()

@@ -62,9 +62,12 @@ def test_nor_the_model_of_a_variant_that_decodes_them(project, build, model):
 @pytest.mark.parametrize("key", ["extend", "model"])
 def test_no_run_changes_a_model_that_it_also_reads(project, build, key, order):
     def guard_both(**config):
-        run = Build(Settings(**project.config, tokenizers={"superbpe300": later} | config))
-        for name in ["bpe280", "superbpe300"][::order]:
-            tokenizer_step(run, name).guard()
+        def guard(run):
+            for name in ["bpe280", "superbpe300"][::order]:
+                tokenizer_step(run, name).guard()
+            return []
+
+        complete(guard, **project.config, tokenizers={"superbpe300": later} | config)
 
     later = {key: "data/tokenizers/bpe280/tokenizer.json"}
     build("bpe280")
@@ -154,9 +157,12 @@ def test_a_touched_tokenizer_is_not_trained_again(project, build, monkeypatch):
 def test_shards_that_cannot_be_adopted_get_no_new_ones_beside_them(project, build, texts):
     build("byte260", train_shards=2)
     shutil.rmtree(project.data / ".build")
+    manifest = project.manifest()
+    del manifest["datasets"][0]["build_version"]
+    write(project.data / "manifest.json", json.dumps(manifest).encode())
     before = project.stamps()
     write(project.folder / "docs.jsonl", jsonl(texts[:10] + prose(7, docs=200)))
-    with pytest.raises(InputError, match="did not build this file"):
+    with pytest.raises(InputError, match="an earlier release made this file"):
         build("byte260", train_shards=3)
     assert not (project.data / ".build/steps/layout").exists()  # So no shard's job could start.
     assert project.stamps() == before

@@ -1,18 +1,19 @@
 """What the workflow trains a tokenizer on: huge text files, shares, languages and sweeps."""
 
 import json
-import re
 import shutil
+from itertools import compress
 
 import pytest
 from support.steps import complete
 from support.training import prose, train, write_documents
 
-from tokenshard import targets
+from tokenshard import load_tokenizer, targets
 from tokenshard.config.loading import load_settings
 from tokenshard.documents import Documents, base
 from tokenshard.engine.steps import Build
 from tokenshard.errors import InputError
+from tokenshard.sources.chunks import hashes_of
 from tokenshard.steps import counting
 from tokenshard.training.languages import Languages
 
@@ -56,6 +57,14 @@ def write_languages(folder, valid=False):
     (folder / "blend.json").write_text(json.dumps({k: v for k, v in lists.items() if v}))
 
 
+def unreserved(path):
+    """Return a file's documents, but for those that a blend may hold out by default."""
+    [batch] = Documents.whole([path]).batches()
+    texts = compress(Documents.whole([path]).texts(), hashes_of(batch) >= 2**64 // 100)
+    write_documents(kept := path.with_name("kept"), list(texts))
+    return Documents.whole([kept.rename(path.with_name("kept.jsonl"))])
+
+
 def write_books(folder, count, docs=600):
     (folder / "text").mkdir()
     books = ["".join(prose(seed, docs)).replace("\r", "") for seed in range(count)]
@@ -69,10 +78,12 @@ def lines_within(book, size):
     return data[: data.rfind(b"\n") + 1].decode()
 
 
-def test_text_files_are_taken_whole_while_they_fit(tmp_path):
+def test_each_text_file_gives_the_same_share_of_its_lines(tmp_path):
     books = write_books(tmp_path, 3)
-    make(BPE | {"train_bytes": len("".join(books).encode()) - 1})
-    assert model(tmp_path) == expected(tmp_path, books[:2], **BPE)
+    total = len("".join(books).encode())
+    make(BPE | {"train_bytes": 90_000})
+    heads = [lines_within(book, len(book.encode()) * 90_000 // total) for book in books]
+    assert model(tmp_path) == expected(tmp_path, heads, **BPE)
 
 
 def test_a_first_text_file_that_does_not_fit_is_cut_at_a_line_end(tmp_path):
@@ -91,11 +102,11 @@ def test_a_file_too_large_to_encode_is_streamed_and_cut(tmp_path, train_on):
         '{"datasets": [{"name": "a", "path": "text/1.txt", "weight": 1}]}'
     )
     make(BPE | {"train_bytes": 100_000, "train_on": train_on})
+    size = (tmp_path / "text/1.txt").stat().st_size
     (tmp_path / "text/1.txt").unlink()
-    before = [] if train_on else [book]
-    room = 100_000 - len(before) * short.stat().st_size
-    cut = lines_within(unit.decode() * 20, room)
-    assert model(tmp_path) == expected(tmp_path, [*before, cut], **BPE)
+    share = 1 if train_on else size / (size + short.stat().st_size)
+    cut = lines_within(unit.decode() * 20, int(100_000 * share))
+    assert model(tmp_path) == expected(tmp_path, [cut], **BPE)
 
 
 @pytest.mark.parametrize(
@@ -118,7 +129,7 @@ def test_parity_takes_each_source_once_for_a_language(tmp_path, valid):
     settings = BPE | {"parity": {"global_merges": 10}}
     make(settings | {"train_on": "blend.json"})
     languages = Languages(
-        {name: Documents.whole([tmp_path / "text" / name / "0.jsonl"]) for name in LETTERS},
+        {name: unreserved(tmp_path / "text" / name / "0.jsonl") for name in LETTERS},
         {name: Documents.whole([tmp_path / f"{name}.jsonl"]) for name in LETTERS if valid},
     )
     assert model(tmp_path) == expected(tmp_path, languages, **settings)
@@ -135,36 +146,32 @@ def test_parity_refuses_a_sample_without_languages_or_with_partial_parallel_text
         make(BPE | {"parity": {}, "train_on": "blend.json"})
 
 
-def test_a_sweep_draws_and_counts_once(tmp_path):
+def test_a_sweep_counts_once(tmp_path):
     write_languages(tmp_path)
     sample = {"train_on": "blend.json", "train_bytes": "30K"}
     sweep = {"bpe300": sample, "bpe350": sample, "bpe320": sample | {"train_bytes": "20K"}}
 
-    def steps(name):
-        return {"draw_sample", "count_words"} & {*make(sample, name, tokenizers=sweep)}
-
-    assert [len(steps(name)) for name in ("bpe350", "bpe300", "bpe320")] == [2, 0, 2]
+    rules = [make(sample, name, tokenizers=sweep) for name in ("bpe350", "bpe300", "bpe320")]
+    assert ["count_words" in each for each in rules] == [True, False, True]
 
 
-def test_a_sample_that_misses_most_files_draws_a_warning(tmp_path, capsys):
+@pytest.mark.parametrize("train_on", [None, "all.json"])
+def test_a_small_sample_has_every_language(tmp_path, train_on):
     write_languages(tmp_path)
-    make(BPE | {"train_docs": 70})
-    assert "Warning" not in capsys.readouterr().err
-    make(BPE | {"train_docs": 50})
-    assert re.search("de/0.jsonl: file 1 of 3.*`train_docs`", capsys.readouterr().err)
-    (tmp_path / "blend.json").write_text(
-        '{"datasets": [{"name": "all", "path": "text", "weight": 1}]}'
-    )
-    make(BPE | {"train_docs": 50, "train_on": "blend.json"})
-    assert "few of the files of all (1 of 3)" in capsys.readouterr().err
+    (tmp_path / "all.json").write_text('{"datasets": [{"name": "all", "path": "text"}]}')
+    make(BPE | {"train_docs": 50, "train_on": train_on})
+    tokenizer = load_tokenizer(tmp_path / "data/tokenizers/mine")
+    assert [len(tokenizer.encode(letters[0])) for letters in LETTERS.values()] == [1, 1, 1]
 
 
-def test_a_large_text_file_that_validation_takes_draws_a_warning(tmp_path, capsys):
-    books = write_books(tmp_path, 2)
-    (tmp_path / "text/0.txt").write_text(books[0] * 12)
+def test_a_few_large_text_files_give_a_tokenizer_but_no_default_validation(tmp_path):
+    books = [book * 6 for book in write_books(tmp_path, 2)]
+    for number, book in enumerate(books):
+        (tmp_path / "text" / f"{number}.txt").write_text(book)
     make(BPE, num_val_docs=None)
-    assert "0.txt: a text file is one document, so validation" in capsys.readouterr().err
-    assert model(tmp_path) == expected(tmp_path, books[1:], **BPE)
+    assert model(tmp_path) == expected(tmp_path, books, **BPE)
+    with pytest.raises(InputError, match=r"validation would take \d+% .*\n.*text_separator"):
+        complete("datasets/fineweb10B_mine", docs="text", tokenizers={"mine": BPE})
 
 
 @pytest.mark.parametrize(

@@ -89,7 +89,7 @@ def refresh(build: Build) -> None:
     """Rewrite manifest.json without the entries that have gone stale."""
     with locks.exclusive(build.ledger, NAME):
         _take_over_manifest(build)
-        if build.ledger.current(build.root / NAME):
+        if build.ledger.current(build.root / NAME) and _current(build) != _saved(build):
             _write(build)
 
 
@@ -148,7 +148,7 @@ def take_over(build: Build, paths: Iterable[Path], threads: int = 1) -> None:
     ledger = build.ledger
     unknown = {ledger.name(p): p for p in paths if p.is_file() and not ledger.written(p)}
     listed: dict[str, tuple[Origin, str | None]] = {}
-    for own in _inherited(build) if unknown else ():
+    for own in [*_saved(build), *_inherited(build)] if unknown else ():
         origin: Origin = "built" if own.entry.build_version == storage.VERSION else "inherited"
         listed |= {name: (origin if sha else "built", sha) for name, sha in _vouched(own).items()}
 
@@ -203,7 +203,7 @@ def in_the_way(build: Build, paths: Iterable[Path], *, hashing: bool = True) -> 
             or not (ledger.current(path) if hashing else path.stat().st_size == record.size)
         ):
             foreign.append(path)
-    inherited = _inherited(build) if unknown else []
+    inherited = [*_saved(build), *_inherited(build)] if unknown else []
     vouched = {NAME, *(name for own in inherited for name in _vouched(own))} if inherited else set()
     return sorted([*foreign, *(path for path in unknown if ledger.name(path) not in vouched)])
 

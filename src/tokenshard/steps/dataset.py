@@ -1,10 +1,12 @@
 """A dataset: the corpus, encoded with one variant's tokenizer."""
 
+from contextlib import suppress
+
 from tokenshard import console
 from tokenshard.advice import command
 from tokenshard.engine.steps import Build
 from tokenshard.engine.storage import Json
-from tokenshard.engine.tasks import Work
+from tokenshard.engine.tasks import Request, Work
 from tokenshard.errors import InputError
 from tokenshard.formats import DEFAULT_FORMAT
 from tokenshard.layout import folders
@@ -69,6 +71,8 @@ class Dataset(ShardSet):
         folders.require_few_enough(-(-cap(settings)[1] // settings.shard_size), settings.shard_size)
         self.corpus.guard(folders.trainer_files(self.folder))
         super().guard(advice)
+        with suppress(Request):  # The scans are gone, so the step that plans will check this.
+            self._spare_other_corpora()
 
     def check(self) -> None:
         super().check()
@@ -86,8 +90,14 @@ class Dataset(ShardSet):
                 f"{stated:,}: validation text will be trained on."
             )
         if self.build.in_job:
-            meta = describing.corpus_meta(corpus, ())
-            writing.spare_other_corpora(self.build, meta)
+            self._spare_other_corpora()
+
+    def _spare_other_corpora(self) -> None:
+        """If the folder has datasets of another `corpus`, compare the documents before all else."""
+        prefix = f"{self._settings.corpus}_"
+        if not all(path.name.startswith(prefix) for path in self.folder.parent.glob("[!.]*")):
+            self.corpus.checksum.wait()
+            writing.spare_other_corpora(self.build, describing.corpus_meta(self.corpus, ()))
 
     def provenance(self) -> object:
         corpus, settings = self.corpus, self._settings
