@@ -66,6 +66,7 @@ VALUES = {
 }
 """For each setting, a value that differs from the one in `key_with`."""
 NEEDS = {
+    ("top", "seed"): {"shuffle": "file"},
     ("top", "docs_tokenizer"): {"docs": "shards", "docs_tokenizer": "byte260"},
     **{("top", name): {"docs": None} for name in ("repo_id", "remote_root", "revision")},
     ("tokenizer", "tau"): {"kind": "boundless"},

@@ -13,8 +13,8 @@ from tokenshard.errors import InputError
 from tokenshard.files import PARTIAL_SUFFIX, fingerprint, write_json
 
 _PINS = ("sources/listings", "steps/resolve_revision", "steps/fetch_documents")
-_KEPT = ("lock", "sources/downloads", *_PINS)
-"""What carries over from another version of `.build/`: downloads, and pinned commits."""
+_KEPT = ("lock", "jobs", "sources/downloads", *_PINS)
+"""What stays of another version of `.build/`: the locks, downloads, and pinned commits."""
 
 
 class Run:
