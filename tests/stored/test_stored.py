@@ -17,9 +17,16 @@ from tokenshard.verification.checks import verify
 ARCHIVES = sorted(path.name for path in Path(__file__).parent.glob("*.tar.xz"))
 SHARD = r"(train|val|test)_.*\.bin$"
 STOP = r"data/\S+( \(and \d+ more\))?: an earlier release made this file, .*\n.*CHANGELOG\.md"
-CHANGED = {"datasets/fineweb10B_fair", "blends/mix", "blends/curated", "blends/shuffled"}
-CHANGED |= {"blends/weighted"}
-"""The targets whose validation is chosen by hash, where the releases took leading documents."""
+UNLISTED = r"manifest\.json|.*/blend\.(weighted\.)?json|tokenizers/\w+/(tokenizer|tiktoken)[\w.]+"
+"""The files that only describe the others to a trainer or a library."""
+HELD_OUT_BY_HASH = {"fineweb10B_fair", "mix", "curated", "shuffled", "weighted"}
+"""The folders whose sources' leading documents were held out, which no setting gives again."""
+FORMER_DEFAULTS = {
+    "fineweb10B_sp330": {"recipe": "parameter-golf"},
+    "fineweb10B_sp340_caseops": {"recipe": "parameter-golf"},
+    "fineweb10B_superbpe300": {"superword_pattern": "authors"},
+}
+"""The folders whose tokenizer needs a setting, which the changelog names."""
 
 
 @pytest.fixture
@@ -40,14 +47,8 @@ def listed_files(project):
     return {entry["name"]: entry["files"] for entry in entries}
 
 
-def without_blend_files(stamps):
-    """Megatron's blend files hold this machine's paths, so no archive has them."""
-    return {name: each for name, each in stamps.items() if not Path(name).match("blend.*json")}
-
-
-def assert_verifies_and_opens(project, failing=frozenset()):
-    found = verify(project.data, "a.jsonl")
-    assert {each.check for each in found if each.status == "damaged"} == failing
+def assert_verifies_and_opens(project):
+    assert [each for each in verify(project.data, "a.jsonl") if each.status == "damaged"] == []
     manifest = project.manifest()
     for entry in manifest["datasets"]:
         assert len(open_dataset(project.data / entry["path"])) == entry["stats"]["tokens_train"]
@@ -58,28 +59,28 @@ def assert_verifies_and_opens(project, failing=frozenset()):
 
 @pytest.mark.parametrize("archive", ARCHIVES)
 def test_a_stored_build_verifies_opens_and_keeps_every_byte(project, archive):
-    assert_verifies_and_opens(project, failing={"prefixes"})  # The first run writes blend.json.
+    assert_verifies_and_opens(project)
     stamps, listed = project.stamps(), listed_files(project)
     del stamps["manifest.json"]
-    for target, config in sorted(runs().items(), key=lambda run: run[0] not in CHANGED):
-        if target in CHANGED:
-            before = without_blend_files(project.stamps())
+    for target, config in reversed(runs().items()):
+        name = Path(target).name
+        if name in HELD_OUT_BY_HASH or name in FORMER_DEFAULTS:
+            before = project.stamps()
             with pytest.raises(InputError, match=STOP):
                 complete(target, **config)
-            assert without_blend_files(project.stamps()) == before
-        else:
+            assert project.stamps() == before
+        if name in FORMER_DEFAULTS:
+            own = config["tokenizers"].setdefault(name.removeprefix("fineweb10B_"), {})
+            own |= FORMER_DEFAULTS[name]
+        if name not in HELD_OUT_BY_HASH:
             complete(target, **config)
             assert complete(target, **config) == []
     after = project.stamps()
     assert {name: after.get(name) for name in stamps} == stamps
-    gained = without_blend_files(after).keys() - stamps.keys() - {"manifest.json"}
-    if archive == "format1.tar.xz":  # It has no origins, and no folders for transformers.
-        shards = [name for name in stamps if name.startswith("datasets") and re.search(SHARD, name)]
-        described = {name for name in gained if name.endswith(".origins.parquet")}
-        assert len(described) == len(shards)
-        pattern = r"tokenizers/\w+/tokenizer(_config)?\.\w+"
-        gained = {name for name in gained - described if not re.fullmatch(pattern, name)}
-    assert not gained
+    gained = [name for name in after.keys() - stamps.keys() if not re.fullmatch(UNLISTED, name)]
+    shards = [name for name in stamps if name.startswith("datasets") and re.search(SHARD, name)]
+    assert all(name.endswith(".origins.parquet") for name in gained)
+    assert len(gained) == (len(shards) if archive == "format1.tar.xz" else 0)
     assert listed_files(project) == listed
     assert_verifies_and_opens(project)
 

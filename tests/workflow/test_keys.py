@@ -33,8 +33,12 @@ SECTIONS = {"tokenizers", "blends", "phases", "parity"}
 """Each key within these is tried in its own group."""
 
 READING = {
-    "subset": "part", "split": "test", "include": "t*", "read_as": "text",
-    "text_field": "body", "text_separator": "\n",
+    "subset": "part",
+    "split": "test",
+    "include": "t*",
+    "read_as": "text",
+    "text_field": "body",
+    "text_separator": "\n",
 }
 OPERATIONS = {"where": "length(text) > 9", "dedup": "exact"}
 SHAPING = OPERATIONS | {"decontaminate": "other.jsonl", "shuffle": "full", "seed": 1}
