@@ -1,7 +1,7 @@
 """`tokenshard encode`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -28,11 +28,14 @@ def encode(
     """Encode every document into one llm.c shard."""
     from tokenshard.documents import Reading, open_documents
     from tokenshard.formats import DEFAULT_FORMAT, Vocabulary
+    from tokenshard.ops import in_context, ops_of
+    from tokenshard.ops.base import EncodingOp
     from tokenshard.shards import boundaries, encode_file
     from tokenshard.tokenizers import Options, identify, load
 
     options, reading = Options(delimiter), Reading("text" if text_field is None else text_field)
     add_bos = add_eos = None
+    given: dict[str, Any] = {}
     # Skip this when possible: validating settings takes longer than encoding a small file.
     if assignments:
         from tokenshard.config.overrides import ENCODING_KEYS, Overrides
@@ -42,6 +45,7 @@ def encode(
         )
         options, reading = Options.of(chosen.tokenizer), Reading(**chosen.reading)
         add_bos, add_eos = chosen.top.add_bos, chosen.top.add_eos
+        given = chosen.top.model_dump(exclude_defaults=True)
     if out.exists() and out.stat().st_size:
         try:
             DEFAULT_FORMAT.open(out)
@@ -63,6 +67,8 @@ def encode(
         raise InputError(
             "end_token has no effect here.\nRemove it, or set add_eos=true to write it."
         )
-    tokens = encode_file(model, open_documents(docs, reading), out, threads, delimiters)
+    context = {"seed": given.get("seed", 0), "delimiters": delimiters}
+    ops = in_context(ops_of(given, EncodingOp), context)
+    tokens = encode_file(model, open_documents(docs, reading), out, threads, delimiters, ops)
     console.say(f"Wrote {tokens:,} tokens to {out}.")
     boundaries.announce(out, model, delimiters)

@@ -49,11 +49,13 @@ class Batch:
 
     def select(self, mask: NDArray[np.bool_]) -> "Batch":
         """Return the documents for which `mask` is true."""
-        if mask.all():
-            return self
-        offsets = np.append(0, np.cumsum(np.diff(self.offsets)[mask]))
+        return self if mask.all() else self.gather(self.offsets[:-1][mask], self.offsets[1:][mask])
+
+    def gather(self, starts: NDArray[np.int64], stops: NDArray[np.int64]) -> "Batch":
+        """Return a batch whose documents are these stretches of `text`."""
+        offsets = np.append(0, np.cumsum(stops - starts))
         text = np.empty(offsets[-1] + PADDING, np.uint8)
-        _text.gather(self.text, self.offsets[:-1][mask], offsets, text)
+        _text.gather(self.text, starts, offsets, text)
         return Batch(text, offsets)
 
     def texts(self) -> list[str]:

@@ -53,6 +53,11 @@ class Rows(NamedTuple):
     fields: Any
     """See `Parsed.fields`."""
 
+    @classmethod
+    def of(cls, parsed: Parsed, part: Part, line: int) -> "Rows":
+        """Return the documents of a block that starts at `line`."""
+        return cls(parsed.batch, part, line + parsed.line_numbers(), parsed.fields)
+
     def slice(self, start: int, stop: int) -> "Rows":
         fields = None if self.fields is None else self.fields.slice(start, stop - start)
         return Rows(self.batch.slice(start, stop), self.part, self.lines[start:stop], fields)
@@ -344,7 +349,7 @@ class _Pass:
             # The scan would have failed on any fault but an oversized text file.
             raise changed(path)
         cursor.findings.add(parsed, path, cursor.line, reading)
-        rows = Rows(parsed.batch, cursor.part, cursor.line + parsed.line_numbers(), parsed.fields)
+        rows = Rows.of(parsed, cursor.part, cursor.line)
         if keep is not None:
             byte, bit = divmod(cursor.docs, 8)
             bits = np.frombuffer(keep[byte : byte + len(rows.batch) // 8 + 2], np.uint8)

@@ -12,8 +12,8 @@ from tokenshard.recipes.recipe import Phase
 from tokenshard.recipes.source import Source
 from tokenshard.sources.chunks import Chunk, documents_of
 from tokenshard.sources.curated import MOST_GROWTH
-from tokenshard.sources.files import ScannedFile, stored_bytes
-from tokenshard.sources.forecast import Forecast, cost_of_full, estimate
+from tokenshard.sources.files import stored_bytes
+from tokenshard.sources.forecast import Forecast, cost_of_full, estimate, sampled_tokens
 from tokenshard.sources.streams import Stream, TrainingText
 from tokenshard.tokenizers import Tokenizer
 
@@ -39,7 +39,7 @@ def expected_chunks(text: TrainingText, tokenizer: Tokenizer) -> Iterator[Chunk]
         own = [walk for walk in walks if walk.source in phase.sources]
         gathered(_Walk.start, own)
         yield from chain(*gathered(lambda walk, number=number: walk.through(number), own))  # type: ignore[misc]
-    yield from text.held.chunks("val", "test")
+    yield from (chunk for each in text.written("val", "test") for chunk in each.chunks)
 
 
 def too_many_epochs(
@@ -48,7 +48,9 @@ def too_many_epochs(
     """Return the error for a source that has about this many tokens, and needs more."""
     forecast = Forecast(text.recipe)
     for each, stream in text.streams.items():
-        forecast.supplies[each] = estimate(stream.source.files, text.recipe.order, tokenizer)
+        forecast.supplies[each] = estimate(
+            stream.source.files, text.recipe.order, tokenizer, each, text.context
+        )
     supply = forecast.supplies[source]
     supply.tokens_per_byte *= tokens / supply.tokens
     plan = "\n".join(forecast.lines()).rstrip()
@@ -72,7 +74,7 @@ class _Walk:
         self._take()
         size, shard_size = stream.per_epoch()[1], recipe.cutter.shard_size
         is_small = demand == math.inf and size < folders.MAX_SHARDS * shard_size
-        self._rate = 1 if is_small else _tokens_per_byte(stream.batch, self._tokenizer)
+        self._rate = 1 if is_small else _tokens_per_byte(stream, self._tokenizer)
         stream.wanted, tokens = _MARGIN * demand / self._rate, self._rate * size
         if stream.source.drops_much and len(stream.opened) < MOST_GROWTH:
             return  # So few files say too little of what curation keeps.
@@ -99,14 +101,16 @@ class _Walk:
             self._size += sum(chunk.size for chunk in group.chunks)
 
 
-def _tokens_per_byte(files: list[ScannedFile], tokenizer: Tokenizer) -> float:
-    """Encode the start of a few chunks that are spread over these files."""
+def _tokens_per_byte(stream: Stream, tokenizer: Tokenizer) -> float:
+    """Encode the start of a few chunks that are spread over the latest files."""
+    files = stream.batch
     chunks = [chunk for each in files for chunk in each.chunks[: None if each.seekable else 1]]
     tokens = size = 0
-    for chunk in chunks[:: len(chunks) // _SAMPLED_CHUNKS + 1]:
-        batch = next(documents_of([chunk]).batches())
-        batch = batch.slice(0, max(len(batch) * _SAMPLED_BYTES // (batch.text_bytes + 1), 1))
-        weight = chunk.size / (batch.text_bytes + len(batch))
-        tokens += round(weight * len(tokenizer.encode_batch(batch).ids))
+    for chunk in stream.to_encode(chunks[:: len(chunks) // _SAMPLED_CHUNKS + 1]):
+        rows = next(documents_of([chunk]).rows())
+        docs = len(rows.batch) * _SAMPLED_BYTES // (rows.batch.text_bytes + 1)
+        rows = rows.slice(0, max(docs, 1))
+        weight = chunk.size / (rows.batch.text_bytes + len(rows.batch))
+        tokens += round(weight * sampled_tokens(rows, tokenizer, chunk.ops))
         size += chunk.size
     return max(tokens, 1) / size

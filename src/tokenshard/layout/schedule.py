@@ -131,7 +131,7 @@ class Schedule:
         return slugs
 
     def _hold_out(self, split: str) -> Json:
-        found = [e for e in self._text.held.selections.values() if e.split == split and e.chunks]
+        found = [each for each in self._text.written(split) if each.chunks]
         slugs, before = self._slugs([each.entry for each in found]), self._count
         labels = {key(each.entry.source): each.entry.name for each in found}
         self._encoded.encode([chunk for each in found for chunk in each.chunks])

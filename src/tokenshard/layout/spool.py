@@ -129,7 +129,12 @@ class Spool:
                 for chunk, path in zip(chunks, paths, strict=True)
             ]
             for encoded in encode_documents(
-                tokenizer, documents, threads, progress, delimiters=self.delimiters
+                tokenizer,
+                documents,
+                threads,
+                progress,
+                delimiters=self.delimiters,
+                ops=together.ops,
             ):
                 for writer in writers:
                     writer.add(encoded.ids, encoded.offsets, at)

@@ -13,6 +13,7 @@ from tokenshard.formats import Delimiters, Piece
 from tokenshard.layout.folders import ShardPlan
 from tokenshard.layout.sequential import Slice
 from tokenshard.shards.boundaries import frame_counts
+from tokenshard.shards.encoding import Encoding, spliced
 
 _SLOW_TOKENS_PER_SECOND = 50e3
 
@@ -37,10 +38,10 @@ class ByteCountShard(ShardPlan):
         for chunk, start, stop, _ in self.slices:
             offsets = self.spool.index(chunk).offsets
             first = int(np.searchsorted(offsets, start, "right")) - 1
-            at = int(offsets[first])
-            for batch in Documents([chunk.part(first, int(offsets.searchsorted(stop)))]).batches():
-                encoded = tokenizer.encode_batch(batch)
-                counted = replace(encoded, ids=measure.of(batch, encoded))
+            at, encoding = int(offsets[first]), Encoding(tokenizer, chunk.ops)
+            for rows in Documents([chunk.part(first, int(offsets.searchsorted(stop)))]).rows():
+                encoded = encoding.encode_pieces(pieces := encoding.pieces(rows))
+                counted = spliced(pieces, replace(encoded, ids=measure.of(pieces.texts, encoded)))
                 counts = frame_counts(counted, self.delimiters).ids
                 yield Piece(counts[max(start - at, 0) : stop - at], np.zeros(0, np.int64))
                 at += len(counts)

@@ -174,6 +174,11 @@ class ShardSetEntry(Model):
     """The version of `.build/` with which it was built."""
     held_out_apart: bool = False
     """Whether the build kept every copy of a held-out document out of training."""
+    operations: dict[Name, Json] = {}
+    """What changed how any documents were encoded, by its key, with the settings that it needed.
+
+    With any of these, a delimiter may also occur within a document.
+    """
     validation_bytes: ValidationBytes | None = None
     curation: Curation | None = None
     published: PublishedAt | None = None

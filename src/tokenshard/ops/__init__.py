@@ -3,14 +3,19 @@
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pkgutil import resolve_name
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tokenshard.documents import Part
-from tokenshard.ops.base import DocumentOp
+from tokenshard.ops.base import DocumentOp, EncodingOp
 
-OPS = {"where": "tokenshard.ops.where:Where"}
+if TYPE_CHECKING:
+    from tokenshard.tokenizers import Tokenizer
+
+OPS = {
+    "where": "tokenshard.ops.where:Where",
+}
 """The class of each operation, by its config key, in the order in which they apply."""
 
 
@@ -21,6 +26,8 @@ class Op:
     setting: str
     value: str
     """The setting's value, as JSON."""
+    context: str = "{}"
+    """The version of an `EncodingOp`, and the build's settings that it needs, as JSON."""
 
     @property
     def kind(self) -> Any:
@@ -32,10 +39,28 @@ class Op:
         return op
 
 
-def ops_of(settings: Mapping[str, Any]) -> tuple[Op, ...]:
-    return tuple(
-        Op(key, json.dumps(settings[key], sort_keys=True)) for key in OPS if key in settings
-    )
+def ops_of(settings: Mapping[str, Any], base: type = DocumentOp) -> tuple[Op, ...]:
+    """Return the operations of one sort that these settings turn on."""
+    ops = (Op(key, json.dumps(settings[key], sort_keys=True)) for key in OPS if settings.get(key))
+    return tuple(op for op in ops if issubclass(op.kind, base))
+
+
+def in_context(ops: Iterable[Op], build: Mapping[str, Any]) -> tuple[Op, ...]:
+    """Return a source's `EncodingOp`s in order, each with what it needs of the build's settings."""
+
+    def completed(op: Op) -> Op:
+        needed = {name: build[name] for name in op.kind.needs} | {"version": op.kind.version}
+        return replace(op, context=json.dumps(needed, sort_keys=True))
+
+    return tuple(sorted(map(completed, ops), key=lambda op: [*OPS].index(op.setting)))
+
+
+@lru_cache(maxsize=16)
+def for_tokenizer(op: Op, tokenizer: "Tokenizer") -> EncodingOp:
+    context = json.loads(op.context)
+    needed = {name: context[name] for name in op.kind.needs}
+    loaded: EncodingOp = op.kind(json.loads(op.value), tokenizer, **needed)
+    return loaded
 
 
 def with_fields(part: Part, ops: Iterable[Op]) -> Part:

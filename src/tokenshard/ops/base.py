@@ -1,4 +1,4 @@
-"""The interface that every operation on documents has."""
+"""The interfaces of the operations that choose documents, and of those that change encoding."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenshard.documents import Rows
+from tokenshard.ops.pieces import Pieces
 
 
 class Applied(NamedTuple):
@@ -30,3 +31,20 @@ class DocumentOp(ABC):
 
     def check_file(self, name: str, found: set[str], elsewhere: Callable[[], set[str]]) -> None:  # noqa: B027
         """Raise if a file lacks a field, given those that it and the source's others have."""
+
+
+class EncodingOp(ABC):
+    """Changes how documents are encoded. Hashes, curation and hold-outs never see what it does.
+
+    It is made from the value of its config key, the tokenizer, and a keyword for each of `needs`.
+    What it does to a document must not depend on the others in its batch.
+    """
+
+    version: ClassVar[object] = 1
+    """Change this whenever the same value could give other pieces."""
+    needs: ClassVar[tuple[str, ...]] = ()
+    """The settings of the whole build that it reads, such as `seed` or `delimiters`."""
+
+    @abstractmethod
+    def apply(self, rows: Rows, pieces: Pieces) -> Pieces:
+        """Refine the pieces of these documents. Many threads may call this at once."""

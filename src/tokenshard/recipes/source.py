@@ -1,5 +1,6 @@
 """A source of documents, as one value that goes whole from the config to the reader and the key."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from fractions import Fraction
 from pathlib import Path
@@ -8,7 +9,8 @@ from typing import Any
 from tokenshard.config.source import ReadingSettings, SourceSettings
 from tokenshard.curation.marks import Criteria
 from tokenshard.documents import Reading
-from tokenshard.ops import ops_of
+from tokenshard.ops import Op, in_context, ops_of
+from tokenshard.ops.base import EncodingOp
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,12 @@ class Source:
     """The named splits to read. A location that has none of them is read as it is for training."""
     decoding: Path | None = None
     """A saved `Decoding`, if the files are token shards."""
+    encoding: tuple[Op, ...] = ()
+    """The operations that change how its documents are encoded."""
+
+    def encoding_in(self, build: Mapping[str, Any]) -> tuple[Op, ...]:
+        """Return `encoding` as a build with these settings applies it."""
+        return in_context(self.encoding, build)
 
 
 @dataclass(frozen=True)
@@ -64,6 +72,7 @@ class Entry:
             Location(path, **own(Location)),
             Reading(skip_bad=skip_bad, **own(Reading)),
             Criteria(ops_of(given), **own(Criteria)),
+            encoding=ops_of(given, EncodingOp),
         )
         return cls(name, source, settings=given, **others)
 

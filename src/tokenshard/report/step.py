@@ -133,6 +133,8 @@ class Report(Step[Reported]):
                 docs = Documents.whole(filter(None, [listing.documents()]), reading_for(listing))
                 name = Path(entry.name).name.rpartition("_")[0] or entry.name
                 text = {name: docs.head(entry.streams[0].docs or 0)}
+            if entry.operations:  # The layout has this text, which alone gives other tokens.
+                return text if laid_out and all(any(t.rows()) for t in text.values()) else None
             tokenizer = listing.load(entry)
             batches = (batch for each in text.values() for batch in each.batches())
             tokens = sum(len(tokenizer.encode_batch(batch).ids) for batch in batches)

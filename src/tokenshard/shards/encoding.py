@@ -1,6 +1,7 @@
 """Encoding documents to tokens on several threads."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,11 +9,70 @@ from numpy.typing import NDArray
 
 from tokenshard import console
 from tokenshard.config import environment
-from tokenshard.documents import Batch, Documents
+from tokenshard.documents import Batch, Documents, Rows
 from tokenshard.files import atomic
 from tokenshard.formats import DEFAULT_FORMAT, Delimiters, Piece, Vocabulary
+from tokenshard.ops import Op, for_tokenizer
+from tokenshard.ops.pieces import NO_TOKEN, Pieces
 from tokenshard.shards import boundaries
 from tokenshard.tokenizers import Encoded, Tokenizer
+
+
+class Encoding:
+    """A tokenizer, with the operations that change how it encodes documents."""
+
+    def __init__(self, tokenizer: Tokenizer, ops: Sequence[Op] = ()) -> None:
+        self.tokenizer = self._following = tokenizer
+        self._ops = [for_tokenizer(op, tokenizer) for op in ops]
+        if ops:
+            from tokenshard.tokenizers.specials import specials_of
+
+            self._following = specials_of(tokenizer).following
+
+    def encode(self, rows: Rows, by_reference: bool = False) -> Encoded:
+        """Encode documents, with the delimiter's place before each."""
+        if not (self._ops or by_reference):
+            return self.tokenizer.encode_batch(rows.batch)
+        pieces = self.pieces(rows)
+        encoded = self.encode_pieces(pieces, by_reference)
+        has_token = pieces.leads != NO_TOKEN
+        encoded.ids[encoded.offsets[:-1][has_token]] = pieces.leads[has_token]
+        return spliced(pieces, encoded)
+
+    def pieces(self, rows: Rows) -> Pieces:
+        pieces = Pieces.of(rows.batch)
+        for op in self._ops:
+            pieces = op.apply(rows, pieces)
+        return pieces
+
+    def encode_pieces(self, pieces: Pieces, by_reference: bool = False) -> Encoded:
+        """Encode each piece as if it were a document."""
+
+        def encode(tokenizer: Tokenizer, texts: Batch) -> Encoded:
+            if not by_reference:
+                return tokenizer.encode_batch(texts)
+            return Encoded.join(tokenizer.reference_encode(texts.texts()), 0, tokenizer.vocab_size)
+
+        is_first = np.diff(pieces.owners, prepend=-1) > 0
+        if self._following is self.tokenizer or is_first.all():
+            return encode(self.tokenizer, pieces.texts)
+        first = encode(self.tokenizer, pieces.texts.select(is_first))
+        later = encode(self._following, pieces.texts.select(~is_first))
+        lengths = np.empty(len(is_first), np.int64)
+        lengths[is_first], lengths[~is_first] = np.diff(first.offsets), np.diff(later.offsets)
+        ids, from_first = np.empty(lengths.sum(), first.ids.dtype), np.repeat(is_first, lengths)
+        ids[from_first], ids[~from_first] = first.ids, later.ids
+        dropped = first.dropped_bytes + later.dropped_bytes
+        return Encoded(ids, np.append(0, np.cumsum(lengths)), dropped)
+
+
+def spliced(pieces: Pieces, encoded: Encoded) -> Encoded:
+    """Join the encoded pieces of each document. The place before a piece stays if it is used."""
+    is_unused = pieces.leads == NO_TOKEN
+    is_unused[pieces.firsts[:-1]] = False
+    unused, offsets = encoded.offsets[:-1][is_unused], encoded.offsets[pieces.firsts]
+    ids = np.delete(encoded.ids, unused) if len(unused) else encoded.ids
+    return replace(encoded, ids=ids, offsets=offsets - unused.searchsorted(offsets))
 
 
 def encode_documents(
@@ -22,20 +82,21 @@ def encode_documents(
     progress: Callable[[int], None] | None = None,
     on_lines: Callable[[NDArray[np.int64]], object] = len,
     delimiters: Delimiters | None = None,
+    ops: Sequence[Op] = (),
 ) -> Iterator[Encoded]:
     """Yield every document's tokens, in order, a batch at a time, and tell `on_lines` its line.
 
     Without `delimiters`, the tokenizer's start token comes before each document.
     """
-    most = environment.encode_batch_size(tokenizer.kind)
+    most, encoding = environment.encode_batch_size(tokenizer.kind), Encoding(tokenizer, ops)
 
-    def encode(batch: Batch) -> list[Encoded]:
-        step = most or len(batch)
-        starts = range(0, len(batch), step)
-        parts = [tokenizer.encode_batch(batch.slice(start, start + step)) for start in starts]
+    def encode(rows: Rows) -> list[Encoded]:
+        step = most or len(rows.batch)
+        starts = range(0, len(rows.batch), step)
+        parts = [encoding.encode(rows.slice(start, start + step)) for start in starts]
         return parts if delimiters is None else [boundaries.frame(p, delimiters) for p in parts]
 
-    batches = documents.map_rows(lambda rows: (rows.lines, encode(rows.batch)), threads, progress)
+    batches = documents.map_rows(lambda rows: (rows.lines, encode(rows)), threads, progress)
     for lines, results in batches:
         on_lines(lines)
         yield from results
@@ -47,6 +108,7 @@ def encode_file(
     out: Path,
     threads: int,
     delimiters: Delimiters | None = None,
+    ops: Sequence[Op] = (),
 ) -> int:
     """Write all of `documents` as one shard, and return its token count."""
     vocabulary = Vocabulary(tokenizer.vocab_size, tokenizer.bos_id, tokenizer.eos_id)
@@ -59,7 +121,7 @@ def encode_file(
     def pieces() -> Iterator[Piece]:
         nonlocal dropped
         for encoded in encode_documents(
-            tokenizer, documents, threads, progress.advance, delimiters=delimiters
+            tokenizer, documents, threads, progress.advance, delimiters=delimiters, ops=ops
         ):
             dropped += encoded.dropped_bytes
             yield Piece(encoded.ids, encoded.offsets[:-1])

@@ -51,7 +51,7 @@ def _require_distinct(sources: list[tuple[Entry, list[SourceFile]]]) -> None:
     for number, (entry, files) in enumerate(sources if len(sources) > 1 else ()):
         source, shared = entry.source, Counter[int]()
         for file in files:
-            same = file.path.resolve(), source.reading.text_field, source.criteria
+            same = file.path.resolve(), source.reading.text_field, source.criteria, source.encoding
             shared.update(readers.setdefault(same, []))
             readers[same].append(number)
         for (other, others), count in ((sources[n], count) for n, count in shared.items()):

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from tokenshard.documents import Batch, Documents, Part, Reading, Span
 from tokenshard.engine import storage
 from tokenshard.files import discard, fingerprint
+from tokenshard.ops import Op
 
 if TYPE_CHECKING:
     from tokenshard.tokenizers import Tokenizer
@@ -111,11 +112,14 @@ class Chunk:
     text_bytes: int
     keep: bytes | None = None
     """Packed bits that say which of the span's documents it has, unless it has them all."""
+    ops: tuple[Op, ...] = ()
+    """What changes how its documents are encoded. Chunks have these once they reach the layout."""
 
     @cached_property
     def name(self) -> str:
         kept = self.keep and hashlib.sha256(self.keep).hexdigest()
-        return fingerprint(self.file.content, self.first, self.span.docs, kept)
+        ops = ((op.setting, op.value, op.context) for op in self.ops)
+        return fingerprint(self.file.content, self.first, self.span.docs, kept, *ops)
 
     @property
     def position(self) -> tuple[Path, int]:
@@ -182,10 +186,10 @@ def documents_of(chunks: Iterable[Chunk]) -> Documents:
 
 
 def by_span(chunks: Iterable[Chunk]) -> list[list[Chunk]]:
-    """Group the distinct chunks by span, with each file's spans together and in order."""
-    files: dict[str, dict[tuple[int, int], dict[str, Chunk]]] = {}
+    """Group the distinct chunks by span and operations, with each file's spans in order."""
+    files: dict[object, dict[tuple[int, int], dict[str, Chunk]]] = {}
     for chunk in chunks:
-        spans = files.setdefault(chunk.file.content, {})
+        spans = files.setdefault((chunk.file.content, chunk.ops), {})
         spans.setdefault((chunk.first, chunk.span.docs), {}).setdefault(chunk.name, chunk)
     return [[*spans[at].values()] for spans in files.values() for at in sorted(spans)]
 

@@ -1,18 +1,22 @@
 """What a recipe will take from each source, estimated before most of it is downloaded."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import PurePosixPath
+from typing import Any
 
 from tokenshard import console
+from tokenshard.documents import Part, Rows
 from tokenshard.documents.base import BLOCK_BYTES
 from tokenshard.documents.formats import detect
 from tokenshard.documents.spans import Findings
-from tokenshard.errors import naming
+from tokenshard.errors import InputError, naming
+from tokenshard.ops import Op
 from tokenshard.recipes.blend_file import missing_categories
 from tokenshard.recipes.recipe import Order, Phase, Recipe
 from tokenshard.recipes.source import Source
+from tokenshard.shards.encoding import Encoding
 from tokenshard.sources import groups
 from tokenshard.sources.cache import covering
 from tokenshard.sources.files import SourceFile, stored_bytes
@@ -62,7 +66,22 @@ def usual_bytes_per_token(vocab_size: int) -> float:
     return 1 if vocab_size < 300 else min(2.4 + 0.4 * (vocab_size.bit_length() - 11), 4.4)
 
 
-def estimate(files: Sequence[SourceFile], order: Order, tokenizer: Tokenizer | int) -> Supply:
+def sampled_tokens(rows: Rows, tokenizer: Tokenizer, ops: Sequence[Op]) -> int:
+    """Count a sample's tokens. An operation may refuse a document that the build leaves out."""
+    encoding = Encoding(tokenizer, ops)
+    try:
+        return len(encoding.encode(rows).ids)
+    except InputError:
+        return len(tokenizer.encode_batch(rows.batch).ids)
+
+
+def estimate(
+    files: Sequence[SourceFile],
+    order: Order,
+    tokenizer: Tokenizer | int,
+    source: Source,
+    context: Mapping[str, Any] | None,
+) -> Supply:
     """Estimate a source's supply by sampling the files that are already on this machine.
 
     For a tokenizer that does not exist yet, pass its vocabulary size as `tokenizer`.
@@ -76,12 +95,14 @@ def estimate(files: Sequence[SourceFile], order: Order, tokenizer: Tokenizer | i
                 batch = (parsed := block.parse()).batch
                 if not (tokens or len(batch)):  # Report a wrong `text_field` before any download.
                     Findings().add(parsed, path, line, reading)
+                rows = Rows.of(parsed, Part(path, None, reading), line)
                 line += parsed.lines
                 file_bytes += block.file_bytes
                 if isinstance(tokenizer, int):
                     tokens += len(batch) + batch.text_bytes / usual_bytes_per_token(tokenizer)
                 elif len(batch):
-                    tokens += len(tokenizer.encode_batch(batch).ids)
+                    ops = source.encoding_in(context) if context else ()
+                    tokens += sampled_tokens(rows, tokenizer, ops)
                 if (read := read + max(batch.text_bytes, block.file_bytes)) >= _SAMPLE_BYTES:
                     break
     if tokens and file_bytes:

@@ -1,9 +1,10 @@
 """The training documents of a recipe: one stream for each source, which runs through the phases."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, chain, count
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,9 +21,18 @@ from tokenshard.sources.cache import SourceCache
 from tokenshard.sources.chunks import Chunk
 from tokenshard.sources.curated import CuratedSource
 from tokenshard.sources.files import ScannedFile, stored_bytes
-from tokenshard.sources.held_out import HeldOutText
+from tokenshard.sources.held_out import HeldOutText, Selection
 from tokenshard.sources.items import Items
 from tokenshard.sources.sort_keys import sort_keys
+
+Context = Mapping[str, Any] | None
+"""The build's settings that operations on encoding may need, or None if nothing is encoded."""
+
+
+def _to_encode(chunks: list[Chunk], entry: Entry, context: Context) -> list[Chunk]:
+    if context is None or not (ops := entry.source.encoding_in(context)):
+        return chunks
+    return [replace(chunk, ops=ops) for chunk in chunks]
 
 
 @dataclass(frozen=True)
@@ -57,7 +67,15 @@ class Group:
 class Stream:
     """A source's training documents, epoch after epoch. Its files are opened as it needs them."""
 
-    def __init__(self, cache: SourceCache, recipe: Recipe, entry: Entry, held: HeldOutText) -> None:
+    def __init__(
+        self,
+        cache: SourceCache,
+        recipe: Recipe,
+        entry: Entry,
+        held: HeldOutText,
+        context: Context = None,
+    ) -> None:
+        self._context = context
         self._cache, self._recipe, self._held, self.entry = cache, recipe, held, entry
         self.source, self._name = CuratedSource(cache, entry, recipe.order), key(entry.source)
         self.wanted: float = 0
@@ -128,6 +146,9 @@ class Stream:
             if not found:
                 raise self._nothing_left()
 
+    def to_encode(self, chunks: list[Chunk]) -> list[Chunk]:
+        return _to_encode(chunks, self.entry, self._context)
+
     def _lacking(self) -> float:
         return self.wanted / self.opened_size - 1 if self.opened_size else 0
 
@@ -148,7 +169,7 @@ class Stream:
                 self._considered.add(name)
                 self.read.append((chunk, items))
         kept = [chunk for chunk in map(self._keep, read) if chunk.docs]
-        return Group(self._name, kept, salt, epoch, read)
+        return Group(self._name, self.to_encode(kept), salt, epoch, read)
 
     def _nothing_left(self) -> InputError:
         entry = self.entry
@@ -171,14 +192,24 @@ class TrainingText:
         recipe: Recipe,
         held: HeldOutText | None = None,
         sample: Sequence[Chunk] = (),
+        context: Context = None,
     ) -> None:
         """`sample` is what the tokenizer was trained on, which no later phase may hold out."""
         self.cache, self.recipe, self._sample = cache, recipe, sample
+        self.context = context
         self.held = held or HeldOutText(cache, recipe)
         self.streams = {
-            source: Stream(cache, recipe, entry, self.held)
+            source: Stream(cache, recipe, entry, self.held, context)
             for source, entry in recipe.trained_on.items()
         }
+
+    def written(self, *splits: str) -> list[Selection]:
+        """Return what is held out for these splits, with its chunks as they are encoded."""
+        return [
+            each._replace(chunks=_to_encode(each.chunks, each.entry, self.context))
+            for each in self.held.selections.values()
+            if each.split in splits
+        ]
 
     def begin(self, phase: Phase) -> None:
         """Hold out what the next phase names, and have its sources curated as it says."""

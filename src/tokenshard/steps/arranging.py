@@ -1,5 +1,6 @@
 """From a shard set's recipe to the plan of each of its shards."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -16,6 +17,8 @@ from tokenshard.layout.schedule import Schedule, Series
 from tokenshard.layout.sequential import SequentialShard, Slice, divide
 from tokenshard.layout.shuffled import ShuffledShard
 from tokenshard.layout.sorting import RUN_BYTES, Sorter, joined
+from tokenshard.shards.encoding import Encoding
+from tokenshard.sources.chunks import Chunk, documents_of
 from tokenshard.steps.origins import PlannedOrigins
 from tokenshard.steps.shard_set import ShardSet
 from tokenshard.units import plural
@@ -33,16 +36,17 @@ class Arrangement:
         self.dropped = DroppedDocuments(text, schedule, encoded)
         self._check_balance(schedule)
         self.weights = schedule.weights()
-        self.validation = {
-            each.entry.name: each.chunks
-            for each in text.held.selections.values()
-            if each.split == "val"
-        }
+        validation = text.written("val")
+        self.validation = {each.entry.name: each.chunks for each in validation}
+        ops = {op for each in encoded.groups.values() for chunk in each.chunks for op in chunk.ops}
         read = [*text.held.files, *(s.file for each in text.streams.values() for s in each.opened)]
         self.summary: Json = schedule.summary | {
             "read": sorted({file.key for file in read}),
             "dropped_bytes": sum(encoded.dropped_bytes.values()),
-            "validation_bytes": sum(chunk.text_bytes for chunk in text.held.chunks("val")),
+            "validation_bytes": sum(
+                self._text_bytes(c) for each in validation for c in each.chunks
+            ),
+            "operations": dict(sorted({op.setting: json.loads(op.context) for op in ops}.items())),
         }
         self.needed = {file.path for file in read if not file.listed.local}
         """The files under `.build/` that the plans read, and that a shard's job cannot make."""
@@ -53,6 +57,13 @@ class Arrangement:
             self.plans |= self._sequential(series)
         self.plans |= self._shuffled(shuffled)
         self.plans = {name: self.plans[name] for each in schedule.series for name in each.shards}
+
+    def _text_bytes(self, chunk: Chunk) -> int:
+        """Return the size of the text that a chunk's tokens stand for."""
+        if not chunk.ops:
+            return chunk.text_bytes
+        encoding = Encoding(self._shards.spool.tokenizer.loaded, chunk.ops)
+        return sum(encoding.pieces(rows).texts.text_bytes for rows in documents_of([chunk]).rows())
 
     def _check_enough(self, phases: list[Json]) -> None:
         tokens, shards = (sum(phase[unit] for phase in phases) for unit in ("tokens", "shards"))

@@ -59,8 +59,9 @@ class Blend(ShardSet):
                 )
         super().check()
         has_count = any(held.rule == "lowest" for p in self.recipe.phases for held in p.held_out)
+        idle_seed = own.shuffle == "none" and not self.uses_seed
         for key, is_idle, cause in (
-            ("seed", own.shuffle == "none" and own.seed not in (0, top.seed), "`shuffle: none`"),
+            ("seed", idle_seed and own.seed not in (0, top.seed), "`shuffle: none`"),
             ("val_docs", own.val_docs and not has_count, "a `valid` list in every blend file"),
         ):
             if is_idle:

@@ -78,7 +78,8 @@ class Dataset(ShardSet):
         super().check()
         settings, corpus = self._settings, self.corpus
         seeds = [each.seed for each in settings.blends.values() if each.shuffle != "none"]
-        if self.recipe.order.shuffle == "none" and settings.seed not in (0, *seeds):
+        is_idle = self.recipe.order.shuffle == "none" and not self.uses_seed
+        if is_idle and settings.seed not in (0, *seeds):
             raise InputError(
                 f"`seed` has no effect on {self.name}, whose documents keep their order.\n"
                 "Set shuffle to window, file or full, or remove the seed."

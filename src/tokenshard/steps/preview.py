@@ -27,6 +27,7 @@ from tokenshard.sources.streams import TrainingText
 from tokenshard.steps.blend import Blend
 from tokenshard.steps.dataset import Dataset
 from tokenshard.steps.models import TokenizerStep
+from tokenshard.steps.shard_set import ShardSet
 from tokenshard.tokenizers import Tokenizer, load_tokenizer
 from tokenshard.units import format_size, plural
 
@@ -38,13 +39,16 @@ _WITHIN_SOURCES = "`dedup` works within each source, and finds no copies across 
 class Preview:
     """The estimate for a recipe."""
 
-    def __init__(self, build: Build, recipe: Recipe, step: TokenizerStep | None = None) -> None:
+    def __init__(self, build: Build, recipe: Recipe, shards: ShardSet | None = None) -> None:
         self.faults: list[str] = []
         """The errors that would stop a build."""
         self._notes: list[str] = []
         self._unreachable: dict[str, str] = {}
         self._cache, self._recipe = build.get(SourceCache), recipe
-        self._tokenizer = _tokenizer_of(step) if step else _USUAL_VOCABULARY
+        self._tokenizer = _tokenizer_of(shards.tokenizer) if shards else _USUAL_VOCABULARY
+        self._context = None
+        if shards and not isinstance(self._tokenizer, int):
+            self._context = shards.context(self._tokenizer)
 
     @classmethod
     def of_dataset(cls, build: Build, name: str) -> "Preview":
@@ -53,7 +57,7 @@ class Preview:
             recipe = dataset.recipe
         except Pending:
             recipe = corpus_recipe(build.settings, corpus_entry(build.settings))
-        return cls(build, recipe, dataset.tokenizer)
+        return cls(build, recipe, dataset)
 
     @classmethod
     def of_blend(cls, build: Build, name: str, tokens: int = 0) -> "Preview":
@@ -67,7 +71,7 @@ class Preview:
         if tokens:
             raise InputError(f"--tokens is for a blend file.\nSet blends.{name}'s in the config.")
         blend = build.get(Blend, name)
-        return cls(build, blend.recipe, blend.tokenizer)
+        return cls(build, blend.recipe, blend)
 
     def lines(self) -> Iterator[str]:
         recipe, forecast = self._recipe, Forecast(self._recipe)
@@ -137,7 +141,7 @@ class Preview:
     ) -> None:
         source, recipe = entry.source, self._recipe
         try:
-            supply = estimate(files, recipe.order, self._tokenizer)
+            supply = estimate(files, recipe.order, self._tokenizer, source, self._context)
             self._allow_for_curation(supply, entry, known)
         except InputError as error:
             self._fail(str(error))

@@ -29,6 +29,7 @@ from tokenshard.sources.streams import TrainingText
 from tokenshard.steps.describing import Described
 from tokenshard.steps.models import TokenizerStep
 from tokenshard.steps.training import TrainTokenizer
+from tokenshard.tokenizers import Tokenizer
 
 
 class ShardSet(ABC):
@@ -43,6 +44,7 @@ class ShardSet(ABC):
         self.phase_names: list[str] = []
         """The folders within the folder."""
         self._asked = settings.add_bos, settings.add_eos
+        self._seed = settings.seed
 
     @property
     @abstractmethod
@@ -101,7 +103,19 @@ class ShardSet(ABC):
     def identity(self) -> object:
         """Return all that determines the shards."""
         made_with = self.tokenizer.content, self.vocabulary, self.format.name
-        return made_with, self.recipe, list(map(self.state, self.recipe.all_entries))
+        states = list(map(self.state, self.recipe.all_entries))
+        return made_with, self.recipe, states, self._seed if self.uses_seed else 0
+
+    @property
+    def uses_seed(self) -> bool:
+        """Whether any operation needs the seed, which the order then need not."""
+        ops = (op for entry in self.recipe.entries for op in entry.source.encoding)
+        return any("seed" in op.kind.needs for op in ops)
+
+    def context(self, tokenizer: Tokenizer | Vocabulary) -> Json:
+        """Return the settings that operations on encoding may need."""
+        ids = Vocabulary(0, tokenizer.bos_id, tokenizer.eos_id, "", *self._asked)
+        return {"seed": self._seed, "delimiters": self.format.delimiters(ids)}
 
     def training_text(self) -> TrainingText:
         step = self.tokenizer
@@ -109,7 +123,8 @@ class ShardSet(ABC):
         sample = (
             step.sample.result.text.chunks if isinstance(step, TrainTokenizer) and is_apart else []
         )
-        return TrainingText(self.cache, self.recipe, sample=sample)
+        context = self.context(self.vocabulary)
+        return TrainingText(self.cache, self.recipe, sample=sample, context=context)
 
     def text_bytes(self) -> float:
         """Estimate the bytes of text that are encoded, from the listings alone."""

@@ -349,6 +349,8 @@ class Finish(_ShardSetStep[Json]):
         contents: Json = {"build_version": storage.VERSION}
         contents["held_out_apart"] = shards.recipe.drops_copies
         contents |= {"curation": laid_out.curation} if laid_out.curation else {}
+        if operations := laid_out.summary.get("operations"):
+            contents["operations"] = operations
         contents |= {"validation_bytes": self._validation_bytes(), "files": hashes}
         contents["origins"] = origins.write_missing(ledger, laid_out.origins, threads)
         if shards.format.companions:  # A download rebuilds the companion files from these weights.

@@ -185,17 +185,20 @@ def _check_sample(
 ) -> None:
     validation, training = tallies
     held_out = validation.docs if validation.stream.docs is None else validation.stream.docs
-    sample, chosen = dict[int, tuple[Run, Path]](), dict[int, str]()
+    sample, references = dict[int, tuple[Run, Path]](), dict[int, list[int]]()
+    encoding = texts.encoding_of(entry, tokenizer)
     for tally, first, corpus in (
         (validation, 0, documents.validation),
         (training, held_out, documents.training),
     ):
         if tally.sound and corpus:
-            found = locating.texts(entry, tally.paths, tally.sample, corpus, first)
+            found = locating.documents_at(entry, tally.paths, tally.sample, corpus, first)
             sample |= {first + number: run for number, run in tally.sample.items()}
-            chosen |= {first + number: text for number, text in found.items()}
+            for number, row in found.items():
+                references[first + number] = (
+                    encoding.encode(row, by_reference=True).ids[1:].tolist()
+                )
     may_be_cut = held_out + training.docs - 1 if training.docs else None
-    references = dict(zip(chosen, tokenizer.reference_encode([*chosen.values()]), strict=True))
     start, end = entry.delimiters
     ending = [] if start is None or end is None else [end]  # A run leaves out only one delimiter.
 

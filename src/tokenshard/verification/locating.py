@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tokenshard.documents import Documents, Part
+from tokenshard.documents import Documents, Part, Rows
 from tokenshard.errors import InputError
 from tokenshard.formats import origins
 from tokenshard.manifest.model import ShardSetEntry
@@ -35,27 +35,27 @@ def validation(entry: ShardSetEntry, shards: list[Path], documents: Documents) -
     return Documents(kept)
 
 
-def texts(
+def documents_at(
     entry: ShardSetEntry,
     shards: list[Path],
     numbers: Iterable[int],
     documents: Documents,
     first: int,
-) -> dict[int, str]:
-    """Return the text of the documents that have these numbers in consecutive `shards`.
+) -> dict[int, Rows]:
+    """Return the documents that have these numbers in consecutive `shards`.
 
     Only the spans that hold them are read. `first` is the number of documents before these shards.
     """
     if not entry.origins:
         found = _by_number(documents, (first + number for number in numbers))
-        return {number - first: text for number, text in found.items()}
+        return {number - first: row for number, row in found.items()}
     names, wanted = _FileNames(documents, entry.path), defaultdict[Path, dict[int, int]](dict)
     for number, origin in _origins_of(entry, shards, numbers):
         wanted[names.path(origin.file)][origin.line] = number
     return {
-        wanted[path][line]: text
+        wanted[path][line]: row
         for path, parts in groupby(documents.parts, key=lambda part: part.path)
-        for line, text in _at_lines(list(parts), np.array([*wanted[path]], np.int64))
+        for line, row in _at_lines(list(parts), np.array([*wanted[path]], np.int64))
     }
 
 
@@ -79,25 +79,25 @@ def _holding(parts: list[Part], lines: np.ndarray) -> list[Part]:
     return [parts[number] for number in np.flatnonzero(wanted)]
 
 
-def _at_lines(parts: list[Part], lines: np.ndarray) -> Iterator[tuple[int, str]]:
+def _at_lines(parts: list[Part], lines: np.ndarray) -> Iterator[tuple[int, Rows]]:
     for rows in Documents(_holding(parts, lines)).rows():
         for at in np.flatnonzero(np.isin(rows.lines, lines)).tolist():
-            yield int(rows.lines[at]), rows.batch.slice(at, at + 1).texts()[0]
+            yield int(rows.lines[at]), rows.slice(at, at + 1)
 
 
-def _by_number(documents: Documents, numbers: Iterable[int]) -> dict[int, str]:
-    """Return the texts of the documents with these numbers, reading only the spans needed."""
-    wanted, texts, start = np.array(sorted(numbers), np.int64), {}, 0
+def _by_number(documents: Documents, numbers: Iterable[int]) -> dict[int, Rows]:
+    """Return the documents with these numbers, reading only the spans needed."""
+    wanted, found, start = np.array(sorted(numbers), np.int64), {}, 0
     for part in documents.parts:
         span = Documents([part])
         first, stop = start, start + span.docs
         if ((first <= wanted) & (wanted < stop)).any():
-            for batch in span.batches():
-                for number in wanted[(first <= wanted) & (wanted < first + len(batch))].tolist():
-                    texts[number] = batch.slice(number - first, number - first + 1).texts()[0]
-                first += len(batch)
+            for rows in span.rows():
+                for at in wanted[(first <= wanted) & (wanted < first + len(rows.batch))] - first:
+                    found[first + int(at)] = rows.slice(at, at + 1)
+                first += len(rows.batch)
         start = stop
-    return texts
+    return found
 
 
 class _FileNames:

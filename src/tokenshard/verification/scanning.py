@@ -17,6 +17,7 @@ from tokenshard.formats.base import Bounds, Shard, Tokens
 
 BLOCK_TOKENS = 2**16
 _BASE, _MODULUS = 0x9E3779B97F4A7C15, 2**64
+_NONE = np.zeros(0, np.intp)
 
 
 class Run(NamedTuple):
@@ -64,9 +65,8 @@ def _powers(exponent: int) -> NDArray[np.uint64]:
     return np.cumprod(factors)
 
 
-def _between(block: Tokens, delimiter: int) -> Runs:
-    """Return the runs before, between and after the delimiters of one block."""
-    stops = np.flatnonzero(block == delimiter)
+def _between(block: Tokens, stops: NDArray[np.intp]) -> Runs:
+    """Return the runs before, between and after one block's delimiters, which are at `stops`."""
     starts = np.append(0, stops + 1)
     terms = np.zeros(len(block) + 1, np.uint64)
     np.add(block, 1, out=terms[:-1], dtype=np.uint64, casting="unsafe")
@@ -79,7 +79,7 @@ def _between(block: Tokens, delimiter: int) -> Runs:
 def run_of(ids: Sequence[int]) -> Run:
     run = Run()
     for start in range(0, len(ids), BLOCK_TOKENS):
-        run = run.then(_between(np.array(ids[start : start + BLOCK_TOKENS], np.int64), -1)[0])
+        run = run.then(_between(np.array(ids[start : start + BLOCK_TOKENS], np.int64), _NONE)[0])
     return run
 
 
@@ -94,13 +94,20 @@ class Scan:
     """The runs of tokens around the delimiters: one more than the shard has delimiters."""
 
 
-def scan(shard: Shard, delimiter: int, progress: Callable[[int], None]) -> Scan:
-    digest, lowest, highest = hashlib.sha256(), 0, 0
+def scan(
+    shard: Shard, delimiter: int, progress: Callable[[int], None], places: Bounds | None = None
+) -> Scan:
+    """Scan a shard. If `places` are given, a delimiter that stands elsewhere is any other token."""
+    digest, lowest, highest, at = hashlib.sha256(), 0, 0, 0
     closed, still_open = [], Run()
     for block in shard.blocks(BLOCK_TOKENS, digest.update):
         digest.update(block.data)
         lowest, highest = int(block.min(initial=lowest)), int(block.max(initial=highest))
-        runs, still_open = _between(block, delimiter).after(still_open)
+        stops = np.flatnonzero(block == delimiter)
+        if places is not None:
+            stops = stops[places.searchsorted(at + stops) < places.searchsorted(at + stops + 1)]
+        runs, still_open = _between(block, stops).after(still_open)
+        at += len(block)
         closed.append(runs)
         progress(block.nbytes)
     runs = Runs.join([*closed, Runs.of(still_open)])

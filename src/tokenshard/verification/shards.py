@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from tokenshard import console
 from tokenshard.errors import InputError, describe
 from tokenshard.files import sha256_file
-from tokenshard.formats.base import REBUILD
+from tokenshard.formats.base import REBUILD, Bounds, Shard
 from tokenshard.layout import folders
 from tokenshard.manifest.listing import Listing
 from tokenshard.manifest.model import ShardSetEntry, Stream
@@ -52,6 +53,11 @@ class ShardChecks:
         if entry.delimiters.start == entry.delimiters.end:
             self.uncountable = "No one token marks where a document begins or ends."
         self.tallies = [self._locate(stream) for stream in entry.streams]
+        self._has_bounds = entry.format.whole_documents or (
+            bool(entry.origins) and all(listing.path(name).is_file() for name in entry.origins)
+        )
+        if entry.operations and not self._has_bounds:
+            self.uncountable = "Documents may hold the delimiter, and their origins are missing."
 
     def run(self) -> None:
         findings, entry = self._findings, self._entry
@@ -134,13 +140,13 @@ class ShardChecks:
         self._findings.add(check, "damaged", message, files=[name])
 
     def _scans(self, tally: Tally, progress: console.Progress) -> Iterator[Scan]:
-        entry = self._entry
+        entry, following = self._entry, dict(pairwise(tally.paths))
 
         def read(path: Path) -> Scan | str:
             try:
-                return scan(
-                    entry.format.open(path, entry.vocab_size), entry.delimiter, progress.advance
-                )
+                shard = entry.format.open(path, entry.vocab_size)
+                places = self._delimiters_in(shard, following.get(path))
+                return scan(shard, entry.delimiter, progress.advance, places)
             except (InputError, OSError) as error:
                 return describe(error).splitlines()[0].removeprefix(f"{path}: ").rstrip(".")
 
@@ -163,6 +169,19 @@ class ShardChecks:
                 if not np.array_equal(between, found.runs.tokens):
                     self._fault("counts", path, "its end tokens are not where its index has them")
             yield found
+
+    def _delimiters_in(self, shard: Shard, following: Path | None) -> Bounds | None:
+        """Return where a shard's documents have their delimiters, if others may lie within them."""
+        entry = self._entry
+        if not (entry.operations and self._has_bounds):
+            return None
+        bounds = shard.recorded_bounds()
+        if entry.delimiters.start is not None:
+            return bounds[:-1]
+        if following and not entry.format.whole_documents:
+            runs_on = entry.format.open(following, entry.vocab_size).recorded_bounds()[0] < 0
+            bounds = bounds[:-1] if runs_on else bounds
+        return bounds[1:] - 1
 
     def _check_hash(self, path: Path, sha256: str) -> None:
         if self._hashes.get(path, sha256).lower() != sha256:

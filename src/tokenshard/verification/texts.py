@@ -1,5 +1,6 @@
 """The text behind the shards: the documents themselves, or else the tokens decoded."""
 
+import json
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice, pairwise
@@ -15,8 +16,10 @@ from tokenshard.files import combined_sha256
 from tokenshard.formats import Tokens
 from tokenshard.manifest.corpus import ReadFile
 from tokenshard.manifest.listing import Listing
-from tokenshard.manifest.model import ShardSetEntry
+from tokenshard.manifest.model import ShardSetEntry, damaged
+from tokenshard.ops import OPS, Op
 from tokenshard.parallel import available_cores
+from tokenshard.shards.encoding import Encoding
 from tokenshard.tokenizers import Encoded, Tokenizer
 from tokenshard.tokenizers.base import META_SPACE
 from tokenshard.verification.scanning import BLOCK_TOKENS
@@ -39,6 +42,22 @@ def reading_for(listing: Listing) -> Reading:
         include=tuple(settings.include),
         read_as=settings.read_as,
     )
+
+
+def encoding_of(entry: ShardSetEntry, tokenizer: Tokenizer) -> Encoding:
+    """Return the encoding of a dataset's documents, with the operations that the manifest lists."""
+    settings = entry.settings.as_json()
+    if unknown := entry.operations.keys() - OPS.keys():
+        raise InputError(f"{entry.path}: `{min(unknown)}` is unknown.\nUpgrade tokenshard.")
+    ops = [
+        Op(key, json.dumps(settings.get(key)), json.dumps(entry.operations[key]))
+        for key in OPS
+        if key in entry.operations
+    ]
+    try:
+        return Encoding(tokenizer, ops)
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise damaged(entry.path, f"operations: {error!r}") from error
 
 
 class Originals(NamedTuple):
@@ -99,7 +118,7 @@ def token_blocks(entry: ShardSetEntry, paths: Iterable[Path]) -> Iterator[Tokens
 def encoded_documents(entry: ShardSetEntry, paths: Iterable[Path]) -> Iterator[Encoded]:
     """Yield the whole documents of consecutive shards, each with its delimiter first."""
     delimiter, leads = entry.delimiter, entry.delimiters.start is not None
-    if entry.delimiters.count(None) != 1:
+    if entry.delimiters.count(None) != 1 or entry.operations:
         documents = _recorded_documents(entry, paths)
         while group := list(islice(documents, _GROUP_DOCS)):
             yield Encoded.join(group, max(delimiter, 0), entry.vocab_size)

@@ -1,0 +1,90 @@
+"""Reading special tokens' strings as those tokens, as the tokenizers library does by default."""
+
+import re
+from dataclasses import replace
+from functools import cached_property, lru_cache
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenshard.documents.batch import Batch
+from tokenshard.errors import InputError
+from tokenshard.tokenizers.base import Tokenizer
+from tokenshard.tokenizers.bytelevel.pretokenizing._stretches import AddedTokens
+from tokenshard.tokenizers.folders import ListedToken
+
+Leads = NDArray[np.uint32]
+_ONLY_FIRST = re.compile(rb'"prepend_scheme"\s*:\s*"first"')
+_WHITE_SPACE = "".join(filter(str.isspace, map(chr, [*range(0x1C), *range(0x20, 0x3001)])))
+
+
+class _Rules(msgspec.Struct):
+    """What a tokenizer.json says of matching its tokens. Other files say nothing."""
+
+    added_tokens: list[ListedToken] | None = None
+    normalizer: dict[str, Any] | None = None
+
+
+class Specials:
+    """Finds a tokenizer's special tokens in text. Threads may share it."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer, self._model = tokenizer, b""
+        rules = _Rules()
+        if tokenizer.kind.startswith(("bytelevel", "tokenizers")) and tokenizer.origin.contents:
+            model = tokenizer.origin.contents[0][1].removeprefix(b"\xef\xbb\xbf")
+            if model.lstrip().startswith(b"{"):
+                self._model, rules = model, msgspec.json.decode(model, type=_Rules)
+        listed, special = rules.added_tokens or [], tokenizer.special_tokens
+        # A special string is not looked for inside a longer token that is matched along with it.
+        ids: dict[str, int | None] = {t.content: None for t in listed if not t.normalized}
+        ids |= special
+        self._finder = AddedTokens({k.encode(errors="replace"): v for k, v in ids.items() if k})
+        steps = rules.normalizer and rules.normalizer.get("normalizers", [rules.normalizer])
+        rewrites = any(step.get("type") != "NFC" for step in steps or ())
+        own = {special[t.content]: t for t in listed if t.content in special}
+        self._stripping = {n: t for n, t in own.items() if t.lstrip or t.rstrip}
+        self._unusual = {n: t for n, t in own.items() if t.single_word or t.normalized * rewrites}
+
+    def count(self, batch: Batch) -> NDArray[np.int64]:
+        """Return how many special tokens each document spells."""
+        return np.diff(self._finder.split(batch, np.zeros(len(batch), np.uint32))[2]) - 1
+
+    def split(self, batch: Batch, leads: Leads) -> tuple[Batch, Leads, NDArray[np.int64]]:
+        """Cut each text at its special tokens. `leads` has the id that goes before each text.
+
+        Return the pieces, the id before each, and the index of each text's first piece.
+        """
+        pieces, leads, firsts = self._finder.split(batch, leads)
+        found = leads.astype(np.int64)
+        found[firsts[:-1]] = -1
+        for index in found[np.isin(found, [*self._unusual])][:1].tolist():
+            raise InputError(
+                f"The special token {self._unusual[index].content} is matched only as a whole word "
+                "or after normalizing, which is not supported.\n"
+                "Set its single_word and normalized to false in the tokenizer.json."
+            )
+        if len(places := np.flatnonzero(np.isin(found, [*self._stripping]))):
+            texts = pieces.texts()
+            for at in places.tolist():
+                token = self._stripping[int(found[at])]
+                texts[at - 1] = texts[at - 1].rstrip(_WHITE_SPACE * token.lstrip)
+                texts[at] = texts[at].lstrip(_WHITE_SPACE * token.rstrip)
+            pieces = Batch.from_texts(texts)
+        return pieces, leads, firsts
+
+    @cached_property
+    def following(self) -> Tokenizer:
+        """The tokenizer of text that follows a special token, where some models add no space."""
+        model, count = _ONLY_FIRST.subn(b'"prepend_scheme":"never"', self._model)
+        if not count:
+            return self._tokenizer
+        (name, _), *others = (origin := self._tokenizer.origin).contents
+        return replace(origin, contents=((name, model), *others)).load()
+
+
+@lru_cache(maxsize=2)
+def specials_of(tokenizer: Tokenizer) -> Specials:
+    return Specials(tokenizer)
