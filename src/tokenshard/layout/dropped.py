@@ -23,6 +23,7 @@ from tokenshard.sources.streams import Stream, TrainingText
 from tokenshard.units import plural
 
 _MOST_MATCHED = 10
+_OPERATIONS = set(OperationSettings.model_fields)
 
 
 @dataclass(frozen=True)
@@ -64,10 +65,11 @@ class DroppedDocuments:
         for stream, read in _read(text, schedule, encoded):
             name = self._name(stream.entry)
             for chunk, items in sorted(read, key=lambda each: (each[0].file.name, each[0].first)):
-                if (before := listed.get((name, chunk.position))) is not None:
-                    chunk = chunk.masked(chunk.mask & ~before)
-                if (lost := (part := _Part(stream, chunk, items)).dropped()[0]).docs:
-                    listed[name, chunk.position] = lost.mask | (False if before is None else before)
+                before = listed.get((name, chunk.position), np.zeros(chunk.span.docs, np.bool_))
+                part = _Part(stream, chunk.masked(chunk.mask & ~before), items)
+                lost, _ = part.dropped()
+                if lost.docs:
+                    listed[name, chunk.position] = lost.mask | before
                     self._parts.append((name, part))
                     chunks.append(lost)
                     self.docs[stream.entry.source] += lost.docs
@@ -97,12 +99,11 @@ class DroppedDocuments:
         names = {name for name, _ in self._parts}
         every = [stream.source.items for stream in self._text.streams.values()]
         items = max(filter(None, every), key=lambda each: each.count, default=None)
-        sources = [
-            {"name": name, **own, "dropped": listed.counts(name)}
-            for name, entry in self._entries.items()
-            for own in [{k: v for k, v in entry.settings.items() if k in _OPERATIONS}]
-            if own or items or name in names
-        ]
+        sources = []
+        for name, entry in self._entries.items():
+            own = {key: value for key, value in entry.settings.items() if key in _OPERATIONS}
+            if own or items or name in names:
+                sources.append({"name": name, **own, "dropped": listed.counts(name)})
         if items is None:
             return {"sources": sources}
         ranked = sorted(listed.matched_items.items(), key=lambda item: (-item[1], item[0]))
@@ -116,15 +117,12 @@ class DroppedDocuments:
         return copies | {Reason.HELD_OUT: self._text.held.names, Reason.CONTAMINATED: items}
 
 
-_OPERATIONS = set(OperationSettings.model_fields)
-
-
 def _read(
     text: TrainingText, schedule: Schedule, encoded: EncodedGroups
 ) -> Iterator[tuple[Stream, list[tuple[Chunk, Items | None]]]]:
     """Yield each source with the documents that were considered, however far the jobs read."""
     for cursor in schedule.cursors.values():
-        read, group = list(cursor.stream.read), encoded.groups.get(cursor.range.group)
+        read, group = list(cursor.stream.read.values()), encoded.groups.get(cursor.range.group)
         if group and group.salt is None and not cursor.is_over:  # Stop at the last one taken.
             last = np.flatnonzero(group.chunks[0].mask)[: cursor.range.begin].max(initial=0)
             before = np.arange(group.chunks[0].span.docs) < last

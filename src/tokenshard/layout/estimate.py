@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain
 
 from tokenshard import console
@@ -14,6 +15,7 @@ from tokenshard.sources.chunks import Chunk, documents_of
 from tokenshard.sources.curated import MOST_GROWTH
 from tokenshard.sources.files import stored_bytes
 from tokenshard.sources.forecast import Forecast, cost_of_full, estimate, sampled_tokens
+from tokenshard.sources.held_out import AlreadyTrainedOnError
 from tokenshard.sources.streams import Stream, TrainingText
 from tokenshard.tokenizers import Tokenizer
 
@@ -27,18 +29,19 @@ _CLEARLY_TOO_MANY = 1.5
 
 def expected_chunks(text: TrainingText, tokenizer: Tokenizer) -> Iterator[Chunk]:
     """Walk the streams as the layout will, and request the files that this needs."""
-    recipe, walks = (
-        text.recipe,
-        [_Walk(text, stream, tokenizer) for stream in text.streams.values()],
-    )
+    recipe = text.recipe
+    walks = [_Walk(text, stream, tokenizer) for stream in text.streams.values()]
     files = [file for walk in walks for file in walk.stream.source.files]
     if recipe.order.shuffle == "full" and not all(file.at_hand for file in files):
         console.say(cost_of_full(files))
     for number, phase in enumerate(recipe.phases, start=1):
-        text.begin(phase)
+        try:
+            text.begin(phase)
+        except AlreadyTrainedOnError:  # Only the layout knows which files the earlier phases open.
+            return
         own = [walk for walk in walks if walk.source in phase.sources]
         gathered(_Walk.start, own)
-        yield from chain(*gathered(lambda walk, number=number: walk.through(number), own))  # type: ignore[misc]
+        yield from chain(*gathered(partial(_Walk.through, phases=number), own))
     yield from (chunk for each in text.written("val", "test") for chunk in each.chunks)
 
 

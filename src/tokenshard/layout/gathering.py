@@ -57,10 +57,8 @@ class Spooled:
 
     def find(self, low: int, high: int) -> tuple[Rows, NDArray[np.int64]]:
         chunk, salt, before, file = self.member
-        keys, offsets = (
-            sort_keys(salt, before, before + chunk.docs),
-            self.spool.index(chunk).offsets,
-        )
+        keys = sort_keys(salt, before, before + chunk.docs)
+        offsets = self.spool.index(chunk).offsets
         rows = np.empty(len(docs := within(keys, low, high)), ROW)
         rows["key"], rows["length"] = keys[docs], np.diff(offsets)[docs]
         rows["line"], rows["file"] = chunk.facts()["line"][docs], file

@@ -13,6 +13,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenshard.layout.gathering import within
 from tokenshard.layout.mixing import KeyRange, Lengths
 from tokenshard.layout.spool import EncodeRange, Spool
 from tokenshard.sources.cache import SourceCache
@@ -97,10 +98,8 @@ class EncodedGroups:
     def first_key(self, docs: KeyRange) -> int:
         """Return the key at which a range begins, even if it is empty."""
         group = self.groups[docs.group]
-        own = (group.keys(number) for number in range(len(group.chunks)))
-        keys = np.sort(
-            np.concatenate([each[(docs.low <= each) & (each < docs.high)] for each in own])
-        )
+        every = map(group.keys, range(len(group.chunks)))
+        keys = np.sort(np.concatenate([own[within(own, docs.low, docs.high)] for own in every]))
         return int(keys[docs.begin]) if docs.begin < len(keys) else docs.high
 
     def _lengths_of(self, chunk: Chunk) -> Lengths:

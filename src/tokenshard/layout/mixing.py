@@ -76,10 +76,13 @@ class Cursor:
 
     def __init__(self, lengths: Callable[[KeyRange], Lengths], ranges: Iterable[KeyRange]) -> None:
         self._lengths_of, self._ranges = lengths, iter(ranges)
+        self.docs = self.tokens = 0
+        self.leave_range()
+
+    def leave_range(self) -> None:
         self.range = KeyRange("", 0, 0, 0, 0)
         """What is left of the current range."""
         self.lengths: Lengths = np.empty(0, np.int64)
-        self.docs = self.tokens = 0
 
     def advance(self) -> bool:
         """Go on to the next range, and say whether there is one."""
@@ -111,6 +114,13 @@ def _extend(ranges: list[KeyRange], more: KeyRange) -> None:
     if ranges and ranges[-1][:3] == more[:3] and ranges[-1].end == more.begin:
         more = more._replace(begin=ranges.pop().begin)
     ranges.append(more)
+
+
+def _join(shard: Mixture, tail: Mixture) -> None:
+    shard.tokens += tail.tokens
+    for own, others in zip(shard.sources, tail.sources, strict=True):
+        for each in others:
+            _extend(own, each)
 
 
 def mix(
@@ -153,13 +163,10 @@ def mix(
         if not surplus:
             carried = None
         start, left = start + shard.tokens, left - shard.tokens
-        mixed.shards += [shard] if shard.tokens else []
+        if shard.tokens:
+            mixed.shards.append(shard)
     if len(mixed.shards) > 1 and cutter.is_tail(mixed.shards[-1].tokens):
-        tail, before = mixed.shards.pop(), mixed.shards[-1]
-        before.tokens += tail.tokens
-        for own, others in zip(before.sources, tail.sources, strict=True):
-            for each in others:
-                _extend(own, each)
+        _join(mixed.shards[-2], mixed.shards.pop())
     mixed.tokens[last] -= surplus
     mixed.dropped_tokens = surplus
     return mixed

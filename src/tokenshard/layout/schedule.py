@@ -1,9 +1,8 @@
 """Laying out every shard of a recipe, from the lengths of its documents."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from fractions import Fraction
 from itertools import count
 from typing import NamedTuple
 
@@ -34,7 +33,9 @@ class Series(NamedTuple):
 class _SourceCursor(Cursor):
     """Takes a stream's documents, and counts its epochs."""
 
-    def __init__(self, stream: Stream, encoded: EncodedGroups, check: Callable[[], None]) -> None:
+    def __init__(
+        self, stream: Stream, encoded: EncodedGroups, check: Callable[[Source], None]
+    ) -> None:
         super().__init__(encoded.lengths, self._each_range())
         self.stream, self._encoded, self._check = stream, encoded, check
         self._waiting: list[KeyRange] = []
@@ -45,26 +46,25 @@ class _SourceCursor(Cursor):
     @property
     def epochs(self) -> float:
         """The epochs used so far, counted in documents."""
-        return self.epoch + min(
-            (self.docs - self._docs_before) / (self.stream.per_epoch()[0] or 1), 1
-        )
+        share = (self.docs - self._docs_before) / (self.stream.per_epoch()[0] or 1)
+        return self.epoch + min(share, 1)
 
     def rest(self) -> Group | None:
         """Leave the current group if the phase curates it differently, and return what remains."""
-        changed, self._items = self._items is not self.stream.source.items, self.stream.source.items
-        if not (changed and self.range.group):
+        before, self._items = self._items, self.stream.source.items
+        if before == self._items or not self.range.group:
             return None
         group, low = self._encoded.groups[self.range.group], self._encoded.first_key(self.range)
-        self.range, self.lengths, self._waiting[:] = KeyRange("", 0, 0, 0, 0), self.lengths[:0], []
+        self.leave_range()
         return self.stream.rest(group, low)
 
     def resume(self, group: Group) -> None:
-        self._waiting[:] = self._encoded.add(group)[::-1]
+        self._waiting = self._encoded.add(group)[::-1]
 
     def _each_range(self) -> Iterator[KeyRange]:
         while True:
             while self._waiting:
-                self._check()
+                self._check(self.stream.entry.source)
                 yield self._waiting.pop()
             if (group := next(self.stream.groups, None)) is None:
                 self.is_over = True
@@ -90,7 +90,7 @@ class Schedule:
         """By phase, split and source, the tokens of each shard that has that source alone."""
         self._count = 0
         self.cursors = {
-            source: _SourceCursor(stream, encoded, lambda source=source: self._check(source))  # type: ignore[misc]
+            source: _SourceCursor(stream, encoded, self._check)
             for source, stream in text.streams.items()
         }
         phases = list(map(self._mix, self._recipe.phases))
@@ -106,10 +106,8 @@ class Schedule:
 
     def _add(self, first: ShardName, mixed: Mixed, labels: dict[str, str]) -> dict[ShardName, int]:
         """Number new shards, and return the tokens of each."""
-        first, size = (
-            first._replace(prefix=self._recipe.naming.prefix),
-            self._recipe.cutter.shard_size,
-        )
+        first = first._replace(prefix=self._recipe.naming.prefix)
+        size = self._recipe.cutter.shard_size
         shards = {first._replace(number=number): each for number, each in enumerate(mixed.shards)}
         self.series.append(Series(shards, labels))
         self._count += len(shards)
@@ -126,7 +124,8 @@ class Schedule:
         for entry in entries:
             stem = re.sub(r"[^A-Za-z0-9.+-]+|\.\.+", "-", entry.name)[:80]
             names = (f"{stem}-{number}" if number > 1 else stem for number in count(1))
-            used.add((slug := next(name for name in names if name.lower() not in used)).lower())
+            slug = next(name for name in names if name.lower() not in used)
+            used.add(slug.lower())
             slugs[entry.source] = slug if self._recipe.naming.with_source else ""
         return slugs
 
@@ -202,21 +201,21 @@ class Schedule:
 
     def weights(self) -> Weights:
         """Return each shard's weight, for a trainer that does its own mixing."""
-
-        def weighted(phase: str, split: str, entries: list[Entry]) -> list[tuple[float, ShardName]]:
-            parts = shares(
-                e for e in entries if split == "train" or (phase, split, e.source) in own
-            )
-            return [
-                (float(share * Fraction(tokens, sum(own[phase, split, source].values()))), name)
-                for source, share in parts.items()
-                for name, tokens in own[phase, split, source].items()
-            ]
-
-        own, weights = self._shards, Weights()
+        weights = Weights()
         for phase in self._recipe.phases if self._by_source else ():
-            weights[phase.name] = {"train": weighted(phase.name, "train", [*phase.entries])}
+            weights[phase.name] = {"train": self._weighted(phase.name, "train", phase.entries)}
             for name, split in (("valid", "val"), ("test", "test")):
-                entries = [held.entry for held in phase.held_out if held.split == split]
-                weights[phase.name][name] = weighted("", split, entries)
+                named = (held.entry for held in phase.held_out if held.split == split)
+                entries = [entry for entry in named if ("", split, entry.source) in self._shards]
+                weights[phase.name][name] = self._weighted("", split, entries)
         return weights
+
+    def _weighted(
+        self, phase: str, split: str, entries: Iterable[Entry]
+    ) -> list[tuple[float, ShardName]]:
+        """Divide each source's share among its shards, by their tokens."""
+        found = []
+        for source, share in shares(entries).items():
+            total = sum((shards := self._shards[phase, split, source]).values())
+            found += [(float(share * tokens / total), name) for name, tokens in shards.items()]
+        return found

@@ -7,18 +7,15 @@ from tokenshard.config.tokenizer import TokenizerSettings
 from tokenshard.config.variants import variant
 from tokenshard.errors import InputError
 from tokenshard.recipes.blend import blend_recipe, lone_phase
-from tokenshard.recipes.recipe import HeldOut, Order, Recipe
+from tokenshard.recipes.recipe import HeldOut, Order, Phase, Recipe
 
 
 def corpus_sample_recipe(corpus: Recipe, tokenizer: TokenizerSettings, is_leading: bool) -> Recipe:
     """Return the recipe of a sample of the corpus, on which no cap or order has any effect."""
     [phase] = corpus.phases
-    phase = replace(phase, tokens=None, held_out=() if tokenizer.train_on_val else phase.held_out)
-    if not phase.held_out:
-        phase = replace(phase, benchmarks=replace(phase.benchmarks, held_out=False))
-    return Recipe(
-        (phase,), Order("none" if is_leading else "window"), drops_copies=corpus.drops_copies
-    )
+    phase = _holding_out(phase, () if tokenizer.train_on_val else phase.held_out)
+    order = Order("none" if is_leading else "window")
+    return Recipe((phase,), order, drops_copies=corpus.drops_copies)
 
 
 def train_on_recipe(settings: Settings, name: str, *also_held: HeldOut) -> Recipe:
@@ -34,7 +31,10 @@ def train_on_recipe(settings: Settings, name: str, *also_held: HeldOut) -> Recip
     phase = lone_phase(settings, str(tokenizer.train_on), None)
     users = (blend for blend, own in settings.blends.items() if own.tokenizer == name)
     others = (held for blend in users for held in blend_recipe(settings, blend).phases[0].held_out)
-    phase = replace(phase, held_out=(*phase.held_out, *others, *also_held))
-    if not phase.held_out:
-        phase = replace(phase, benchmarks=replace(phase.benchmarks, held_out=False))
-    return Recipe((phase,))
+    return Recipe((_holding_out(phase, (*phase.held_out, *others, *also_held)),))
+
+
+def _holding_out(phase: Phase, held: tuple[HeldOut, ...]) -> Phase:
+    """Return the phase with no cap. With nothing `held`, `decontaminate` has no validation."""
+    benchmarks = phase.benchmarks if held else replace(phase.benchmarks, held_out=False)
+    return replace(phase, tokens=None, held_out=held, benchmarks=benchmarks)

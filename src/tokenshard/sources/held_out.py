@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from tokenshard.advice import remedies
 from tokenshard.curation.marks import Criteria
 from tokenshard.curation.verdicts import Dropped, Reason, dropped
+from tokenshard.documents import is_one_document
 from tokenshard.engine.tasks import gathered
 from tokenshard.errors import InputError, shortened
 from tokenshard.recipes.corpus import MOST_DEFAULT_VAL_DOCS
@@ -36,6 +37,10 @@ Hashes = NDArray[np.uint64]
 
 class TooMuchValidationError(InputError):
     """The default validation would take over a tenth of a source's text."""
+
+
+class AlreadyTrainedOnError(InputError):
+    """A later phase lists, as held out, text that may have been trained on before it."""
 
 
 class Selection(NamedTuple):
@@ -72,18 +77,18 @@ class HeldOutText:
 
     def add(self, phase: Phase, trained: Iterable[Chunk] | None) -> None:
         """Hold out what a phase names, but for any text that is `trained` on before it."""
-        new: dict[object, HeldOut] = {}
-        for held in [*phase.held_out, *self._other_splits(phase)]:
-            if (held.split, held.entry.source) not in self.selections:
-                new.setdefault((held.split, held.entry.source, held.rule, held.docs), held)
-        found = gathered(self._select, wanted := list(new.values()))
+        named = [*phase.held_out, *self._named_splits(phase)]
+        firsts: dict[object, HeldOut] = {}
+        for held in named:
+            firsts.setdefault((held.split, held.entry.source, held.rule, held.docs), held)
+        new = [h for h in firsts.values() if (h.split, h.entry.source) not in self.selections]
+        found = gathered(self._select, new)
         if trained is not None and any(found):
             used = self._among(chain(*found), trained)
-            found = [_without(*each, used, phase) for each in zip(wanted, found, strict=True)]
-        for held, chunks in zip(wanted, found, strict=True):
-            self.selections[held.split, held.entry.source] = Selection(
-                held.split, held.entry, chunks
-            )
+            found = [_without(*each, used, phase) for each in zip(new, found, strict=True)]
+        for held, chunks in zip(new, found, strict=True):
+            selection = Selection(held.split, held.entry, chunks)
+            self.selections[held.split, held.entry.source] = selection
         self._note(list(chain(*found)))
 
     def _note(self, chunks: list[Chunk]) -> None:
@@ -104,7 +109,8 @@ class HeldOutText:
         return mask if mask is not None else np.zeros(chunk.span.docs, np.bool_)
 
     def barred(self, chunk: Chunk) -> Mask:
-        if not self._reserved or chunk.span.docs == 1:  # A text file is too much to reserve.
+        """Say which documents of a chunk's span are held out or reserved."""
+        if not self._reserved or is_text_file(chunk):  # That would be too much to reserve.
             return self.own(chunk)
         barred: Mask = self.own(chunk) | (chunk.span_facts()["hash"] < self._reserved)
         return barred
@@ -128,11 +134,10 @@ class HeldOutText:
             seen[_find(chunk.facts()["hash"], wanted)[1]] = True
         return wanted[seen]
 
-    def _other_splits(self, phase: Phase) -> Iterator[HeldOut]:
+    def _named_splits(self, phase: Phase) -> Iterator[HeldOut]:
         """Yield the files that lie beside the training files, named as validation or test."""
-        by_default = {held.entry.source for held in phase.held_out if held.rule == "default"}
         for source, (entry, *_) in phase.sources.items():
-            for split in ("test",) if source in by_default else ("validation", "test"):
+            for split in ("validation", "test"):
                 if split not in source.splits and self._cache.has_split(entry, split):
                     yield HeldOut("unused", entry.changed(splits=(split,), criteria=Criteria()))
 
@@ -140,23 +145,23 @@ class HeldOutText:
         if held.rule == "default" and self._cache.has_split(held.entry, "validation"):
             held = replace(held, entry=held.entry.changed(splits=("validation",)), rule="all")
         source = CuratedSource(self._cache, held.entry, Order("none"))
-        if held.rule == "all":
-            chunks = _required(held.entry, source.chosen(source.files))
-            self.whole += [held.entry] * (held.split != "unused")
-        elif held.rule == "leading":
-            chunks = _leading(source, held)
-        elif held.rule == "lowest":
-            chunks = _counted(source, held)
-        else:
-            try:
-                chunks = _by_default(source, held)
-            except TooMuchValidationError:
-                if not self._is_optional:
-                    raise
-                chunks = []
-        paths = {chunk.file.path.absolute() for chunk in chunks if held.split != "unused"}
-        self.files += [file for file in source.files if file.path.absolute() in paths]
-        return [chunk for chunk in chunks if chunk.docs]
+        try:
+            chunks = [chunk for chunk in _RULES[held.rule](source, held) if chunk.docs]
+        except TooMuchValidationError:
+            if not self._is_optional:
+                raise
+            return []
+        if held.split != "unused":
+            paths = {chunk.file.path.absolute() for chunk in chunks}
+            self.files += [file for file in source.files if file.path.absolute() in paths]
+            if held.rule == "all":
+                self.whole.append(held.entry)
+        return chunks
+
+
+def is_text_file(chunk: Chunk) -> bool:
+    """Say whether the chunk is a text file that is read as one document."""
+    return chunk.span.docs == 1 and is_one_document(chunk.file.path, chunk.file.reader.reading)
 
 
 def _find(hashes: Hashes, known: Hashes) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
@@ -171,7 +176,7 @@ def _without(held: HeldOut, chunks: list[Chunk], used: Hashes, phase: Phase) -> 
     kept = [chunk.select(~np.isin(chunk.facts()["hash"], used)) for chunk in chunks]
     lost = sum(chunk.docs for chunk in chunks) - sum(chunk.docs for chunk in kept)
     if lost and held.rule == "all" and held.split != "unused":
-        raise InputError(
+        raise AlreadyTrainedOnError(
             f"{held.entry.place}: the phase {phase.name} holds this out, but {lost:,} of its "
             "documents are in the files of an earlier phase, or in the tokenizer's sample.\n"
             "List it in the first phase's blend file too, which changes that phase, or remove it."
@@ -193,12 +198,17 @@ def _required(entry: Entry, chunks: list[Chunk]) -> list[Chunk]:
 
 
 def _too_few(held: HeldOut, docs: int) -> InputError:
+    place = held.entry.place and f"{held.entry.place}: "
     chosen = " that `where` chooses" if held.entry.source.criteria.ops else ""
     return InputError(
-        f"{held.entry.place and held.entry.place + ': '}{held.docs:,} validation documents are "
-        f"asked for, but there are only {docs:,} documents{chosen}.\n"
-        + remedies(f"set a lower <{held.setting}>")
+        f"{place}{held.docs:,} validation documents are asked for, but there are only {docs:,} "
+        f"documents{chosen}.\n" + remedies(f"set a lower <{held.setting}>")
     )
+
+
+def _all(source: CuratedSource, held: HeldOut) -> list[Chunk]:
+    chunks = source.chosen(source.files)
+    return chunks if held.split == "unused" else _required(held.entry, chunks)
 
 
 def _leading(source: CuratedSource, held: HeldOut) -> list[Chunk]:
@@ -249,10 +259,9 @@ def _by_default(source: CuratedSource, held: HeldOut) -> list[Chunk]:
         if any(chunk.docs for chunk in chunks):
             break
     _required(held.entry, chunks)
-    if not len(found := _lowest(chunks, held.docs or 0, LOWEST_HUNDREDTH)):
-        found = _lowest(chunks, 2, KEYS - 1)[
-            :-1
-        ]  # A small source gives one, unless it has no more.
+    found = _lowest(chunks, held.docs or 0, LOWEST_HUNDREDTH)
+    if not len(found):  # A small source gives one text, unless it has no other.
+        found = _lowest(chunks, 2, KEYS - 1)[:-1]
     taken = _taken(chunks, found)
     size, total = (sum(chunk.text_bytes for chunk in each) for each in (taken, chunks))
     if total >= _LARGE_SOURCE and 10 * size > total:
@@ -264,6 +273,9 @@ def _by_default(source: CuratedSource, held: HeldOut) -> list[Chunk]:
             )
         )
     return taken
+
+
+_RULES = {"all": _all, "leading": _leading, "lowest": _counted, "default": _by_default}
 
 
 def _lowest(chunks: Sequence[Chunk], count: int, highest: int) -> NDArray[np.void]:

@@ -47,6 +47,12 @@ class Items:
         if not self.index.exists():
             cache.perform([IndexItems(self.index, self._chunks)])
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Items) and self.index == other.index
+
+    def __hash__(self) -> int:
+        return hash(self.index)
+
     @cached_property
     def _places(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         files = np.repeat(np.arange(len(self._chunks)), [chunk.docs for chunk in self._chunks])
@@ -67,10 +73,10 @@ class Items:
 def _checked(entry: Entry, chunk: Chunk) -> Chunk:
     """Refuse a text file of several lines, since as one item it would match no single question."""
     file = chunk.file
-    is_open = not entry.source.reading.include and is_one_document(file.path, file.reader.reading)
-    if is_open and "\n" in next(documents_of([chunk]).texts()).strip():
+    is_whole = not entry.source.reading.include and is_one_document(file.path, file.reader.reading)
+    if is_whole and "\n" in next(documents_of([chunk]).texts()).strip():
         raise InputError(
-            f"decontaminate: {file.name} has several lines, which may be one item or many.\n"
+            f"decontaminate: {file.name} has several lines, so it may be one item or many.\n"
             'If each line is an item, write {path: ..., text_separator: "\\n"}. If each file is '
             'one, write {path: ..., include: "*"}.'
         )

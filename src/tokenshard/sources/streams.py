@@ -83,9 +83,8 @@ class Stream:
         self.opened: list[ScannedFile] = []
         self.batch: list[ScannedFile] = []
         """The files that the latest group comes from."""
-        self.read: list[tuple[Chunk, Items | None]] = []
+        self.read: dict[object, tuple[Chunk, Items | None]] = {}
         """The documents that have been considered, with the items that they were checked for."""
-        self._considered: set[object] = set()
         self._kept: dict[object, Chunk] = {}
         self._docs = self._stored = 0
         self.opened_size = self.held_docs = 0
@@ -103,7 +102,7 @@ class Stream:
         if not self._started:
             self._started = True
             self.source.match_first(self._held.chunks("val", "test"))
-        if (items and items.index) != (self.source.items and self.source.items.index):
+        if items != self.source.items:
             self.source.items, self._kept = items, {}
             if self.batch:
                 self.source.prepare([scanned.file for scanned in self.batch])
@@ -133,12 +132,7 @@ class Stream:
             for files in source.opened(groups.batches(order, source.files, epoch), self._lacking):
                 self.batch, self._kept = list(map(self._cache.get, files)), {}
                 if epoch == 0:
-                    kept = [self._keep(chunk) for each in self.batch for chunk in each.chunks]
-                    self.opened += self.batch
-                    self.held_docs += sum(int(self._held.own(chunk).sum()) for chunk in kept)
-                    self._stored += stored_bytes(files)
-                    self._docs += sum(chunk.docs for chunk in kept)
-                    self.opened_size += sum(chunk.size for chunk in kept)
+                    self._count(self.batch)
                 for read, salt in groups.groups(order, self.batch, epoch):
                     if (group := self._group(read, salt, epoch)).chunks:
                         found = True
@@ -148,6 +142,14 @@ class Stream:
 
     def to_encode(self, chunks: list[Chunk]) -> list[Chunk]:
         return _to_encode(chunks, self.entry, self._context)
+
+    def _count(self, batch: list[ScannedFile]) -> None:
+        kept = [self._keep(chunk) for scanned in batch for chunk in scanned.chunks]
+        self.opened += batch
+        self.opened_size += sum(chunk.size for chunk in kept)
+        self.held_docs += sum(int(self._held.own(chunk).sum()) for chunk in kept)
+        self._stored += stored_bytes(scanned.file for scanned in batch)
+        self._docs += sum(chunk.docs for chunk in kept)
 
     def _lacking(self) -> float:
         return self.wanted / self.opened_size - 1 if self.opened_size else 0
@@ -163,23 +165,20 @@ class Stream:
     def _group(self, read: list[Chunk], salt: int | None, epoch: int) -> Group:
         items = self.source.items
         for chunk in read:
-            if (
-                name := (chunk.position, chunk.name, items and items.index)
-            ) not in self._considered:
-                self._considered.add(name)
-                self.read.append((chunk, items))
+            self.read.setdefault((chunk.position, chunk.name, items), (chunk, items))
         kept = [chunk for chunk in map(self._keep, read) if chunk.docs]
         return Group(self._name, self.to_encode(kept), salt, epoch, read)
 
     def _nothing_left(self) -> InputError:
         entry = self.entry
         keys = [f"`{name}`" for name in ("where", "dedup") if name in entry.settings]
-        keys += ["`decontaminate`"] * bool(self.source.items)
+        if self.source.items:
+            keys.append("`decontaminate`")
+        remedy = f"Check {' and '.join(keys)}" if keys else "Give it more documents"
         return InputError(
             f"{entry.place or entry.source.location.path}: no document is left to train on, "
-            f"after {'curation and ' * bool(keys)}validation.\n"
-            + (f"Check {' and '.join(keys)}, or " if keys else "Give it more documents, or ")
-            + "hold out fewer for validation."
+            f"after {'curation and ' if keys else ''}validation.\n"
+            f"{remedy}, or hold out fewer for validation."
         )
 
 
@@ -213,25 +212,26 @@ class TrainingText:
 
     def begin(self, phase: Phase) -> None:
         """Hold out what the next phase names, and have its sources curated as it says."""
-        trained = (
-            stream.source.choose(chunk)
-            for stream in self.streams.values()
-            for scanned in stream.opened
-            for chunk in scanned.chunks
-        )
-        is_first = phase is self.recipe.phases[0]
-        if is_first:
+        if phase is not self.recipe.phases[0]:
+            self.held.add(phase, chain(self._sample, self._opened()))
+        else:
             self._request_first_files()
-        self.held.add(phase, None if is_first else chain(self._sample, trained))
-        if is_first and self.held.occurs_in(self._sample):
-            raise InputError(
-                "The tokenizer's sample has documents that this build holds out.\n"
-                "List its variant under `variants`, so that its sample leaves them out."
-            )
+            self.held.add(phase, None)
+            if self.held.occurs_in(self._sample):
+                raise InputError(
+                    "The tokenizer's sample has documents that this build holds out.\n"
+                    "List its variant under `variants`, so that its sample leaves them out."
+                )
         items = None
         if phase.benchmarks:
             items = Items(self.cache, phase.benchmarks, self.held.chunks("val", "test"))
         gathered(lambda source: self.streams[source].begin(items), phase.sources)
+
+    def _opened(self) -> Iterator[Chunk]:
+        """Yield all that the phases so far may have taken."""
+        for stream in self.streams.values():
+            for scanned in stream.opened:
+                yield from map(stream.source.choose, scanned.chunks)
 
     def _request_first_files(self) -> None:
         """Ask for every source's first files at once, and not source by source."""
