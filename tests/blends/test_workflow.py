@@ -68,14 +68,14 @@ def test_a_small_budget_fetches_few_files_and_each_once(project, hub):
     assert row(plan(project, "mix").stdout, "web")[1:3] == ["100.00%", "2.0K"]
     assert hub.downloads() == [] and not project.data.exists()
     project.run(project.TARGET)
-    assert len(hub.downloads()) == 8
+    assert len(hub.downloads()) == 16  # Nine would do, and they come eight at a time.
     tokens = project.tokens("blends/mix/p1/*.bin")
 
     hub.commit("org/corpus", dict.fromkeys(files, jsonl(["newer"])))
-    project.phases(({"datasets": entries}, 4000))
+    project.phases(({"datasets": entries}, 5000))
     project.make()
     assert project.tokens("blends/mix/p1/*.bin")[:2000] == tokens
-    assert len(set(hub.downloads())) == len(hub.downloads()) == 16
+    assert len(set(hub.downloads())) == len(hub.downloads()) == 24
     assert project.entry()["sources"][0]["commit"] == commit
     assert not any("absent" in request.path for request in hub.requests)
 
@@ -103,7 +103,7 @@ def test_a_file_that_we_did_not_build_is_left_alone(project):
     foreign = project.data / "blends/mix/old/train_000000.bin"
     foreign.parent.mkdir(parents=True)
     foreign.write_bytes(b"mine")
-    assert "did not build this file" in project.fail(project.TARGET)
+    assert "no record of building this file" in project.fail(project.TARGET)
     assert foreign.read_bytes() == b"mine"
 
 

@@ -14,9 +14,14 @@ from tokenshard.curation.marks import Criteria, Marks
 from tokenshard.curation.verdicts import Candidates, Reason, copies, dropped
 from tokenshard.documents import Part, Reading, scan_file
 from tokenshard.errors import InputError
+from tokenshard.ops import ops_of
 
 WHERE = "score >= 2 AND length(text) > 20"
 NAMES = ["a.jsonl", "b.parquet", "c.csv"]
+
+
+def criteria_of(where, dedup="none"):
+    return Criteria(ops_of({"where": where}), dedup)
 
 
 def spans_of(path, criteria, span_bytes=2**20):
@@ -51,14 +56,14 @@ def test_verdicts_in_every_format_match_the_plain_rules(tmp_path, span_bytes, me
     spans = [
         Candidates.of(number, marks, marks.chosen())
         for number, name in enumerate(NAMES)
-        for marks in spans_of(tmp_path / name, Criteria(WHERE, "near"), span_bytes)
+        for marks in spans_of(tmp_path / name, criteria_of(WHERE, "near"), span_bytes)
     ]
     matched = dict.fromkeys([Reason.EXACT_COPY, Reason.NEAR_COPY], NAMES)
     with DroppedList(tmp_path / "dropped.parquet") as listed:
         for span, found in zip(spans, copies(spans, True, memory, tmp_path), strict=True):
             found = np.concatenate([found, dropped(np.flatnonzero(~span.mask), Reason.WHERE)])
             found.sort(order="doc")
-            own = span.marks.lines_and_sizes()[0][found["doc"]]
+            own = span.marks.lines()[found["doc"]]
             listed.add("mine", NAMES[span.file], own, np.full(len(found), 7), found, matched)
     assert [
         tuple(row.values()) for row in pq.read_table(tmp_path / "dropped.parquet").to_pylist()
@@ -71,7 +76,7 @@ def test_verdicts_in_every_format_match_the_plain_rules(tmp_path, span_bytes, me
 
 def test_damaged_marks_are_worked_out_again(tmp_path):
     (tmp_path / "a.jsonl").write_text('{"text": "a", "n": 1}\n{"text": "b", "n": 2}\n')
-    [marks] = spans_of(tmp_path / "a.jsonl", Criteria("n > 1", "exact"))
+    [marks] = spans_of(tmp_path / "a.jsonl", criteria_of("n > 1", "exact"))
     marks.examine(marks.missing())
     assert not marks.missing()
     digests = marks.keys(None)
@@ -87,12 +92,12 @@ def test_damaged_marks_are_worked_out_again(tmp_path):
 
 def test_a_value_that_cannot_be_tested_is_named_by_file_and_line(tmp_path):
     (tmp_path / "a.jsonl").write_text('{"text": "a", "n": 1}\n\n{"text": "b", "n": "many"}\n')
-    [marks] = spans_of(tmp_path / "a.jsonl", Criteria("n > 1"))
+    [marks] = spans_of(tmp_path / "a.jsonl", criteria_of("n > 1"))
     with pytest.raises(InputError, match=r"a\.jsonl:3: where: 'n > 1': Cannot compare"):
         marks.chosen()
 
 
 def test_plain_text_has_only_its_text(tmp_path):
     (tmp_path / "a.txt").write_text("four")
-    [marks] = spans_of(tmp_path / "a.txt", Criteria("length(text) = 4 AND n IS NULL"))
-    assert (marks.chosen().tolist(), marks.fields()) == ([True], {"text"})
+    [marks] = spans_of(tmp_path / "a.txt", criteria_of("length(text) = 4 AND n IS NULL"))
+    assert (marks.chosen().tolist(), marks.fields(*marks.criteria.ops)) == ([True], {"text"})

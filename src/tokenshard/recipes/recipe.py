@@ -156,6 +156,11 @@ class Recipe:
         stated = (e.max_epochs for phase in self.phases for e in phase.sources.get(source, ()))
         return min(filter(None, stated), default=self.max_epochs or math.inf)
 
+    def held_docs(self, source: Source) -> int:
+        """Return how many of a source's documents a setting asks to hold out."""
+        own = (h for phase in self.phases for h in phase.held_out if h.entry.source == source)
+        return max((held.docs or 0 for held in own if held.rule != "default"), default=0)
+
     def demand(self, source: Source, phases: int | None = None) -> float:
         """Return the tokens that the first `phases` phases, or all, want from a source."""
         return sum(

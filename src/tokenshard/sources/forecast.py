@@ -38,6 +38,7 @@ class Supply:
     """The tokens for each byte of the files as they are stored."""
     sampled: bool
     """True if `tokens_per_byte` was measured, and False if it is a rule of thumb."""
+    held_tokens: float = 0
 
     @property
     def files(self) -> list[SourceFile]:
@@ -45,10 +46,11 @@ class Supply:
 
     @property
     def tokens(self) -> float:
-        return max(self.tokens_per_byte * stored_bytes(self.files), 1)
+        return max(self.tokens_per_byte * stored_bytes(self.files) - self.held_tokens, 1)
 
     def files_for(self, tokens: float) -> list[SourceFile]:
-        return covering(self.batches, tokens / self.tokens_per_byte) if tokens > 0 else []
+        size = (tokens + self.held_tokens) / self.tokens_per_byte
+        return covering(self.batches, size) if tokens > 0 else []
 
 
 def usual_text_bytes(files: Sequence[SourceFile]) -> float:
@@ -81,12 +83,14 @@ def estimate(
     tokenizer: Tokenizer | int,
     source: Source,
     context: Mapping[str, Any] | None,
+    held_docs: int = 0,
 ) -> Supply:
     """Estimate a source's supply by sampling the files that are already on this machine.
 
     For a tokenizer that does not exist yet, pass its vocabulary size as `tokenizer`.
     """
-    batches, tokens, file_bytes, read = groups.batches(order, files, 0), 0.0, 0, 0
+    batches, tokens = groups.batches(order, files, 0), 0.0
+    docs = file_bytes = read = 0
     at_hand = (file for file in chain(*batches) if file.at_hand and read < _SAMPLE_BYTES)
     for file in islice(at_hand, _SAMPLE_FILES):
         path, reading, line = file.path, file.reader.reading, 1
@@ -97,6 +101,7 @@ def estimate(
                     Findings().add(parsed, path, line, reading)
                 rows = Rows.of(parsed, Part(path, None, reading), line)
                 line += parsed.lines
+                docs += len(batch)
                 file_bytes += block.file_bytes
                 if isinstance(tokenizer, int):
                     tokens += len(batch) + batch.text_bytes / usual_bytes_per_token(tokenizer)
@@ -106,7 +111,8 @@ def estimate(
                 if (read := read + max(batch.text_bytes, block.file_bytes)) >= _SAMPLE_BYTES:
                     break
     if tokens and file_bytes:
-        return Supply(batches, tokens / file_bytes, not isinstance(tokenizer, int))
+        is_measured = not isinstance(tokenizer, int)
+        return Supply(batches, tokens / file_bytes, is_measured, held_docs * tokens / docs)
     vocab_size = tokenizer if isinstance(tokenizer, int) else tokenizer.vocab_size
     compression = (usual_text_bytes(files) + 1) / (stored_bytes(files) + 1)
     return Supply(batches, compression / usual_bytes_per_token(vocab_size), False)

@@ -141,7 +141,8 @@ class Preview:
     ) -> None:
         source, recipe = entry.source, self._recipe
         try:
-            supply = estimate(files, recipe.order, self._tokenizer, source, self._context)
+            held = 0 if known else recipe.held_docs(source)
+            supply = estimate(files, recipe.order, self._tokenizer, source, self._context, held)
             self._allow_for_curation(supply, entry, known)
         except InputError as error:
             self._fail(str(error))
