@@ -1,8 +1,12 @@
 import shutil
 from collections import Counter
+from contextlib import chdir
 
 import pytest
 from support.blends import lowest, text_hash, texts, without
+
+from tokenshard.sources.sample_text import SampleText
+from tokenshard.steps.samples import DrawSample
 
 A, B, C = texts("a", 300), texts("b", 100, 80), texts("c", 13)
 
@@ -79,3 +83,19 @@ def test_a_dataset_is_never_validated_on_what_was_sampled(project, docs):
     project.config |= {"docs": docs, "num_val_docs": 10, "shard_size": 10**6}
     assert sample(project, {"a": 1}) == allowed(A[10:])
     project.make("datasets/fineweb10B_bpe300")
+
+
+@pytest.mark.parametrize("blend_file", ["p1.json", "languages.json"])
+def test_parallel_text_is_the_valid_list_whatever_else_is_held_out(project, blend_file):
+    train, valid = ([{"name": n, "path": n + suffix} for n in "ab"] for suffix in ("", "-dev"))
+    project.source("a-dev", ["one", "two"])
+    project.source("b-dev", ["un", "deux"])
+    project.blend.update(tokenizer="bpe300", val_docs=None)
+    project.blend["phases"][0]["blend"] = blend_file
+    project.blend_file("languages.json", {"train": train, "valid": valid})
+    project.config["tokenizers"] = {"bpe300": {"train_on": "languages.json", "parity": {}}}
+    project.sample("bpe300")
+    with chdir(project.folder):
+        passages = project.new_build().get(DrawSample, "bpe300").text.passages
+        found = [list(SampleText([each]).documents().texts()) for each in passages[2:]]
+    assert found == [["one", "two"], ["un", "deux"]]

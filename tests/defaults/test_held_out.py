@@ -8,6 +8,7 @@ from support.blends import by_default, texts, without
 from support.documents import jsonl, write
 
 from tokenshard.errors import InputError
+from tokenshard.formats import FORMATS
 
 TRAIN, VALIDATION, TEST = texts("t", 200), texts("v", 20), texts("x", 20)
 OWN = {"own": {"kind": "bpe", "vocab_size": 270}}
@@ -82,6 +83,29 @@ def test_copies_of_a_valid_list_are_dropped_from_every_source_and_listed(project
     rows = pq.read_table(project.data / "blends/mix/dropped.parquet").to_pylist()
     assert {row["reason"] for row in rows} == {"held_out"}
     assert [row["matched_line"] for row in rows] == [*range(1, 16), *range(11, 21)]
+
+
+def test_a_row_that_is_held_out_is_so_in_each_of_its_fields(project):
+    rows = ({"text": text, "title": f"T{n}"} for n, text in enumerate(TRAIN))
+    save(project, {"a.jsonl": "\n".join(map(json.dumps, rows)).encode()})
+    entries = [{"name": field, "path": "web", "text_field": field} for field in ("text", "title")]
+    project.phases(({"datasets": entries[:1]}, 100))
+    project.make()
+    project.phases(({"datasets": entries[:1]}, 100), ({"datasets": entries[1:]}, 2000))
+    project.make(range_size=500)  # So the second field's spans differ from the first's.
+    held = {f"T{TRAIN.index(text)}" for text in by_default(TRAIN)} | {*project.documents("val")}
+    assert set(project.documents("p2/train")[:-1]) == {f"T{n}" for n in range(200)} - held
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_appending_a_phase_changes_no_file_of_an_earlier_one(project, name):
+    project.source("web", TRAIN)
+    project.source("new", TEST + TRAIN[:50])
+    project.make(format=name)
+    before = {name: data for name, data in project.contents().items() if "/p1/" in name}
+    project.phases(({"web": 1}, 1000), ({"new": 1, "web": 1}, 1000))
+    project.make(format=name)
+    assert {name: data for name, data in project.contents().items() if "/p1/" in name} == before
 
 
 @pytest.mark.parametrize(("docs", "held"), [(1, 0), (2, 1), (1400, None), (120_000, 1000)])

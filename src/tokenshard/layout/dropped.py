@@ -82,8 +82,9 @@ class DroppedDocuments:
         return bool(self._parts or is_curated or any(each.benchmarks for each in recipe.phases))
 
     def _name(self, entry: Entry) -> str:
-        other = self._entries.get(entry.name, entry)
-        is_same = other.source.criteria == entry.source.criteria
+        """Return a name that the entry shares only with those that are read and curated alike."""
+        own, first = entry.source, self._entries.get(entry.name, entry).source
+        is_same = (own.reading, own.criteria) == (first.reading, first.criteria)
         name = entry.name if is_same else f"{entry.name} ({len(self._entries) + 1})"
         self._entries.setdefault(name, entry)
         return name

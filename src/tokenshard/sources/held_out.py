@@ -5,9 +5,11 @@ the same side as its original, and a filtered view of the files agrees with the 
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +34,7 @@ from tokenshard.sources.sort_keys import KEYS
 LOWEST_HUNDREDTH = KEYS // 100
 _LARGE_SOURCE = 10**6
 _CANDIDATE = np.dtype([("hash", "<u8"), ("chunk", "<i8"), ("doc", "<i8")])
+_NO_DOCS = np.zeros(0, np.intp)
 Hashes = NDArray[np.uint64]
 
 
@@ -68,7 +71,8 @@ class HeldOutText:
         """The files that validation and test come from."""
         self.names: list[str] = []
         """The name of each held-out chunk's file."""
-        self._masks: dict[object, Mask] = {}
+        self._docs: dict[Path, NDArray[np.intp]] = {}
+        """The sorted numbers of each file's held-out documents, however it is cut into spans."""
         self._hashes: Hashes = np.zeros(0, np.uint64)
         self._places = np.zeros((0, 2), np.int64)
 
@@ -77,11 +81,11 @@ class HeldOutText:
 
     def add(self, phase: Phase, trained: Iterable[Chunk] | None) -> None:
         """Hold out what a phase names, but for any text that is `trained` on before it."""
-        named = [*phase.held_out, *self._named_splits(phase)]
         firsts: dict[object, HeldOut] = {}
-        for held in named:
-            firsts.setdefault((held.split, held.entry.source, held.rule, held.docs), held)
-        new = [h for h in firsts.values() if (h.split, h.entry.source) not in self.selections]
+        for held in (*phase.held_out, *self._named_splits(phase)):
+            if (held.split, held.entry.source) not in self.selections:
+                firsts.setdefault((held.split, held.entry.source, held.rule, held.docs), held)
+        new = list(firsts.values())
         found = gathered(self._select, new)
         if trained is not None and any(found):
             used = self._among(chain(*found), trained)
@@ -89,24 +93,32 @@ class HeldOutText:
         for held, chunks in zip(new, found, strict=True):
             selection = Selection(held.split, held.entry, chunks)
             self.selections[held.split, held.entry.source] = selection
-        self._note(list(chain(*found)))
+        self._note_docs(chain(*found))
+        if self._recipe.drops_copies:
+            self._note_texts(chain(*found))
 
-    def _note(self, chunks: list[Chunk]) -> None:
+    def _note_docs(self, chunks: Iterable[Chunk]) -> None:
+        numbers = defaultdict(list)
+        for chunk in chunks:
+            numbers[chunk.file.path].append(chunk.first + np.flatnonzero(chunk.mask))
+        for path, own in numbers.items():
+            self._docs[path] = np.union1d(self._docs.get(path, _NO_DOCS), np.concatenate(own))
+
+    def _note_texts(self, chunks: Iterable[Chunk]) -> None:
         hashes, places = [self._hashes], [self._places]
         for chunk in chunks:
-            self._masks[chunk.position] = chunk.mask | self.own(chunk)
-            if self._recipe.drops_copies:
-                facts = chunk.facts()
-                hashes.append(facts["hash"])
-                places.append(np.stack([np.full(chunk.docs, len(self.names)), facts["line"]], 1))
-                self.names.append(chunk.file.name)
+            facts = chunk.facts()
+            hashes.append(facts["hash"])
+            places.append(np.stack([np.full(chunk.docs, len(self.names)), facts["line"]], 1))
+            self.names.append(chunk.file.name)
         self._hashes, firsts = np.unique(np.concatenate(hashes), return_index=True)
         self._places = np.concatenate(places)[firsts]
 
     def own(self, chunk: Chunk) -> Mask:
         """Say which documents of a chunk's span are themselves held out."""
-        mask = self._masks.get(chunk.position)
-        return mask if mask is not None else np.zeros(chunk.span.docs, np.bool_)
+        numbers = self._docs.get(chunk.file.path, _NO_DOCS)
+        low, high = numbers.searchsorted([chunk.first, chunk.first + chunk.span.docs])
+        return np.bincount(numbers[low:high] - chunk.first, minlength=chunk.span.docs) > 0
 
     def barred(self, chunk: Chunk) -> Mask:
         """Say which documents of a chunk's span are held out or reserved."""
@@ -118,7 +130,7 @@ class HeldOutText:
     def copies(self, chunk: Chunk) -> Dropped:
         """Return the documents of a chunk's span that have the text of a held-out one."""
         if not len(self._hashes):
-            return dropped(np.zeros(0, np.intp), Reason.HELD_OUT)
+            return dropped(_NO_DOCS, Reason.HELD_OUT)
         docs, matches = _find(chunk.span_facts()["hash"], self._hashes)
         return dropped(docs, Reason.HELD_OUT, *self._places[matches].T)
 

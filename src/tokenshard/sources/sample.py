@@ -19,6 +19,7 @@ from tokenshard.engine.storage import Json
 from tokenshard.engine.tasks import gathered
 from tokenshard.errors import InputError
 from tokenshard.recipes.recipe import Phase
+from tokenshard.recipes.source import Source
 from tokenshard.sources.chunks import Chunk, union
 from tokenshard.sources.held_out import is_text_file
 from tokenshard.sources.sample_text import Passage, SampleText
@@ -66,9 +67,7 @@ def draw(text: TrainingText, settings: TokenizerSettings) -> tuple[SampleText, J
     text.begin(phase)
     limits = Limits(settings.train_docs or math.inf, settings.train_bytes or math.inf)
     shares = {text.streams[source]: share for source, share in phase.shares.items()}
-    once = gathered(
-        lambda stream: _take(stream, stream.groups, limits.part(shares[stream])), shares
-    )
+    once = gathered(lambda each: _take(each, each.groups, limits.part(shares[each])), shares)
     # The source with the most text for its share limits the sample's size. The others are repeated
     # to fill their shares.
     largest = max(_size(t.passages) / share for t, share in zip(once, shares.values(), strict=True))
@@ -84,8 +83,7 @@ def draw(text: TrainingText, settings: TokenizerSettings) -> tuple[SampleText, J
     description |= {"sources": sources} if settings.train_on else {"text_bytes": _size(everything)}
     if not by_language:
         return SampleText([everything]), description
-    valid = {each.entry.name: each.chunks for each in text.held.selections.values()}
-    texts += [list(map(Passage, valid[name])) for name in parallel]
+    texts += [list(map(Passage, text.held.selections["val", each].chunks)) for each in parallel]
     description["parallel"] = list(map(_content, texts[len(sources) :]))
     return SampleText(texts, [stream.entry.name for stream in shares]), description
 
@@ -173,14 +171,15 @@ def _in_file_order(stream: Stream, passages: list[Passage]) -> list[Passage]:
     return [Passage(union([passage.chunk for passage in own]), own[0].cut) for own in spans]
 
 
-def _parallel(phase: Phase) -> list[str]:
-    """Return the languages' names if `valid` has parallel text under each of them, or else []."""
+def _parallel(phase: Phase) -> list[Source]:
+    """Return each language's parallel text, if the blend file has a `valid` list."""
     names = [entries[0].name for entries in phase.sources.values()]
     place = f"{phase.file}: valid["
-    valid = [held.entry.name for held in phase.held_out if held.entry.place.startswith(place)]
+    listed = (held.entry for held in phase.held_out if held.entry.place.startswith(place))
+    valid = {entry.name: entry.source for entry in listed}
     if valid and sorted(valid) != sorted(names):
         raise InputError(
             f"{phase.file}: for `parity`, `valid` must have one entry for each language, and no "
             f"other.\nGive it these names: {', '.join(names)}."
         )
-    return names if valid else []
+    return [valid[name] for name in names] if valid else []
