@@ -303,11 +303,19 @@ def operations(steps):
 def test_counts_serve_any_size_and_transition():
     settings = TokenizerSettings(kind="superbpe", vocab_size=1000)
     other = TokenizerSettings(kind="superbpe", vocab_size=900, transition=7, memory="3G")
-    assert training.counting_settings(settings) == training.counting_settings(other)
-    assert training.training_settings(settings)["transition"] == (1000 - 257) * 9 // 10
+    assert (
+        training.trainer_for(settings).counting_settings()
+        == training.trainer_for(other).counting_settings()
+    )
+    assert (
+        training.trainer_for(settings).training_settings()["transition"] == (1000 - 257) * 9 // 10
+    )
     roomier = settings.model_copy(update={"memory": 2**32})
-    assert training.training_settings(settings) == training.training_settings(roomier)
-    assert training.memory_request(roomier, 10**12) == 2**32
+    assert (
+        training.trainer_for(settings).training_settings()
+        == training.trainer_for(roomier).training_settings()
+    )
+    assert training.trainer_for(roomier).memory_request(10**12) == 2**32
 
 
 @pytest.mark.parametrize("room", [2**11, 2**14, 2**24])
@@ -384,7 +392,7 @@ def test_a_full_disk_is_refused(tmp_path, monkeypatch):
 def test_an_impossible_special_token_is_refused_before_training(kind, token, message):
     settings = TokenizerSettings(kind=kind, vocab_size=300, special_tokens=[token])
     with pytest.raises(InputError, match=message):
-        training.training_settings(settings)
+        training.trainer_for(settings).training_settings()
 
 
 @pytest.mark.parametrize(

@@ -140,16 +140,19 @@ def test_a_rule_files_content_is_among_the_settings(tmp_path):
         trainer_overrides={"normalization_rule_tsv": str(rules)},
     )
     rules.write_text("41\t61\n")
-    before = training.training_settings(settings)
+    before = training.trainer_for(settings).training_settings()
     rules.write_text("42\t62\n")
-    assert training.training_settings(settings) != before
+    assert training.trainer_for(settings).training_settings() != before
 
 
 def test_counts_serve_any_size_without_the_documents(tmp_path):
     documents = Documents.whole([write_documents(tmp_path / "docs.jsonl", TEXTS)])
     recipe = {"kind": "sentencepiece", "recipe": "parameter-golf"}
     small, large = (TokenizerSettings(**recipe, vocab_size=n) for n in (400, 900))
-    assert training.counting_settings(small) == training.counting_settings(large)
+    assert (
+        training.trainer_for(small).counting_settings()
+        == training.trainer_for(large).counting_settings()
+    )
     resources = {"threads": 2, "scratch": tmp_path / "scratch"}
     training.count(small, documents, tmp_path / "counts", **resources)
     (tmp_path / "docs.jsonl").unlink()
@@ -160,7 +163,9 @@ def test_counts_serve_any_size_without_the_documents(tmp_path):
 @pytest.mark.parametrize(("size", "cause"), [(260, "alone take 260"), (2 * 10**9, "at most 8,388")])
 def test_an_impossible_size_is_refused_before_any_text_is_read(size, cause):
     with pytest.raises(InputError, match=cause):
-        training.training_settings(TokenizerSettings(kind="sentencepiece", vocab_size=size))
+        training.trainer_for(
+            TokenizerSettings(kind="sentencepiece", vocab_size=size)
+        ).training_settings()
 
 
 CODE = [f"def f{n}(x):\n    if x:\r\n\t\treturn  {n}\n\n" * (n % 200) for n in range(0, 600, 7)]

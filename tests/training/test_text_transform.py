@@ -34,4 +34,7 @@ def test_sentencepiece_gives_the_markers_ids_4_to_7():
 def test_counts_of_plain_text_are_not_reused(kind):
     plain = TokenizerSettings(kind=kind, vocab_size=450)
     marked = plain.model_copy(update={"text_transform": "caseops"})
-    assert training.counting_settings(plain) != training.counting_settings(marked)
+    assert (
+        training.trainer_for(plain).counting_settings()
+        != training.trainer_for(marked).counting_settings()
+    )

@@ -19,6 +19,7 @@ from tokenshard.steps.counting import SLOW_BYTES_PER_SECOND, CountShare, share_n
 from tokenshard.steps.models import FetchTokenizer, KeepModel, TokenizerStep, is_named
 from tokenshard.steps.remote import FetchPublishedTokenizer
 from tokenshard.steps.samples import DrawSample
+from tokenshard.training.base import Trainer
 
 ResultT = TypeVar("ResultT")
 
@@ -48,6 +49,10 @@ class _Training(Step[ResultT]):
             return given.model_copy(update={"recipe": "parameter-golf"})
         return given
 
+    @cached_property
+    def trainer(self) -> Trainer:
+        return training.trainer_for(self.settings)
+
     @property
     def sample(self) -> DrawSample:
         return self.build.get(DrawSample, self.name)
@@ -55,7 +60,7 @@ class _Training(Step[ResultT]):
     @cached_property
     def counts(self) -> Path:
         """The folder of word counts. Its name hashes what determines them, so variants share it."""
-        key = fingerprint(self.sample.result.description, training.counting_settings(self.settings))
+        key = fingerprint(self.sample.result.description, self.trainer.counting_settings())
         return self.build.private / "counts" / key
 
     @property
@@ -69,9 +74,7 @@ class _Training(Step[ResultT]):
 
     def resources(self) -> Reservation:
         size = self.sample.result.text.size
-        return Reservation(
-            size / SLOW_BYTES_PER_SECOND, training.memory_request(self.settings, size)
-        )
+        return Reservation(size / SLOW_BYTES_PER_SECOND, self.trainer.memory_request(size))
 
 
 @dataclass(frozen=True)
@@ -108,7 +111,7 @@ class CountWords(_Training[Counted]):
     def _count(self, out: Path, threads: int) -> None:
         """Count a small sample here. For a large one, request a job per share and sum them."""
         settings, text = self.settings, self.sample.text
-        shares = shares_of(text) if training.counts_in_shares(settings) else []
+        shares = shares_of(text) if self.trainer.counts_in_shares else []
         if len(shares) < 2:
             training.count(settings, text.documents(), out, threads=threads, scratch=self.scratch)
             return
@@ -126,7 +129,7 @@ class TrainTokenizer(_Training[Json], TokenizerStep):
     rule = "train_tokenizer"
 
     def identity(self) -> object:
-        variant, settings = self.variant, training.training_settings(self.settings)
+        variant, settings = self.variant, self.trainer.training_settings()
         boundaries = self.settings.delimiter, self.settings.end_token
         return self.counts.name, settings, *boundaries, variant.stem, variant.source_spec
 
@@ -143,12 +146,13 @@ class TrainTokenizer(_Training[Json], TokenizerStep):
         return [text, self._base] if self._base else [text]
 
     def guard(self) -> None:
-        training.training_settings(self.given)
+        trainer = training.trainer_for(self.given)
+        trainer.training_settings()  # It raises if a file that a setting names is absent.
         super().guard()
         present = sorted({*self.present_files()} - {*self.files_for_libraries()})
         if not present:  # If files exist, training may be done already, and then needs no memory.
-            training.check_memory(self.given)
-        training.check_boundaries(self.given)
+            trainer.check_memory()
+        trainer.check_boundaries()
         if not self.given.train_on:
             self.build.get(Corpus).guard(present)
         if foreign := writing.in_the_way(self.build, present):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from tokenshard import console
 from tokenshard.config.tokenizer import TokenizerSettings
@@ -18,20 +18,7 @@ from tokenshard.tokenizers import Options
 from tokenshard.training.base import CrowdedError, Job, Trained, Trainer
 from tokenshard.units import plural
 
-__all__ = [
-    "KINDS",
-    "Trained",
-    "check_boundaries",
-    "check_memory",
-    "companions",
-    "count",
-    "counting_settings",
-    "counts_in_shares",
-    "memory_request",
-    "merge_counts",
-    "train",
-    "training_settings",
-]
+__all__ = ["KINDS", "Trained", "count", "merge_counts", "train", "trainer_class", "trainer_for"]
 
 T = TypeVar("T")
 _MOST_REPAIRS = 2
@@ -46,61 +33,23 @@ KINDS = {
 """Each kind's trainer, in the module of the kind's name. Only the one in use is imported."""
 
 
-def _trainer(settings: TokenizerSettings) -> Trainer:
-    return _trainer_class(str(settings.kind))(settings)
+def trainer_for(settings: TokenizerSettings) -> Trainer:
+    """Return the trainer of these settings, or raise if it cannot follow them."""
+    return trainer_class(str(settings.kind))(settings)
 
 
-def _trainer_class(kind: str) -> type[Trainer]:
+def trainer_class(kind: str) -> type[Trainer]:
     if kind not in KINDS:
         raise InputError(f"A tokenizer of kind {kind!r} cannot be trained.\n{suggest(kind, KINDS)}")
     trainer: type[Trainer] = getattr(import_module(f"{__name__}.kinds.{kind}"), KINDS[kind])
     return trainer
 
 
-def counting_settings(settings: TokenizerSettings) -> dict[str, Any]:
-    """Return, as JSON, every setting that determines the word counts of given documents."""
-    return _trainer(settings).counting_settings() | _transform_settings(settings)
-
-
-def training_settings(settings: TokenizerSettings) -> dict[str, Any]:
-    """Return, as JSON, the other settings that determine the model. Memory and threads never do."""
-    return _trainer(settings).training_settings() | _transform_settings(settings)
-
-
-def _transform_settings(settings: TokenizerSettings) -> dict[str, Any]:
-    return {"text_transform": settings.transform} if settings.transform else {}
-
-
-def companions(kind: str) -> tuple[str, ...]:
-    """Return the names of the files that training writes beside the model."""
-    return _trainer_class(kind).companions
-
-
-def memory_request(settings: TokenizerSettings, sample_bytes: int) -> int:
-    """Return the bytes of memory to request from a scheduler for counting or training."""
-    return _trainer(settings).memory_request(sample_bytes)
-
-
-def check_memory(settings: TokenizerSettings) -> None:
-    """Raise, with no document read, if `memory` cannot hold the vocabulary."""
-    _trainer(settings).check_memory()
-
-
-def check_boundaries(settings: TokenizerSettings) -> None:
-    """Raise, with no document read, if `delimiter` or `end_token` will not be a token."""
-    _trainer(settings).check_boundaries()
-
-
-def counts_in_shares(settings: TokenizerSettings) -> bool:
-    """Return whether parts of the documents can be counted separately, for `merge_counts`."""
-    return _trainer(settings).counts_in_shares
-
-
 def count(
     settings: TokenizerSettings, documents: Documents, out: Path, *, threads: int, scratch: Path
 ) -> None:
     """Write the word counts of `documents` into the folder `out`."""
-    trainer = _trainer(settings)
+    trainer = trainer_for(settings)
     for folder in (out, scratch):
         folder.mkdir(parents=True, exist_ok=True)
     _making_room(lambda job: trainer.count(job, out), Job(documents, threads, scratch))
@@ -110,7 +59,7 @@ def merge_counts(settings: TokenizerSettings, shares: list[Path], out: Path) -> 
     """Add up the folders that `count` wrote for every share, into the folder `out`."""
     out.mkdir(parents=True, exist_ok=True)
     try:
-        _trainer(settings).merge_counts(shares, out)
+        trainer_for(settings).merge_counts(shares, out)
     except DamagedError as damage:
         if damage.path.parent in shares:  # Its absence has it counted again.
             shutil.rmtree(damage.path.parent)
@@ -145,7 +94,7 @@ def train(
 
 def _repairing(settings: TokenizerSettings, job: Job, counts: Path, out: Path) -> Trained:
     def attempt() -> Trained:
-        trainer = _trainer(settings)
+        trainer = trainer_for(settings)
         return _making_room(lambda job: trainer.train(job, counts, out), job)
 
     for _ in range(_MOST_REPAIRS):

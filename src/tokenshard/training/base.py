@@ -71,13 +71,16 @@ class Trainer(ABC):
         self.vocab_size = settings.vocab_size
 
     @abstractmethod
-    def counting_settings(self) -> dict[str, Any]: ...
+    def counting_settings(self) -> dict[str, Any]:
+        """Return, as JSON, every setting that determines the word counts of given documents."""
 
     @abstractmethod
-    def training_settings(self) -> dict[str, Any]: ...
+    def training_settings(self) -> dict[str, Any]:
+        """Return the other settings that determine the model. Memory and threads never do."""
 
     @abstractmethod
-    def memory_request(self, sample_bytes: int) -> int: ...
+    def memory_request(self, sample_bytes: int) -> int:
+        """Return the bytes of memory to request from a scheduler for counting or training."""
 
     def check_memory(self) -> None:  # noqa: B027
         """Refuse a `memory` that cannot hold the vocabulary, in whichever process it is trained."""

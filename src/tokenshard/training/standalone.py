@@ -42,8 +42,7 @@ def train_tokenizer(
     given = {"kind": kind, "vocab_size": vocab_size, **settings}
     given |= {key: os.fspath(path) for key, path in given.items() if isinstance(path, os.PathLike)}
     chosen = Overrides.checked(given, TRAINING_KEYS, "train_tokenizer")
-    training.training_settings(chosen.tokenizer)  # A mistake fails before the texts are used up.
-    training.check_boundaries(chosen.tokenizer)
+    _checked(chosen.tokenizer)  # A mistake fails before the texts are used up.
     with TemporaryDirectory(prefix="tokenshard-") as folder:
         if isinstance(texts, str | os.PathLike):
             documents = open_documents(os.fspath(texts), Reading(**chosen.reading))
@@ -53,6 +52,13 @@ def train_tokenizer(
             documents = open_documents(str(_write_texts(texts, Path(folder, "texts.jsonl"))))
         trained = _train(chosen.tokenizer, documents, Path(folder), threads or available_cores())
         return tokenizers.load(trained.files[0])
+
+
+def _checked(settings: TokenizerSettings) -> object:
+    """Return the settings that determine the model, or raise if any is wrong."""
+    trainer = training.trainer_for(settings)
+    trainer.check_boundaries()
+    return trainer.counting_settings(), trainer.training_settings()
 
 
 def _write_texts(texts: Iterable[str], path: Path) -> Path:
@@ -91,8 +97,7 @@ def train_to_file(chosen: Overrides, docs: str, out: Path, threads: int) -> trai
     The work is kept in a hidden folder beside `out`, from which a killed run resumes.
     """
     settings = chosen.tokenizer
-    recipe = training.counting_settings(settings), training.training_settings(settings)
-    training.check_boundaries(settings)
+    recipe = _checked(settings)
     earlier = _earlier_companions(out)
     names = [out, *_companions(out, str(settings.kind))]
     _refuse_another_model(out, settings)
@@ -164,7 +169,7 @@ def _refuse_another_model(out: Path, settings: TokenizerSettings) -> None:
 
 
 def _companions(out: Path, kind: str) -> list[Path]:
-    return [_beside(out, Path(name)) for name in training.companions(kind)]
+    return [_beside(out, Path(name)) for name in training.trainer_class(kind).companions]
 
 
 def _beside(out: Path, made: Path) -> Path:

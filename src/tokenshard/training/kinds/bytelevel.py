@@ -89,11 +89,13 @@ class ByteLevelTrainer(Trainer):
             "dialect": self.dialect,
             "by_lines": self.by_lines,
             "normalizer": self.settings.normalizer,
+            "text_transform": self.settings.transform,
             "by_language": self._by_language,
         }
 
     def training_settings(self) -> dict[str, Any]:
         own = self.settings.model_dump(include={*self.keys} - {"pattern"})
+        own["text_transform"] = self.settings.transform
         if self.settings.extend and (model := extension.local_model(self.settings.extend)):
             own["extend"] = tokenizers.content_hash(model)
         return {"kind": self.settings.kind, "version": VERSION, "vocab_size": self.vocab_size} | own

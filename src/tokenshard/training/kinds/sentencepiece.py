@@ -119,6 +119,7 @@ class SentencePieceTrainer(Trainer):
             "words": "sentencepiece",
             "version": VERSION,
             "lossless": self._lossless,
+            "text_transform": self.settings.transform,
             "max_sentence_length": self._longest,
             **words.splitting_settings(self._specs),
         }
@@ -130,7 +131,7 @@ class SentencePieceTrainer(Trainer):
             if name.endswith(("_file", "_tsv")) and value
         }
         own = {"kind": "sentencepiece", "version": VERSION, "lossless": self._lossless}
-        return own | self._options | named_files
+        return own | {"text_transform": self.settings.transform} | self._options | named_files
 
     def memory_request(self, sample_bytes: int) -> int:
         """Return `memory` if it is set, or else an estimate: the library's tables cannot spill."""
