@@ -13,6 +13,7 @@ from tokenshard.units import format_size
 
 MIB = 2**20
 DEFAULT_MEMORY = 2048 * MIB
+LEAST_WORKSPACE = 32 * MIB
 _MARGIN = 16 * MIB
 """Memory set aside for stacks, code as it is paged in, and rounding to huge pages."""
 _STRETCH_BYTES = 110

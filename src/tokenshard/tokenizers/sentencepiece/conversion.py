@@ -123,11 +123,8 @@ def _symbol_splitter(model: ModelProto) -> Json | None:
         return None
     reserved = _pieces(model, Piece.CONTROL, Piece.UNKNOWN, Piece.BYTE)
     cuts = (rf"{_escaped(text[:-1])}(?={_escaped(text[-1])}\z)" for text in reserved)
-    splits = [
-        {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
-        for pattern in ("|".join(_symbol_patterns(model)), rf"\A(?:{'|'.join(cuts)})")
-    ]
-    return {"type": "Sequence", "pretokenizers": splits}
+    patterns = "|".join(_symbol_patterns(model)), rf"\A(?:{'|'.join(cuts)})"
+    return {"type": "Sequence", "pretokenizers": list(map(tokenizer_json.split_step, patterns))}
 
 
 def _replace(content: str, **pattern: str) -> Json:

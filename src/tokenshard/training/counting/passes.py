@@ -1,9 +1,11 @@
 """A pass over the documents that keeps within a share of the budget, whatever they hold."""
 
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 
@@ -14,8 +16,9 @@ from tokenshard.documents.formats import detect
 from tokenshard.errors import InputError
 from tokenshard.parallel import ordered_map
 from tokenshard.training.base import CrowdedError, Job
-from tokenshard.training.budget import MIB, Budget
+from tokenshard.training.budget import LEAST_WORKSPACE, MIB, Budget
 from tokenshard.training.counting import streaming
+from tokenshard.training.counting.counters import THREAD_COUNTS, THREAD_TABLE, counting_words
 from tokenshard.training.counting.cutting import Cutter
 from tokenshard.units import format_size
 
@@ -82,6 +85,23 @@ def read(
         purpose = f"for {format_size(max(refused))} of text that must be held at once"
         advice = ", or break it up with line ends, or into documents with `text_separator`"
         raise InputError(f"{where}{budget.stretch_refusal(max(refused), purpose, advice)}")
+
+
+def count_words(
+    job: Job,
+    path: Path,
+    split: Callable[[Batch], Batch],
+    cutter: Cutter,
+    budget: Budget,
+    most_room: int = sys.maxsize,
+) -> None:
+    """Write to `path` the counts of the words into which `split` cuts all the text."""
+    decoder = job.documents.decoder_bytes()
+    free = budget.require(decoder + LEAST_WORKSPACE, "to read the documents")
+    room = min((free - decoder) // 3, most_room)
+    kept = room + THREAD_TABLE  # Writing the table out takes as much as one more thread.
+    with counting_words(path, room) as count:
+        read(job, "Counting words", lambda b: count(split(b)), cutter, budget, THREAD_COUNTS, kept)
 
 
 def _long_documents(documents: Documents) -> Iterator[int]:

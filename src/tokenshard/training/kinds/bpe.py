@@ -16,6 +16,7 @@ from tokenshard.tokenizers.bytelevel.pretokenizing.pretokenizer import Pretokeni
 from tokenshard.tokenizers.bytelevel.vocabulary import Vocabulary
 from tokenshard.tokenizers.folders import TIKTOKEN_FILES
 from tokenshard.training.base import WORDS, Job, Trained
+from tokenshard.training.counting import passes
 from tokenshard.training.kinds import extension
 from tokenshard.training.kinds.bytelevel import ByteLevelTrainer, cutter_for
 from tokenshard.training.merging import bands
@@ -67,10 +68,7 @@ class BpeTrainer(ByteLevelTrainer):
         named = {*base.special_tokens, *base.added_tokens}
         asked = "special_tokens" in self.settings.model_dump(exclude_defaults=True)
         added = [text for text in self.special_tokens if asked and text not in named]
-        extension.refuse_spelled(self.settings.extend, base, added)
-        extension.refuse_too_small(
-            self.settings.extend, len(base.tokens) + len(added), self.vocab_size
-        )
+        extension.check_additions(self.settings, base, added)
         if not (counted := job.scratch / WORDS).exists():
             self._count_as(base, job, counted)
         self.check_words([counted])
@@ -102,7 +100,8 @@ class BpeTrainer(ByteLevelTrainer):
                 batch = pretokenizer.split(batch)
             return batch
 
-        self.count_words(job, path, pretokens, cutter_for(prepare, pretokens, splits))
+        cutter = cutter_for(prepare, pretokens, splits)
+        passes.count_words(job, path, pretokens, cutter, self.budget)
 
 
 def arranged(vocabulary: Vocabulary, settings: TokenizerSettings) -> Vocabulary:

@@ -19,14 +19,9 @@ from tokenshard.tokenizers.bytelevel.pretokenizing.patterns import Dialect, spel
 from tokenshard.tokenizers.bytelevel.pretokenizing.pretokenizer import Pretokenizer
 from tokenshard.tokenizers.bytelevel.vocabulary import MAX_IDS, Vocabulary
 from tokenshard.training.base import WORDS, Job, Trainer
-from tokenshard.training.budget import DEFAULT_MEMORY, MIB, Budget
+from tokenshard.training.budget import DEFAULT_MEMORY, LEAST_WORKSPACE, MIB, Budget
 from tokenshard.training.counting import passes
-from tokenshard.training.counting.counters import (
-    THREAD_COUNTS,
-    THREAD_TABLE,
-    counting_words,
-    word_batches,
-)
+from tokenshard.training.counting.counters import counting_words, word_batches
 from tokenshard.training.counting.cutting import Cutter
 from tokenshard.training.kinds import extension
 from tokenshard.training.languages import Languages
@@ -37,7 +32,6 @@ from tokenshard.training.spill import Spill
 
 VERSION = 1
 
-_LEAST_WORKSPACE = 32 * MIB
 _STANDING = 96 * MIB
 """The memory needed for the buffers, caches and smallest tables of any phase."""
 _WRITING_A_TOKEN, _WRITING_A_BYTE = 900, 24
@@ -112,10 +106,11 @@ class ByteLevelTrainer(Trainer):
         texts = self._texts(job)
         cutter = cutter_for(self.prepare, self.pretokens, [self.pretokenizer], self.by_lines)
         for path, documents in zip(self._paths(out, len(texts)), texts, strict=True):
-            self.count_words(replace(job, documents=documents), path, self.pretokens, cutter)
+            own = replace(job, documents=documents)
+            passes.count_words(own, path, self.pretokens, cutter, self.budget)
 
     def merge_counts(self, shares: list[Path], out: Path) -> None:
-        room = self.budget.require(_LEAST_WORKSPACE, "to add up the counts") * 2 // 3
+        room = self.budget.require(LEAST_WORKSPACE, "to add up the counts") * 2 // 3
         for name in sorted(path.name for path in shares[0].glob("*.spill")):
             self.check_words([folder / name for folder in shares], needed=False)
             with counting_words(out / name, room) as count:
@@ -135,20 +130,6 @@ class ByteLevelTrainer(Trainer):
         names = [f"words-{n}.spill" for n in range(texts)] if self._by_language else [WORDS]
         return [counts / name for name in names]
 
-    def count_words(
-        self, job: Job, path: Path, pretokens: Callable[[Batch], Batch], cutter: Cutter
-    ) -> None:
-        decoder = job.documents.decoder_bytes()
-        free = self.budget.require(decoder + _LEAST_WORKSPACE, "to read the documents")
-        room = (free - decoder) // 3
-        kept = room + THREAD_TABLE  # Writing the table out takes as much as one more thread.
-        with counting_words(path, room) as count:
-
-            def work(batch: Batch) -> None:
-                count(pretokens(batch))
-
-            passes.read(job, "Counting words", work, cutter, self.budget, THREAD_COUNTS, kept)
-
     def prepare(self, batch: Batch) -> Batch:
         """Transform and normalize the text as the finished tokenizer will before splitting it."""
         if self._transform:
@@ -166,13 +147,13 @@ class ByteLevelTrainer(Trainer):
         """Refuse at the start a budget that is sure to run out."""
         needs = _STANDING + self._vocabulary_bytes + job.documents.decoder_bytes()
         self.budget.standing = max(self.budget.standing, needs)
-        if self.budget.free() < _LEAST_WORKSPACE + self._vocabulary_bytes:
+        if self.budget.free() < LEAST_WORKSPACE + self._vocabulary_bytes:
             raise self._vocabulary_refusal()
 
     def _vocabulary_refusal(self) -> InputError:
         budget, purpose = self.budget, f"for a vocabulary of {self.vocab_size}"
         budget.standing = max(budget.standing, _STANDING + self._vocabulary_bytes)
-        amount = _LEAST_WORKSPACE + self._vocabulary_bytes
+        amount = LEAST_WORKSPACE + self._vocabulary_bytes
         return budget.refusal(amount, purpose, ", or lower vocab_size")
 
     def check_words(self, paths: list[Path], needed: bool = True) -> None:

@@ -67,17 +67,17 @@ def _load(
     return tokenizer, vocabulary
 
 
-def refuse_spelled(location: object, base: Vocabulary, special_tokens: list[str]) -> None:
-    ordinary = set(base.tokens) - {b""}
+def check_additions(
+    settings: TokenizerSettings, base: Vocabulary, special_tokens: list[str]
+) -> None:
+    """Raise unless these special tokens can be added to `base`."""
+    location, ordinary = settings.extend, set(base.tokens) - {b""}
     if taken := [text for text in special_tokens if alphabet.unspell(text) in ordinary]:
         raise InputError(
             f"{location}: {taken[0]!r} is an ordinary token there.\n"
             "Set special_tokens to others, or to [] to keep only that tokenizer's own."
         )
-
-
-def refuse_too_small(location: object, ids: int, vocab_size: int) -> None:
-    if ids > vocab_size:
+    if (ids := len(base.tokens) + len(special_tokens)) > (settings.vocab_size or 0):
         raise InputError(
             f"{location}: with the special tokens it already has {ids} ids.\n"
             "Raise vocab_size above that: it counts the old tokens and the new."
@@ -109,8 +109,7 @@ class Original:
         model, added = document["model"], document.get("added_tokens") or []
         pairs = [list(map(alphabet.spell, pair)) for pair in merges]
         for index, text in enumerate(special_tokens, first + len(pairs)):
-            flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
-            added.append({"id": index, "content": text, **flags, "special": True})
+            added.append(tokenizer_json.special_token(text, index))
         # The library would renumber an added token that is not in the vocabulary, to follow it.
         ids = model["vocab"] | {token["content"]: token["id"] for token in added}
         ids |= {left + right: index for index, (left, right) in enumerate(pairs, first)}

@@ -17,12 +17,7 @@ from tokenshard.tokenizers.sentencepiece import escaping
 from tokenshard.training.base import WORDS, Job, Trained, Trainer
 from tokenshard.training.budget import Budget
 from tokenshard.training.counting import passes
-from tokenshard.training.counting.counters import (
-    THREAD_COUNTS,
-    THREAD_TABLE,
-    counting_words,
-    read_words,
-)
+from tokenshard.training.counting.counters import counting_words, read_words
 from tokenshard.training.counting.cutting import Cutter
 from tokenshard.training.kinds import sentencepiece_library as library
 from tokenshard.training.kinds import sentencepiece_words as words
@@ -164,15 +159,7 @@ class SentencePieceTrainer(Trainer):
         """Count the words of all the text, streaming any document that is too long to hold."""
         split, budget = words.LosslessSplitter(self._specs), Budget(self.settings.memory)
         cutter = Cutter(self._prepare, split.lengths, by_lines=False, local=True)
-        room = min(_COUNTING_ROOM, budget.require(_COUNTING_ROOM // 8, "to count words") // 3)
-        with counting_words(path, room) as count:
-
-            def work(batch: Batch) -> None:
-                count(split(batch.texts()))
-
-            passes.read(
-                job, "Counting words", work, cutter, budget, THREAD_COUNTS, room + THREAD_TABLE
-            )
+        passes.count_words(job, path, lambda b: split(b.texts()), cutter, budget, _COUNTING_ROOM)
 
     def train(self, job: Job, counts: Path, out: Path) -> Trained:
         tally = Counter[str](json.loads(files.read_checked(counts / _TALLY)))

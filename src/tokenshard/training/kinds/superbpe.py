@@ -117,10 +117,7 @@ class SuperBpeTrainer(ByteLevelTrainer):
             for t in dict.fromkeys([*base.special_tokens, *self.special_tokens])
             if t not in staying
         ]
-        extension.refuse_spelled(self.settings.extend, base, added)
-        extension.refuse_too_small(
-            self.settings.extend, len(base.tokens) + len(added), self.vocab_size
-        )
+        extension.check_additions(self.settings, base, added)
         return _FirstStage(replace(base, special_tokens=staying), added, {})
 
     def _write_text(self, job: Job, base: Vocabulary, writer: SpillWriter) -> int:

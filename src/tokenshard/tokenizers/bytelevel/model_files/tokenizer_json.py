@@ -24,13 +24,6 @@ Json = dict[str, Any]
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 """What reading JSON of the wrong shape raises."""
 
-_DIGIT_GROUPS = {
-    "type": "Split",
-    "pattern": {"Regex": patterns.DIGIT_GROUPS},
-    "behavior": "Isolated",
-    "invert": False,
-}
-
 
 def damaged(path: Path, cause: object) -> InputError:
     if isinstance(cause, KeyError):
@@ -138,7 +131,8 @@ def steps(component: Json | None, key: str) -> Iterator[Json]:
 
 def _splits(listed: list[Json]) -> tuple[list[str | Grammar], bool]:
     """Return the pre-tokenizers' patterns, and whether a space is put before the text."""
-    if listed[1:] and listed[-2]["type"] == "ByteLevel" and listed[-1] == _DIGIT_GROUPS:
+    digit_groups = split_step(patterns.DIGIT_GROUPS)
+    if listed[1:] and listed[-2]["type"] == "ByteLevel" and listed[-1] == digit_groups:
         # In ByteLevel's alphabet, the only digits are those of ASCII.
         splits, prefix_space = _splits(listed[:-1])
         return [*splits, patterns.DIGIT_GROUPS.replace(r"\d", "[0-9]")], prefix_space
@@ -193,18 +187,20 @@ def _string(value: str) -> str:
     return value.encode().decode()
 
 
+def split_step(pattern: str) -> Json:
+    """Return the pre-tokenizer that keeps a pattern's matches and the gaps between them."""
+    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+
+
+def special_token(text: str, index: int) -> Json:
+    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
+    return {"id": index, "content": text, **flags, "special": True}
+
+
 def opening(special_tokens: Mapping[str, int]) -> Json:
     """Return the first keys of a tokenizer.json, up to its added tokens."""
-    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
-    return {
-        "version": "1.0",
-        "truncation": None,
-        "padding": None,
-        "added_tokens": [
-            {"id": index, "content": text, **flags, "special": True}
-            for text, index in special_tokens.items()
-        ],
-    }
+    added = [special_token(text, index) for text, index in special_tokens.items()]
+    return {"version": "1.0", "truncation": None, "padding": None, "added_tokens": added}
 
 
 def write(vocabulary: Vocabulary, path: Path, companions: tuple[Path, Path] | None = None) -> None:
@@ -218,10 +214,7 @@ def write(vocabulary: Vocabulary, path: Path, companions: tuple[Path, Path] | No
     merges = [(spelled[left], spelled[right]) for left, right in vocabulary.merged_bytes()]
     byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
     byte_level["use_regex"] = False
-    splits = [
-        {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
-        for pattern in vocabulary.splits
-    ]
+    splits = [split_step(str(pattern)) for pattern in vocabulary.splits]
     document = {
         **opening(vocabulary.special_tokens),
         "normalizer": {"type": "NFC"} if vocabulary.nfc else None,

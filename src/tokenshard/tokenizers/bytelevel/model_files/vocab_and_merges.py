@@ -87,8 +87,7 @@ def _document(path: Path, config: Json, pattern: str | None, nfc: bool) -> Json:
     merges = tokenizer_json.read_merges(folders.merges_beside(path), ids)
     byte_level = {"type": "ByteLevel", "trim_offsets": True, "use_regex": pattern is None}
     byte_level["add_prefix_space"] = bool(config.get("add_prefix_space"))
-    split = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated"}
-    steps = [split | {"invert": False}, byte_level] if pattern else [byte_level]
+    steps = [tokenizer_json.split_step(pattern), byte_level] if pattern else [byte_level]
     roberta = {"type": "RobertaProcessing", "cls": ["<s>", 0], "sep": ["</s>", 2]}
     roberta_flags = {"trim_offsets": True, "add_prefix_space": False}
     is_roberta = (ids.get("<s>"), ids.get("</s>")) == (0, 2)  # It also holds an unused end token.
