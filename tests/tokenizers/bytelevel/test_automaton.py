@@ -85,9 +85,9 @@ def test_deepseeks_splits_as_one_pattern():
     texts = [*TEXTS, *(f"  {each}a.{each}." for each in EVERY_CHARACTER[0x2F00:0x3200])]
     edges = "\u3040\u3097\u3099\u309b・あ中\u9fa6\0 \n1a."
     texts += ["".join(random.Random(seed).choices(edges, k=30)) for seed in range(300)]
-    assert by_table(patterns.DEEPSEEK, texts) == library_split(
-        pre_tokenizers.Sequence(steps), texts
-    )
+    expected = library_split(pre_tokenizers.Sequence(steps), texts)
+    assert by_table(patterns.DEEPSEEK, texts) == expected
+    assert Pretokenizer(patterns.DEEPSEEK).split(Batch.from_texts(texts)).texts() == expected
 
 
 def test_random_patterns_split_as_tokenizers_does():

@@ -19,7 +19,7 @@ from tokenshard.tokenizers.bytelevel.pretokenizing.translation import translate
 TEXTS = awkward_texts(1500)
 EVERYTHING = "".join(EVERY_CHARACTER)
 NAMED = ["GPT2", "LLAMA3", "QWEN", "O200K", "SUPERBPE_STAGE1", "SUPERBPE_STAGE2"]
-NAMED += ["QWEN35", "KIMI", "SUPERBPE_STAGE2_MARKS", "DIGITS"]
+NAMED += ["QWEN35", "KIMI", "SUPERBPE_STAGE2_MARKS", "DIGITS", "DEEPSEEK"]
 
 
 def split(pattern, texts, **options):
@@ -33,6 +33,16 @@ def test_scanners_split_as_the_library_does(name):
     for simd in (True, False):
         offsets = Scanner(patterns.recognise(pattern, "tokenizers"), simd).split(batch)
         assert Batch(batch.text, offsets).texts() == expected
+
+
+@pytest.mark.parametrize("name", ["GPT2", "LLAMA3", "QWEN35", "O200K", "KIMI", "DEEPSEEK"])
+def test_windows_split_as_the_matchers_do_outside_ascii(name):
+    rng = random.Random(0)
+    characters = "astlA  \n'./1\0éÉяЯſǅʰ«’ế\u0301\xa0\xad²٣ب中の・\u3040𐐀𐐨🙂"
+    alphabets = (rng.sample(characters, rng.randint(2, 9)) for _ in range(20_000))
+    batch = Batch.from_texts("".join(rng.choices(each, k=rng.randrange(90))) for each in alphabets)
+    grammar = patterns.recognise(getattr(patterns, name), "tokenizers")
+    assert np.array_equal(Scanner(grammar).split(batch), Scanner(grammar, False).split(batch))
 
 
 def test_numbers_are_cut_from_the_right_in_linear_time():

@@ -7,7 +7,8 @@
 #include <stdint.h>
 
 typedef struct {
-    uint64_t letter, upper, digit, white, space, newline, apostrophe, slash, wide;
+    uint64_t letter, upper, digit, white, space, newline, apostrophe, slash, control;
+    uint64_t wide, trail; /* The bytes outside ASCII, and those that continue a character. */
 } Window;
 
 #if defined(__x86_64__) && (!defined(TS_X86) || TS_X86)
@@ -46,6 +47,8 @@ WINDOW_TARGET static inline void classify_window(const uint8_t *text, Window *wi
     window->newline = IS('\n') | IS('\r');
     window->apostrophe = IS('\'');
     window->slash = IS('/');
+    window->control = (WITHIN(0, 0x1F) | IS(0x7F)) & ~window->white;
+    window->trail = WITHIN(0x80, 0xBF);
     window->wide = window_bits(low, high);
 #undef IS
 #undef WITHIN

@@ -17,6 +17,7 @@ cdef enum Family:  # See patterns.Family.
     SUPERWORD
     KIMI
     THOUSANDS
+    DEEPSEEK
 
 cdef enum:  # A character's classes. Every character has at least one.
     UPPER = 1  # [\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]
@@ -27,8 +28,10 @@ cdef enum:  # A character's classes. Every character has at least one.
     NEWLINE = 32  # [\r\n]
     OTHER = 64  # [^\s\p{L}\p{N}]
     # Characters that the Digits pre-tokenizer splits off. For Kimi it marks Han characters, which
-    # have no case, and for THOUSANDS it marks \d.
+    # have no case, for THOUSANDS it marks \d, and for DeepSeek Han and kana.
     APART = 128
+    # DeepSeek has no cases, and its OTHER is only [\p{P}\p{S}]. This marks what is left.
+    CONTROL = UPPER
 
 cdef struct Grammar:  # See patterns.Grammar.
     Family family
@@ -36,6 +39,8 @@ cdef struct Grammar:  # See patterns.Grammar.
     bint contractions
     bint whole_last_space
     const uint8_t* classes  # By code point.
+    uint32_t hard_classes  # Outside ASCII, a window cannot decide these,
+    uint32_t cases  # or a character of both these cases.
 
 cdef struct Text:
     const uint8_t* data
@@ -95,6 +100,15 @@ cdef inline int64_t skip_some(
     return at
 
 
+cdef inline int64_t skip_alike(const Text* text, Character first) noexcept nogil:
+    """Skip the characters after `first` that have exactly its classes."""
+    cdef Character character = read(text, first.end)
+    while character.classes == first.classes:
+        first.end = character.end
+        character = read(text, first.end)
+    return first.end
+
+
 cdef inline int64_t skip_line_ends(const Text* text, int64_t at, bint slashes) noexcept nogil:
     r"""[\r\n]*, or [\r\n/]*"""
     while at < text.stop and (text.data[at] in b"\r\n" or slashes and text.data[at] == c"/"):
@@ -133,6 +147,8 @@ cdef inline int64_t white_space(const Text* text, int64_t at, const Grammar* g) 
         return at
     if after_newline > start:
         return after_newline
+    if g.family == DEEPSEEK and character.classes & (NUMBER | APART):
+        return at  # Its earlier splits end the text here.
     return at if at >= text.stop or last == start else last
 
 
@@ -198,6 +214,33 @@ cdef inline int64_t match_o200k(const Text* text, int64_t at, const Grammar* g) 
 cdef inline int64_t match_kimi(const Text* text, int64_t at, const Grammar* g) noexcept nogil:
     cdef int64_t end = skip(text, at, APART)
     return end if end > at else match_o200k(text, at, g)
+
+
+cdef inline int64_t match_deepseek(const Text* text, int64_t at, const Grammar* g) noexcept nogil:
+    """A run of control characters, which the pattern leaves as a gap, counts as a match."""
+    cdef Character first = read(text, at), second = read(text, first.end)
+    cdef uint32_t letter = LETTER | first.classes & APART
+    cdef int64_t end = first.end
+    if first.classes & NUMBER:
+        return skip_some(text, at, NUMBER, g.max_digits)
+    if first.classes & LETTER:
+        return skip_alike(text, first)
+    if first.classes == OTHER:
+        while text.data[at] < 0x80 and end < text.stop and c"a" <= text.data[end] | 0x20 <= c"z":
+            end += 1
+        return end if end > first.end else skip_line_ends(text, skip_alike(text, first), False)
+    if first.classes & OTHER:
+        return skip_alike(text, first)
+    if second.classes == letter and not first.classes & NEWLINE:
+        return skip_alike(text, second)
+    if second.classes == OTHER and text.data[at] == c" ":
+        return skip_line_ends(text, skip_alike(text, second), False)
+    if first.classes & WHITE:
+        return white_space(text, at, g)
+    while second.classes == first.classes and read(text, second.end).classes != letter:
+        end = second.end
+        second = read(text, end)
+    return end
 
 
 cdef inline int64_t match_superword(const Text* text, int64_t at, const Grammar* g) noexcept nogil:

@@ -1,6 +1,6 @@
 """Pretoken boundaries, by hand-written scanners.
 
-`_match.pxd` defines them. Where the processor allows, plain ASCII goes 64 bytes at a time
+`_match.pxd` defines them. Where the processor allows, text goes 64 bytes at a time
 instead: a window opens at a pretoken's start, so nothing carries over from the last one, and
 bit i of a mask stands for its byte i. Whatever the masks cannot decide is marked hard, and left
 to `_match.pxd`.
@@ -29,7 +29,7 @@ cdef extern from *:
 
 cdef extern from "_ascii.h" nogil:
     ctypedef struct Window:
-        uint64_t letter, upper, digit, white, space, newline, apostrophe, slash, wide
+        uint64_t letter, upper, digit, white, space, newline, apostrophe, slash, control, wide, trail
 
     bint ascii_windows_supported()
     void classify_window(const uint8_t* text, Window* window)
@@ -51,6 +51,33 @@ cdef inline uint64_t punctuation(const Window* w) noexcept nogil:
     return ~(w.letter | w.digit | w.white | w.wide)
 
 
+cdef inline uint64_t after(uint64_t starts, uint64_t runs) noexcept nogil:
+    """Move each of `starts` past the run that it opens, if any, by the carry of an addition."""
+    return (runs + starts) & ~runs
+
+
+cdef inline void classify_wide(
+    Window* w, const Text* text, int64_t at, uint64_t inside, const Grammar* g
+) noexcept nogil:
+    """Class letters and symbols outside ASCII like those in it, up to a character that is neither.
+
+    `w.wide` keeps the bytes from there on.
+    """
+    cdef uint64_t leads = w.wide & ~w.trail & inside, letters = 0, uppers = 0, lead = 0
+    cdef uint32_t classes
+    while leads:
+        lead = leads & -leads
+        classes = text.classes[_match.decode(text.data, at + lowest_bit(leads)).code]
+        if classes & g.hard_classes or classes & g.cases == _match.UPPER | _match.LOWER:
+            break
+        letters |= lead if classes & _match.LETTER else 0
+        uppers |= lead if classes & _match.UPPER else 0
+        leads ^= lead
+    w.letter |= letters | w.trail & ~(w.trail + (letters << 1))
+    w.upper |= uppers | w.trail & ~(w.trail + (uppers << 1))
+    w.wide &= -lead if leads else 0
+
+
 cdef inline Starts gpt2_starts(const Window* w) noexcept nogil:
     cdef uint64_t found = firsts(w.letter) | firsts(w.digit) | firsts(punctuation(w))
     found = found & ~(w.space << 1) | firsts(w.white) | w.white & ~(w.white >> 1)
@@ -58,7 +85,7 @@ cdef inline Starts gpt2_starts(const Window* w) noexcept nogil:
 
 
 cdef inline Starts cl100k_starts(const Window* w, const Grammar* g) noexcept nogil:
-    """Find where the pretokens of cl100k, o200k or Kimi start.
+    """Find where the pretokens of cl100k, o200k, Kimi or DeepSeek start.
 
     Adding a run's first bit to its mask carries a bit to the byte after that run.
     """
@@ -67,17 +94,23 @@ cdef inline Starts cl100k_starts(const Window* w, const Grammar* g) noexcept nog
     cdef uint64_t taken_newlines = w.newline & ~(w.newline + (w.newline & other << 1))
     cdef uint64_t indents = blank & w.newline << 1
     cdef uint64_t hard = (blank + indents) & w.newline  # A line of blanks alone.
-    cdef uint64_t found = symbols | firsts(w.letter) & ~((symbols | blank) << 1)
-    cdef uint64_t groups = firsts(w.digit), full = w.digit
-    found |= firsts(w.white & ~taken_newlines) | indents | blank & ~(w.white >> 1) | groups
+    cdef uint64_t prefixed = after(symbols << 1, w.trail) & w.letter
+    cdef uint64_t found = symbols | firsts(w.letter) & ~(prefixed | blank << 1)
+    cdef uint64_t groups = firsts(w.digit), full = w.digit, last_blanks = blank & ~(w.white >> 1)
+    if g.family == _match.DEEPSEEK:
+        last_blanks &= ~(w.digit >> 1)
+    found |= firsts(w.white & ~taken_newlines) | indents | last_blanks | groups
     if g.max_digits < 64:
         for _ in range(g.max_digits):
             full &= full << 1
         while groups:
             groups = groups << g.max_digits & full
             found |= groups
-    if g.family == _match.CL100K:
-        return Starts(found, hard | symbols & w.apostrophe & w.letter >> 1)
+    if g.family == _match.DEEPSEEK:  # Only in ASCII does a symbol join the letters after it.
+        hard |= after(prefixed, w.letter & ~(w.trail >> 1)) & w.letter | prefixed & w.trail << 1
+        return Starts(found, hard | w.control)
+    if g.family == _match.CL100K:  # A word of one letter is cut as a contraction would be.
+        return Starts(found, hard | symbols & w.apostrophe & w.letter >> 1 & w.letter >> 2)
     if g.contractions:
         hard |= w.apostrophe & w.letter << 1
     found |= w.upper & (w.letter & ~w.upper) << 1
@@ -91,7 +124,14 @@ cdef inline int64_t match_word(const Text* text, int64_t at, const Grammar* g) n
         return _match.match_cl100k(text, at, g)
     if g.family == _match.KIMI:
         return _match.match_kimi(text, at, g)
+    if g.family == _match.DEEPSEEK:
+        return _match.match_deepseek(text, at, g)
     return _match.match_o200k(text, at, g)
+
+
+cdef inline bint suits_window(const uint8_t* text) noexcept nogil:
+    """Guess whether the script has short words and two cases, as those before Hebrew do."""
+    return max(text[0], text[1]) < 0xD6
 
 
 cdef extern from * nogil:
@@ -111,25 +151,28 @@ cdef Py_ssize_t scan_words "scan_words"(
     const void* document, int64_t at, const void* grammar, bint windows,
     int64_t* ends, Py_ssize_t room,
 ) noexcept nogil:
-    """Scan by one of the patterns that leave no gaps."""
+    """Scan by one of the patterns that match every word."""
     cdef const Text* text = <const Text*>document
     cdef const Grammar* g = <const Grammar*>grammar
     cdef Py_ssize_t count = 0
     cdef int64_t hard_at = -1
-    cdef uint64_t settled, found
+    cdef uint64_t inside, settled, found
     cdef Window window
     cdef Starts starts
     while at < text.stop and count + SCAN_SLACK <= room:
-        if windows and at > hard_at and text.data[at + 1] < 0x80:
+        if windows and at > hard_at and suits_window(text.data + at):
             classify_window(text.data + at, &window)
+            # The last byte may start a character, which only the next byte would show.
+            inside = ~0ULL >> 64 - min(text.stop - at, 63)
+            if window.wide:
+                classify_wide(&window, text, at, inside, g)
             if g.family == _match.GPT2:
                 starts = gpt2_starts(&window)
             else:
                 starts = cl100k_starts(&window, g)
             starts.hard |= window.wide
-            if text.stop - at < 64:
-                starts.hard |= 1ULL << (text.stop - at)
-            hard_at = at + lowest_bit(starts.hard) if starts.hard else -1
+            hard_at = at + lowest_bit(starts.hard) if starts.hard & inside else -1
+            starts.hard |= ~inside
             # A start in white space depends on how the run ends, so stop before an open run.
             settled = (starts.hard - 1) & ~starts.hard & ~window.white
             found = starts.found & ~1ULL & ~0ULL >> leading_zeros(settled | 1)
@@ -227,12 +270,29 @@ def _classes(marks, apart):
     return table
 
 
+@cache
+def _deepseek_classes():
+    table = np.full(unicode.CODE_POINTS, _match.CONTROL, np.uint8)
+    table[unicode.members("L", "M")] = _match.LETTER
+    table[unicode.members("N")] = _match.NUMBER
+    table[unicode.members("P", "S")] = _match.OTHER
+    table[unicode.members("space")] = _match.WHITE
+    table[list(b"\r\n")] |= _match.NEWLINE
+    table[0x3040:0x3100] |= _match.APART
+    table[0x4E00:0x9FA6] |= _match.APART
+    return table
+
+
 cdef class Scanner:
     """Cuts text by a `patterns.Grammar`. It has no state, so threads may share it."""
 
     def __init__(self, grammar, bint simd=True):
         apart = {_match.KIMI: "Han", _match.THOUSANDS: "Nd"}.get(grammar.family, "digit")
-        self.classes = _classes(grammar.marks, apart)
+        hard_classes = _match.NUMBER | _match.WHITE | _match.APART
+        if grammar.family == _match.DEEPSEEK:
+            self.classes, hard_classes = _deepseek_classes(), hard_classes | _match.CONTROL
+        else:
+            self.classes = _classes(grammar.marks, apart)
         self.windows = simd and ascii_windows_supported()
         self.grammar = Grammar(
             grammar.family,
@@ -240,6 +300,8 @@ cdef class Scanner:
             grammar.contractions,
             grammar.whole_last_space,
             &self.classes[0],
+            hard_classes,
+            _match.UPPER | _match.LOWER if grammar.family in (_match.O200K, _match.KIMI) else 0,
         )
 
     cdef Py_ssize_t scan(
@@ -257,7 +319,9 @@ cdef class Scanner:
             return 1
         if self.grammar.family == _match.LINES:
             return scan_lines(&text, at, ends, room)
-        if self.grammar.family in (_match.GPT2, _match.CL100K, _match.O200K, _match.KIMI):
+        if self.grammar.family in (
+            _match.GPT2, _match.CL100K, _match.O200K, _match.KIMI, _match.DEEPSEEK
+        ):
             if self.windows:
                 return scan_words_by_windows(&text, at, &self.grammar, ends, room)
             return scan_words(&text, at, &self.grammar, False, ends, room)

@@ -112,6 +112,7 @@ class Family(IntEnum):
     SUPERWORD = 7
     KIMI = 8
     THOUSANDS = 9
+    DEEPSEEK = 10
 
 
 @dataclass(frozen=True)
@@ -131,7 +132,7 @@ class Grammar:
     @property
     def leaves_gaps(self) -> bool:
         """Whether some text matches no branch of the pattern."""
-        return self.family in (Family.NUMBERS, Family.SUPERWORD, Family.THOUSANDS)
+        return self.family in (Family.NUMBERS, Family.SUPERWORD, Family.THOUSANDS, Family.DEEPSEEK)
 
 
 def recognise(pattern: str, dialect: Dialect) -> Grammar | None:
@@ -145,6 +146,7 @@ def _spellings(dialect: Dialect) -> dict[str, Grammar]:
     if dialect == "tiktoken":
         known |= {R50K: gpt2, CL100K: Grammar(Family.CL100K, 3, whole_last_space=True)}
     known[DIGITS] = Grammar(Family.THOUSANDS)
+    known[DEEPSEEK] = Grammar(Family.DEEPSEEK, 3)
     known[KIMI] = Grammar(Family.KIMI, 3, contractions=True)
     for repeat, most in {"": 1, "{1}": 1, "{1,2}": 2, "{1,3}": 3, "+": 0}.items():
         digits = rf"\p{{N}}{repeat}"
