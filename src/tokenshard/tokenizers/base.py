@@ -24,6 +24,7 @@ META_SPACE = "▁"
 """What SentencePiece, and the models converted from it, write for a space."""
 _BATCH_CHARACTERS = 2**18
 """About how much text one thread takes at a time."""
+_SLAB_IDS = 2**23
 
 
 class UnsupportedError(Exception):
@@ -177,11 +178,7 @@ class Tokenizer(ABC):
         if isinstance(texts, Batch):
             return self._encode(texts)
         batches = map(Batch.from_texts, in_groups(texts))
-        return [
-            encoded.ids[start + 1 : stop]
-            for encoded in ordered_map(self._encode, batches, threads or available_cores())
-            for start, stop in pairwise(encoded.offsets.tolist())
-        ]
+        return _by_document(ordered_map(self._encode, batches, threads or available_cores()))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a folder that `load_tokenizer` loads, and transformers too where it can."""
@@ -209,6 +206,24 @@ class Tokenizer(ABC):
                 "Decode with the tokenizer that made the ids."
             )
         return array.astype(np.int64)
+
+
+def _by_document(batches: Iterable[Encoded]) -> list[Ids]:
+    """Return each document's ids, as views of a few arrays of growing size.
+
+    NumPy puts large arrays on huge pages, so the copy costs less than the page faults it saves.
+    """
+    documents: list[Ids] = []
+    room: Ids = np.empty(0, np.uint16)
+    total = 0
+    for encoded in batches:
+        count = len(encoded.ids)
+        if count > len(room):
+            room = np.empty(count + min(8 * total, _SLAB_IDS), encoded.ids.dtype)
+        room[:count] = encoded.ids
+        documents += [room[start + 1 : stop] for start, stop in pairwise(encoded.offsets.tolist())]
+        room, total = room[count:], total + count
+    return documents
 
 
 def in_groups(texts: Iterable[str]) -> Iterator[list[str]]:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenshard.documents import _text
+from tokenshard.documents.batch import _strings
 
 PADDING = 64
 """The readable bytes, of any value, that follow a batch's text, so kernels can load past it."""
@@ -23,9 +24,7 @@ class Batch:
     @classmethod
     def from_texts(cls, texts: Iterable[str]) -> "Batch":
         """Build a batch from strings, replacing each lone surrogate with U+FFFD."""
-        encoded = [_utf8(text) for text in texts]
-        offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
-        return cls(np.frombuffer(b"".join([*encoded, bytes(PADDING)]), np.uint8), offsets)
+        return cls(*_strings.pack(list(texts), PADDING))
 
     @classmethod
     def join(cls, batches: Sequence["Batch"]) -> "Batch":
@@ -61,10 +60,3 @@ class Batch:
     def texts(self) -> list[str]:
         view = self.text.data
         return [str(view[start:stop], "utf-8") for start, stop in pairwise(self.offsets.tolist())]
-
-
-def _utf8(text: str) -> bytes:
-    try:
-        return text.encode()
-    except UnicodeEncodeError:
-        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()

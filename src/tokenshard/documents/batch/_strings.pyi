@@ -1,0 +1,4 @@
+import numpy as np
+from numpy.typing import NDArray
+
+def pack(texts: list[str], padding: int) -> tuple[NDArray[np.uint8], NDArray[np.int64]]: ...
