@@ -118,12 +118,13 @@ def test_blends_that_differ_in_their_boundaries_keep_their_own_spools(tmp_path):
     project.make("blends/other")
     assert 2 not in project.tokens("blends/mix/p1/*.bin")
     assert 2 in project.tokens("blends/other/p1/*.bin")
-    assert len(list(project.data.glob(".build/spool/**/*.tokens"))) == 2
+    assert len({path.parent for path in project.data.glob(".build/spool/**/*.tokens")}) == 2
 
 
-@pytest.mark.parametrize(("cap", "last"), [(9, 2), (8, 2), (7, 1)])
+@pytest.mark.parametrize(("cap", "last"), [(10, 2), (9, 2), (8, 1)])
 def test_a_document_that_the_cap_cuts_still_ends_if_there_is_room(cap, last, project):
     config = {"format": "megatron", "add_bos": True, "max_train_tokens": cap}
+    config |= {"num_val_docs": 0, "shuffle": "none"}
     complete(TARGET, **project.config | config)
     tokens = stream(shards(project.data / TARGET, "megatron", "train"))
     assert (len(tokens), tokens[-1]) == (cap, last)

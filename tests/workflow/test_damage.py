@@ -202,7 +202,7 @@ def test_curation(survives):
     tried = survives(
         "datasets/fineweb10B_byte260", "sources/curation", {"dedup": "exact"}, **config
     )
-    assert all(kind in tried for kind in ("bands", "digests", "places", "kept.json", "where"))
+    assert all(kind in tried for kind in ("bands", "digests", "copies", "items", "where"))
 
 
 def each_flip(path):
@@ -246,5 +246,5 @@ def test_documents_that_go_missing_are_noticed(tmp_path, monkeypatch):
             complete("datasets/fineweb10B_byte260", docs="docs.jsonl", num_val_docs=3)
         assert not (DATA / "manifest.json").exists()
         for folder in ("datasets", ".build/steps", ".build/spool"):
-            shutil.rmtree(DATA / folder)
+            shutil.rmtree(DATA / folder, ignore_errors=True)
     assert "finish" in complete("datasets/fineweb10B_byte260", docs="docs.jsonl", num_val_docs=3)
