@@ -24,7 +24,7 @@ def project(tmp_path, texts):
 def original(tmp_path_factory, texts):
     """A finished build, to compare with. Tests leave it as it is."""
     project = Project(tmp_path_factory.mktemp("original"), **CONFIG)
-    write(project.folder / "docs.jsonl", jsonl(texts))
+    project.config["docs"] = write(project.folder / "docs.jsonl", jsonl(texts))
     project.run()
     return project
 
@@ -33,4 +33,4 @@ def original(tmp_path_factory, texts):
 def built(tmp_path, original):
     """A copy of the finished build's data folder, as in a second clone: with no .snakemake/."""
     shutil.copytree(original.data, tmp_path / "built" / "data")
-    return Project(tmp_path / "built", **CONFIG | {"docs": original.folder / "docs.jsonl"})
+    return Project(tmp_path / "built", **original.config)

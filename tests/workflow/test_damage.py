@@ -25,7 +25,6 @@ from tokenshard.curation import arrays
 from tokenshard.engine import job, storage
 from tokenshard.engine.steps import Step
 from tokenshard.errors import InputError
-from tokenshard.formats.origins import Origins
 from tokenshard.layout import sequential
 from tokenshard.layout.lengths import EncodedGroups
 from tokenshard.steps import counting
@@ -234,8 +233,8 @@ def test_documents_that_go_missing_are_noticed(tmp_path, monkeypatch):
         return lengths(groups, chunk)[: -1 if chunk.docs > 10 else None]
 
     def skip_the_second(plan):
-        for starts, names, *columns in origins(plan):
-            yield Origins(np.delete(starts, 1), names, *(np.delete(each, 1) for each in columns))
+        for part in origins(plan):
+            yield part.rows(np.delete(np.arange(len(part.starts)), 1))
 
     for owner, name, fault, cause in [
         (EncodedGroups, "_lengths_of", lose_the_last, "20 were read, but 19 written or dropped"),

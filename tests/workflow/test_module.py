@@ -88,7 +88,10 @@ def test_forcing_and_cleaning_spare_files_that_we_did_not_build(host):
     config["docs"] = "../../demo/docstrings.jsonl"
     complete("datasets/toy_byte260", **config)
     shutil.rmtree("data/.build")
-    complete("datasets/toy_byte260", **config)  # It adopts them.
+    manifest = json.loads(Path("data/manifest.json").read_text())
+    del manifest["datasets"][0]["build_version"]
+    Path("data/manifest.json").write_text(json.dumps(manifest))
+    complete("datasets/toy_byte260", **config)  # It takes them for an earlier release's.
     before = Path(SHARD).stat()
     assert snakemake(host, "results/first_tokens.txt", "--forceall").jobs == ["first_tokens"]
     snakemake(host, "results/first_tokens.txt", "--delete-all-output")

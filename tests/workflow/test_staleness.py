@@ -78,6 +78,8 @@ def test_a_changed_tokenizer_setting_rebuilds_without_snakemakes_records(built, 
 def test_content_decides_and_not_time(built, texts):
     docs = write(built.folder / "docs.jsonl", jsonl(texts))
     before = built.stamps()
+    assert built.run(docs=docs).jobs == ["checksum", "draw_sample", "plan", "layout", "finish"]
+    docs.touch()
     assert built.run(docs=docs).jobs == ["checksum"]
     assert not rewritten(built, before)
 

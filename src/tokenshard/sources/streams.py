@@ -152,7 +152,10 @@ class Stream:
         self._docs += sum(chunk.docs for chunk in kept)
 
     def _lacking(self) -> float:
-        return self.wanted / self.opened_size - 1 if self.opened_size else 0
+        """Other files are expected to give as much as the opened ones, with what those hold out."""
+        chunks = (chunk for scanned in self.opened for chunk in scanned.chunks)
+        size = self.opened_size + sum(chunk.masked(self._held.own(chunk)).size for chunk in chunks)
+        return (self.wanted - self.opened_size) / size if size else 0
 
     def _keep(self, chunk: Chunk) -> Chunk:
         if chunk.position not in self._kept:
