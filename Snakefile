@@ -13,6 +13,7 @@ min_version("9.27")
 include: "rules/internals.smk"
 include: "rules/run.smk"
 include: "rules/common.smk"
+include: "rules/task.smk"
 include: "rules/documents.smk"
 include: "rules/curation.smk"
 include: "rules/tokenizers.smk"

@@ -11,10 +11,11 @@ from tokenshard.engine.steps import Pending, Step
 from tokenshard.engine.tasks import Reservation, Task, plan_path
 from tokenshard.files import fingerprint
 
-DATA, LOGS = build.root, build.private / "logs"
+DATA, RECORDS, LOGS = build.root, build.private / "steps", build.private / "logs"
 ENVIRONMENT, PYTHON = "../envs/tokenshard.yaml", sys.executable
 if USES_CONDA:
     ENVIRONMENT, PYTHON = environment_file(FOLDER, Path(".snakemake").absolute()), "python"
+JOB = [PYTHON, "-P", "-m", "tokenshard.engine.job"]
 
 # Snakemake does not make a missing file if everything after it is newer than its inputs. So all
 # unfinished work has this input, which is new at each start. Its bytes are random, since Snakemake
@@ -33,7 +34,7 @@ wildcard_constraints:
 
 
 def record(kind):
-    return build.private / "steps" / kind.rule / "{name}" / "{key}.json"
+    return RECORDS / kind.rule / "{name}" / "{key}.json"
 
 
 def log_of(kind):
@@ -158,37 +159,31 @@ def is_ours(task):
     return ours or (asked_for and state.executing and not ARGUMENTS)
 
 
-def job(kind):
-    """Return the function that gives a job's command.
+def step_command(kind):
+    """Return the function that gives a step's command.
 
     It takes `output`, since Snakemake then does not rerun the rule when the command changes.
     """
-
-    def command(wildcards, output):
-        program = [PYTHON, "-P", "-m", "tokenshard.engine.job"]
-        if isinstance(kind, type) and issubclass(kind, Step):
-            return [
-                *program,
-                output[0],
-                f"{kind.__module__}:{kind.__name__}",
-                this_run.settings_key,
-            ]
-        return [*program, str(plan_of(kind, wildcards))]
-
-    return command
+    step = f"{kind.__module__}:{kind.__name__}"
+    return lambda wildcards, output: [*JOB, output[0], step, this_run.settings_key]
 
 
-def plan_of(kind, wildcards):
-    if isinstance(kind, Path):
-        return plan_path(build.ledger, build.ledger.name(first_output(kind, wildcards)))
-    return plan_path(build.ledger, f"{kind.rule}/{wildcards.name}")
+def task_command(wildcards, output):
+    return [*JOB, str(plan_of(Path(output[0])))]
+
+
+def plan_of(output):
+    """Return the plan of the task whose first output is this record, or this file that users see."""
+    if output.is_relative_to(RECORDS):
+        return plan_path(build.ledger, output.parent.relative_to(RECORDS).as_posix())
+    return plan_path(build.ledger, build.ledger.name(output))
 
 
 def resources_of(kind, wildcards):
     path = first_output(kind, wildcards)
     if path not in RESOURCES:
         is_task = isinstance(kind, Path) or not issubclass(kind, Step)
-        work = Task("", plan_of(kind, wildcards), [path]) if is_task else WORK.get(path)
+        work = Task("", plan_of(path), [path]) if is_task else WORK.get(path)
         try:
             with explained():
                 RESOURCES[path] = work.resources() if work else Reservation(memory=1)
@@ -201,17 +196,16 @@ def planned_threads(kind):
     return lambda wildcards: resources_of(kind, wildcards).threads
 
 
-def megabytes(kind):
-    """Return the function that gives a job's memory, which grows with each retry."""
-    return (
-        lambda wildcards, attempt: math.ceil(resources_of(kind, wildcards).memory / 1e6) * attempt
-    )
+def memory_and_time(kind):
+    """Return the functions that give a job's memory and time, which grow with each retry."""
 
+    def megabytes(wildcards, attempt):
+        return math.ceil(resources_of(kind, wildcards).memory / 1e6) * attempt
 
-def minutes(kind):
-    return (
-        lambda wildcards, attempt: (5 + int(resources_of(kind, wildcards).seconds / 60)) * attempt
-    )
+    def minutes(wildcards, attempt):
+        return (5 + int(resources_of(kind, wildcards).seconds / 60)) * attempt
+
+    return {"mem_mb": megabytes, "runtime": minutes}
 
 
 def provider(*names):

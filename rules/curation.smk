@@ -5,7 +5,7 @@
 from tokenshard.sources.judging import ExamineRange, IndexItems, JudgeFiles
 
 
-rule index_items:
+use rule any_task as index_items with:
     """Index the runs of words in benchmark items and held-out documents."""
     input:
         inputs(IndexItems),
@@ -13,19 +13,12 @@ rule index_items:
         record(IndexItems),
     log:
         log_of(IndexItems),
-    conda:
-        ENVIRONMENT
     threads: planned_threads(IndexItems)
     resources:
-        mem_mb=megabytes(IndexItems),
-        runtime=minutes(IndexItems),
-    params:
-        job=job(IndexItems),
-    shell:
-        "{params.job:q} {log:q} {threads}"
+        **memory_and_time(IndexItems),
 
 
-rule examine:
+use rule any_task as examine with:
     """Test, sign and look up the documents of a range. The result is cached by content."""
     input:
         inputs(ExamineRange),
@@ -33,19 +26,12 @@ rule examine:
         record(ExamineRange),
     log:
         log_of(ExamineRange),
-    conda:
-        ENVIRONMENT
     threads: planned_threads(ExamineRange)
     resources:
-        mem_mb=megabytes(ExamineRange),
-        runtime=minutes(ExamineRange),
-    params:
-        job=job(ExamineRange),
-    shell:
-        "{params.job:q} {log:q} {threads}"
+        **memory_and_time(ExamineRange),
 
 
-rule judge:
+use rule any_task as judge with:
     """Match the signatures of a source, and decide which documents are kept."""
     input:
         inputs(JudgeFiles, after=["examine"]),
@@ -53,13 +39,6 @@ rule judge:
         record(JudgeFiles),
     log:
         log_of(JudgeFiles),
-    conda:
-        ENVIRONMENT
     threads: planned_threads(JudgeFiles)
     resources:
-        mem_mb=megabytes(JudgeFiles),
-        runtime=minutes(JudgeFiles),
-    params:
-        job=job(JudgeFiles),
-    shell:
-        "{params.job:q} {log:q} {threads}"
+        **memory_and_time(JudgeFiles),

@@ -21,7 +21,7 @@ checkpoint resolve_revision:
     conda:
         ENVIRONMENT
     params:
-        job=job(ResolveRevision),
+        job=step_command(ResolveRevision),
     shell:
         "{params.job:q} {log:q} {threads}"
 
@@ -38,7 +38,7 @@ checkpoint fetch_published_documents:
     conda:
         ENVIRONMENT
     params:
-        job=job(FetchPublishedDocuments),
+        job=step_command(FetchPublishedDocuments),
     shell:
         "{params.job:q} {log:q} {threads}"
 
@@ -55,12 +55,12 @@ checkpoint list_sources:
     conda:
         ENVIRONMENT
     params:
-        job=job(ListSources),
+        job=step_command(ListSources),
     shell:
         "{params.job:q} {log:q} {threads}"
 
 
-rule fetch:
+use rule any_task as fetch with:
     """Download some of those files, eight at once."""
     input:
         inputs(FetchFiles),
@@ -69,15 +69,9 @@ rule fetch:
     log:
         log_of(FetchFiles),
     localrule: True
-    conda:
-        ENVIRONMENT
-    params:
-        job=job(FetchFiles),
-    shell:
-        "{params.job:q} {log:q} {threads}"
 
 
-rule scan:
+use rule any_task as scan with:
     """Hash and parse some files, and cut them into chunks. The result is cached by file."""
     input:
         inputs(ScanFiles, after=["fetch"]),
@@ -85,16 +79,9 @@ rule scan:
         record(ScanFiles),
     log:
         log_of(ScanFiles),
-    conda:
-        ENVIRONMENT
     threads: planned_threads(ScanFiles)
     resources:
-        mem_mb=megabytes(ScanFiles),
-        runtime=minutes(ScanFiles),
-    params:
-        job=job(ScanFiles),
-    shell:
-        "{params.job:q} {log:q} {threads}"
+        **memory_and_time(ScanFiles),
 
 
 checkpoint checksum:
@@ -117,9 +104,8 @@ checkpoint checksum:
         ENVIRONMENT
     threads: 2
     resources:
-        mem_mb=megabytes(Checksum),
-        runtime=minutes(Checksum),
+        **memory_and_time(Checksum),
     params:
-        job=job(Checksum),
+        job=step_command(Checksum),
     shell:
         "{params.job:q} {log:q} {threads}"

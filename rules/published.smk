@@ -22,7 +22,7 @@ checkpoint fetch_manifest:
     conda:
         ENVIRONMENT
     params:
-        job=job(FetchManifest),
+        job=step_command(FetchManifest),
     shell:
         "{params.job:q} {log:q} {threads}"
 
@@ -39,7 +39,7 @@ checkpoint fetch_published_tokenizer:
     conda:
         ENVIRONMENT
     params:
-        job=job(FetchPublishedTokenizer),
+        job=step_command(FetchPublishedTokenizer),
     shell:
         "{params.job:q} {log:q} {threads}"
 
@@ -57,12 +57,12 @@ checkpoint claim_folder:
         ENVIRONMENT
     threads: 4
     params:
-        job=job(ClaimFolder),
+        job=step_command(ClaimFolder),
     shell:
         "{params.job:q} {log:q} {threads}"
 
 
-rule download:
+use rule any_task as download with:
     """Download one file of a published shard."""
     input:
         file_inputs(PUBLISHED_FILE, after=["claim_folder"]),
@@ -74,14 +74,8 @@ rule download:
         folder=PUBLISHED_FOLDER if settings.shards_from == "published" else "(?!)",
         file=f".+(?:{'|'.join(map(re.escape, sorted(SUFFIXES)))})",
     localrule: True
-    conda:
-        ENVIRONMENT
     resources:
         downloads=1,
-    params:
-        job=job(PUBLISHED_FILE),
-    shell:
-        "{params.job:q} {log:q} {threads}"
 
 
 checkpoint finish_download:
@@ -96,6 +90,6 @@ checkpoint finish_download:
     conda:
         ENVIRONMENT
     params:
-        job=job(FinishDownload),
+        job=step_command(FinishDownload),
     shell:
         "{params.job:q} {log:q} {threads}"

@@ -26,9 +26,8 @@ checkpoint write_report:
     conda:
         ENVIRONMENT
     resources:
-        mem_mb=megabytes(Report),
-        runtime=minutes(Report),
+        **memory_and_time(Report),
     params:
-        job=job(Report),
+        job=step_command(Report),
     shell:
         "{params.job:q} {log:q} {threads}"

@@ -33,15 +33,14 @@ checkpoint plan:
         ENVIRONMENT
     threads: 2
     resources:
-        mem_mb=megabytes(PlanRanges),
-        runtime=minutes(PlanRanges),
+        **memory_and_time(PlanRanges),
     params:
-        job=job(PlanRanges),
+        job=step_command(PlanRanges),
     shell:
         "{params.job:q} {log:q} {threads}"
 
 
-rule encode:
+use rule any_task as encode with:
     """Encode one range into the spool."""
     input:
         inputs(EncodeRange),
@@ -49,16 +48,9 @@ rule encode:
         record(EncodeRange),
     log:
         log_of(EncodeRange),
-    conda:
-        ENVIRONMENT
     threads: planned_threads(EncodeRange)
     resources:
-        mem_mb=megabytes(EncodeRange),
-        runtime=minutes(EncodeRange),
-    params:
-        job=job(EncodeRange),
-    shell:
-        "{params.job:q} {log:q} {threads}"
+        **memory_and_time(EncodeRange),
 
 
 checkpoint layout:
@@ -73,15 +65,14 @@ checkpoint layout:
         ENVIRONMENT
     threads: 4
     resources:
-        mem_mb=megabytes(Layout),
-        runtime=minutes(Layout),
+        **memory_and_time(Layout),
     params:
-        job=job(Layout),
+        job=step_command(Layout),
     shell:
         "{params.job:q} {log:q} {threads}"
 
 
-rule shuffle:
+use rule any_task as shuffle with:
     """Sort some documents into sorted runs. `layout` requests it, for what is too large to read whole."""
     input:
         inputs(SortRuns),
@@ -89,18 +80,11 @@ rule shuffle:
         record(SortRuns),
     log:
         log_of(SortRuns),
-    conda:
-        ENVIRONMENT
     resources:
-        mem_mb=megabytes(SortRuns),
-        runtime=minutes(SortRuns),
-    params:
-        job=job(SortRuns),
-    shell:
-        "{params.job:q} {log:q} {threads}"
+        **memory_and_time(SortRuns),
 
 
-rule shard:
+use rule any_task as shard with:
     """Write one numbered shard from its plan and the spool."""
     input:
         file_inputs(SHARD[0], after=["layout", "tokenizer_file"]),
@@ -111,15 +95,8 @@ rule shard:
     wildcard_constraints:
         folder=rf"(?!{blend_folders(*OTHER_FORMATS)}/)(?:{BUILT_FOLDER})",
         shard=rf"(?!{BYTES_STEM}\.).+",
-    conda:
-        ENVIRONMENT
     resources:
-        mem_mb=megabytes(SHARD[0]),
-        runtime=minutes(SHARD[0]),
-    params:
-        job=job(SHARD[0]),
-    shell:
-        "{params.job:q} {log:q} {threads}"
+        **memory_and_time(SHARD[0]),
 
 
 # A rule has one set of outputs, so a blend with a format of its own needs a rule of its own.
@@ -141,15 +118,14 @@ for other in OTHER_FORMATS:
         conda:
             ENVIRONMENT
         resources:
-            mem_mb=megabytes(files[0]),
-            runtime=minutes(files[0]),
+            **memory_and_time(files[0]),
         params:
-            job=job(files[0]),
+            job=task_command,
         shell:
             "{params.job:q} {log:q} {threads}"
 
 
-rule val_bytes:
+use rule any_task as val_bytes with:
     """Write how many bytes of text each token of one validation shard came from."""
     input:
         file_inputs(BYTE_COUNTS, after=["layout", "tokenizer_file"]),
@@ -160,15 +136,8 @@ rule val_bytes:
     wildcard_constraints:
         folder=BUILT_FOLDER,
         shard=BYTES_STEM,
-    conda:
-        ENVIRONMENT
     resources:
-        mem_mb=megabytes(BYTE_COUNTS),
-        runtime=minutes(BYTE_COUNTS),
-    params:
-        job=job(BYTE_COUNTS),
-    shell:
-        "{params.job:q} {log:q} {threads}"
+        **memory_and_time(BYTE_COUNTS),
 
 
 checkpoint finish:
@@ -182,9 +151,8 @@ checkpoint finish:
     conda:
         ENVIRONMENT
     resources:
-        mem_mb=megabytes(Finish),
-        runtime=minutes(Finish),
+        **memory_and_time(Finish),
     params:
-        job=job(Finish),
+        job=step_command(Finish),
     shell:
         "{params.job:q} {log:q} {threads}"

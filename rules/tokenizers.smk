@@ -21,7 +21,7 @@ checkpoint fetch_tokenizer:
     conda:
         ENVIRONMENT
     params:
-        job=job(FetchTokenizer),
+        job=step_command(FetchTokenizer),
     shell:
         "{params.job:q} {log:q} {threads}"
 
@@ -38,7 +38,7 @@ checkpoint keep_model:
     conda:
         ENVIRONMENT
     params:
-        job=job(KeepModel),
+        job=step_command(KeepModel),
     shell:
         "{params.job:q} {log:q} {threads}"
 
@@ -55,10 +55,9 @@ checkpoint draw_sample:
         ENVIRONMENT
     threads: 2
     resources:
-        mem_mb=megabytes(DrawSample),
-        runtime=minutes(DrawSample),
+        **memory_and_time(DrawSample),
     params:
-        job=job(DrawSample),
+        job=step_command(DrawSample),
     shell:
         "{params.job:q} {log:q} {threads}"
 
@@ -75,15 +74,14 @@ checkpoint count_words:
         ENVIRONMENT
     threads: 8
     resources:
-        mem_mb=megabytes(CountWords),
-        runtime=minutes(CountWords),
+        **memory_and_time(CountWords),
     params:
-        job=job(CountWords),
+        job=step_command(CountWords),
     shell:
         "{params.job:q} {log:q} {threads}"
 
 
-rule count_share:
+use rule any_task as count_share with:
     """Count the words of one share of a large sample, at the request of `count_words`."""
     input:
         inputs(CountShare),
@@ -91,16 +89,9 @@ rule count_share:
         record(CountShare),
     log:
         log_of(CountShare),
-    conda:
-        ENVIRONMENT
     threads: planned_threads(CountShare)
     resources:
-        mem_mb=megabytes(CountShare),
-        runtime=minutes(CountShare),
-    params:
-        job=job(CountShare),
-    shell:
-        "{params.job:q} {log:q} {threads}"
+        **memory_and_time(CountShare),
 
 
 checkpoint train_tokenizer:
@@ -115,10 +106,9 @@ checkpoint train_tokenizer:
         ENVIRONMENT
     threads: 8
     resources:
-        mem_mb=megabytes(TrainTokenizer),
-        runtime=minutes(TrainTokenizer),
+        **memory_and_time(TrainTokenizer),
     params:
-        job=job(TrainTokenizer),
+        job=step_command(TrainTokenizer),
     shell:
         "{params.job:q} {log:q} {threads}"
 
@@ -135,12 +125,12 @@ checkpoint save_tokenizer:
     conda:
         ENVIRONMENT
     params:
-        job=job(SaveTokenizer),
+        job=step_command(SaveTokenizer),
     shell:
         "{params.job:q} {log:q} {threads}"
 
 
-rule tokenizer_file:
+use rule any_task as tokenizer_file with:
     """Put one file of a tokenizer in place. The model comes after the others."""
     input:
         file_inputs(
@@ -159,9 +149,3 @@ rule tokenizer_file:
     log:
         LOGS / "tokenizer_file" / "{file}.log",
     localrule: True
-    conda:
-        ENVIRONMENT
-    params:
-        job=job(TOKENIZER_FILE),
-    shell:
-        "{params.job:q} {log:q} {threads}"

@@ -19,9 +19,8 @@ MIB = 2**20
 
 def test_every_rule_with_a_job_has_a_title():
     text = "".join(path.read_text() for path in Path(SNAKEFILE).parent.glob("rules/*.smk"))
-    rules = re.findall(r"^(?:rule|checkpoint) (\w+):\n(?:    .*\n)*?    shell:", text, re.MULTILINE)
-    assert len(rules) > 20
-    assert set(rules) <= TITLES.keys()
+    rules = re.findall(r"^(?:use rule any_task as|checkpoint) (\w+)", text, re.MULTILINE)
+    assert set(rules) == TITLES.keys()
 
 
 def encoding(*weights, name="web_gpt2"):

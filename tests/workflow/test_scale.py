@@ -220,4 +220,5 @@ def test_the_manual_draws_every_rule():
     rules = "".join(path.read_text() for path in root.glob("rules/*.smk"))
     graph = (root / "docs/architecture.md").read_text().split("```")[1]
     drawn = set(re.findall(r"\w+", graph)) - {"mermaid", "flowchart", "TD", "on", "request"}
-    assert drawn == set(re.findall(r"^(?:rule|checkpoint) (\w+):", rules, re.MULTILINE))
+    named = re.findall(r"^(?:rule|use rule \w+ as|checkpoint) (\w+)", rules, re.MULTILINE)
+    assert drawn == set(named) - {"any_task"}
