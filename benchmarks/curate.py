@@ -32,7 +32,7 @@ def size_of(texts: list[str]) -> int:
 
 def sign(path: str, text_bytes: int) -> int:
     from tokenshard.curation import signatures
-    from tokenshard.documents import open_documents
+    from tokenshard.documents.locations import open_documents
 
     batches = list(open_documents(path).head(text_bytes=text_bytes).batches())
     with measure.timed():
@@ -75,7 +75,8 @@ def sign_with_datatrove(path: str, text_bytes: int) -> int:
 
 def decontaminate(path: str, text_bytes: int, other: str) -> int:
     from tokenshard.curation.contamination import ItemIndex
-    from tokenshard.documents import Batch, open_documents
+    from tokenshard.documents import Batch
+    from tokenshard.documents.locations import open_documents
 
     words = (word for text in open_documents(other).texts() for word in text.split())
     items = Batch.from_texts(" ".join(islice(words, ITEM_WORDS)) for _ in range(ITEMS))

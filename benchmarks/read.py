@@ -18,7 +18,7 @@ def convert(source: str, folder: str, megabytes: int) -> list[object]:
     import zstandard
     from pyarrow import csv
 
-    from tokenshard.documents import open_documents
+    from tokenshard.documents.locations import open_documents
 
     texts = list(open_documents(source).head(text_bytes=megabytes * 10**6).texts())
     plain = "".join(json.dumps({"text": text}, ensure_ascii=False) + "\n" for text in texts)
@@ -47,7 +47,8 @@ def convert(source: str, folder: str, megabytes: int) -> list[object]:
 
 
 def read(path: str, model: str | None, threads: int) -> None:
-    from tokenshard.documents import Reading, open_documents
+    from tokenshard.documents import Reading
+    from tokenshard.documents.locations import open_documents
     from tokenshard.tokenizers import load_tokenizer
 
     documents = open_documents(path, Reading(text_separator=SEPARATOR))

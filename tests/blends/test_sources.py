@@ -8,7 +8,8 @@ import pytest
 from support.blends import lowest, texts
 from support.documents import jsonl
 
-from tokenshard import documents
+from tokenshard.documents import locations
+from tokenshard.documents.locations.choice import Choice
 from tokenshard.errors import InputError
 from tokenshard.steps.preview import Preview
 from tokenshard.steps.samples import DrawSample
@@ -95,9 +96,9 @@ def test_deleted_downloads_are_fetched_again(project, hub):
 def test_jobs_that_want_one_file_at_once_download_it_once(hub, tmp_path):
     content = jsonl(texts("w", 40_000))
     hub.commit("org/web", {"a.jsonl": content})
-    [file] = documents.list_files("hf://org/web")
+    [file] = locations.list_files(Choice("hf://org/web"))
     with ThreadPoolExecutor(4) as pool:
-        paths = list(pool.map(documents.fetch, [file] * 4, [tmp_path / "a.jsonl"] * 4))
+        paths = list(pool.map(locations.fetch, [file] * 4, [tmp_path / "a.jsonl"] * 4))
     assert [path.read_bytes() for path in paths] == [content] * 4
     assert hub.downloads() == ["a.jsonl"]
 

@@ -7,7 +7,8 @@ import pytest
 import yaml
 from support.documents import write
 
-from tokenshard.documents import list_files
+from tokenshard.documents.locations import list_files
+from tokenshard.documents.locations.choice import Choice
 from tokenshard.errors import InputError
 
 TREES = int(os.environ.get("HUB_TREES", 100))
@@ -61,7 +62,7 @@ def by_the_library(folder):
 
 
 def names(location, **options):
-    return [file.name for file in list_files(location, **options)]
+    return [file.name for file in list_files(Choice(location, **options))]
 
 
 def test_generated_trees_give_the_files_that_the_library_takes(hub, tmp_path):

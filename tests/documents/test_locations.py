@@ -7,15 +7,16 @@ import pytest
 from support import s3 as loopback_s3
 from support.documents import jsonl, write
 
-from tokenshard.documents import (
+from tokenshard.documents import Reading
+from tokenshard.documents.locations import (
     DocumentFile,
-    Reading,
     cached_path,
     fetch,
     list_files,
     list_splits,
     open_documents,
 )
+from tokenshard.documents.locations.choice import Choice
 from tokenshard.engine import storage
 from tokenshard.errors import InputError
 
@@ -72,7 +73,7 @@ def place(request, tmp_path, monkeypatch):
 
 
 def find_files(location):
-    return [Path(file.location) for file in list_files(location)]
+    return [Path(file.location) for file in list_files(Choice(location))]
 
 
 def distinct(names):
@@ -81,11 +82,13 @@ def distinct(names):
 
 
 def splits(*args, **options):
-    return " ".join(f"{f.name.rpartition('/')[2]}:{f.split}" for f in list_splits(*args, **options))
+    return " ".join(
+        f"{f.name.rpartition('/')[2]}:{f.split}" for f in list_splits(Choice(*args, **options))
+    )
 
 
 def base_names(*args, **options):
-    return [file.name.rpartition("/")[2] for file in list_files(*args, **options)]
+    return [file.name.rpartition("/")[2] for file in list_files(Choice(*args, **options))]
 
 
 @pytest.mark.parametrize(
@@ -109,7 +112,7 @@ def test_a_subset_is_a_whole_name(place):
     location = place(TREE)
     assert base_names(location, "High-Quality") == ["a.JSONL.GZ", "b.jsonl"]
     with pytest.raises(InputError, match=r"no subset 'High'.\n.*High-Quality, High-Quality-Synth"):
-        list_files(location, "High")
+        list_files(Choice(location, "High"))
 
 
 def test_subsets_and_splits_by_file_name(place):
@@ -119,9 +122,9 @@ def test_subsets_and_splits_by_file_name(place):
     assert base_names(location, None, "test") == ["en-test-00000-of-00001.jsonl"]
     assert base_names(location, "contest", "train") == ["contest.jsonl"]
     with pytest.raises(InputError, match=r"no split 'valid'.\nChoose from: test, train\."):
-        list_files(location, "en", "valid")
+        list_files(Choice(location, "en", "valid"))
     with pytest.raises(InputError, match=r"Choose from: contest, en, en-GB\."):
-        list_files(location, "fr")
+        list_files(Choice(location, "fr"))
 
 
 def test_unknown_files_are_named(place, capsys):
@@ -129,17 +132,17 @@ def test_unknown_files_are_named(place, capsys):
     assert base_names(location) == ["a.jsonl"]
     assert "left out, being of another format: more/b.xml" in capsys.readouterr().err
     with pytest.raises(InputError, match=r"no files of documents, only .*b\.xml"):
-        list_files(location + "/more")
+        list_files(Choice(location + "/more"))
     with pytest.raises(InputError, match=r"absent: no "):
-        list_files(location + "/absent")
+        list_files(Choice(location + "/absent"))
 
 
 def test_records_round_trip_and_follow_content(place, tmp_path):
     location = place({"a.jsonl": jsonl(["old"])})
-    [old] = list_files(location)
+    [old] = list_files(Choice(location))
     assert storage.typed(json.loads(json.dumps(storage.plain(old))), DocumentFile) == old
     assert fetch(old, cached_path(old, tmp_path)).read_bytes() == jsonl(["old"])
-    [new] = list_files(place({"a.jsonl": jsonl(["newer"])}))
+    [new] = list_files(Choice(place({"a.jsonl": jsonl(["newer"])})))
     assert (new.size, new.local) == (len(jsonl(["newer"])), "://" not in location)
     assert fetch(new, cached_path(new, tmp_path)).read_bytes() == jsonl(["newer"])
 
@@ -153,9 +156,9 @@ def test_the_card_defines_subsets_and_splits(hub):
     assert splits("hf://org/corpus") == "extra.jsonl:train a1.jsonl:train test.jsonl:validation"
     assert base_names("hf://org/corpus/data/no") == ["a1.jsonl", "test.jsonl"]
     with pytest.raises(InputError, match=r"no subset 'three'.\nChoose from: 3, by-folder, no\."):
-        list_files("hf://org/corpus", "three")
+        list_files(Choice("hf://org/corpus", "three"))
     with pytest.raises(InputError, match=r"no split 'test'.\nChoose from: train, validation\."):
-        list_files("hf://org/corpus", "no", "test")
+        list_files(Choice("hf://org/corpus", "no", "test"))
     assert set(hub.downloads()) == {"README.md"}
 
 
@@ -170,20 +173,23 @@ def test_the_card_defines_subsets_and_splits(hub):
 def test_a_card_that_does_not_decide(hub, card, message):
     hub.commit("org/corpus", {"README.md": card, "a.jsonl": jsonl(["a"])})
     with pytest.raises(InputError, match=message):
-        list_files("hf://org/corpus")
+        list_files(Choice("hf://org/corpus"))
 
 
 def test_revisions(hub):
     first = hub.commit("org/corpus", {"a.jsonl": jsonl(["a"])})
     hub.commit("org/corpus", {"b.jsonl": jsonl(["b"])})
-    assert base_names("hf://org/corpus", revision=first) == ["a.jsonl"]
-    assert base_names("hf://org/corpus@main", revision=first) == ["a.jsonl", "b.jsonl"]
+    assert [file.name for file in list_splits(Choice("hf://org/corpus"), first)] == ["a.jsonl"]
+    assert [file.name for file in list_splits(Choice("hf://org/corpus@main"), first)] == [
+        "a.jsonl",
+        "b.jsonl",
+    ]
 
 
 def test_s3_resumes_and_notices_a_change(s3, tmp_path, monkeypatch):
-    monkeypatch.setattr("tokenshard.documents.buckets._CHUNK", 100)
+    monkeypatch.setattr("tokenshard.documents.locations.buckets._CHUNK", 100)
     s3.objects["a.jsonl"] = content = jsonl(["a" * 200])
-    [file] = list_files("s3://bucket/a.jsonl")
+    [file] = list_files(Choice("s3://bucket/a.jsonl"))
 
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -202,14 +208,14 @@ def test_s3_resumes_and_notices_a_change(s3, tmp_path, monkeypatch):
 
 def test_s3_refusals(s3):
     with pytest.raises(InputError, match="s3://private/x: access denied"):
-        list_files("s3://private/x")
+        list_files(Choice("s3://private/x"))
     with pytest.raises(InputError, match="s3://absent/x: no "):
-        list_files("s3://absent/x")
+        list_files(Choice("s3://absent/x"))
 
 
 def test_other_addresses_are_refused():
     with pytest.raises(InputError, match="starts with hf://"):
-        list_files("ftp://127.0.0.1/a.jsonl")
+        list_files(Choice("ftp://127.0.0.1/a.jsonl"))
 
 
 def test_links_are_followed_but_not_round_a_loop(tmp_path):
@@ -249,8 +255,8 @@ def test_a_glob_opens_only_the_folders_that_it_can_reach(tmp_path):
 def test_named_splits_are_held_out_beside_training_files(place, files, expected):
     location = place({f"in/{name}": data for name, data in distinct(files).items()}) + "/in"
     for where in location, f"{location}/**/*.*":
-        assert [file.split for file in list_splits(where)] == expected.split()
-    assert {file.split for file in list_splits(location, include=["*"])} == {"train"}
+        assert [file.split for file in list_splits(Choice(where))] == expected.split()
+    assert {file.split for file in list_splits(Choice(location, include=["*"]))} == {"train"}
 
 
 def test_a_split_can_be_asked_for(place, capsys):
@@ -272,7 +278,7 @@ def test_a_split_can_be_asked_for(place, capsys):
 def test_an_ambiguous_folder_needs_include(place, files, cause, pattern):
     location = place({f"in/{name}": data for name, data in distinct(files).items()}) + "/in"
     with pytest.raises(InputError, match=cause) as refusal:
-        list_files(location)
+        list_files(Choice(location))
     assert f'`include`, such as ["{pattern}"]' in str(refusal.value)
     assert base_names(location, include=[pattern]) == [
         name for name in files.split() if name.endswith(pattern[1:])
@@ -283,7 +289,7 @@ def test_the_remedy_for_a_mix_keeps_the_splits_apart(tmp_path):
     for name, data in distinct("train.jsonl test.jsonl train.csv test.csv").items():
         write(tmp_path / name, data)
     with pytest.raises(InputError, match=r"a glob, such as /\*\*/\*\.jsonl\."):
-        list_files(str(tmp_path))
+        list_files(Choice(str(tmp_path)))
     assert base_names(f"{tmp_path}/**/*.jsonl") == ["train.jsonl"]
 
 
@@ -295,7 +301,7 @@ def test_every_compression_counts_alike(place):
 def test_the_same_content_is_read_once(place, capsys):
     one, other = (jsonl(["a" * 20_000 + middle + "a" * 20_000]) for middle in "xy")
     location = place({"a.jsonl": one, "b.jsonl": other, "copy/a.jsonl": one})
-    assert [file.name for file in list_files(location)] == ["a.jsonl", "b.jsonl"]
+    assert [file.name for file in list_files(Choice(location))] == ["a.jsonl", "b.jsonl"]
     assert "the same as another file: copy/a.jsonl" in capsys.readouterr().err
 
 
@@ -329,15 +335,15 @@ def test_a_folder_of_source_code_needs_include(place, capsys):
     code = {f"src/m{n:03}.py": b"pass  # %d\r\n" % n for n in range(110)}
     location = place(code | {"notes.txt": b"a", "README.md": b"Hi.", "manifest.json": b"{}"})
     with pytest.raises(InputError, match=r"would be left out.*\n.*`include`"):
-        list_files(location)
-    assert len(list_files(location, include=["*.py"])) == 110
-    assert len(list_files(location, include=["src/"])) == 110
+        list_files(Choice(location))
+    assert len(list_files(Choice(location, include=["*.py"]))) == 110
+    assert len(list_files(Choice(location, include=["src/"]))) == 110
     reading = Reading(include=("src/m00[01].py", "*.md", "*.json"))
     assert list(open_documents(location, reading).texts()) == ["Hi.", "pass  # 0\n", "pass  # 1\n"]
     assert "'*.json', which matches no file" in capsys.readouterr().err
     for where in location, f"{location}/notes.txt":
         with pytest.raises(InputError, match=r"no file matches `include` \(\*\.rs\)"):
-            list_files(where, include=["*.rs"])
+            list_files(Choice(where, include=["*.rs"]))
     assert base_names(place({"notes.txt": b"a" * 2000})) == ["notes.txt"]
 
 
@@ -356,14 +362,14 @@ def test_folders_that_datasets_saved(place, tmp_path):
     location = place(files)
     for tail in "", "/train":
         assert list(open_documents(location + tail).texts()) == ["one", "two"]
-    assert [file.split for file in list_splits(location)] == ["test", "train", "train"]
+    assert [file.split for file in list_splits(Choice(location))] == ["test", "train", "train"]
     assert list(open_documents(f"{location}/test").texts()) == ["held"]
     assert list(open_documents(location, split="test").texts()) == ["held"]
     assert list(open_documents(f"{location}/train/*2.arrow").texts()) == ["one", "two"]
 
     (folder / "train/data-00000-of-00002.arrow").unlink()
     with pytest.raises(InputError, match=r"incomplete: it lacks train/data-00000-of-00002"):
-        list_files(str(folder))
+        list_files(Choice(str(folder)))
     assert base_names(f"{folder}/train", include=["*2.arrow"]) == ["data-00001-of-00002.arrow"]
 
 

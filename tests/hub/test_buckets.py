@@ -1,7 +1,7 @@
 import pytest
 from support.s3 import serving
 
-from tokenshard.documents import buckets
+from tokenshard.documents.locations import buckets
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from support.documents import jsonl
 from support.hub import sha256
 from support.steps import complete
 
-from tokenshard import documents
+from tokenshard.documents import locations
 from tokenshard.errors import InputError
 
 DATASET, CORPUS = "datasets/fineweb10B_byte260", "hf://org/corpus"
@@ -52,8 +52,8 @@ def test_published_documents_that_have_changed_are_refused(project, hub):
 def test_the_users_cache_is_checked(project, hub, texts, monkeypatch, how):
     monkeypatch.setenv("XDG_CACHE_HOME", str(project.folder / "cache"))
     hub.commit("org/corpus", {"a.jsonl": jsonl(texts)})
-    damage(documents.open_documents(CORPUS).parts[0].path, how)
-    assert list(documents.open_documents(CORPUS).texts()) == texts
+    damage(locations.open_documents(CORPUS).parts[0].path, how)
+    assert list(locations.open_documents(CORPUS).texts()) == texts
 
 
 @pytest.mark.parametrize("docs", [None, f"hf://{exports.REPO}/datasets/docs_selected.jsonl"])

@@ -2,7 +2,8 @@ import pytest
 from support.documents import jsonl, write
 
 from tokenshard.console import Progress
-from tokenshard.documents import DocumentFile, Reading
+from tokenshard.documents import Reading
+from tokenshard.documents.locations import DocumentFile
 from tokenshard.errors import InputError
 from tokenshard.layout.spool import Spool
 from tokenshard.sources.chunks import Reader, SavedTokenizer

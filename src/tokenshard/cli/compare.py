@@ -92,7 +92,8 @@ def compare(
 
 def _sources(arguments: list[str], reading: "Reading") -> dict[str, "Documents"]:
     """Open each `[NAME=]DOCS` argument. Arguments with the same name form one source."""
-    from tokenshard.documents import Documents, open_documents
+    from tokenshard.documents import Documents
+    from tokenshard.documents.locations import open_documents
 
     sources: dict[str, Documents] = {}
     for argument in dict.fromkeys(arguments):

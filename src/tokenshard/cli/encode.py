@@ -26,7 +26,8 @@ def encode(
     assignments: Assignments = None,
 ) -> None:
     """Encode every document into one llm.c shard."""
-    from tokenshard.documents import Reading, open_documents
+    from tokenshard.documents import Reading
+    from tokenshard.documents.locations import open_documents
     from tokenshard.formats import DEFAULT_FORMAT, Vocabulary
     from tokenshard.ops import in_context, ops_of
     from tokenshard.ops.base import EncodingOp

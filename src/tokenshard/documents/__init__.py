@@ -1,7 +1,7 @@
-"""Reading documents: one reader for corpora, blends, training and the commands."""
+"""Reading documents: one reader for corpora, blends, training and the commands.
 
-from importlib import import_module
-from typing import TYPE_CHECKING
+`locations` is not imported here, so that jobs that only read skip the Hub's code.
+"""
 
 from tokenshard.documents.base import Block, Fault, Format, Parsed, Reading, TooLargeError
 from tokenshard.documents.batch import Batch
@@ -17,30 +17,10 @@ from tokenshard.documents.spans import (
 )
 from tokenshard.documents.stream import Documents, Part, Rows
 
-if TYPE_CHECKING:
-    from tokenshard.documents.locations import (
-        DocumentFile,
-        cached_path,
-        fetch,
-        is_remote,
-        list_files,
-        list_splits,
-        open_documents,
-    )
-else:
-
-    def __getattr__(name):
-        """Import `locations` on first use, so that jobs that only read skip the Hub's code."""
-        if name not in __all__:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module("tokenshard.documents.locations"), name)
-
-
 __all__ = [
     "READER_VERSION",
     "Batch",
     "Block",
-    "DocumentFile",
     "Documents",
     "Fault",
     "Findings",
@@ -52,15 +32,9 @@ __all__ = [
     "Scan",
     "Span",
     "TooLargeError",
-    "cached_path",
     "check_findings",
-    "fetch",
     "field_names",
     "is_one_document",
     "is_recognised",
-    "is_remote",
-    "list_files",
-    "list_splits",
-    "open_documents",
     "scan_file",
 ]

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from tokenshard.config.fields import checked_location
 from tokenshard.config.source import INHERITED_KEYS, SourceSettings
-from tokenshard.documents import is_remote
+from tokenshard.documents.locations import is_remote
 from tokenshard.errors import InputError, suggest
 from tokenshard.files import has_control, read_json
 from tokenshard.recipes.recipe import Benchmarks, HeldOut, Phase, shares, whole_weights

@@ -9,7 +9,9 @@ from posixpath import dirname
 from typing import TypeVar
 
 from tokenshard import console, hub
-from tokenshard.documents import DocumentFile, is_recognised, is_remote, list_splits
+from tokenshard.documents import is_recognised
+from tokenshard.documents.locations import DocumentFile, is_remote, list_splits
+from tokenshard.documents.locations.choice import Choice
 from tokenshard.engine import receipts, storage
 from tokenshard.engine.steps import Build
 from tokenshard.engine.tasks import Plan, Request
@@ -93,11 +95,11 @@ class SourceCache:
         if commit and hub.is_hub_path(where.path):
             old = hub.parse(where.path)
             where = replace(where, path=f"hf://{old.repo_type}s/{old.repo_id}@{commit}/{old.path}")
-        files = list_splits(
-            *(where.path, where.subset, where.split, where.revision),
-            token_shards.is_shard if where.token_shards else is_recognised,
-            *(reading.include, reading.read_as),
+        recognise = token_shards.is_shard if where.token_shards else is_recognised
+        choice = Choice(
+            where.path, where.subset, where.split, reading.include, reading.read_as, recognise
         )
+        files = list_splits(choice, where.revision)
         return _validation_first(files) if where.token_shards else files
 
     def _local(self, source: Source) -> list[DocumentFile]:

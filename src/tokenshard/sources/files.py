@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from tokenshard import console, documents, hub
-from tokenshard.documents import READER_VERSION, DocumentFile
+from tokenshard.documents import READER_VERSION, locations
 from tokenshard.documents.base import changed
 from tokenshard.documents.formats import detect
+from tokenshard.documents.locations import DocumentFile
 from tokenshard.documents.spans import LISTED_LINES
 from tokenshard.engine import receipts, storage
 from tokenshard.engine.keys import key
@@ -51,7 +52,7 @@ class SourceFile:
     def path(self) -> Path:
         if self.listed.local:
             return Path(self.listed.location)
-        return documents.cached_path(self.listed, self.cache / "downloads")
+        return locations.cached_path(self.listed, self.cache / "downloads")
 
     @cached_property
     def key(self) -> str:
@@ -70,7 +71,7 @@ class SourceFile:
         if not self.at_hand:
             self.path.unlink(missing_ok=True)
             with naming(self.place):
-                documents.fetch(self.listed, self.path)
+                locations.fetch(self.listed, self.path)
             self._write_receipt()
 
     def _write_receipt(self) -> str:

@@ -12,8 +12,8 @@ from tokenshard.curation import arrays
 from tokenshard.curation.contamination import SHORTEST_WORDS, ItemIndex
 from tokenshard.curation.marks import Criteria, Marks
 from tokenshard.curation.verdicts import Candidates, copies
-from tokenshard.documents import DocumentFile
 from tokenshard.documents.base import changed
+from tokenshard.documents.locations import DocumentFile
 from tokenshard.engine.ledger import Ledger
 from tokenshard.engine.tasks import Plan, Reservation
 from tokenshard.errors import InputError, changed_meanwhile, naming

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from tokenshard import console, documents
+from tokenshard import console
 from tokenshard.advice import remedies
+from tokenshard.documents import locations
 from tokenshard.engine import storage
 from tokenshard.engine.keys import key
 from tokenshard.engine.steps import Build, Step
@@ -34,7 +35,7 @@ class Corpus:
         is_published = self._settings.docs is None
         self.download = build.get(FetchPublishedDocuments, DOCUMENTS) if is_published else None
         self.listing = build.get(ListSources, DOCUMENTS).if_needed
-        self.is_remote = documents.is_remote(self._settings.docs or "")
+        self.is_remote = locations.is_remote(self._settings.docs or "")
         self.own_mark = build.private / "own_documents.json"
         """Holds `docs`, if the last corpus that was checked here was the user's own."""
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from posixpath import commonpath, dirname
 
 from tokenshard.config.settings import Settings
-from tokenshard.documents import DocumentFile, is_remote
+from tokenshard.documents.locations import DocumentFile, is_remote
 from tokenshard.engine.steps import Build, Step
 from tokenshard.engine.storage import Json
 from tokenshard.recipes.blend import blend_recipe

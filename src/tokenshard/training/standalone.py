@@ -14,7 +14,8 @@ from tokenshard import console, files, tokenizers, training
 from tokenshard.config.overrides import READING_KEYS, TRAINING_KEYS, Overrides
 from tokenshard.config.tokenizer import TokenizerSettings
 from tokenshard.config.transforms import IDENTITY
-from tokenshard.documents import Documents, Reading, open_documents
+from tokenshard.documents import Documents, Reading
+from tokenshard.documents.locations import open_documents
 from tokenshard.documents.spans import file_state
 from tokenshard.errors import InputError
 from tokenshard.hub.models import USUAL_NAMES

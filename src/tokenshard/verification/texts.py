@@ -11,6 +11,7 @@ import numpy as np
 
 from tokenshard import console
 from tokenshard.documents import Batch, Documents, Part, Reading, locations, scan_file
+from tokenshard.documents.locations.choice import Choice
 from tokenshard.errors import InputError
 from tokenshard.files import combined_sha256
 from tokenshard.formats import Tokens
@@ -73,10 +74,8 @@ def files_at(listing: Listing, location: str) -> list[Path]:
     reading, settings = reading_for(listing), listing.manifest.datasets[0].settings
     if locations.is_remote(location):
         return [part.path for part in locations.open_documents(location, reading).parts]
-    files = locations.list_splits(
-        location, settings.subset, settings.split, include=reading.include, read_as=reading.read_as
-    )
-    return [Path(file.location) for file in files]
+    choice = Choice(location, settings.subset, settings.split, reading.include, reading.read_as)
+    return [Path(file.location) for file in locations.list_splits(choice)]
 
 
 def checked_documents(listing: Listing, paths: list[Path]) -> Originals:

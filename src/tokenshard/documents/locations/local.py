@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from tokenshard.documents import names
-from tokenshard.documents.choice import Choice, Folder, Tagged
+from tokenshard.documents.locations.choice import Choice, Folder, Tagged
 from tokenshard.errors import InputError
 
 _END_BYTES = 2**14

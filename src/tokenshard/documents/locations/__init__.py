@@ -2,16 +2,16 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
 from tokenshard import console, hub
-from tokenshard.config.reading import ReadAs
-from tokenshard.documents import buckets, cards, local, names
+from tokenshard.documents import names
 from tokenshard.documents.base import Reading
-from tokenshard.documents.choice import Choice, Folder
+from tokenshard.documents.locations import buckets, cards, local
+from tokenshard.documents.locations.choice import Choice, Folder
 from tokenshard.documents.names import Split, is_recognised
 from tokenshard.documents.spans import check_files
 from tokenshard.documents.stream import Documents
@@ -51,43 +51,27 @@ def is_remote(location: str) -> bool:
     return bool(re.match(r"[a-z][a-z0-9]*://", location))
 
 
-def list_splits(
-    location: str,
-    subset: str | None = None,
-    split: str | None = None,
-    revision: str = "main",
-    recognise: Callable[[str], bool] = is_recognised,
-    include: Sequence[str] = (),
-    read_as: ReadAs | None = None,
-) -> list[DocumentFile]:
-    """Return the document files at `location`, sorted, each with its split.
+def list_splits(choice: Choice, revision: str = "main") -> list[DocumentFile]:
+    """Return the document files of a location, sorted, each with its split.
 
     At least one is for training. An `@revision` in the location overrides `revision`.
     """
-    choice = Choice(location, subset, split, include, recognise, read_as)
+    location = choice.location
     tagged = sorted(_listed(choice, revision), key=lambda each: each[0].name)
     files = [replace(file, split=split) for file, split in tagged]
     if not any(file.split == "train" for file in files):
         raise InputError(f"{location}: its training split has no files.\nChoose one with `split`.")
     # Token shards are parts of one stream, so equal ones are not copies.
-    copies = _copies(files) if recognise is is_recognised else set()
+    copies = _copies(files) if choice.recognise is is_recognised else set()
     choice.say_left_out(copies, "the same as another file")
     return [file for file in files if file.name not in copies]
 
 
-def list_files(
-    location: str,
-    subset: str | None = None,
-    split: str | None = None,
-    revision: str = "main",
-    recognise: Callable[[str], bool] = is_recognised,
-    include: Sequence[str] = (),
-    read_as: ReadAs | None = None,
-) -> list[DocumentFile]:
+def list_files(choice: Choice) -> list[DocumentFile]:
     """Return the training files of `list_splits`, and say which others there are."""
-    files = list_splits(location, subset, split, revision, recognise, include, read_as)
+    files = list_splits(choice)
     if left := [file.name for file in files if file.split != "train"]:
-        console.say(f"{location}: reading the train split, without {names.listed(left, 3)}.")
+        console.say(f"{choice.location}: reading the train split, without {names.listed(left, 3)}.")
     return [file for file in files if file.split == "train"]
 
 
@@ -185,7 +169,7 @@ def open_documents(
 ) -> Documents:
     """Return the training documents at `location`. Remote files are fetched to the user's cache."""
     reading = reading or Reading()
-    files = list_files(location, subset, split, include=reading.include, read_as=reading.read_as)
+    files = list_files(Choice(location, subset, split, reading.include, reading.read_as))
     paths = _fetched(files) if is_remote(location) else [Path(file.location) for file in files]
     check_files(location, reading, paths)
     return Documents.whole(paths, reading)

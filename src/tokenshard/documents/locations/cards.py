@@ -13,7 +13,7 @@ from typing import Any
 from tokenshard import hub
 from tokenshard.advice import remedies
 from tokenshard.documents import names
-from tokenshard.documents.choice import Choice, Folder, Tagged
+from tokenshard.documents.locations.choice import Choice, Folder, Tagged
 from tokenshard.errors import InputError
 
 Found = list[tuple[hub.RemoteFile, names.Split]]

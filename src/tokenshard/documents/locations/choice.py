@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from tokenshard import console
 from tokenshard.config.reading import ReadAs
-from tokenshard.documents import names, saved
+from tokenshard.documents import names
+from tokenshard.documents.locations import saved
 from tokenshard.documents.names import Split
 from tokenshard.errors import InputError
 from tokenshard.units import format_size
@@ -32,8 +33,8 @@ class Choice:
     subset: str | None = None
     split: str | None = None
     include: Sequence[str] = ()
-    recognise: Callable[[str], bool] = names.is_recognised
     read_as: ReadAs | None = None
+    recognise: Callable[[str], bool] = names.is_recognised
 
     def of_file(self, name: str) -> Tagged:
         """Accept a file that the user named directly, whatever its format."""
