@@ -34,7 +34,7 @@ def sign(path: str, text_bytes: int) -> int:
     from tokenshard.curation import signatures
     from tokenshard.documents.locations import open_documents
 
-    batches = list(open_documents(path).head(text_bytes=text_bytes).batches())
+    batches = list(islice(open_documents(path).batches(), text_bytes // 2**20 + 1))
     with measure.timed():
         for batch in batches:
             signatures.digests(batch)
@@ -81,7 +81,7 @@ def decontaminate(path: str, text_bytes: int, other: str) -> int:
     words = (word for text in open_documents(other).texts() for word in text.split())
     items = Batch.from_texts(" ".join(islice(words, ITEM_WORDS)) for _ in range(ITEMS))
     index, _ = ItemIndex.build(lambda: [items])
-    batches = list(open_documents(path).head(text_bytes=text_bytes).batches())
+    batches = list(islice(open_documents(path).batches(), text_bytes // 2**20 + 1))
     with measure.timed():  # A match ends the search, so only what has none is counted.
         clean = [
             (index.find(batch) < 0) @ (batch.offsets[1:] - batch.offsets[:-1]) for batch in batches

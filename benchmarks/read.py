@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+from itertools import islice
 from pathlib import Path
 
 import measure
@@ -20,7 +21,8 @@ def convert(source: str, folder: str, megabytes: int) -> list[object]:
 
     from tokenshard.documents.locations import open_documents
 
-    texts = list(open_documents(source).head(text_bytes=megabytes * 10**6).texts())
+    batches = islice(open_documents(source).batches(), megabytes)  # Each is about 1 MB.
+    texts = [text for batch in batches for text in batch.texts()]
     plain = "".join(json.dumps({"text": text}, ensure_ascii=False) + "\n" for text in texts)
     contents = {
         "plain.jsonl": plain.encode(),

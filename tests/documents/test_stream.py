@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
-from itertools import accumulate
 
 import numpy as np
 import pytest
@@ -18,7 +17,6 @@ from tokenshard.errors import InputError
 
 FILES = [[f"{name}{i}" * (i % 5) for i in range(count)] for name, count in enumerate([30, 0, 17])]
 TEXTS = [text for texts in FILES for text in texts]
-limits = st.none() | st.integers(0, 60)
 
 
 @pytest.fixture(scope="module")
@@ -34,20 +32,18 @@ def scanned(paths, span_bytes):
 
 @given(
     span_bytes=st.none() | st.integers(20, 1000),
-    cuts=st.lists(st.tuples(st.integers(0, 20), limits, limits), max_size=2),
+    limits=st.lists(st.integers(0, 60), max_size=2),
     threads=st.integers(1, 3),
 )
-def test_cuts_agree_with_lists(paths, span_bytes, cuts, threads):
+def test_cuts_agree_with_lists(paths, span_bytes, limits, threads):
     documents = scanned(paths, span_bytes) if span_bytes else Documents.whole(paths)
     texts = TEXTS
-    for skip, docs, text_bytes in cuts:
-        documents, texts = documents.after(skip).head(docs, text_bytes), texts[skip:][:docs]
-        if text_bytes is not None:
-            texts = texts[: sum(size <= text_bytes for size in accumulate(map(len, texts)))]
+    for docs in limits:
+        documents, texts = documents.head(docs), texts[:docs]
     for _ in range(2):
         batches = list(documents.map(Batch.texts, threads))
         assert all(batches) and [text for batch in batches for text in batch] == texts
-    if span_bytes and all(text_bytes is None for *_, text_bytes in cuts):
+    if span_bytes:
         assert documents.docs == len(texts)
 
 
@@ -108,7 +104,8 @@ def test_a_span_that_has_changed_is_an_error(tmp_path, edit, span_bytes):
     os.utime(path, (1, 1))
     assert list(documents.texts()) == FILES[0]
     path.write_bytes(edit(path.read_bytes()))
-    for cut in documents, documents.after(29):
+    last = documents.parts[-1]
+    for cut in documents, Documents([last._replace(span=last.span.slice(last.span.docs - 1))]):
         with pytest.raises(InputError, match="the file changed"):
             list(cut.map(len, threads=2))
 
@@ -130,8 +127,8 @@ def test_an_error_in_the_work_reaches_the_caller(paths):
         list(scanned(paths, 20).map(lambda _: 1 / 0, threads=4))
 
 
-@given(st.lists(st.booleans(), min_size=30, max_size=30), st.integers(0, 5))
-def test_rows_keep_their_lines_and_fields_through_masks_and_cuts(tmp_path_factory, kept, skip):
+@given(st.lists(st.booleans(), min_size=30, max_size=30), st.integers(0, 30))
+def test_rows_keep_their_lines_and_fields_through_masks_and_cuts(tmp_path_factory, kept, docs):
     lines = [json.dumps({"n": n, "text": text}) + "\n" * (n % 2) for n, text in enumerate(FILES[0])]
     path = write(tmp_path_factory.getbasetemp() / "rows.jsonl", "\n".join(lines).encode())
     reading, parts, first = Reading(fields=("n",)), [], 0
@@ -140,10 +137,10 @@ def test_rows_keep_their_lines_and_fields_through_masks_and_cuts(tmp_path_factor
         parts.append(Part(path, replace(span, docs=sum(mask)), reading, bytes(np.packbits(mask))))
     found = [
         row
-        for rows in Documents(parts).after(skip).rows()
+        for rows in Documents(parts).head(docs).rows()
         for row in zip(rows.batch.texts(), rows.lines, rows.fields["n"].to_pylist(), strict=True)
     ]
-    assert found == [(FILES[0][n], 1 + n + n // 2, str(n)) for n in range(30) if kept[n]][skip:]
+    assert found == [(FILES[0][n], 1 + n + n // 2, str(n)) for n in range(30) if kept[n]][:docs]
 
 
 @pytest.mark.parametrize("module", ["documents", "hub"])

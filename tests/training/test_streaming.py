@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support.training import prose, train, write_documents
 
-from tokenshard.documents import Batch, Documents
+from tokenshard.documents import Batch, Documents, Part, Reading, Span
 from tokenshard.tokenizers.bytelevel.pretokenizing import patterns
 from tokenshard.tokenizers.bytelevel.pretokenizing.pretokenizer import Pretokenizer
 from tokenshard.training.counting import cutting, passes, streaming
@@ -66,7 +66,9 @@ def test_limits_count_a_file_as_one_document_and_cut_it_at_a_line_end(tmp_path):
     first = write_documents(tmp_path / "a.jsonl", ["one", "two"])
     (book := tmp_path / "b.txt.gz").write_bytes(gzip.compress(TEXT.encode(), 1))
     documents = Documents.whole([first, book, first])
-    assert streamed(documents.after(1).head(3)) == f"two{TEXT}one"
-    assert streamed(documents.after(3)) == "onetwo"
-    data = f"onetwo{TEXT}".encode()[:1_100_000]
-    assert streamed(documents.head(text_bytes=len(data))).encode() == data[: data.rfind(b"\n") + 1]
+    assert streamed(documents.head(1)) == "one"
+    assert streamed(documents.head(3)) == f"onetwo{TEXT}"
+    assert streamed(documents.head(4)) == f"onetwo{TEXT}one"
+    data = TEXT.encode()[:1_100_000]
+    cut = Part(book, Span(0, None, 1, 0, 1, len(data)), Reading(stream=True))
+    assert streamed(Documents([cut])).encode() == data[: data.rfind(b"\n") + 1]

@@ -89,8 +89,6 @@ class Parsed:
     JSON lines give each value's JSON text, and CSV its cell. Such a column's metadata has the key
     `json`, or the key `csv` with the delimiter as its value.
     """
-    warning: str | None = None
-    """Something about the file that the user should know."""
     separators: int | None = None
     """How often `text_separator` occurs in the block, or None if it does not apply."""
 

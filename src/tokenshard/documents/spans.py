@@ -78,7 +78,6 @@ class Findings:
     """The first lines that were left out, each with its cause."""
     surrogates: int = 0
     more_skipped: int = 0
-    warning: str | None = None
     separators: int | None = None
     """How often `text_separator` occurs in the file, or None if it does not apply."""
     has_text: bool = False
@@ -104,7 +103,6 @@ class Findings:
             if listing:
                 listing.write(f"{path}:{line + fault.line}: {fault.cause}\n")
         self.surrogates += parsed.surrogates
-        self.warning = self.warning or parsed.warning
 
     def messages(self, path: Path | str, docs: int, listing: Path | None = None) -> Iterator[str]:
         """Yield the warnings about a file that gave `docs` documents."""
@@ -120,8 +118,6 @@ class Findings:
                 yield f"{path}: over half of it is bad. Check `text_field` and the file's format."
         if self.surrogates:
             yield f"{path}: lone surrogate escapes replaced with U+FFFD: {self.surrogates:,}."
-        if self.warning:
-            yield f"{path}: {self.warning}."
 
 
 def check_findings(location: str, reading: Reading, found: Sequence[Findings]) -> None:

@@ -68,23 +68,17 @@ class Rows(NamedTuple):
 
 
 @dataclass
-class Window:
-    """Skips `skip` documents, then passes whole ones until `docs` or `text_bytes` is used up."""
+class _Window:
+    """Skips `skip` documents, and then passes `docs` of them."""
 
     skip: int = 0
     docs: int = _ALL
-    text_bytes: int = _ALL
 
     def cut(self, rows: Rows) -> Rows:
         first = min(self.skip, len(rows.batch))
-        self.skip -= first
         rows = rows.slice(first, min(len(rows.batch), first + self.docs))
+        self.skip -= first
         self.docs -= len(rows.batch)
-        if rows.batch.text_bytes > self.text_bytes:
-            limit = rows.batch.offsets[0] + self.text_bytes
-            rows = rows.slice(0, int(np.searchsorted(rows.batch.offsets, limit, "right")) - 1)
-            self.docs = 0
-        self.text_bytes -= rows.batch.text_bytes
         return rows
 
 
@@ -95,52 +89,28 @@ class Documents:
         self.parts = list(parts)
         self.findings: dict[Path, Findings] = {}
         """The findings of each unscanned file, recorded and warned about when it is first read."""
-        self._windows: list[Window] = []
+        self.limit = _ALL
+        """The most documents that are read."""
 
     @classmethod
     def whole(cls, paths: Iterable[Path], reading: Reading | None = None) -> "Documents":
         return cls([Part(path, None, reading or Reading()) for path in paths])
 
     @property
-    def scanned(self) -> bool:
-        return all(part.span for part in self.parts)
-
-    @property
     def docs(self) -> int:
-        """The number of documents. It needs a scan, and is an upper bound under a byte limit."""
-        docs = sum(span.docs for span in self._spans())
-        for window in self._windows:
-            docs = min(max(docs - window.skip, 0), window.docs)
-        return docs
-
-    @property
-    def text_bytes(self) -> int:
-        """The size of the text. It needs a scan, and is an estimate if any span is cut."""
-        return min([sum(span.text_bytes for span in self._spans()), *self._byte_limits()])
+        """The number of documents in the parts that were scanned."""
+        return min(sum(part.span.docs for part in self.parts if part.span), self.limit)
 
     @property
     def size(self) -> int:
         """About the bytes that `map` reports as progress: text if scanned, else file sizes."""
-        sizes = (p.span.text_bytes if p.span else p.path.stat().st_size for p in self.parts)
-        return min([sum(sizes), *self._byte_limits()])
+        return sum(p.span.text_bytes if p.span else p.path.stat().st_size for p in self.parts)
 
-    def after(self, docs: int) -> "Documents":
-        """Return all the documents but the first `docs`."""
-        if self.scanned and not self._windows:
-            return self._sliced(docs, _ALL)
-        return self._through(Window(skip=docs))
-
-    def head(self, docs: int | None = None, text_bytes: int | None = None) -> "Documents":
-        """Return as many whole leading documents as fit within both limits."""
-        result = self
-        if docs is not None:
-            simple = self.scanned and not self._windows
-            result = self._sliced(0, docs) if simple else self._through(Window(docs=docs))
-        return result if text_bytes is None else result._through(Window(text_bytes=text_bytes))
-
-    def windows(self) -> list[Window]:
-        """Return fresh copies of the limits from `after` and `head` that apply while reading."""
-        return [replace(window) for window in self._windows]
+    def head(self, docs: int | None) -> "Documents":
+        """Return the first `docs` documents, or all of them for None."""
+        result = copy(self)
+        result.limit = self.limit if docs is None else min(self.limit, docs)
+        return result
 
     def refusing(self, longest: int) -> "Documents":
         """Return the same documents, with a limit of `longest` bytes on a line or row.
@@ -183,7 +153,7 @@ class Documents:
     ) -> Iterator[T]:
         """Like `map`, but `work` also gets the documents' file, lines and fields."""
         _keep_freed_memory()
-        reader = _Pass(self.windows(), self.findings)
+        reader = _Pass(self.limit, self.findings)
 
         def run(turn: _Turn) -> tuple[list[T], int]:
             pieces = _pieces(rows) if (rows := reader.read(turn)) else []
@@ -205,27 +175,6 @@ class Documents:
     def texts(self) -> Iterator[str]:
         for batch in self.batches():
             yield from batch.texts()
-
-    def _spans(self) -> list[Span]:
-        if not self.scanned:
-            raise ValueError("these documents were not scanned")
-        return [part.span for part in self.parts if part.span]
-
-    def _byte_limits(self) -> list[int]:
-        return [window.text_bytes for window in self._windows]
-
-    def _sliced(self, first: int, stop: int) -> "Documents":
-        parts = []
-        for part, span in zip(self.parts, self._spans(), strict=True):
-            if (kept := span.slice(max(first, 0), max(stop, 0))).docs:
-                parts.append(part._replace(span=kept))
-            first, stop = first - span.docs, stop - span.docs
-        return Documents(parts)
-
-    def _through(self, window: Window) -> "Documents":
-        result = copy(self)
-        result._windows = [*self._windows, window]
-        return result
 
 
 def _keep_freed_memory() -> None:
@@ -254,7 +203,7 @@ class _Cursor:
 
     part: Part
     state: tuple[int, ...]
-    window: Window
+    window: _Window
     line: int
     docs: int = 0
     checksum: Checksum = field(default_factory=Checksum)
@@ -279,9 +228,9 @@ class _Pass:
     the blocks before it, so each thread then waits its turn to do that brief book-keeping.
     """
 
-    def __init__(self, windows: list[Window], findings: dict[Path, Findings]) -> None:
-        self._windows, self._findings = windows, findings
-        self._last: _Cursor | None = None  # The part in which a limit was reached.
+    def __init__(self, limit: int, findings: dict[Path, Findings]) -> None:
+        self._window, self._findings = _Window(docs=limit), findings
+        self._last: _Cursor | None = None  # The part in which the limit was reached.
         self._failed = False
 
     def turns(self, parts: Iterable[Part]) -> Iterator[_Turn]:
@@ -297,7 +246,7 @@ class _Pass:
             if self._last:
                 return
             path, span, reading, _ = part
-            window = Window(span.first, span.docs) if span else Window()
+            window = _Window(span.first, span.docs) if span else _Window()
             cursor = _Cursor(part, (), window, span.line if span else 1)
             start, stop = (span.start, span.stop) if span else (0, None)
             try:
@@ -358,11 +307,9 @@ class _Pass:
         cursor.docs += len(parsed.batch)
         if span:
             cursor.checksum.add(parsed.batch)
-        rows = cursor.window.cut(rows)
-        for window in self._windows:
-            rows = window.cut(rows)
-            if not window.docs:
-                self._last = cursor
+        rows = self._window.cut(cursor.window.cut(rows))
+        if not self._window.docs:
+            self._last = cursor
         return rows
 
     def _finish(self, cursor: _Cursor) -> None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from tokenshard.config.blend import MAX_EPOCHS
 from tokenshard.curation.marks import Criteria
 from tokenshard.documents import Documents, Part
+from tokenshard.documents.base import BLOCK_BYTES
 from tokenshard.engine.steps import Build, Pending
 from tokenshard.engine.tasks import Request
 from tokenshard.errors import InputError, naming
@@ -212,7 +214,7 @@ def _sampled_share(files: Sequence[SourceFile], criteria: Criteria) -> float | N
     for file in (file for file in files if file.at_hand and size < _SAMPLE_BYTES):
         with naming(file.place):
             part = with_fields(Part(file.path, None, file.reader.reading), criteria.ops)
-            read = list(Documents([part]).head(text_bytes=_SAMPLE_BYTES // 4).rows())
+            read = list(islice(Documents([part]).rows(), _SAMPLE_BYTES // 4 // BLOCK_BYTES))
             sizes = np.concatenate([[], *(np.diff(rows.batch.offsets) for rows in read)])
             mask = np.logical_and.reduce([op.loaded.apply(read).chosen for op in criteria.ops])
         chosen, size = chosen + int(sizes @ mask), size + int(sizes.sum())

@@ -25,15 +25,10 @@ class Languages(Documents):
         """
         if isinstance(documents, cls):
             return documents
-        if documents.scanned:
+        if all(part.span for part in documents.parts):
             raise InputError(
                 "In the workflow, `parity` takes its languages from a blend file.\n"
                 "Name one as `train_on`, with a source for each language."
-            )
-        if documents.windows():
-            raise InputError(
-                "`train_docs` would cut off the last languages of `parity`.\n"
-                "Remove it; or use the workflow, where `train_on` gives each language its share."
             )
         top = os.path.commonpath([part.path.absolute().parent for part in documents.parts])
         parts: dict[str, list[Part]] = {}

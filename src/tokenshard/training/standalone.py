@@ -76,13 +76,14 @@ def _train(
 ) -> training.Trained:
     """Train on the documents within `train_docs` and `train_bytes`, which has no default here."""
     counts, scratch = folder / "counts", folder / "scratch"
+    limit = settings.train_bytes if "train_bytes" in settings.model_fields_set else None
+    if settings.parity is not None and (limit or settings.train_docs):
+        raise InputError(
+            f"With `parity`, `{'train_bytes' if limit else 'train_docs'}` needs a share for each "
+            "language.\nRemove it; or use the workflow, where `train_on` gives the shares."
+        )
     documents = documents.head(settings.train_docs)
-    if "train_bytes" in settings.model_fields_set and (limit := settings.train_bytes):
-        if settings.parity is not None:
-            raise InputError(
-                "With `parity`, `train_bytes` needs a share for each language.\n"
-                "Remove it; or use the workflow, where `train_on` gives the shares."
-            )
+    if limit:
         documents = sampling.sample(documents, limit, settings.memory, folder / "sample.jsonl")
     if not counts.exists():
         training.count(settings, documents, folder / "counting", threads=threads, scratch=scratch)

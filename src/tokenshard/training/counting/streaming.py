@@ -8,7 +8,6 @@ import numpy as np
 from tokenshard.documents import Batch, Documents, Part, is_one_document
 from tokenshard.documents.base import changed
 from tokenshard.documents.batch import PADDING
-from tokenshard.documents.stream import Rows, Window
 from tokenshard.training.counting.cutting import REACH, Cutter
 
 _SMALL_FILE = 2**16
@@ -28,45 +27,26 @@ def batches(
 
     Where a part has a span and is marked to `stream`, only the lines within the span's bytes count.
     """
-    windows = documents.windows()
+    left = documents.limit
     for part in documents.parts:
-        if not is_streamed(part):
-            for rows in _alone(documents, part).rows():
-                yield _through(windows, rows)
-                if _closed(windows):
-                    return
-        elif _admits(windows, part):
-            own = (
-                [Window(text_bytes=part.span.text_bytes)]
-                if part.span and part.reading.stream
-                else []
-            )
-            pieces = _within(windows, _within(own, _pieces(documents, part)))
-            yield from _recut(pieces, cutter, longest, too_long)
-        if _closed(windows):
+        if not left:
             return
+        if is_streamed(part):
+            left -= 1
+            pieces = _pieces(documents, part)
+            if part.span and part.reading.stream:
+                pieces = _within(part.span.text_bytes, pieces)
+            yield from _recut(pieces, cutter, longest, too_long)
+        else:
+            for batch in _alone(documents, part).head(left).batches():
+                left -= len(batch)
+                yield batch
 
 
 def _alone(documents: Documents, part: Part) -> Documents:
     one = Documents([part])
     one.findings = documents.findings  # So that no warning is given twice.
     return one
-
-
-def _through(windows: list[Window], rows: Rows) -> Batch:
-    for window in windows:
-        rows = window.cut(rows)
-    return rows.batch
-
-
-def _closed(windows: list[Window]) -> bool:
-    return not all(window.docs for window in windows)
-
-
-def _admits(windows: list[Window], part: Part) -> bool:
-    """Count the file as one document, whatever its size, and return whether the windows take it."""
-    stand_in = Rows(Batch.from_texts([""]), part, np.ones(1, np.int64), None)
-    return len(_through(windows, stand_in)) == 1
 
 
 def _pieces(documents: Documents, part: Part) -> Iterator[bytes]:
@@ -80,20 +60,16 @@ def _pieces(documents: Documents, part: Part) -> Iterator[bytes]:
         raise changed(path)
 
 
-def _within(windows: list[Window], pieces: Iterable[bytes]) -> Iterator[bytes]:
-    """Yield the text up to the byte limits, ending at a line, or a character in a very long one."""
+def _within(room: int, pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """Yield the text up to `room` bytes, ending at a line, or a character in a very long one."""
     for piece in pieces:
-        room = min((window.text_bytes for window in windows), default=len(piece))
         if room < len(piece):
-            for window in windows:
-                window.docs = 0
             if b"\n" in piece:
                 yield piece[: piece.rfind(b"\n", 0, room) + 1]
             else:
                 yield piece[:room].decode(errors="ignore").encode()
             return
-        for window in windows:
-            window.text_bytes -= len(piece)
+        room -= len(piece)
         yield piece
 
 
