@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from tokenshard.cli import app
 from tokenshard.errors import InputError
-from tokenshard.formats import FORMATS, Piece, Vocabulary, origins
+from tokenshard.formats import FORMATS, Piece, VocabularyFacts, origins
 
 TEXTS = ["first", "", "a longer one, \x1b[2J 猫", "last"]
 
@@ -47,7 +47,7 @@ def test_a_document_is_followed_across_shards(tmp_path, recorded):
     (tmp_path / "origins").mkdir()
     for number, low in enumerate(range(0, len(stream), size)):
         stem, ids = tmp_path / format_.stem("train", number), stream[low : low + size]
-        format_.write(format_.files(stem), [Piece(ids, starts[:0])], Vocabulary(260, 1, 2))
+        format_.write(format_.files(stem), [Piece(ids, starts[:0])], VocabularyFacts(260, 1, 2))
         first, stop = np.searchsorted(starts, [low + 1, low + size]) - [1, 0]
         if recorded:
             own = origins_of(starts[first:stop] - low, first_line=first + 1)

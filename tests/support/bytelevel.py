@@ -18,8 +18,8 @@ from tokenshard.tokenizers.base import id_dtype
 from tokenshard.tokenizers.bytelevel import alphabet
 from tokenshard.tokenizers.bytelevel.boundless.model_file import (
     BoundlessModel,
+    CountedToken,
     Deletion,
-    Entry,
     Merge,
 )
 from tokenshard.tokenizers.bytelevel.model_files import tokenizer_json
@@ -205,4 +205,4 @@ def random_boundless_model(seed, deletions=False, repeats=False):
         tokens.append(supermerges[-1].left + supermerges[-1].right)
     tokens = dict.fromkeys([*(bytes([byte]) for byte in alphabet.UTF8_BYTES), *tokens])
     special = {"<|end of text|>": len(tokens)}
-    return BoundlessModel(list(map(Entry, tokens)), operations, supermerges, special)
+    return BoundlessModel(list(map(CountedToken, tokens)), operations, supermerges, special)

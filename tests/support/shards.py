@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tokenshard.formats import FORMATS, Piece, Vocabulary
+from tokenshard.formats import FORMATS, Piece, VocabularyFacts
 from tokenshard.formats import origins as origins_file
 from tokenshard.formats.origins import Origins
 from tokenshard.ids import id_dtype
@@ -24,6 +24,8 @@ def write_shard(stem, name, documents, vocab_size=260, **described):
     origins, paths = origins_of(starts, **described), format_.files(stem)
     for path in (paths[0], format_.origins_path(stem)):
         path.parent.mkdir(parents=True, exist_ok=True)
-    format_.write(paths, [Piece(ids, starts)], Vocabulary(vocab_size, BOS, EOS, "org/m"), origins)
+    format_.write(
+        paths, [Piece(ids, starts)], VocabularyFacts(vocab_size, BOS, EOS, "org/m"), origins
+    )
     origins_file.write(format_.origins_path(stem), [origins], len(ids))
     return paths

@@ -253,7 +253,7 @@ def test_boundless_agrees_with_its_twin(tmp_path, texts, tau):
             vocabulary.pop(step, None)
         else:
             vocabulary.setdefault(b"".join(step.pair))
-    entries = list(map(model_file.Entry, vocabulary))
+    entries = list(map(model_file.CountedToken, vocabulary))
     encode = Twin(model_file.BoundlessModel(entries, operations(steps))).encode
     seen = {word.decode() for each in documents for word in each if word in vocabulary}
     eligible = {w.encode() for w in seen if regex.search(r"\p{L}", w) and len(encode(w)) == 1}

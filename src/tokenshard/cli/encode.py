@@ -28,7 +28,7 @@ def encode(
     """Encode every document into one llm.c shard."""
     from tokenshard.documents import Reading
     from tokenshard.documents.locations import open_documents
-    from tokenshard.formats import DEFAULT_FORMAT, Vocabulary
+    from tokenshard.formats import DEFAULT_FORMAT, VocabularyFacts
     from tokenshard.ops import in_context, ops_of
     from tokenshard.ops.base import EncodingOp
     from tokenshard.shards import boundaries, encode_file
@@ -61,7 +61,7 @@ def encode(
     if model.library_reason:
         console.say(f"{tokenizer} is encoded slowly, by a library: {model.library_reason}.")
     threads = threads or environment.encoder_threads(model.kind) or available_cores()
-    vocabulary = Vocabulary(model.vocab_size, model.bos_id, model.eos_id, "", add_bos, add_eos)
+    vocabulary = VocabularyFacts(model.vocab_size, model.bos_id, model.eos_id, "", add_bos, add_eos)
     delimiters = DEFAULT_FORMAT.delimiters(vocabulary)
     boundaries.require_chosen_end(delimiters, boundaries.other_end_token(model, source))
     if options.end_token is not None and delimiters.end is None:

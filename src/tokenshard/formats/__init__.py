@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path, PurePath
 
-from tokenshard.formats.base import Delimiters, Piece, Shard, ShardFormat, Tokens, Vocabulary
+from tokenshard.formats.base import Delimiters, Piece, Shard, ShardFormat, Tokens, VocabularyFacts
 from tokenshard.formats.datatrove import Datatrove
 from tokenshard.formats.llmc import Llmc
 from tokenshard.formats.megatron import Megatron
@@ -25,7 +25,7 @@ __all__ = [
     "Shard",
     "ShardFormat",
     "Tokens",
-    "Vocabulary",
+    "VocabularyFacts",
     "format_of",
     "holds_byte_counts",
     "is_trainer_file",

@@ -27,7 +27,7 @@ REBUILD = "Delete it, and build or download it again."
 _BLOCK_TOKENS = 2**22
 
 
-class Vocabulary(NamedTuple):
+class VocabularyFacts(NamedTuple):
     """What a format must know of the tokenizer."""
 
     size: int
@@ -190,7 +190,7 @@ class ShardFormat(ABC):
         """Say whether this file, wherever it lies, belongs to a shard of this format."""
         return self.stem_of(path) is not None
 
-    def delimiters(self, vocabulary: Vocabulary) -> Delimiters:
+    def delimiters(self, vocabulary: VocabularyFacts) -> Delimiters:
         """Return what is written around each document. An id is -1 if the tokenizer has none."""
         add_bos = self.delimiter_first if vocabulary.add_bos is None else vocabulary.add_bos
         add_eos = not self.delimiter_first if vocabulary.add_eos is None else vocabulary.add_eos
@@ -198,12 +198,12 @@ class ShardFormat(ABC):
             vocabulary.bos_id if add_bos else None, vocabulary.eos_id if add_eos else None
         )
 
-    def is_default(self, vocabulary: Vocabulary) -> bool:
+    def is_default(self, vocabulary: VocabularyFacts) -> bool:
         """Say whether `add_bos` and `add_eos` ask for what the format does anyway."""
         unset = vocabulary._replace(add_bos=None, add_eos=None)
         return self.delimiters(vocabulary) == self.delimiters(unset)
 
-    def stated(self, vocabulary: Vocabulary, names: Sequence[tuple[str, str]]) -> object:
+    def stated(self, vocabulary: VocabularyFacts, names: Sequence[tuple[str, str]]) -> object:
         """Return the names that a shard's files store in addition to tokens, or None if none.
 
         `names` has the source and the name of each file from which the shard's documents come.
@@ -215,7 +215,7 @@ class ShardFormat(ABC):
         self,
         paths: Sequence[Path],
         pieces: Iterable[Piece],
-        vocabulary: Vocabulary,
+        vocabulary: VocabularyFacts,
         origins: Origins | None = None,
     ) -> int:
         """Write one shard, given a path for each suffix, and return its token count."""
@@ -268,7 +268,7 @@ class ShardFormat(ABC):
         return files
 
     def _write_documents(
-        self, path: Path, pieces: Iterable[Piece], vocabulary: Vocabulary, dtype: np.dtype[Any]
+        self, path: Path, pieces: Iterable[Piece], vocabulary: VocabularyFacts, dtype: np.dtype[Any]
     ) -> Bounds:
         """Write whole documents as tokens with no header, and return their bounds.
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from tokenshard.errors import InputError
-from tokenshard.formats.base import REBUILD, Bounds, Piece, Shard, ShardFormat, Vocabulary
+from tokenshard.formats.base import REBUILD, Bounds, Piece, Shard, ShardFormat, VocabularyFacts
 from tokenshard.formats.origins import Origins
 from tokenshard.ids import id_dtype
 
@@ -23,14 +23,14 @@ class Datatrove(ShardFormat):
     suffixes = (".ds", ".ds.index", ".ds.metadata")
     delimiter_first, whole_documents, folder_per_split = False, True, True
 
-    def stated(self, vocabulary: Vocabulary, names: Sequence[tuple[str, str]]) -> object:
+    def stated(self, vocabulary: VocabularyFacts, names: Sequence[tuple[str, str]]) -> object:
         return vocabulary.name
 
     def write(
         self,
         paths: Sequence[Path],
         pieces: Iterable[Piece],
-        vocabulary: Vocabulary,
+        vocabulary: VocabularyFacts,
         origins: Origins | None = None,
     ) -> int:
         dtype = id_dtype(vocabulary.size)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tokenshard.errors import InputError
 from tokenshard.files import refuse_lfs_pointer
-from tokenshard.formats.base import REBUILD, Piece, Shard, ShardFormat, Vocabulary
+from tokenshard.formats.base import REBUILD, Piece, Shard, ShardFormat, VocabularyFacts
 from tokenshard.formats.origins import Origins
 from tokenshard.ids import id_dtype
 
@@ -96,7 +96,7 @@ class Llmc(ShardFormat):
         self,
         paths: Sequence[Path],
         pieces: Iterable[Piece],
-        vocabulary: Vocabulary,
+        vocabulary: VocabularyFacts,
         origins: Origins | None = None,
     ) -> int:
         dtype, tokens = id_dtype(vocabulary.size), 0

@@ -15,7 +15,7 @@ from tokenshard.formats.base import (
     Piece,
     Shard,
     ShardFormat,
-    Vocabulary,
+    VocabularyFacts,
     Weights,
 )
 from tokenshard.formats.origins import Origins
@@ -46,7 +46,7 @@ class Megatron(ShardFormat):
         self,
         paths: Sequence[Path],
         pieces: Iterable[Piece],
-        vocabulary: Vocabulary,
+        vocabulary: VocabularyFacts,
         origins: Origins | None = None,
     ) -> int:
         code = _type_code(vocabulary.size)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from tokenshard.errors import InputError
-from tokenshard.formats.base import REBUILD, Bounds, Piece, Shard, ShardFormat, Vocabulary
+from tokenshard.formats.base import REBUILD, Bounds, Piece, Shard, ShardFormat, VocabularyFacts
 from tokenshard.formats.origins import Origins
 from tokenshard.ids import id_dtype
 
@@ -31,7 +31,7 @@ class Olmo(ShardFormat):
         self,
         paths: Sequence[Path],
         pieces: Iterable[Piece],
-        vocabulary: Vocabulary,
+        vocabulary: VocabularyFacts,
         origins: Origins | None = None,
     ) -> int:
         bounds = self._write_documents(paths[0], pieces, vocabulary, id_dtype(vocabulary.size))

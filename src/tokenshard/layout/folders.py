@@ -13,7 +13,7 @@ from tokenshard.engine.ledger import Ledger
 from tokenshard.engine.tasks import Plan, Reservation
 from tokenshard.errors import InputError
 from tokenshard.files import partial
-from tokenshard.formats import FORMATS, Piece, ShardFormat, Vocabulary, is_trainer_file
+from tokenshard.formats import FORMATS, Piece, ShardFormat, VocabularyFacts, is_trainer_file
 from tokenshard.formats.origins import Origins
 from tokenshard.layout.spool import Spool
 
@@ -63,7 +63,7 @@ class ShardPlan(Plan):
     stem: Path
     build_key: str
     format: str
-    vocabulary: Vocabulary
+    vocabulary: VocabularyFacts
     tokens: int
     spool: Spool
     names: list[tuple[str, str]] = field(default_factory=list, kw_only=True)

@@ -19,7 +19,7 @@ from tokenshard.config.reading import ReadAs
 from tokenshard.config.transforms import listed_transform
 from tokenshard.engine.storage import Json
 from tokenshard.errors import InputError
-from tokenshard.formats import DEFAULT_FORMAT, FORMATS, Delimiters, ShardFormat, Vocabulary
+from tokenshard.formats import DEFAULT_FORMAT, FORMATS, Delimiters, ShardFormat, VocabularyFacts
 from tokenshard.manifest import FORMAT, FORMAT_KEY
 from tokenshard.manifest.corpus import CorpusKeys, ReadFile
 from tokenshard.manifest.fields import Count, Hashes, Id, Model, Name, ShardCount, Share
@@ -217,7 +217,7 @@ class ShardSetEntry(Model):
     @property
     def delimiters(self) -> Delimiters:
         added = self.settings.add_bos, self.settings.add_eos
-        vocabulary = Vocabulary(self.vocab_size, self.bos_id, self.eos_id, "", *added)
+        vocabulary = VocabularyFacts(self.vocab_size, self.bos_id, self.eos_id, "", *added)
         return self.format.delimiters(vocabulary)
 
     @property

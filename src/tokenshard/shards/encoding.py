@@ -11,7 +11,7 @@ from tokenshard import console
 from tokenshard.config import environment
 from tokenshard.documents import Batch, Documents, Rows
 from tokenshard.files import atomic
-from tokenshard.formats import DEFAULT_FORMAT, Delimiters, Piece, Vocabulary
+from tokenshard.formats import DEFAULT_FORMAT, Delimiters, Piece, VocabularyFacts
 from tokenshard.ops import Op, for_tokenizer
 from tokenshard.ops.pieces import NO_TOKEN, Pieces
 from tokenshard.shards import boundaries
@@ -111,7 +111,7 @@ def encode_file(
     ops: Sequence[Op] = (),
 ) -> int:
     """Write all of `documents` as one shard, and return its token count."""
-    vocabulary = Vocabulary(tokenizer.vocab_size, tokenizer.bos_id, tokenizer.eos_id)
+    vocabulary = VocabularyFacts(tokenizer.vocab_size, tokenizer.bos_id, tokenizer.eos_id)
     usual = DEFAULT_FORMAT.delimiters(vocabulary)
     boundaries.require(delimiters or usual, "The tokenizer", "Name one with --delimiter.")
     delimiters = None if delimiters == usual else delimiters

@@ -14,7 +14,7 @@ from tokenshard.engine.storage import Json
 from tokenshard.engine.tasks import Task, Work
 from tokenshard.errors import InputError
 from tokenshard.files import fingerprint, partial_folder, sha256_file
-from tokenshard.formats import Delimiters, Vocabulary
+from tokenshard.formats import Delimiters, VocabularyFacts
 from tokenshard.layout.spool import Spool
 from tokenshard.manifest import writing
 from tokenshard.shards import boundaries
@@ -49,9 +49,9 @@ class TokenizerStep(Step[Json]):
         return self.build.variant(self.name)
 
     @property
-    def vocabulary(self) -> Vocabulary:
+    def vocabulary(self) -> VocabularyFacts:
         ids = (self.result[key] for key in ("vocab_size", "bos_id", "eos_id"))
-        return Vocabulary(*ids)._replace(name=self._name_for_trainers)
+        return VocabularyFacts(*ids)._replace(name=self._name_for_trainers)
 
     def require(self, delimiters: Delimiters) -> None:
         """Raise if shards cannot have these delimiters until a setting chooses a token."""

@@ -14,7 +14,7 @@ from tokenshard.engine.keys import key
 from tokenshard.engine.steps import Build, Pending
 from tokenshard.engine.storage import Json
 from tokenshard.engine.tasks import Work
-from tokenshard.formats import FORMATS, Delimiters, Vocabulary
+from tokenshard.formats import FORMATS, Delimiters, VocabularyFacts
 from tokenshard.layout import folders
 from tokenshard.layout.folders import ShardName
 from tokenshard.layout.sorted_runs import SortedRuns
@@ -112,9 +112,9 @@ class ShardSet(ABC):
         ops = (op for entry in self.recipe.entries for op in entry.source.encoding)
         return any("seed" in op.kind.needs for op in ops)
 
-    def context(self, tokenizer: Tokenizer | Vocabulary) -> Json:
+    def context(self, tokenizer: Tokenizer | VocabularyFacts) -> Json:
         """Return the settings that operations on encoding may need."""
-        ids = Vocabulary(0, tokenizer.bos_id, tokenizer.eos_id, "", *self._asked)
+        ids = VocabularyFacts(0, tokenizer.bos_id, tokenizer.eos_id, "", *self._asked)
         return {"seed": self._seed, "delimiters": self.format.delimiters(ids)}
 
     def training_text(self) -> TrainingText:
@@ -139,7 +139,7 @@ class ShardSet(ABC):
         return total
 
     @cached_property
-    def vocabulary(self) -> Vocabulary:
+    def vocabulary(self) -> VocabularyFacts:
         vocabulary, added = self.tokenizer.vocabulary, self.added
         vocabulary = vocabulary._replace(add_bos=added.get("add_bos"), add_eos=added.get("add_eos"))
         self.tokenizer.require(self.format.delimiters(vocabulary))
@@ -148,7 +148,7 @@ class ShardSet(ABC):
     @property
     def added(self) -> dict[str, bool]:
         """The values of `add_bos` and `add_eos`, or {} if they match the format's default."""
-        asked = Vocabulary(2, 0, 1, "", *self._asked)
+        asked = VocabularyFacts(2, 0, 1, "", *self._asked)
         start, end = self.format.delimiters(asked)
         stated = {"add_bos": start is not None, "add_eos": end is not None}
         return {} if self.format.is_default(asked) else stated

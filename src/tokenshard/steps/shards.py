@@ -22,7 +22,7 @@ from tokenshard.engine.storage import Json
 from tokenshard.engine.tasks import Issued, Reservation, Task, Work, is_planned, plan_file
 from tokenshard.errors import changed_meanwhile
 from tokenshard.files import partial
-from tokenshard.formats import DEFAULT_FORMAT, Vocabulary, read_shard
+from tokenshard.formats import DEFAULT_FORMAT, VocabularyFacts, read_shard
 from tokenshard.formats.origins import count_beginning
 from tokenshard.layout import folders
 from tokenshard.layout.dropped import sentence_of
@@ -253,7 +253,7 @@ class Layout(_ShardSetStep[LaidOut]):
                 shards.folder / name._replace(split=split).stem(DEFAULT_FORMAT),
                 key(plan.build_key, split, version),
                 DEFAULT_FORMAT.name,
-                Vocabulary(source_bytes.MOST, 0, 0),
+                VocabularyFacts(source_bytes.MOST, 0, 0),
                 plan.tokens,
                 shards.spool,
                 plan.slices,

@@ -11,7 +11,7 @@ from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
 from tokenshard.tokenizers import export, load_tokenizer
 from tokenshard.tokenizers.bytelevel.boundless import model_file
-from tokenshard.tokenizers.bytelevel.boundless.model_file import Entry
+from tokenshard.tokenizers.bytelevel.boundless.model_file import CountedToken
 from tokenshard.tokenizers.bytelevel.boundless.tokenizer import Boundless
 
 
@@ -60,7 +60,7 @@ def test_another_pattern_drops_what_it_does_not_match(seed):
 
 def test_aliases_beyond_16_bits():
     model = random_boundless_model(0)
-    filler = [Entry(b"%d!" % n) for n in range(2**16 - len(model.entries))]
+    filler = [CountedToken(b"%d!" % n) for n in range(2**16 - len(model.entries))]
     assert_exact(
         Boundless(replace(model, entries=[*filler, *model.entries], special_tokens={})), texts(0)
     )

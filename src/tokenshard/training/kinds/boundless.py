@@ -11,7 +11,7 @@ from tokenshard.config.tokenizer import TokenizerSettings
 from tokenshard.documents import Batch
 from tokenshard.tokenizers.bytelevel import alphabet
 from tokenshard.tokenizers.bytelevel.boundless import model_file
-from tokenshard.tokenizers.bytelevel.boundless.model_file import BoundlessModel, Entry
+from tokenshard.tokenizers.bytelevel.boundless.model_file import BoundlessModel, CountedToken
 from tokenshard.tokenizers.bytelevel.boundless.tokenizer import Boundless
 from tokenshard.tokenizers.bytelevel.boundless.twin import matcher
 from tokenshard.tokenizers.bytelevel.pretokenizing import patterns, unicode
@@ -138,7 +138,9 @@ class BoundlessTrainer(ByteLevelTrainer):
         letters = unicode.members("L")
         texts = [text for text in map(_as_text, tokens) if any(letters[ord(c)] for c in text)]
         steps = [_spelled(step, words) for step in words.steps]
-        model = BoundlessModel(list(map(Entry, tokens)), steps, pattern=self.pattern, kind="word")
+        model = BoundlessModel(
+            list(map(CountedToken, tokens)), steps, pattern=self.pattern, kind="word"
+        )
         lengths = np.diff(Boundless(model).encode_batch(Batch.from_texts(texts)).offsets) - 1
         whole = (text.encode() for text, length in zip(texts, lengths, strict=True) if length == 1)
         return {token: words.numbers[token] for token in whole}
@@ -146,7 +148,7 @@ class BoundlessTrainer(ByteLevelTrainer):
     def _model(self, lexicon: Interleaved, occurrences: list[int]) -> BoundlessModel:
         counts = dict(enumerate(occurrences))
         entries = [
-            Entry(lexicon.spellings[n], counts.get(n, 0), n not in lexicon.word_tokens)
+            CountedToken(lexicon.spellings[n], counts.get(n, 0), n not in lexicon.word_tokens)
             for n in lexicon.vocabulary
         ]
         supermerges = [_spelled(step, lexicon) for step in lexicon.steps]

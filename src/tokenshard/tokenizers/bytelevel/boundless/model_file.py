@@ -19,7 +19,7 @@ _NO_DELETIONS = 1.1
 _LETTER = r"\p{L}"
 
 
-class Entry(NamedTuple):
+class CountedToken(NamedTuple):
     token: bytes
     frequency: int = 0
     is_super: bool = False
@@ -43,7 +43,7 @@ class BoundlessModel:
     Frequencies, `is_super`, `unlocked`, `tau` and `merge_pattern` only record how it was trained.
     """
 
-    entries: Sequence[Entry]
+    entries: Sequence[CountedToken]
     """The vocabulary, indexed by id."""
     operations: Sequence[Merge | Deletion]
     """The merges and deletions that are applied in turn within each pretoken."""
@@ -136,7 +136,9 @@ class _Reader:
         if header not in [f"BoundlessBPE v2 {kind}" for kind in _KINDS]:
             raise self._unsupported(f"the format {header[:40]!r}", "Save it as BoundlessBPE v2.")
         kind = header.split()[2]
-        entries = self._table("vocabulary", 3, lambda t, n, s: Entry(_token(t), int(n), s == "1"))
+        entries = self._table(
+            "vocabulary", 3, lambda t, n, s: CountedToken(_token(t), int(n), s == "1")
+        )
         if list(entries) != list(range(len(entries))):
             raise ValueError("the vocabulary is not numbered in order")
         special = self._table("special_tokens", 1, str)
