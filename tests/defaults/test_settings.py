@@ -37,6 +37,18 @@ def test_a_benchmark_is_its_test_and_validation_or_its_only_split(project, hub, 
     assert train == CLEAN + [PLANTED[number] for number in kept]
 
 
+@pytest.mark.parametrize("shuffle", ["none", "window"])
+def test_a_phase_has_its_own_benchmarks_even_after_one_that_skipped_a_source(project, shuffle):
+    write(project.folder / "quiz.jsonl", jsonl(ITEMS[:2]))
+    project.source("other", texts("o", 20))
+    project.blend.update(shuffle=shuffle, val_docs=0)
+    project.phases(({"web": 1}, 1), ({"other": 1, "web": 1}, 1), ({"web": 1}, 6000))
+    project.blend["phases"][0]["decontaminate"] = ["quiz.jsonl"]
+    project.blend["phases"][2]["decontaminate"] = ["quiz.jsonl"]
+    project.make()
+    assert set(project.documents("p3/train")[:-1]) == set(CLEAN)
+
+
 def test_a_text_file_of_questions_needs_a_separator(project):
     write(project.folder / "quiz.txt", "\n".join(ITEMS).encode())
     with pytest.raises(InputError, match=r"(?s)quiz.txt has several lines.*text_separator"):

@@ -1,6 +1,6 @@
 """Accounting for what a dataset or blend has dropped: the list, and the counts."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,9 +13,7 @@ from tokenshard.curation.dropped import REASONS, DroppedList
 from tokenshard.curation.verdicts import Dropped, Reason
 from tokenshard.engine.ledger import Ledger
 from tokenshard.engine.storage import Json
-from tokenshard.layout.lengths import EncodedGroups
-from tokenshard.layout.schedule import Schedule
-from tokenshard.layout.spool import EncodeRange
+from tokenshard.layout.spool import EncodeRange, Spool
 from tokenshard.recipes.source import Entry, Source
 from tokenshard.sources.chunks import Chunk, Mask
 from tokenshard.sources.items import Items
@@ -37,17 +35,12 @@ class CountTokens(EncodeRange):
                 self.spool.discard(chunk)
 
 
-class _Part(NamedTuple):
-    """Documents of one source and span that were considered, and not listed before."""
+class _Span(NamedTuple):
+    """What a source considered of one span, in turn, with the items that it checked for."""
 
+    name: str
     stream: Stream
-    read: Chunk
-    items: Items | None
-
-    def dropped(self) -> tuple[Chunk, Dropped]:
-        rows = self.stream.dropped(self.read, self.items)
-        rows = rows[self.read.mask[rows["doc"]]]
-        return self.read.masked(np.bincount(rows["doc"], minlength=self.read.span.docs) > 0), rows
+    read: list[tuple[Chunk, Items | None]]
 
 
 class DroppedDocuments:
@@ -56,30 +49,53 @@ class DroppedDocuments:
     Creating this may request the counting of their tokens.
     """
 
-    def __init__(self, text: TrainingText, schedule: Schedule, encoded: EncodedGroups) -> None:
-        self._text, self._spool = text, encoded.spool
+    def __init__(self, text: TrainingText, spool: Spool) -> None:
+        """`text` must have been laid out."""
+        self._text, self._spool = text, spool
         self._entries: dict[str, Entry] = {}
-        self._parts: list[tuple[str, _Part]] = []
+        self._spans: list[_Span] = []
+        self._item_names: list[str] = []
+        self._first_items: dict[Items, int] = {}
+        """Where the names of each phase's items begin in `_item_names`."""
         listed: dict[object, Mask] = {}
         chunks, self.docs = [], Counter[Source]()
-        for stream, read in _read(text, schedule, encoded):
+        for stream in _streams(text):
             name = self._name(stream.entry)
-            for chunk, items in sorted(read, key=lambda each: (each[0].file.name, each[0].first)):
-                before = listed.get((name, chunk.position), np.zeros(chunk.span.docs, np.bool_))
-                part = _Part(stream, chunk.masked(chunk.mask & ~before), items)
-                lost, _ = part.dropped()
+            for read in _by_span(stream):
+                place = name, read[0][0].position
+                before = listed.get(place, np.zeros(read[0][0].span.docs, np.bool_))
+                span = _Span(name, stream, [(c.masked(c.mask & ~before), i) for c, i in read])
+                lost, _ = self._dropped(span)
                 if lost.docs:
-                    listed[name, chunk.position] = lost.mask | before
-                    self._parts.append((name, part))
+                    listed[place] = lost.mask | before
+                    self._spans.append(span)
                     chunks.append(lost)
                     self.docs[stream.entry.source] += lost.docs
         ranges = text.cache.chunk_ranges(c for c in chunks if not self._spool.has(c))
         text.cache.perform([CountTokens(self._spool, each, 1) for each in ranges])
 
+    def _dropped(self, span: _Span) -> tuple[Chunk, Dropped]:
+        """Return a span's dropped documents, each with the reason that it first had."""
+        found = []
+        for chunk, items in span.read:
+            rows = span.stream.dropped(chunk, items)
+            if items:
+                rows["file"][rows["reason"] == Reason.CONTAMINATED] += self._first_item(items)
+            found.append(rows[chunk.mask[rows["doc"]]])
+        rows = np.concatenate(found)
+        docs, firsts = np.unique(rows["doc"], return_index=True)
+        return chunk.whole.select(docs), rows[firsts]
+
+    def _first_item(self, items: Items) -> int:
+        if items not in self._first_items:
+            self._first_items[items] = len(self._item_names)
+            self._item_names += items.names
+        return self._first_items[items]
+
     def __bool__(self) -> bool:
         recipe = self._text.recipe
         is_curated = any(entry.source.criteria.kinds for entry in recipe.entries)
-        return bool(self._parts or is_curated or any(each.benchmarks for each in recipe.phases))
+        return bool(self._spans or is_curated or any(each.benchmarks for each in recipe.phases))
 
     def _name(self, entry: Entry) -> str:
         """Return a name that the entry shares only with those that are read and curated alike."""
@@ -92,14 +108,16 @@ class DroppedDocuments:
     def write(self, path: Path) -> Json:
         """Write the list, and return the counts for the manifest."""
         with DroppedList(path) as listed:
-            for name, part in self._parts:
-                chunk, rows = part.dropped()
+            for span in self._spans:
+                chunk, rows = self._dropped(span)
                 tokens = np.diff(self._spool.index(chunk).offsets)
-                lines, matched = chunk.facts()["line"], self._matched(part)
-                listed.add(name, chunk.file.name, lines, tokens, rows, matched)
-        names = {name for name, _ in self._parts}
-        every = [stream.source.items for stream in self._text.streams.values()]
-        items = max(filter(None, every), key=lambda each: each.count, default=None)
+                lines, matched = chunk.facts()["line"], self._matched(span.stream)
+                listed.add(span.name, chunk.file.name, lines, tokens, rows, matched)
+        names = {span.name for span in self._spans}
+        last = (stream.source.items for stream in self._text.streams.values())
+        items = max(
+            [*self._first_items, *filter(None, last)], key=lambda each: each.count, default=None
+        )
         sources = []
         for name, entry in self._entries.items():
             own = {key: value for key, value in entry.settings.items() if key in _OPERATIONS}
@@ -112,33 +130,32 @@ class DroppedDocuments:
         counts = {"count": items.count, "ignored": items.ignored, "most_matched": most}
         return {"sources": sources, "items": counts}
 
-    def _matched(self, part: _Part) -> Mapping[Reason, Sequence[str]]:
-        copies = dict.fromkeys([Reason.EXACT_COPY, Reason.NEAR_COPY], part.stream.source.names)
-        items = part.items.names if part.items else []
-        return copies | {Reason.HELD_OUT: self._text.held.names, Reason.CONTAMINATED: items}
+    def _matched(self, stream: Stream) -> Mapping[Reason, Sequence[str]]:
+        return {
+            Reason.HELD_OUT: self._text.held.names,
+            Reason.CONTAMINATED: self._item_names,
+            Reason.EXACT_COPY: stream.source.names,
+            Reason.NEAR_COPY: stream.source.names,
+        }
 
 
-def _read(
-    text: TrainingText, schedule: Schedule, encoded: EncodedGroups
-) -> Iterator[tuple[Stream, list[tuple[Chunk, Items | None]]]]:
-    """Yield each source with the documents that were considered, however far the jobs read."""
-    for cursor in schedule.cursors.values():
-        read, group = list(cursor.stream.read.values()), encoded.groups.get(cursor.range.group)
-        if group and group.salt is None and not cursor.is_over:  # Stop at the last one taken.
-            last = np.flatnonzero(group.chunks[0].mask)[: cursor.range.begin].max(initial=0)
-            before = np.arange(group.chunks[0].span.docs) < last
-            read = [
-                (chunk.masked(chunk.mask & before), items)
-                if chunk.position == group.chunks[0].position and not group.epoch
-                else (chunk, items)
-                for chunk, items in read
-            ]
-        yield cursor.stream, read
+def _streams(text: TrainingText) -> Iterator[Stream]:
+    """Yield the streams, and one for each source that is filtered and then held out whole."""
+    yield from text.streams.values()
     for entry in text.held.whole:
         if entry.source.criteria.ops and entry.source not in text.streams:
             stream = Stream(text.cache, text.recipe, entry, text.held)
-            files = map(text.cache.get, stream.source.files)
-            yield stream, [(chunk, None) for scanned in files for chunk in scanned.chunks]
+            stream.read = [(text.cache.get(file).chunks, None) for file in stream.source.files]
+            yield stream
+
+
+def _by_span(stream: Stream) -> list[list[tuple[Chunk, Items | None]]]:
+    """Return what a stream considered of each span, in the order of the files."""
+    spans = defaultdict[tuple[str, int], dict[object, tuple[Chunk, Items | None]]](dict)
+    for chunks, items in stream.read:
+        for chunk in chunks:
+            spans[chunk.file.name, chunk.first].setdefault((chunk.name, items), (chunk, items))
+    return [list(spans[place].values()) for place in sorted(spans)]
 
 
 def sentence_of(counts: Json) -> str:

@@ -16,6 +16,7 @@ from tokenshard.layout.lengths import EncodedGroups
 from tokenshard.layout.mixing import Cursor, KeyRange, Mixed, Mixture, mix
 from tokenshard.recipes.recipe import Phase, shares, whole_weights
 from tokenshard.recipes.source import Entry, Source
+from tokenshard.sources.chunks import Chunk
 from tokenshard.sources.streams import Group, Stream, TrainingText
 
 Weights = dict[str, dict[str, list[tuple[float, ShardName]]]]
@@ -40,6 +41,7 @@ class _SourceCursor(Cursor):
         self.stream, self._encoded, self._check = stream, encoded, check
         self._waiting: list[KeyRange] = []
         self._items = stream.source.items
+        self._group: Group | None = None
         self.epoch = self._docs_before = 0
         self.is_over = False
 
@@ -52,14 +54,22 @@ class _SourceCursor(Cursor):
     def rest(self) -> Group | None:
         """Leave the current group if the phase curates it differently, and return what remains."""
         before, self._items = self._items, self.stream.source.items
-        if before == self._items or not self.range.group:
+        if before == self._items or not (group := self._group):
             return None
-        group, low = self._encoded.groups[self.range.group], self._encoded.first_key(self.range)
-        self.leave_range()
-        return self.stream.rest(group, low)
+        return self.stream.group_of(self._leave(group), group.salt, group.epoch)
 
     def resume(self, group: Group) -> None:
-        self._waiting = self._encoded.add(group)[::-1]
+        self._group, self._waiting = group, self._encoded.add(group)[::-1]
+
+    def stop(self) -> None:
+        """Tell a stream that keeps its order how far it was taken, after the last phase."""
+        if self._group and self._group.salt is None and not self.is_over:
+            self._leave(self._group)
+
+    def _leave(self, group: Group) -> list[Chunk]:
+        low = self._encoded.first_key(self.range) if self.range.group else 0
+        self.leave_range()
+        return self.stream.leave(group, low)
 
     def _each_range(self) -> Iterator[KeyRange]:
         while True:
@@ -94,6 +104,8 @@ class Schedule:
             for source, stream in text.streams.items()
         }
         phases = list(map(self._mix, self._recipe.phases))
+        for cursor in self.cursors.values():
+            cursor.stop()
         self.summary: Json = {split: self._hold_out(split) for split in ("val", "test")}
         self.summary["phases"] = phases
         self.series.sort(key=lambda series: any(name.split == "train" for name in series.shards))

@@ -83,8 +83,8 @@ class Stream:
         self.opened: list[ScannedFile] = []
         self.batch: list[ScannedFile] = []
         """The files that the latest group comes from."""
-        self.read: dict[object, tuple[Chunk, Items | None]] = {}
-        """The documents that have been considered, with the items that they were checked for."""
+        self.read: list[tuple[Sequence[Chunk], Items | None]] = []
+        """What was considered for each group, with the items that it was checked for."""
         self._kept: dict[object, Chunk] = {}
         self._docs = self._stored = 0
         self.opened_size = self.held_docs = 0
@@ -115,15 +115,16 @@ class Stream:
         firsts: Dropped = rows[np.diff(rows["doc"], prepend=-1) > 0]
         return firsts
 
-    def rest(self, group: Group, low: int) -> Group:
-        """Return a group's documents whose keys are at least `low`, as this phase curates them."""
+    def leave(self, group: Group, low: int) -> list[Chunk]:
+        """Stop the latest group at the key `low`. Return the rest, with what was dropped of it."""
         taken = {chunk.position: np.zeros(chunk.span.docs, np.bool_) for chunk in group.read}
         for number, chunk in enumerate(group.chunks):
             taken[chunk.position] |= chunk.select(group.keys(number) < low).mask
-        if group.salt is None:  # It goes on from where it is, and never turns back.
-            taken = {at: np.logical_or.accumulate(mask[::-1])[::-1] for at, mask in taken.items()}
-        read = [chunk.masked(chunk.mask & ~taken[chunk.position]) for chunk in group.read]
-        return self._group(read, group.salt, group.epoch)
+        if group.salt is None:  # It has passed all up to the last one taken, and seen no more.
+            [chunk], (_, items) = group.read, self.read.pop()
+            taken[chunk.position] = np.logical_or.accumulate(taken[chunk.position][::-1])[::-1]
+            self.read.append(([chunk.masked(chunk.mask & taken[chunk.position])], items))
+        return [chunk.masked(chunk.mask & ~taken[chunk.position]) for chunk in group.read]
 
     def _groups(self) -> Iterator[Group]:
         order, source = self._recipe.order, self.source
@@ -134,7 +135,7 @@ class Stream:
                 if epoch == 0:
                     self._count(self.batch)
                 for read, salt in groups.groups(order, self.batch, epoch):
-                    if (group := self._group(read, salt, epoch)).chunks:
+                    if (group := self.group_of(read, salt, epoch)).chunks:
                         found = True
                         yield group
             if not found:
@@ -165,10 +166,9 @@ class Stream:
         kept = self._kept[chunk.position]
         return kept if chunk.keep is None else chunk.masked(chunk.mask & kept.mask)
 
-    def _group(self, read: list[Chunk], salt: int | None, epoch: int) -> Group:
-        items = self.source.items
-        for chunk in read:
-            self.read.setdefault((chunk.position, chunk.name, items), (chunk, items))
+    def group_of(self, read: list[Chunk], salt: int | None, epoch: int) -> Group:
+        """Return the group of those of these documents that the current phase keeps."""
+        self.read.append((read, self.source.items))
         kept = [chunk for chunk in map(self._keep, read) if chunk.docs]
         return Group(self._name, self.to_encode(kept), salt, epoch, read)
 

@@ -33,7 +33,7 @@ class Arrangement:
             self._encoded = encoded = EncodedGroups(shards.cache, shards.spool, spill)
             schedule = Schedule(text, encoded, by_source=not shards.format.mixes_sources)
         self._check_enough(schedule.summary["phases"])
-        self.dropped = DroppedDocuments(text, schedule, encoded)
+        self.dropped = DroppedDocuments(text, encoded.spool)
         self._check_balance(schedule)
         self.weights = schedule.weights()
         validation = text.written("val")
