@@ -15,6 +15,7 @@ from support.steps import complete
 from support.training import prose
 from support.workflow import Project
 
+from tokenshard import open_dataset
 from tokenshard.errors import InputError
 from tokenshard.formats import open_shard
 from tokenshard.verification.checks import verify
@@ -83,6 +84,28 @@ def test_validation_in_training_is_found_without_the_documents(unhashed):
     assert warnings["overlap"].details == {"documents": [7]}
     assert "7 is train document 8" in warnings["overlap"].message
     assert "no lone ▁" in warnings["bytes"].message
+
+
+@pytest.mark.parametrize("format_", ["llmc", "megatron"])
+@pytest.mark.parametrize(
+    "cap", [{"max_train_tokens": 10, "shard_size": 100}, {"train_shards": 1, "shard_size": 10}]
+)
+def test_a_document_that_a_cap_cuts_is_no_copy(tmp_path, monkeypatch, format_, cap):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "docs.jsonl", jsonl(["same", "some", "same start"]))
+    config = {"docs": "docs.jsonl", "num_val_docs": 1, "shuffle": "none", "format": format_}
+    complete("datasets/fineweb10B_byte260", **config, **cap)
+    held_out, cut = (open_dataset("data/datasets/fineweb10B_byte260", s) for s in ("val", "train"))
+    assert list(cut[-5:]) == list(held_out[:])
+    assert "overlap" in having("ok", Path("data"))
+
+
+def test_a_whole_last_document_may_be_a_copy(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "docs.jsonl", jsonl(["same", "some", "same"]))
+    write(tmp_path / "docs.source_manifest.json", b'{"docs_val": 1}')
+    complete("datasets/fineweb10B_byte260", docs="docs.jsonl")
+    assert "1 is train document 2" in having("warning", Path("data"))["overlap"].message
 
 
 def test_the_byte_counts_are_the_manifests(built):

@@ -57,6 +57,8 @@ class TokenizerEntry(Model):
 
 class EntrySettings(Model):
     format: Name = DEFAULT_FORMAT.name
+    shard_size: Annotated[int, Field(gt=0)] | None = None
+    max_train_tokens: Count | None = None
     add_bos: bool | None = None
     add_eos: bool | None = None
     subset: str | None = None
@@ -101,6 +103,8 @@ class Stream(Model):
     shards: ShardCount
     docs: Count | None = None
     tokens: Count | None = None
+    dropped_tokens: Count = 0
+    """The tokens that a phase's budget cut from the end of its last document."""
     sources: list[SourceShare] = []
     blend_file: str | None = None
     notes: Json = {}

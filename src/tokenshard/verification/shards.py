@@ -69,7 +69,7 @@ class ShardChecks:
             for tally in self.tallies[: len(entry.held_out)]
         ]
         for tally in self.tallies[len(overlaps) :]:
-            for first, runs in self._documents(tally, progress):
+            for first, runs in self._uncut_documents(tally, progress):
                 for overlap in overlaps:
                     overlap.add(runs, tally.stream.name, first)
         self._check_other_files()
@@ -207,6 +207,25 @@ class ShardChecks:
             tally.delimiters += 1
             yield self._note(tally, Runs.of(still_open), tally.paths[-1])
         self._check_counts(tally)
+
+    def _uncut_documents(
+        self, tally: Tally, progress: console.Progress
+    ) -> Iterator[tuple[int, Runs]]:
+        """Yield what `_documents` does, but leave out a last document that may have been cut."""
+        documents = self._documents(tally, progress)
+        first, runs = next(documents, (0, Runs.join([])))
+        for following in documents:
+            yield first, runs
+            first, runs = following
+        yield first, Runs(runs.keys[:-1], runs.tokens[:-1]) if self._may_be_cut(tally) else runs
+
+    def _may_be_cut(self, tally: Tally) -> bool:
+        """Say whether a budget, a cap or a partial download may end the stream in a document."""
+        settings = self._entry.settings
+        if settings.shard_size is None:  # parameter-golf's manifest does not say.
+            return True
+        is_capped = tally.tokens == settings.max_train_tokens or tally.stream.dropped_tokens > 0
+        return is_capped or tally.tokens % settings.shard_size == 0
 
     def _note(self, tally: Tally, runs: Runs, path: Path) -> tuple[int, Runs]:
         """Count and sample the documents that end in a shard. Return the first's number, and them.
