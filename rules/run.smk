@@ -14,8 +14,9 @@ from tokenshard.engine import locks
 from tokenshard.engine.run import Run
 from tokenshard.engine.steps import Build
 from tokenshard.errors import InputError, describe, plain_errors
-from tokenshard.manifest.writing import warn_of_outdated
+from tokenshard.manifest.writing import restore_companions, warn_of_outdated
 from tokenshard.parallel import available_cores
+from tokenshard.steps.shards import Finish
 from tokenshard.terminal.transcript import Transcript
 from tokenshard.terminal.watcher import Watcher
 
@@ -87,8 +88,11 @@ def execution(changing, forced, narrowed):
         finally:
             accept_touches()
             if this_run.writing:
-                with suppress(InputError, KeyError):  # The failures must be shown in any case.
+                with suppress(InputError, OSError, KeyError):  # Failures must be shown in any case.
                     warn_of_outdated(build)
+                    for work in state.promised:
+                        if isinstance(work, Finish):
+                            restore_companions(build, work.shards.folder)
             this_run.end()
             state.executing = state.changing = False
 

@@ -12,6 +12,8 @@ from support.workflow import Project
 from tokenshard import open_dataset
 from tokenshard.engine import storage
 from tokenshard.errors import InputError
+from tokenshard.manifest.listing import Listing
+from tokenshard.manifest.trainers import weights_by_tokens
 from tokenshard.verification.checks import verify
 
 ARCHIVES = sorted(path.name for path in Path(__file__).parent.glob("*.tar.xz"))
@@ -96,3 +98,34 @@ def test_a_run_discards_the_cache_of_an_earlier_release(project):
     assert not [path for path in old if path.is_file() and path.read_bytes() == old[path]]
     assert json.loads((private / "run.json").read_text())["format"] == storage.VERSION
     assert project.stamps().items() >= stamps.items()
+
+
+@pytest.mark.parametrize(
+    ("archive", "target", "phase", "other_bytes"),
+    [
+        ("format1.tar.xz", "datasets/fineweb10B_bpe300", "", {"shard_size": 3000}),
+        ("format2.tar.xz", "blends/weighted", "one", {}),
+    ],
+)
+def test_a_moved_megatron_folder_gets_its_blend_file_though_the_run_stops(
+    project, target, phase, other_bytes
+):
+    folder = project.data / target
+    (folder / phase / "blend.json").write_text('{"train": ["1.0", "/gone/train_000000"]}')
+    assert re.search(STOP, project.fail(f"data/{target}", **runs()[target] | other_bytes))
+    splits = json.loads((folder / phase / "blend.json").read_text())
+    named = {Path(f"{stem}.idx").resolve() for stem in splits["train"][1::2] + splits["valid"]}
+    assert named == set(folder.rglob("*.idx"))
+    assert sum(map(float, splits["train"][::2])) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("archive", ["format2.tar.xz"])
+def test_the_weights_that_a_manifest_lacks_follow_from_the_shards(project):
+    listing = Listing.read(project.data)
+    weighted = [entry for entry in listing.entries if entry.weights]
+    assert len(weighted) == 2
+    for entry in weighted:
+        for phase, splits in weights_by_tokens(listing, entry).items():
+            for split, found in splits.items():
+                recorded = entry.weights[phase].get(split, [])
+                assert found == [(pytest.approx(weight), stem) for weight, stem in recorded]

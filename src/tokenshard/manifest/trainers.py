@@ -9,6 +9,7 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
 
 from tokenshard import console
@@ -16,7 +17,9 @@ from tokenshard.engine.ledger import Ledger
 from tokenshard.engine.storage import Json
 from tokenshard.errors import InputError
 from tokenshard.files import fingerprint, read_json
-from tokenshard.manifest.model import BlendEntry, ShardSetEntry
+from tokenshard.manifest.exports import series
+from tokenshard.manifest.listing import Listing
+from tokenshard.manifest.model import BlendEntry, ShardSetEntry, Stream, Weights
 
 _CONTENT, _KEEP = ".content-", ".keep"
 _LONG_SEQUENCE = 8192
@@ -73,6 +76,29 @@ def write_companions(ledger: Ledger, entry: ShardSetEntry, build_keys: Mapping[s
         with suppress(OSError):  # The folder of a phase that is gone.
             stale.parent.rmdir()
     _warn_of_short_validation(ledger.root, entry)
+
+
+def weights_by_tokens(listing: Listing, entry: ShardSetEntry) -> Weights:
+    """Work out the weights, which release 0.1.0 did not record, from the shards' sizes."""
+
+    def weighted(stream: Stream, phase: Stream) -> Iterator[tuple[float, str]]:
+        shares = {each.name: each.planned_share for each in phase.sources} or {"": 1}
+        names = [each.name for each in stream.sources if each.tokens] or [""]
+        by_source = groupby(listing.shards(entry, stream), lambda path: series(str(path)))
+        for name, (_, paths) in zip(names, by_source, strict=False):
+            sizes = {path: entry.format.open(path).tokens for path in paths}
+            for path, size in sizes.items() if name in shares else ():
+                stem = path.relative_to(listing.root).with_suffix("").as_posix()
+                yield shares[name] * size / sum(sizes.values()), stem
+
+    return {
+        phase.name if isinstance(entry, BlendEntry) else "": {
+            "train": list(weighted(phase, phase)),
+            "valid": list(weighted(entry.held_out[0], phase)),
+            "test": [each for test in entry.held_out[1:] for each in weighted(test, phase)],
+        }
+        for phase in entry.training
+    }
 
 
 def _warn_of_short_validation(root: Path, entry: ShardSetEntry) -> None:

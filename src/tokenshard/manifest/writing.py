@@ -19,8 +19,9 @@ from tokenshard.engine.steps import Build
 from tokenshard.engine.storage import Json
 from tokenshard.errors import InputError
 from tokenshard.files import inside, read_json, sha256_file
-from tokenshard.manifest import NAME
+from tokenshard.manifest import NAME, trainers
 from tokenshard.manifest.corpus import DocumentsMeta
+from tokenshard.manifest.listing import Listing
 from tokenshard.manifest.model import ListedShardSet, Manifest, TokenizerEntry
 from tokenshard.parallel import ordered_map
 from tokenshard.tokenizers import Tokenizer, transforms
@@ -168,6 +169,22 @@ def _vouched(own: ListedShardSet) -> dict[str, str | None]:
     companions = {f"{each}/{name}": None for each in folders for name in entry.format.companions}
     dropped = {entry.curation.path: entry.curation.sha256} if entry.curation else {}
     return {**companions, **dropped, **own.files}
+
+
+def restore_companions(build: Build, folder: Path) -> None:
+    """Write a listed folder's files for its trainer, if they are missing or name another place.
+
+    A finished build does this itself. A folder that an earlier release made may never finish one.
+    """
+    for own in _inherited(build):
+        entry = own.entry
+        is_described = build.root / entry.path == folder and entry.format.companions
+        if is_described and _is_current(build, own):
+            if not entry.weights:
+                entry.weights = trainers.weights_by_tokens(Listing.read(build.root), entry)
+            if not trainers.companions_are_current(build.root, entry):
+                take_over(build, folder.rglob("*.json"))
+                trainers.write_companions(build.ledger, entry, {})
 
 
 def warn_of_outdated(build: Build) -> None:

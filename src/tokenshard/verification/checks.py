@@ -88,7 +88,7 @@ def _check_entry(
         shards.uncountable = "The delimiter also occurs in text."
     shards.run()
     if entry.format.companions:
-        # This release may refuse to build an earlier one's folder, and so to write these files.
+        # An earlier release's folder, which has no fingerprint, may have come without these files.
         with findings.catching("prefixes", "damaged" if entry.fingerprint else "warning"):
             _check_prefixes(listing, entry, findings)
     validation, sidecars = shards.tallies[0], listing.sidecars(entry)
