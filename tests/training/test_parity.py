@@ -18,6 +18,7 @@ from tokenshard.training.budget import FullError
 from tokenshard.training.languages import Languages
 from tokenshard.training.merging import bands, parity
 from tokenshard.training.merging.sweeps import Sweeper
+from tokenshard.training.standalone import train_tokenizer
 
 GREEK = str.maketrans("abdeiklmnost", "αβδεικλμνοστ")
 TEXTS = {
@@ -146,6 +147,12 @@ def test_a_killed_run_resumes_to_the_same_merges(tmp_path, monkeypatch, capsys):
             )
     assert len(saved) > 2
     assert merges_of(trained) == library_merges(TEXTS, PARALLEL, 400, **given)
+
+
+@pytest.mark.parametrize("limit", ["train_docs", "train_bytes"])
+def test_a_limit_that_would_cut_off_languages_is_refused(limit):
+    with pytest.raises(InputError, match=f"`{limit}` needs a share for each language"):
+        train_tokenizer(TEXTS["big"], vocab_size=300, parity={}, **{limit: 1000})
 
 
 def test_each_file_or_folder_at_the_top_is_a_language(tmp_path):
