@@ -5,13 +5,14 @@ documents are dropped, so raise `WORDS_VERSION` with it.
 """
 
 import json
+import sys
 from itertools import pairwise
 
 import regex
 
 from tokenshard.curation import words
 
-CHARACTERS = "".join(map(chr, range(words.CODE_POINTS)))
+CHARACTERS = "".join(map(chr, range(sys.maxunicode + 1)))
 UNSPACED = r"\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 CLASSES = {
     "word": r"[\p{L}\p{M}\p{Nd}]",

@@ -16,7 +16,6 @@ from tokenshard.documents import Batch
 
 WORDS_VERSION = 2
 """Raise it whenever a text could give other words or other hashes."""
-CODE_POINTS = 0x110000
 TABLE = Path(__file__).with_name("word_table.json")
 """tools/derive_word_table.py writes it. A class is the lengths of the runs outside and in it."""
 
@@ -39,20 +38,18 @@ def letters(symbols: bool = False) -> NDArray[np.uint32]:
 
     The flags are `SIGN`, `MARK` and `ALONE`.
     """
+    from tokenshard.tokenizers.bytelevel.pretokenizing.unicode import CODE_POINTS, ranges
+
     stored = json.loads(TABLE.read_bytes())
-
-    def runs(name: str) -> NDArray[np.int64]:
-        return np.cumsum(list(map(int, stored[name].split()))).reshape(-1, 2)
-
     table = np.zeros(CODE_POINTS, np.uint32)
-    for start, stop in runs("word"):
+    for start, stop in ranges(stored["word"]):
         table[start:stop] = np.arange(start, stop)
     table[list(map(ord, stored["upper"]))] = list(map(ord, stored["lower"]))
     for name, flag in (("mark", MARK), ("alone", ALONE)):
-        for start, stop in runs(name):
+        for start, stop in ranges(stored[name]):
             table[start:stop] |= flag
     if symbols:
-        for start, stop in runs("symbol"):
+        for start, stop in ranges(stored["symbol"]):
             table[start:stop] = np.arange(start, stop) | ALONE
         for sign in b"-!":
             table[sign] = sign | SIGN | ALONE

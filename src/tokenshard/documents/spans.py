@@ -77,14 +77,10 @@ class Findings:
     skipped: list[tuple[int, str]] = field(default_factory=list)
     """The first lines that were left out, each with its cause."""
     surrogates: int = 0
-    more_skipped: int = 0
+    skipped_count: int = 0
     separators: int | None = None
     """How often `text_separator` occurs in the file, or None if it does not apply."""
     has_text: bool = False
-
-    @property
-    def skipped_count(self) -> int:
-        return len(self.skipped) + self.more_skipped
 
     def add(
         self, parsed: Parsed, path: Path, line: int, reading: Reading, listing: TextIO | None = None
@@ -98,8 +94,7 @@ class Findings:
                 raise fault.error(f"{path}:{line + fault.line}: {fault.cause}.\n{fault.remedy}")
             if len(self.skipped) < LISTED_LINES:
                 self.skipped.append((line + fault.line, fault.cause))
-            else:
-                self.more_skipped += 1
+            self.skipped_count += 1
             if listing:
                 listing.write(f"{path}:{line + fault.line}: {fault.cause}\n")
         self.surrogates += parsed.surrogates

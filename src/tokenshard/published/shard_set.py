@@ -11,7 +11,7 @@ from tokenshard.layout import folders
 from tokenshard.recipes.corpus import DEFAULT_PUBLISHED_SHARDS
 from tokenshard.sources.downloads import Download
 from tokenshard.steps.remote import FetchManifest, content_id
-from tokenshard.tokenizers import transforms
+from tokenshard.tokenizers import Options, transforms
 
 
 class PublishedShardSet:
@@ -36,7 +36,9 @@ class PublishedShardSet:
         self.own_files: dict[str, bytes] = {}
         """Files that we write, since parameter-golf names a transform only in its manifest."""
         if self.listed.transform and self.companion not in self.tokenizer_files:
-            self.own_files[self.companion] = transforms.content(self.listed.transform)
+            self.own_files[self.companion] = Options(
+                text_transform=self.listed.transform
+            ).serialized()
 
     def _refuse_other_files(self) -> None:
         settings, listed = self.build.settings, self.listed

@@ -154,7 +154,11 @@ def _check_transform(
             "that transform.\nDelete it, or set text_transform and build again."
         )
     if name := transforms.missing(tokenizer):
-        findings.add("tokenizer", "warning", f"{listed.model} {transforms.unused(name)}")
+        message = (
+            f"{listed.model} has the markers of {name}, but is used without that transform, so its "
+            "ids are not those that it was trained for."
+        )
+        findings.add("tokenizer", "warning", message)
 
 
 def _check_prefixes(listing: Listing, entry: ShardSetEntry, findings: Findings) -> None:

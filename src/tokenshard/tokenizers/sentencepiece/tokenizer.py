@@ -52,9 +52,8 @@ class SentencePiece(Tokenizer):
         }
         self.bos_id, self.eos_id = self._library.bos_id(), self._library.eos_id()
         if delimiter is not None:
-            self.bos_id = self._delimiter_id(delimiter, path)
-            if self.eos_id < 0:
-                self.eos_id = self.bos_id
+            spelled = [piece.piece.encode() for piece in self.model.pieces]
+            self.bos_id = delimiters.find(path, delimiter, self.special_tokens, spelled)
 
     def _start_kernel(self, simd: bool) -> WorkerPool | None:
         try:
@@ -63,10 +62,6 @@ class SentencePiece(Tokenizer):
             self.library_reason = str(reason)
             return None
         return WorkerPool(lambda: Encoder(tables, simd))
-
-    def _delimiter_id(self, delimiter: str, path: Path) -> int:
-        spelled = [piece.piece.encode() for piece in self.model.pieces]
-        return delimiters.find(path, delimiter, self.special_tokens, spelled)
 
     def _encode(self, batch: Batch) -> Encoded:
         if self.workers:

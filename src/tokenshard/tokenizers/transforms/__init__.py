@@ -14,17 +14,7 @@ from tokenshard.tokenizers.base import Tokenizer, Transform
 from tokenshard.tokenizers.options import Options, companion
 from tokenshard.tokenizers.transforms.tokenizer import TransformedTokenizer
 
-__all__ = [
-    "Transform",
-    "companion",
-    "content",
-    "find",
-    "marked_by",
-    "missing",
-    "saved",
-    "unused",
-    "wrap",
-]
+__all__ = ["Transform", "companion", "find", "marked_by", "missing", "saved", "wrap"]
 
 
 def find(name: str) -> Transform:
@@ -36,11 +26,6 @@ def find(name: str) -> Transform:
         )
     transform: Transform = import_module(f"{__name__}.{name}").TRANSFORM
     return transform
-
-
-def content(name: str) -> bytes:
-    """Return the bytes of the companion file that names this transform."""
-    return Options(text_transform=name).serialized()
 
 
 def saved(model: Path) -> str | None:
@@ -73,11 +58,3 @@ def missing(tokenizer: Tokenizer) -> str | None:
 def marked_by(symbols: AbstractSet[str]) -> str | None:
     """Return the transform whose markers are all among `symbols`."""
     return next((name for name in TRANSFORMS if symbols and symbols >= {*find(name).markers}), None)
-
-
-def unused(name: str) -> str:
-    """Return what `verify` says of shards whose model's transform is `missing`."""
-    return (
-        f"has the markers of {name}, but is used without that transform, so its ids are not "
-        "those that it was trained for."
-    )

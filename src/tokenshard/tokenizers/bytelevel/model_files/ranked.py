@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     import tiktoken
 
 BUNDLE_VERSIONS = (1, 2)
-_ENCODINGS = {"gpt2": "gpt2", "p50k": "p50k_base", "cl100k": "cl100k_base", "o200k": "o200k_base"}
+_ENCODINGS = {"gpt2": "gpt2", "cl100k": "cl100k_base", "o200k": "o200k_base"}
 """tiktoken's names for the vocabularies that it downloads."""
 _GPT2_ON_THE_HUB = "hf://openai-community/gpt2/tokenizer.json"
 _PATIENCE = 60

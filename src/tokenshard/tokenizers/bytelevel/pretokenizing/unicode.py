@@ -58,9 +58,11 @@ def spell(found: Members) -> str:
     return "".join(rf"\U{start:08x}-\U{stop - 1:08x}" for start, stop in edges.tolist())
 
 
+def ranges(lengths: str) -> list[list[int]]:
+    """Return the start and stop of each range of a class, given its stored run lengths."""
+    return list(np.cumsum(list(map(int, lengths.split()))).reshape(-1, 2).tolist())
+
+
 @cache
 def _tables() -> dict[str, list[list[int]]]:
-    return {
-        name: np.cumsum(list(map(int, lengths.split()))).reshape(-1, 2).tolist()
-        for name, lengths in json.loads(TABLES.read_bytes()).items()
-    }
+    return {name: ranges(lengths) for name, lengths in json.loads(TABLES.read_bytes()).items()}
