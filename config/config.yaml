@@ -24,6 +24,9 @@ data_dir: data
 # num_val_docs: null      # Leading documents held out. null: 1% of all, by hash; see docs/validation.md.
 # val_from: null          # Or the location of the validation documents.
 
+# --- Special tokens and code; see docs/late-phases.md
+# parse_special: null     # Whether a special token's string in a document is that token.
+
 # --- Curation; see docs/curation.md
 # where: null             # A SQL condition on each document's fields, such as int_score >= 3.
 # dedup: none             # Or exact, or near. It works within the corpus, or within each source.
@@ -91,6 +94,7 @@ data_dir: data
 #     format: llmc            # So are these six.
 #     add_bos: null
 #     add_eos: null
+#     parse_special: null
 #     where: null
 #     dedup: none
 #     decontaminate: []

@@ -31,6 +31,7 @@ def encode(
     from tokenshard.formats import DEFAULT_FORMAT, VocabularyFacts
     from tokenshard.ops import in_context, ops_of
     from tokenshard.ops.base import EncodingOp
+    from tokenshard.ops.parse_special import require_choice
     from tokenshard.shards import boundaries, encode_file
     from tokenshard.tokenizers import Options, identify, load
 
@@ -70,6 +71,9 @@ def encode(
         )
     context = {"seed": given.get("seed", 0), "delimiters": delimiters}
     ops = in_context(ops_of(given, EncodingOp), context)
-    tokens = encode_file(model, open_documents(docs, reading), out, threads, delimiters, ops)
+    documents = open_documents(docs, reading)
+    if "parse_special" not in given:
+        require_choice(docs, documents.parts, model)
+    tokens = encode_file(model, documents, out, threads, delimiters, ops)
     console.say(f"Wrote {tokens:,} tokens to {out}.")
     boundaries.announce(out, model, delimiters)

@@ -18,6 +18,7 @@ READING_KEYS = {"text_field", "text_separator", "include", "read_as", "on_bad_do
 ENCODING_KEYS = READING_KEYS | {
     "add_bos",
     "add_eos",
+    "parse_special",
     "delimiter",
     "end_token",
     "pattern",

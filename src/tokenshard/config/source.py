@@ -29,6 +29,8 @@ class OperationSettings(Section):
 
     where: Where | None = None
     dedup: Literal["none", "exact", "near"] = "none"
+    parse_special: bool | None = None
+    """None is False, but stops if many documents spell special tokens."""
 
     @field_validator("dedup", mode="before")
     @classmethod

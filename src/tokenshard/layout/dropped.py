@@ -21,7 +21,7 @@ from tokenshard.sources.streams import Stream, TrainingText
 from tokenshard.units import plural
 
 _MOST_MATCHED = 10
-_OPERATIONS = set(OperationSettings.model_fields)
+_OPERATIONS = set(OperationSettings.model_fields) - {"parse_special"}
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,7 @@ class Entry:
         cls, name: str, path: str, settings: ReadingSettings, skip_bad: bool, **others: Any
     ) -> "Entry":
         given = settings.model_dump(include=set(SourceSettings.model_fields), exclude_defaults=True)
-        given = {key: value for key, value in given.items() if value}
+        given = {key: value for key, value in given.items() if value or value is False}
 
         def own(kind: Any) -> dict[str, Any]:
             return {each.name: given[each.name] for each in fields(kind) if each.name in given}

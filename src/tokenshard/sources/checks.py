@@ -1,14 +1,18 @@
 """What a recipe's listed files show to be wrong with it, before any of them is read."""
 
 from collections import Counter
+from itertools import islice
 from pathlib import Path
 
 from tokenshard import console
+from tokenshard.documents import Part
 from tokenshard.errors import InputError
+from tokenshard.ops.parse_special import CHECKED_DOCS, require_choice
 from tokenshard.recipes.recipe import Recipe
 from tokenshard.recipes.source import Entry
 from tokenshard.sources.cache import SourceCache
 from tokenshard.sources.files import SourceFile
+from tokenshard.tokenizers import Tokenizer
 from tokenshard.units import plural
 
 _APPLIES_TO = {"text_separator": "plain text", "read_as": "files other than Parquet and Arrow"}
@@ -22,6 +26,14 @@ def check_sources(cache: SourceCache, recipe: Recipe) -> None:
             _refuse_idle_keys(entry, listed[entry.source])
     _require_one_separator([file for e in recipe.entries for file in listed.get(e.source, ())])
     _require_distinct([(e, listed[s]) for s, e in recipe.trained_on.items() if s in listed])
+
+
+def check_special_strings(entry: Entry, files: list[SourceFile], tokenizer: Tokenizer) -> None:
+    """Raise if `parse_special` is unset, and the files that are here show that it must be set."""
+    if "parse_special" not in entry.settings:
+        here = list(islice((file for file in files if file.at_hand), CHECKED_DOCS))
+        parts = [Part(file.path, None, file.reader.reading) for file in here]
+        require_choice(entry.place or entry.source.location.path, parts, tokenizer)
 
 
 def _refuse_idle_keys(entry: Entry, files: list[SourceFile]) -> None:

@@ -146,6 +146,8 @@ class Preview:
             held = 0 if known else recipe.held_docs(source)
             supply = estimate(files, recipe.order, self._tokenizer, source, self._context, held)
             self._allow_for_curation(supply, entry, known)
+            if not isinstance(self._tokenizer, int):
+                checks.check_special_strings(entry, files, self._tokenizer)
         except InputError as error:
             self._fail(str(error))
             return

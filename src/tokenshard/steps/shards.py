@@ -38,6 +38,7 @@ from tokenshard.parallel import ordered_map
 from tokenshard.shards import boundaries
 from tokenshard.shards.encoding import warn_of_dropped_bytes
 from tokenshard.sources.cache import INLINE_BYTES, RANGE_BYTES
+from tokenshard.sources.checks import check_special_strings
 from tokenshard.sources.files import SLOW_SCAN
 from tokenshard.steps import origins
 from tokenshard.steps.arranging import Arrangement, unbalanced
@@ -89,6 +90,8 @@ class PlanRanges(_ShardSetStep[Issued]):
     def run(self, threads: int) -> Issued:
         shards, spool = self.shards, self.shards.spool
         shards.check()
+        for entry in shards.recipe.entries:
+            check_special_strings(entry, shards.cache.files(entry), spool.tokenizer.loaded)
         chunks = expected_chunks(shards.training_text(), spool.tokenizer.loaded)
         ranges = shards.cache.chunk_ranges(chunk for chunk in chunks if not spool.has(chunk))
         chosen = environment.encoder_threads(shards.tokenizer.result["kind"])

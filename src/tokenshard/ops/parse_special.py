@@ -1,0 +1,46 @@
+"""`parse_special`: reading a special token's string in a document as that token."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from tokenshard import console
+from tokenshard.documents import Documents, Part, Rows, is_one_document
+from tokenshard.errors import InputError
+from tokenshard.ops.base import EncodingOp
+from tokenshard.ops.pieces import Pieces
+from tokenshard.tokenizers import Tokenizer
+from tokenshard.tokenizers.specials import specials_of
+
+CHECKED_DOCS = 1000
+
+
+class ParseSpecial(EncodingOp):
+    def __init__(self, value: bool, tokenizer: Tokenizer) -> None:
+        self._specials = specials_of(tokenizer)
+
+    def apply(self, rows: Rows, pieces: Pieces) -> Pieces:
+        return pieces.cut(*self._specials.split(pieces.texts, pieces.leads))
+
+
+def require_choice(place: str, files: Sequence[Part], tokenizer: Tokenizer) -> None:
+    """Raise if over a tenth of the first documents spell special tokens. The key is unset."""
+    specials, docs, holding, examples = specials_of(tokenizer), 0, 0, list[Rows]()
+    with console.muted(True), suppress(InputError):  # Encoding names any fault of the files.
+        for rows in Documents(files).head(CHECKED_DOCS).rows():
+            found = np.flatnonzero(specials.count(rows.batch))
+            docs, holding = docs + len(rows.batch), holding + len(found)
+            examples = examples or [rows.slice(at, at + 1) for at in found[:1]]
+    if 10 * holding <= docs:
+        return
+    [first] = examples
+    text, (path, _, reading, _) = first.batch.texts()[0], first.part
+    name = min((name for name in tokenizer.special_tokens if name in text), key=text.index)
+    raise InputError(
+        f"{place}: {holding:,} of the first {docs:,} documents spell special tokens, such as "
+        f"{name} at {path}:{first.lines[0]}.\n"
+        "Set `parse_special` to true to read them as tokens, or to false to keep them as text."
+        + f" If {name} stands between documents, make it the `text_separator`."
+        * is_one_document(path, reading)
+    )
