@@ -26,6 +26,7 @@ data_dir: data
 
 # --- Special tokens and code; see docs/late-phases.md
 # parse_special: null     # Whether a special token's string in a document is that token.
+# fim: null               # Fill in the middle, such as {rate: 0.5, spm: 0.5}.
 
 # --- Curation; see docs/curation.md
 # where: null             # A SQL condition on each document's fields, such as int_score >= 3.

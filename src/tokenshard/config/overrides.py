@@ -19,6 +19,8 @@ ENCODING_KEYS = READING_KEYS | {
     "add_bos",
     "add_eos",
     "parse_special",
+    "fim",
+    "seed",
     "delimiter",
     "end_token",
     "pattern",

@@ -11,6 +11,7 @@ _Label = Annotated[
     str, Field(min_length=1), BeforeValidator(lambda name: str(name) if type(name) is int else name)
 ]
 _Column = Annotated[int, Field(gt=0, strict=True)]
+_Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class ReadingSettings(Section):
@@ -38,8 +39,16 @@ class OperationSettings(Section):
         return "none" if value is None else value
 
 
+class FimSettings(Section):
+    """Fill in the middle: the share of documents that get it, and of those in SPM order."""
+
+    rate: _Share
+    spm: _Share = 0.5
+    tokens: Annotated[list[str | int], Field(min_length=3, max_length=3)] | None = None
+
+
 class SourceSettings(ReadingSettings, OperationSettings):
-    pass
+    fim: FimSettings | None = None
 
 
 INHERITED_KEYS = {"text_separator", *OperationSettings.model_fields}

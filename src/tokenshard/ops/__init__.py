@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 OPS = {
     "where": "tokenshard.ops.where:Where",
     "parse_special": "tokenshard.ops.parse_special:ParseSpecial",
+    "fim": "tokenshard.ops.fim:FillInMiddle",
 }
 """The class of each operation, by its config key, in the order in which they apply."""
 

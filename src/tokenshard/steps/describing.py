@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tokenshard.config.blend import BlendSettings
 from tokenshard.config.settings import Settings
-from tokenshard.config.source import ReadingSettings
+from tokenshard.config.source import SourceSettings
 from tokenshard.engine.storage import Json
 from tokenshard.files import combined_sha256, fingerprint
 from tokenshard.formats import ShardFormat
@@ -57,7 +57,7 @@ class Described(NamedTuple):
 
 def dataset_settings(settings: Settings) -> Json:
     always = {"format", "shard_size", "text_field", "train_shards", "max_train_tokens"}
-    optional = {*ReadingSettings.model_fields, "max_train_shards"}
+    optional = {*SourceSettings.model_fields, "max_train_shards"}
     listed = settings.model_dump(mode="json", include=optional, exclude_defaults=True)
     return listed | settings.model_dump(mode="json", include=always) | settings.curation()
 
