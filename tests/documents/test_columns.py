@@ -61,7 +61,7 @@ def test_a_column_of_that_very_name_wins(tmp_path, kind):
 @pytest.mark.parametrize(
     ("field", "message"),
     [
-        ("messages", r"'messages' holds lists, not strings .*\n.*Join the list"),
+        ("messages", r":1: item 1 of the list 'messages' has no role.\n.*must be a chat"),
         ("messages.content", "'messages' holds lists"),
         ("doc", "'doc' holds the fields 'doc.meta', 'doc.text'"),
         ("doc.body", r"no column 'doc.body' \(it has 'doc.meta', 'doc.text'\)"),

@@ -48,7 +48,7 @@ FAULTS = {
     b'{"text": "a", "b": "\xed\xa0\x80"}': "invalid UTF-8",
     b'{"body": "a", "meta": {"text": "b"}}': r"no field 'text' \(it has 'body', 'meta'\)",
     b'{"text": "a", "text": null}': "'text' is not a string",
-    b'{"text": [{"content": "a"}]}': "'text' is a list, not a string",
+    b'{"text": [{"content": "a"}]}': "item 1 of the list 'text' has no role",
     b'{"text": {"en": "a"}}': r"'text' is not a string \(it has 'text.en'\)",
     b'["text"]': "not a JSON object",
     b'{"text": "a", "b": ' + b"[" * 200 + b"]" * 200 + b"}": "limit of 200 levels",

@@ -10,8 +10,8 @@ from tokenshard.config.reading import ReadAs
 _Label = Annotated[
     str, Field(min_length=1), BeforeValidator(lambda name: str(name) if type(name) is int else name)
 ]
-_Column = Annotated[int, Field(gt=0, strict=True)]
 _Share = Annotated[float, Field(ge=0, le=1)]
+_Field = Annotated[str, Field(min_length=1)] | Annotated[int, Field(gt=0, strict=True)]
 
 
 class ReadingSettings(Section):
@@ -21,7 +21,7 @@ class ReadingSettings(Section):
     split: _Label | None = None
     include: Patterns | None = None
     read_as: ReadAs | None = None
-    text_field: Annotated[str, Field(min_length=1)] | _Column = "text"
+    text_field: _Field | Annotated[tuple[_Field, ...], Field(min_length=1)] = "text"
     text_separator: Separator | None = None
 
 

@@ -309,6 +309,8 @@ cdef Problem read_line(Scanner* scanner, Document* document) noexcept nogil:
     cdef const uint8_t* path = scanner.field if scanner.dotted else NULL
     cdef Problem problem = read_value(scanner, document, 0, path)
     if not problem:
+        if not scanner.field_size and document.lack != NOT_OBJECT:
+            document.lack = NONE
         return document.lack if peek(scanner) == b"\n" else EXTRA
     if problem in (BAD_JSON, CONTROL) and peek(scanner) == b"\n":
         return UNFINISHED
@@ -327,7 +329,7 @@ def scan(
     Returns a tuple of: the text; its offsets; the number of lines; the number of lone surrogates; a
     row for each bad line, with its index, its problem, and the offsets of its start, its error and
     its end; each document's line; and, for each document, the start and stop in the buffer of its
-    value for each of `names`.
+    value for each of `names`. If `field` is empty, every object counts as a document.
     """
     if size + SLACK > <size_t>buffer.shape[0]:
         raise ValueError("the buffer has no spare bytes")

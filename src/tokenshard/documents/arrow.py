@@ -76,7 +76,8 @@ class Arrow(Format):
         self, path: Path, reading: Reading, start: int, stop: int | None, block_bytes: int
     ) -> Iterator[Block]:
         with _opened(path) as (file, reader):
-            used = {columns.text_path(path, reader.schema, reading.text_field)[0], *reading.fields}
+            paths = columns.text_paths(path, reader.schema, reading)
+            used = {*(names[0] for names in paths), *reading.fields}
             wanted = [at for at, name in enumerate(reader.schema.names) if name in used]
             for batch, end, file_bytes in _batches(file, reader, start, stop):
                 batch = batch.select(wanted)

@@ -91,6 +91,8 @@ class Parsed:
     """
     separators: int | None = None
     """How often `text_separator` occurs in the block, or None if it does not apply."""
+    chats: NDArray[np.object_] | None = None
+    """Each document's `Chat` or None, if any document is one."""
 
     def line_numbers(self) -> NDArray[np.int64]:
         """Return the line or row at which each document starts, from 0 within the block."""
@@ -134,8 +136,11 @@ class Format(ABC):
 class Reading:
     """How files are read."""
 
-    text_field: str | int = "text"
-    """The field that holds the text, or its column's number, from 1, in a table with no header."""
+    text_field: str | int | tuple[str | int, ...] = "text"
+    """The field that holds the text or a chat, or several whose texts are joined.
+
+    In a table with no header, a field is a column's number, from 1.
+    """
     skip_bad: bool = False
     format: Format | None = None
     """The format of every file. If None, it is detected from each file's name and first bytes."""
@@ -154,6 +159,10 @@ class Reading:
     """
     read_as: ReadAs | None = None
     """The format of every file but Parquet and Arrow, whatever its name."""
+
+    @property
+    def text_fields(self) -> tuple[str | int, ...]:
+        return self.text_field if isinstance(self.text_field, tuple) else (self.text_field,)
 
     def of_file(self, name: str) -> "Reading":
         """Drop the options that cannot affect this file, so that changing them causes no rescan."""

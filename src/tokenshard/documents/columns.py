@@ -3,22 +3,20 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenshard.documents import _text
+from tokenshard.documents import _text, records
 from tokenshard.documents.base import Fault, Parsed, Reading, too_large
 from tokenshard.documents.batch import PADDING, Batch
 from tokenshard.errors import InputError
 
 CODE_BYTES = 24 * 2**20
 """The memory taken by pyarrow's code, which is paged in while it decodes."""
-LIST_REMEDY = (
-    "A document is one string. Join the list into one first; for a chat, apply its template."
-)
 NAME_IT = "Name the column that holds the text with `text_field`."
 
 
@@ -60,8 +58,19 @@ def require_one(
         )
 
 
-def text_path(path: Path, schema: Any, text_field: str | int) -> list[str]:
-    """Return the field names that lead to the text.
+def text_paths(path: Path, schema: Any, reading: Reading) -> list[list[str]]:
+    """Return the field names that lead to each part of a document."""
+    paths = [_text_path(path, schema, name)[0] for name in reading.text_fields]
+    has_tools = records.TOOLS in schema.names and holds_chats(path, schema, reading)
+    return paths + [[records.TOOLS]] * has_tools
+
+
+def holds_chats(path: Path, schema: Any, reading: Reading) -> bool:
+    return any(_text_path(path, schema, name)[1] for name in reading.text_fields)
+
+
+def _text_path(path: Path, schema: Any, text_field: str | int) -> tuple[list[str], bool]:
+    """Return the field names that lead to the text, and whether it is a list of messages.
 
     `text_field` is taken as a column's name if there is such a column, and else as a dotted path.
     """
@@ -77,18 +86,21 @@ def text_path(path: Path, schema: Any, text_field: str | int) -> list[str]:
     values = kind.value_type if pa.types.is_dictionary(kind) else kind
     plain = str(values).removeprefix("large_").removesuffix("_view")
     if reached == f"{text_field}." and plain in ("string", "binary", "null"):
-        return names
+        return names, False
+    is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind)
+    if reached == f"{text_field}." and is_list and pa.types.is_nested(kind.value_type):
+        return names, True
     what, remedy = f"{kind}, not {'strings' if reached == f'{text_field}.' else 'fields'}", NAME_IT
     if pa.types.is_struct(kind):
         what = f"the fields {_listed([reached + field.name for field in kind])}"
     elif "list" in plain:
-        what, remedy = f"lists, not strings ({str(kind)[:200]})", LIST_REMEDY
+        what, remedy = f"lists, not strings ({str(kind)[:200]})", records.CHAT_FORM
     raise InputError(f"{path}: the column {reached[:-1]!r} holds {what}.\n{remedy}")
 
 
 def text_column(path: Path, table: Any, text_field: str | int) -> Any:
     """Return the text of a table or record batch as one array of large binary values."""
-    first, *inner = text_path(path, table.schema, text_field)
+    first, *inner = _text_path(path, table.schema, text_field)[0]
     column = table.column(first)
     for name in inner:
         column = column.flatten()[column.type.get_field_index(name)]
@@ -130,10 +142,16 @@ def select(table: Any, mask: NDArray[np.bool_]) -> Any:
 def parse(path: Path, table: Any, reading: Reading, end: int | None) -> Parsed:
     """Take the documents, and the fields that are asked for, from a table or record batch."""
     pa = arrow()
-    column = text_column(path, table, reading.text_field)
+    text_field, *others = reading.text_fields
     wanted = [at for at, name in enumerate(table.schema.names) if name in reading.fields]
     fields = pa.Table.from_batches([table]) if isinstance(table, pa.RecordBatch) else table
     fields, numbers = fields.select(wanted) if reading.fields else None, None
+    if others or holds_chats(path, table.schema, reading):
+        parsed = records.assemble(enumerate(_rows(path, table, reading)), reading)
+        good = np.bincount(parsed.line_numbers(), minlength=len(table)) > 0
+        fields = None if fields is None else select(fields, good)
+        return replace(parsed, lines=len(table), end=end, fields=fields)
+    column = text_column(path, table, text_field)
     remedy = "Correct or remove the row."
     faults = [Fault(row, "invalid UTF-8", remedy) for row in _bad_utf8(column)]
     sizes = np.diff(_offsets(column))
@@ -141,9 +159,7 @@ def parse(path: Path, table: Any, reading: Reading, end: int | None) -> Parsed:
     faults += [too_large(row, int(sizes[row]), reading.longest) for row in large]
     if column.null_count:
         nulls = np.flatnonzero(column.is_null().to_numpy(zero_copy_only=False)).tolist()
-        faults += [
-            Fault(row, f"the column {reading.text_field!r} is null", remedy) for row in nulls
-        ]
+        faults += [Fault(row, f"the column {text_field!r} is null", remedy) for row in nulls]
     if faults:
         faults = sorted({fault.line: fault for fault in faults}.values())
         good = np.ones(len(table), bool)
@@ -157,6 +173,17 @@ def parse(path: Path, table: Any, reading: Reading, end: int | None) -> Parsed:
         text[:size] = np.frombuffer(column.buffers()[2], np.uint8, size, int(offsets[0]))
     batch = Batch(text, offsets - offsets[0])
     return Parsed(batch, len(table), end, faults=faults, numbers=numbers, fields=fields)
+
+
+def _rows(path: Path, table: Any, reading: Reading) -> list[Any]:
+    """Return the rows as Python's values, with the columns that their documents are made from."""
+    used = dict.fromkeys(names[0] for names in text_paths(path, table.schema, reading))
+    try:
+        return list(table.select([*used]).to_pylist(maps_as_pydicts="lossy"))
+    except UnicodeDecodeError:
+        if (half := len(table) // 2) == 0:
+            return [records.BadRowError("invalid UTF-8", "Correct or remove the row.")]
+        return _rows(path, table[:half], reading) + _rows(path, table[half:], reading)
 
 
 def json_table(names: Sequence[str], buffer: memoryview, places: Any) -> Any:

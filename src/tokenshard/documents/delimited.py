@@ -84,7 +84,7 @@ class _Rows(Cutter):
         rows = np.frombuffer(data, np.uint8, size)
         if not good.all():
             rows = rows[np.repeat(good, np.diff(ends, prepend=0))]
-        reading = replace(self.reading, text_field=str(self.reading.text_field))
+        reading = replace(self.reading, text_field=tuple(map(str, self.reading.text_fields)))
         parsed = columns.parse(self.path, self._table(rows), reading, end)
         lines = lines[good]
         faults += [fault._replace(line=int(lines[fault.line])) for fault in parsed.faults]
@@ -140,7 +140,7 @@ class _Rows(Cutter):
         pa = columns.arrow()
         from pyarrow import csv as arrow_csv
 
-        dialect, used = self.dialect, [str(self.reading.text_field), *self.reading.fields]
+        dialect, used = self.dialect, [*map(str, self.reading.text_fields), *self.reading.fields]
         wanted = {name: str(found[0]) for name in used if (found := dialect.columns(name))}
         # pyarrow drops a byte-order mark at the start of its input. A leading newline stops that.
         data = b"\n" + rows.data + b"\n"
@@ -181,8 +181,9 @@ class Csv(Sequential):
         self, path: Path, reading: Reading, start: int, stop: int | None, block_bytes: int
     ) -> Iterator[Block]:
         if dialect := self._dialect(path, reading):
-            found = len(dialect.columns(reading.text_field))
-            columns.require_one(f"{path}:1", reading.text_field, found, dialect.names, _NAME_IT)
+            for name in reading.text_fields:
+                found = len(dialect.columns(name))
+                columns.require_one(f"{path}:1", name, found, dialect.names, _NAME_IT)
             cutter = _Rows(path, reading, dialect, start == 0)
             yield from self.cut_blocks(path, reading, start, stop, block_bytes, cutter)
 
@@ -200,7 +201,7 @@ class Csv(Sequential):
             raise InputError(f"{path}:{line}: {fault.cause}.\n{fault.remedy}")
         head = bytes(content.take(_HEADER_BYTES))
         usual = Dialect(self.delimiter, quoted=reading.read_as != "plain_tsv")
-        dialect = find_dialect(head, usual, reading.text_field)
+        dialect = find_dialect(head, usual, reading.text_fields[0])
         is_open = dialect and dialect.delimiter == "\t" and not reading.read_as
         if dialect and is_open and lacks_quoting(head + b"\n" * (not content.held), dialect):
             return replace(dialect, quoted=False)

@@ -79,7 +79,7 @@ def _by_content(path: Path, compression: Compression | None, reading: Reading) -
     head = _head(path, compression).decode(errors="replace")
     is_json = not head or re.match(r'(\[\s*)?\{\s*"', head)
     if is_json and reading.include and names.suffix(path.name):
-        field = re.escape(str(reading.text_field).partition(".")[0])
+        field = re.escape(str(reading.text_fields[0]).partition(".")[0])
         is_json = re.match(rf'.*"{field}"\s*:|.*\}}\s*\n\{{"', head)
     if is_json:
         return "json"

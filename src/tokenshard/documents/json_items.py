@@ -96,7 +96,7 @@ class _ItemCutter(Cutter):
     def _parse(self, data: bytearray, found: _Items, start: int, end: int) -> Parsed:
         data = data.replace(b"\n", b" ")  # Valid JSON has line breaks only as white space.
         items = [data[low:high] for low, high in found.places]
-        key = json.dumps(str(self.reading.text_field)).encode()
+        key = json.dumps(str(self.reading.text_fields[0])).encode()
         lines = bytearray(b"\n").join(
             b"{" + key + b":" + item + b"}" if item.startswith(b'"') else item for item in items
         )

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import math
 import os
 import re
 import threading
@@ -14,10 +15,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenshard.documents import _jsonl, base, columns
+from tokenshard.documents import _jsonl, base, columns, records
 from tokenshard.documents._jsonl import SPARE_BYTES, Problem
 from tokenshard.documents.base import BLOCK_BYTES, EMPTY, Block, Fault, Parsed, Reading
 from tokenshard.documents.batch import Batch
@@ -71,14 +73,51 @@ def keys_of(objects: Iterable[bytearray]) -> list[str]:
 
 def parse_lines(buffer: memoryview, size: int, reading: Reading, end: int | None) -> Parsed:
     """Parse `buffer[:size]`, which `SPARE_BYTES` must follow."""
-    wanted, text_field = list(dict.fromkeys(reading.fields)), str(reading.text_field)
-    field, *names = (name.encode(errors="surrogatepass") for name in [text_field, *wanted])
-    text, offsets, lines, surrogates, problems, numbers, places = _jsonl.scan(
-        buffer, size, field, names=names
+    text_field, *others = map(str, reading.text_fields)
+    if others:
+        return _assemble_lines(buffer, size, reading, end)
+    wanted = list(dict.fromkeys(reading.fields))
+    text, offsets, lines, surrogates, problems, numbers, places = _scan(
+        buffer, size, text_field, wanted
     )
-    faults = _Faults(problems, bytes(buffer[:size]), text_field) if len(problems) else ()
+    faults: Sequence[Fault] = ()
+    if len(problems):
+        data, odd = bytes(buffer[:size]), problems[problems[:, 1] == Problem.NOT_STRING]
+        if any(_holds_list(data[start:stop], text_field) for _, _, start, _, stop in odd.tolist()):
+            return _assemble_lines(buffer, size, reading, end)
+        faults = _Faults(problems, data, text_field)
     fields = columns.json_table(wanted, buffer, places) if wanted else None
     return Parsed(Batch(text, offsets), lines, end, size, faults, surrogates, numbers, fields)
+
+
+def _scan(buffer: memoryview, size: int, text_field: str, wanted: list[str]) -> Any:
+    field, *names = (name.encode(errors="surrogatepass") for name in [text_field, *wanted])
+    return _jsonl.scan(buffer, size, field, names=names)
+
+
+def _decoded(line: bytes) -> Any:
+    """Decode a line that the scanner has accepted."""
+    try:
+        return msgspec.json.decode(line)
+    except ValueError:  # It has NaN, a lone surrogate, a byte-order mark or a very long number.
+        return json.loads(line, parse_int=lambda text: int(text) if len(text) < 4000 else math.inf)
+
+
+def _holds_list(line: bytes, text_field: str) -> bool:
+    return b"[" in line and isinstance(records.value_at(_decoded(line), text_field), list)
+
+
+def _assemble_lines(buffer: memoryview, size: int, reading: Reading, end: int | None) -> Parsed:
+    """Parse lines whose documents are chats, or are joined from several fields."""
+    wanted, data = list(dict.fromkeys(reading.fields)), bytes(buffer[:size])
+    _, _, count, _, problems, numbers, places = _scan(buffer, size, "", wanted)
+    lines = data.split(b"\n")
+    parsed = records.assemble(((n, _decoded(lines[n])) for n in numbers.tolist()), reading)
+    faults = [*_Faults(problems, data, str(reading.text_fields[0])), *parsed.faults]
+    faults.sort(key=lambda fault: fault.line)
+    places = places[numbers.searchsorted(parsed.line_numbers())] if wanted else None
+    fields = columns.json_table(wanted, buffer, places) if wanted else None
+    return replace(parsed, lines=count, end=end, source_bytes=size, faults=faults, fields=fields)
 
 
 @dataclass
@@ -112,7 +151,7 @@ def _explain(problem: Problem, line: bytes, at: int, text_field: str) -> tuple[s
         value = value[key]
         reached.append(key)
     if isinstance(value, list):
-        return f"the field {'.'.join(reached)!r} is a list, not a string", columns.LIST_REMEDY
+        return f"the field {'.'.join(reached)!r} is a list, not an object", columns.NAME_IT
     cause = f"no field {text_field!r}"
     if problem is Problem.NOT_STRING:
         cause = f"the field {text_field!r} is not a string"

@@ -41,14 +41,19 @@ def _leaf_count(kind: Any) -> int:
 
 def _leaves(path: Path, file: Any, reading: Reading) -> list[int]:
     """Return the file's leaf columns that hold the text and the fields."""
-    schema = file.schema_arrow
-    text, level = 0, list(schema)
-    for name in columns.text_path(path, schema, reading.text_field):
-        at = [field.name for field in level].index(name)
-        text += sum(_leaf_count(field.type) for field in level[:at])
-        level = [level[at].type.field(i) for i in range(level[at].type.num_fields)]
+    schema, text = file.schema_arrow, set[int]()
+    for names in columns.text_paths(path, schema, reading):
+        first, level = 0, list(schema)
+        for name in names:
+            at = [field.name for field in level].index(name)
+            first, kind = (
+                first + sum(_leaf_count(field.type) for field in level[:at]),
+                level[at].type,
+            )
+            level = [kind.field(i) for i in range(kind.num_fields)]
+        text.update(range(first, first + _leaf_count(kind)))
     owners = [field.name for field in schema for _ in range(_leaf_count(field.type))]
-    return [leaf for leaf, name in enumerate(owners) if leaf == text or name in reading.fields]
+    return [leaf for leaf, name in enumerate(owners) if leaf in text or name in reading.fields]
 
 
 def _parse_group(
@@ -60,11 +65,15 @@ def _parse_group(
 
 
 def _streamed(
-    path: Path, file: Any, group: int, leaves: list[int], field: str | int
+    path: Path, file: Any, group: int, leaves: list[int], reading: Reading
 ) -> Iterator[Any]:
     """Yield a row group in pieces of about a block. Each piece's size sets the next one's rows."""
+    has_chats = columns.holds_chats(path, file.schema_arrow, reading)
     for rows in file.reader.iter_batches(1, [group], leaves, use_threads=False):
-        size = max(rows.nbytes, columns.text_column(path, rows, field).nbytes, 1)
+        texts = (
+            () if has_chats else (columns.text_column(path, rows, f) for f in reading.text_fields)
+        )
+        size = max(rows.nbytes, sum(text.nbytes for text in texts), 1)
         fitting = len(rows) * base.BLOCK_BYTES // size
         file.reader.set_batch_size(max(min(fitting, 8 * len(rows), _MOST_ROWS), 1))
         yield rows
@@ -93,7 +102,7 @@ class Parquet(Format):
                     parse = partial(_parse_group, path, metadata, group, leaves, reading)
                     yield Block(parse, int(rows * file_bytes_a_row))
                     continue
-                for piece in _streamed(path, file, group, leaves, reading.text_field):
+                for piece in _streamed(path, file, group, leaves, reading):
                     rows -= len(piece)
                     end = None if rows else group + 1
                     parse = partial(columns.parse, path, piece, reading, end)

@@ -81,12 +81,14 @@ class Findings:
     separators: int | None = None
     """How often `text_separator` occurs in the file, or None if it does not apply."""
     has_text: bool = False
+    has_chats: bool = False
 
     def add(
         self, parsed: Parsed, path: Path, line: int, reading: Reading, listing: TextIO | None = None
     ) -> None:
         """Record the findings of a block that starts at `line`. Raise at an unskippable fault."""
         self.has_text |= parsed.batch.text_bytes > 0
+        self.has_chats |= parsed.chats is not None
         if parsed.separators is not None:
             self.separators = (self.separators or 0) + parsed.separators
         for fault in parsed.faults:

@@ -52,19 +52,29 @@ class Rows(NamedTuple):
     """The line or row where each document starts, from 1, counting blank and skipped lines."""
     fields: Any
     """See `Parsed.fields`."""
+    chats: NDArray[np.object_] | None = None
+    """See `Parsed.chats`."""
+
+    @property
+    def is_chat(self) -> NDArray[np.bool_]:
+        return (
+            np.zeros(len(self.batch), np.bool_) if self.chats is None else self.chats.astype(bool)
+        )
 
     @classmethod
     def of(cls, parsed: Parsed, part: Part, line: int) -> "Rows":
         """Return the documents of a block that starts at `line`."""
-        return cls(parsed.batch, part, line + parsed.line_numbers(), parsed.fields)
+        return cls(parsed.batch, part, line + parsed.line_numbers(), parsed.fields, parsed.chats)
 
     def slice(self, start: int, stop: int) -> "Rows":
         fields = None if self.fields is None else self.fields.slice(start, stop - start)
-        return Rows(self.batch.slice(start, stop), self.part, self.lines[start:stop], fields)
+        chats = None if self.chats is None else self.chats[start:stop]
+        return Rows(self.batch.slice(start, stop), self.part, self.lines[start:stop], fields, chats)
 
     def select(self, mask: NDArray[np.bool_]) -> "Rows":
         fields = None if self.fields is None else columns.select(self.fields, mask)
-        return Rows(self.batch.select(mask), self.part, self.lines[mask], fields)
+        chats = None if self.chats is None else self.chats[mask]
+        return Rows(self.batch.select(mask), self.part, self.lines[mask], fields, chats)
 
 
 @dataclass

@@ -24,6 +24,7 @@ from tokenshard.manifest import FORMAT, FORMAT_KEY
 from tokenshard.manifest.corpus import CorpusKeys, ReadFile
 from tokenshard.manifest.fields import Count, Hashes, Id, Model, Name, ShardCount, Share
 
+_Field = str | Annotated[int, Field(gt=0)]
 Weights = dict[str, dict[Literal["train", "valid", "test"], list[tuple[Share, str]]]]
 """By phase, which is "" for a dataset, and then by split: the weight and stem of each shard."""
 
@@ -64,7 +65,7 @@ class EntrySettings(Model):
     subset: str | None = None
     split: str | None = None
     read_as: ReadAs | None = None
-    text_field: str | Annotated[int, Field(gt=0)] = "text"
+    text_field: _Field | Annotated[list[_Field], Field(min_length=1)] = "text"
     text_separator: str | None = None
     include: list[str] = []
     shuffle: Name = "none"

@@ -67,8 +67,7 @@ def for_tokenizer(op: Op, tokenizer: "Tokenizer") -> EncodingOp:
 
 def with_fields(part: Part, ops: Iterable[Op]) -> Part:
     """Return the part, read with the fields that these operations need."""
-    names = dict.fromkeys(name for op in ops for name in op.loaded.columns)
-    fields = tuple(name for name in names if name != part.reading.text_field)
+    fields = tuple(dict.fromkeys(name for op in ops for name in op.loaded.columns))
     return part._replace(reading=replace(part.reading, fields=fields))
 
 

@@ -69,7 +69,8 @@ class Where(DocumentOp):
         table, count, text = rows.fields, len(rows.batch), rows.part.reading.text_field
         if table is None or not table.num_columns:
             table = pa.Table.from_arrays([pa.nulls(count)], ["no field"])
-        if text not in self.columns:
+        if text not in self.columns or rows.chats is not None:
             return table
+        table = table.select([name for name in table.column_names if name != text])
         buffers = [None, pa.py_buffer(rows.batch.offsets), pa.py_buffer(rows.batch.text)]
         return table.append_column(text, pa.Array.from_buffers(pa.large_string(), count, buffers))

@@ -15,7 +15,7 @@ from tokenshard.recipes.source import Source
 _COMMIT = re.compile(rb'"commit": "([0-9a-f]{40})"')
 
 
-def pin_path(private: Path, source: Source, text_field: str | int = "text") -> Path:
+def pin_path(private: Path, source: Source, text_field: object = "text") -> Path:
     location, reading = source.location, source.reading
     choice = {key: value for key in ("include", "read_as") if (value := getattr(reading, key))}
     listed = [location.path, location.subset, location.split, text_field, *filter(None, [choice])]

@@ -36,9 +36,10 @@ def reading_for(listing: Listing) -> Reading:
     if not datasets:
         return reading
     settings = datasets[0].settings
+    named = settings.text_field
     return replace(
         reading,
-        text_field=settings.text_field,
+        text_field=tuple(named) if isinstance(named, list) else named,
         text_separator=settings.text_separator or None,
         include=tuple(settings.include),
         read_as=settings.read_as,
