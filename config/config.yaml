@@ -65,6 +65,7 @@ data_dir: data
 #     model: null             # A path, an hf:// path or published: use it, and do not train.
 #     delimiter: null         # The token before each document. null: the model's own.
 #     end_token: null         # The token after each document. null: the model's own.
+#     chat_template: null     # A Jinja file that renders chats. null: the model's own.
 #     text_transform: null    # caseops: replace capitals by markers before the model sees the text.
 #     source_spec: null       # Its entry in a tokenizer config of parameter-golf's.
 #     train_bytes: 1G         # Train on a sample of the training documents, of this size...

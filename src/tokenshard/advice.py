@@ -8,7 +8,9 @@ import re
 
 VARIABLE = "TOKENSHARD_COMMAND"
 _KEY = re.compile(r"<(\w+)>")
-_READING_KEY = re.compile(r"`(text_field|text_separator|include|read_as|pattern|parse_special)`")
+_READING_KEY = re.compile(
+    r"`(text_field|text_separator|include|read_as|pattern|parse_special|chat_template)`"
+)
 _SPELLINGS: dict[str, dict[str, str]] = {
     "rebuild": {
         "data_dir": "--output-root",

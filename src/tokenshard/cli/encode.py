@@ -37,7 +37,7 @@ def encode(
 
     options, reading = Options(delimiter), Reading("text" if text_field is None else text_field)
     add_bos = add_eos = None
-    given: dict[str, Any] = {}
+    given, template = dict[str, Any](), None
     # Skip this when possible: validating settings takes longer than encoding a small file.
     if assignments:
         from tokenshard.config.overrides import ENCODING_KEYS, Overrides
@@ -47,7 +47,7 @@ def encode(
         )
         options, reading = Options.of(chosen.tokenizer), Reading(**chosen.reading)
         add_bos, add_eos = chosen.top.add_bos, chosen.top.add_eos
-        given = chosen.top.model_dump(exclude_defaults=True)
+        given, template = chosen.top.model_dump(exclude_defaults=True), chosen.tokenizer.template()
     if out.exists() and out.stat().st_size:
         try:
             DEFAULT_FORMAT.open(out)
@@ -70,7 +70,8 @@ def encode(
             "end_token has no effect here.\nRemove it, or set add_eos=true to write it."
         )
     context = {"seed": given.get("seed", 0), "delimiters": delimiters}
-    ops = in_context(ops_of(given, EncodingOp), context)
+    context |= {"template": template, "model_files": None}
+    ops = in_context(ops_of(given, EncodingOp), context, has_chats=True)
     documents = open_documents(docs, reading)
     if "parse_special" not in given:
         require_choice(docs, documents.parts, model)

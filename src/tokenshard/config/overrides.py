@@ -20,6 +20,7 @@ ENCODING_KEYS = READING_KEYS | {
     "add_eos",
     "parse_special",
     "fim",
+    "chat_template",
     "seed",
     "delimiter",
     "end_token",
@@ -29,7 +30,8 @@ ENCODING_KEYS = READING_KEYS | {
     "text_transform",
 }
 TRAINING_KEYS = READING_KEYS | (
-    TokenizerSettings.model_fields.keys() - {"model", "source_spec", "train_on", "train_on_val"}
+    TokenizerSettings.model_fields.keys()
+    - {"model", "source_spec", "train_on", "train_on_val", "chat_template"}
 )
 
 

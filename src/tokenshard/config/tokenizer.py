@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
@@ -16,6 +17,8 @@ from tokenshard.config.fields import (
     Size,
 )
 from tokenshard.config.transforms import IDENTITY, transform_name
+from tokenshard.errors import InputError
+from tokenshard.files import read_text
 from tokenshard.units import parse_count
 
 Kind = Literal["byte", "sentencepiece", "bpe", "superbpe", "boundless"]
@@ -58,6 +61,7 @@ class TokenizerSettings(Section):
     model: Location | None = None
     delimiter: str | int | None = None
     end_token: str | int | None = None
+    chat_template: Location | None = None
     text_transform: str | None = None
     source_spec: JsonObject | None = None
     """An entry of a tokenizer config of parameter-golf's, which then names it and its files."""
@@ -94,6 +98,14 @@ class TokenizerSettings(Section):
     def transform(self) -> str | None:
         """The name of the text transform, or None if that is unset or `identity`."""
         return transform_name(self.text_transform)
+
+    def template(self) -> str | None:
+        """Return the text of `chat_template`, if that is set."""
+        if self.chat_template is None:
+            return None
+        if not (path := Path(self.chat_template).expanduser()).is_file():
+            raise InputError(f"{path}: no such file.\nSet `chat_template` to a Jinja file.")
+        return read_text(path)
 
     @property
     def reserves_markers(self) -> bool:

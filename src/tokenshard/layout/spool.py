@@ -21,6 +21,8 @@ from tokenshard.ids import Ids, id_dtype
 from tokenshard.sources.chunks import Chunk, Mask, SavedTokenizer, by_span, documents_of, union
 
 _BLOCK_BYTES = 2**20
+_SECONDS_A_CHAT = 1e-3
+"""What a slow node takes to render a chat, which more threads do not shorten."""
 
 
 class Index(NamedTuple):
@@ -201,7 +203,9 @@ class EncodeRange(Plan):
         return sum(chunk.text_bytes for chunk in self.chunks)
 
     def resources(self) -> Reservation:
-        return Reservation(self.text_bytes / self.spool.bytes_per_second, threads=self.threads)
+        chats = sum(chunk.docs for chunk in self.chunks if chunk.file.has_chats)
+        seconds = self.text_bytes / self.spool.bytes_per_second
+        return Reservation(seconds + chats * self.threads * _SECONDS_A_CHAT, threads=self.threads)
 
     def run(self, ledger: Ledger, threads: int) -> None:
         progress = console.Progress(f"Encoding {self.chunks[0].file.path.name}", self.text_bytes)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 OPS = {
     "where": "tokenshard.ops.where:Where",
     "parse_special": "tokenshard.ops.parse_special:ParseSpecial",
+    "chat_template": "tokenshard.ops.chat:RenderChat",
     "fim": "tokenshard.ops.fim:FillInMiddle",
 }
 """The class of each operation, by its config key, in the order in which they apply."""
@@ -47,13 +48,14 @@ def ops_of(settings: Mapping[str, Any], base: type = DocumentOp) -> tuple[Op, ..
     return tuple(op for op in ops if issubclass(op.kind, base))
 
 
-def in_context(ops: Iterable[Op], build: Mapping[str, Any]) -> tuple[Op, ...]:
+def in_context(ops: Iterable[Op], build: Mapping[str, Any], has_chats: bool) -> tuple[Op, ...]:
     """Return a source's `EncodingOp`s in order, each with what it needs of the build's settings."""
 
     def completed(op: Op) -> Op:
         needed = {name: build[name] for name in op.kind.needs} | {"version": op.kind.version}
         return replace(op, context=json.dumps(needed, sort_keys=True))
 
+    ops = [*ops, *[Op("chat_template", "null")] * has_chats]
     return tuple(sorted(map(completed, ops), key=lambda op: [*OPS].index(op.setting)))
 
 

@@ -8,7 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenshard.documents import Rows
+from tokenshard.errors import InputError
 from tokenshard.ops.pieces import Pieces
+
+
+class RefusedDocumentError(InputError):
+    """An operation cannot encode one document, which `where` could leave out."""
 
 
 class Applied(NamedTuple):

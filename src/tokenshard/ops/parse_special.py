@@ -29,7 +29,7 @@ def require_choice(place: str, files: Sequence[Part], tokenizer: Tokenizer) -> N
     specials, docs, holding, examples = specials_of(tokenizer), 0, 0, list[Rows]()
     with console.muted(True), suppress(InputError):  # Encoding names any fault of the files.
         for rows in Documents(files).head(CHECKED_DOCS).rows():
-            found = np.flatnonzero(specials.count(rows.batch))
+            found = np.flatnonzero(specials.count(rows.batch) * ~rows.is_chat)
             docs, holding = docs + len(rows.batch), holding + len(found)
             examples = examples or [rows.slice(at, at + 1) for at in found[:1]]
     if 10 * holding <= docs:

@@ -8,7 +8,7 @@ _PATH = re.compile(r"(file://|~\w*|\.\.)?/+[^/].*", re.DOTALL)
 _FOLDERS_IN_TEXT = re.compile(r"(?<![\w:/.*<])(?:file://)?(/[\w.+@-]{1,99})(?:/[\w.+@-]+)*/")
 _LITERAL_KEYS = {
     *("text_separator", "pattern", "superword_pattern", "banned", "special_tokens"),
-    *("delimiter", "end_token", "user_defined_symbols", "control_symbols", "tokens"),
+    *("delimiter", "end_token", "user_defined_symbols", "control_symbols", "tokens", "template"),
 }
 """Settings whose values are text, even if they start with a slash."""
 

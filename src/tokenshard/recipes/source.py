@@ -1,6 +1,5 @@
 """A source of documents, as one value that goes whole from the config to the reader and the key."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from fractions import Fraction
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 from tokenshard.config.source import ReadingSettings, SourceSettings
 from tokenshard.curation.marks import Criteria
 from tokenshard.documents import Reading
-from tokenshard.ops import Op, in_context, ops_of
+from tokenshard.ops import Op, ops_of
 from tokenshard.ops.base import EncodingOp
 
 
@@ -34,10 +33,6 @@ class Source:
     """A saved `Decoding`, if the files are token shards."""
     encoding: tuple[Op, ...] = ()
     """The operations that change how its documents are encoded."""
-
-    def encoding_in(self, build: Mapping[str, Any]) -> tuple[Op, ...]:
-        """Return `encoding` as a build with these settings applies it."""
-        return in_context(self.encoding, build)
 
 
 @dataclass(frozen=True)

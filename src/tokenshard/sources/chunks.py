@@ -97,6 +97,7 @@ class ChunkFile:
     """A file with the `FACTS` of each document."""
     version: str | None
     """The times that a local file had when it was scanned."""
+    has_chats: bool = False
 
 
 @dataclass(frozen=True)

@@ -163,7 +163,14 @@ class ScannedFile:
             (file.path.absolute(), listed.version) if listed.local else (file.path, None)
         )
         own = ChunkFile(
-            path, listed.name, self.content, file.reader, self.seekable, self.facts_path, version
+            path,
+            listed.name,
+            self.content,
+            file.reader,
+            self.seekable,
+            self.facts_path,
+            version,
+            self.scan.has_chats,
         )
         firsts = accumulate((span.docs for span in spans), initial=0)
         return [

@@ -11,8 +11,9 @@ from tokenshard.documents import Part, Rows
 from tokenshard.documents.base import BLOCK_BYTES
 from tokenshard.documents.formats import detect
 from tokenshard.documents.spans import Findings
-from tokenshard.errors import InputError, naming
-from tokenshard.ops import Op
+from tokenshard.errors import naming
+from tokenshard.ops import Op, in_context
+from tokenshard.ops.base import RefusedDocumentError
 from tokenshard.recipes.blend_file import missing_categories
 from tokenshard.recipes.recipe import Order, Phase, Recipe
 from tokenshard.recipes.source import Source
@@ -73,7 +74,7 @@ def sampled_tokens(rows: Rows, tokenizer: Tokenizer, ops: Sequence[Op]) -> int:
     encoding = Encoding(tokenizer, ops)
     try:
         return len(encoding.encode(rows).ids)
-    except InputError:
+    except RefusedDocumentError:
         return len(tokenizer.encode_batch(rows.batch).ids)
 
 
@@ -106,7 +107,8 @@ def estimate(
                 if isinstance(tokenizer, int):
                     tokens += len(batch) + batch.text_bytes / usual_bytes_per_token(tokenizer)
                 elif len(batch):
-                    ops = source.encoding_in(context) if context else ()
+                    has_chats = rows.chats is not None
+                    ops = in_context(source.encoding, context, has_chats) if context else ()
                     tokens += sampled_tokens(rows, tokenizer, ops)
                 if (read := read + max(batch.text_bytes, block.file_bytes)) >= _SAMPLE_BYTES:
                     break

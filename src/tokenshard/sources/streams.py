@@ -14,6 +14,7 @@ from tokenshard.engine.keys import key
 from tokenshard.engine.tasks import gathered
 from tokenshard.errors import InputError
 from tokenshard.files import fingerprint
+from tokenshard.ops import in_context
 from tokenshard.recipes.recipe import Phase, Recipe
 from tokenshard.recipes.source import Entry
 from tokenshard.sources import groups
@@ -30,9 +31,11 @@ Context = Mapping[str, Any] | None
 
 
 def _to_encode(chunks: list[Chunk], entry: Entry, context: Context) -> list[Chunk]:
-    if context is None or not (ops := entry.source.encoding_in(context)):
+    if context is None:
         return chunks
-    return [replace(chunk, ops=ops) for chunk in chunks]
+    kinds = {chunk.file.has_chats for chunk in chunks}
+    ops = {has_chats: in_context(entry.source.encoding, context, has_chats) for has_chats in kinds}
+    return [replace(c, ops=own) if (own := ops[c.file.has_chats]) else c for c in chunks]
 
 
 @dataclass(frozen=True)

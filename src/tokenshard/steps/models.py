@@ -1,6 +1,7 @@
 """The base class of steps that produce a tokenizer, and the steps that copy an existing one."""
 
 import shutil
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -9,11 +10,11 @@ from tokenshard import console, hub, tokenizers
 from tokenshard.config.transforms import IDENTITY, transform_name
 from tokenshard.config.variants import Variant
 from tokenshard.engine.copies import KeptCopy
-from tokenshard.engine.steps import Build, Step
+from tokenshard.engine.steps import Build, Pending, Step
 from tokenshard.engine.storage import Json
 from tokenshard.engine.tasks import Task, Work
 from tokenshard.errors import InputError
-from tokenshard.files import fingerprint, partial_folder, sha256_file
+from tokenshard.files import fingerprint, partial_folder, sha256_file, write_bytes
 from tokenshard.formats import Delimiters, VocabularyFacts
 from tokenshard.layout.spool import Spool
 from tokenshard.manifest import writing
@@ -81,6 +82,15 @@ class TokenizerStep(Step[Json]):
         return fingerprint(ENCODING_VERSION, *model)
 
     @property
+    def chat_settings(self) -> Json:
+        """What a chat's rendering depends on: the config's template, and the model's own files."""
+        own = None
+        with suppress(Pending):  # A preview reads the model where it lies.
+            files = ((Path(name).name, sha256) for name, sha256 in self.result["files"].items())
+            own = {name: sha256 for name, sha256 in files if name in folders.SETTINGS}
+        return {"template": self.variant.settings.template(), "model_files": own}
+
+    @property
     def transform(self) -> str | None:
         """The name of its text transform, whether the config or the model's own files gave it."""
         return transform_name(self.result.get("text_transform"))
@@ -116,7 +126,7 @@ class TokenizerStep(Step[Json]):
 
     def files_for_libraries(self) -> list[Path]:
         """Return the files that `SaveTokenizer` writes, where they exist."""
-        names = [folders.CONFIG, *folders.TIKTOKEN_FILES]
+        names = [folders.CONFIG, folders.CHAT_TEMPLATE, *folders.TIKTOKEN_FILES]
         if self.variant.settings.kind == "sentencepiece":
             names.append("tokenizer.json")
         if self.variant.stem:
@@ -137,6 +147,7 @@ class TokenizerStep(Step[Json]):
 
     def guard(self) -> None:
         """Raise, before any job, if this step would replace a file that it must not."""
+        self.variant.settings.template()
         others = self.build.get(_guarded_tokenizers)
         for other in others - {self}:
             self._refuse_to_follow(other)
@@ -248,12 +259,16 @@ class FetchTokenizer(TokenizerStep):
         variant = self.variant
         model = model_identity(str(variant.settings.model))
         options = asdict(Options.of(variant.settings))
-        return model, options, variant.settings.vocab_size, variant.stem, variant.source_spec
+        own = variant.settings.vocab_size, variant.settings.template()
+        return model, options, *own, variant.stem, variant.source_spec
 
     def run(self, threads: int) -> Json:
         settings = self.variant.settings
         with partial_folder(self.build.private) as folder:
             files = tokenizers.export(str(settings.model), folder, Options.of(settings), True)
+            if (template := settings.template()) is not None:
+                saved = write_bytes(folder / folders.CHAT_TEMPLATE, template.encode())
+                files = list(dict.fromkeys([*files, saved]))
             return self.keep(files, {})
 
 

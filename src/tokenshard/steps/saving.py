@@ -8,9 +8,9 @@ from tokenshard import console
 from tokenshard.engine.copies import KeptCopy
 from tokenshard.engine.steps import Build, Step
 from tokenshard.engine.tasks import Task, Work
-from tokenshard.files import partial_folder, sha256_file
+from tokenshard.files import partial_folder, sha256_file, write_bytes
 from tokenshard.steps.training import TrainTokenizer, tokenizer_step
-from tokenshard.tokenizers import identify, saving
+from tokenshard.tokenizers import folders, identify, saving
 from tokenshard.tokenizers.bytelevel.model_files import for_tiktoken
 
 
@@ -41,7 +41,8 @@ class SaveTokenizer(Step[Saved]):
         return [build.get(cls, variant)] if wanted else []
 
     def identity(self) -> object:
-        return self._trained.content, self._trained.result["files"]
+        template = self._trained.variant.settings.template()
+        return self._trained.content, self._trained.result["files"], template
 
     def inputs(self) -> list[Work]:
         return [self._trained.model]
@@ -80,6 +81,9 @@ class SaveTokenizer(Step[Saved]):
                     copy.keep(ledger, file)
                     copy.run(ledger, threads)
                 hashes[copy.name] = copy.sha256
+        former, wanted = folder / folders.CHAT_TEMPLATE, hashes | self._trained.result["files"]
+        if ledger.name(former) not in wanted and ledger.current(former):
+            ledger.remove(former)
         return Saved(hashes)
 
     def _write(self, staging: Path) -> list[Path]:
@@ -88,4 +92,6 @@ class SaveTokenizer(Step[Saved]):
         model = Path(shutil.copyfile(saved.model, staging / name))
         written = [model, *tokenizer.origin.options.save(model)]
         written += for_tiktoken.write(tokenizer, staging, self._trained.folder)
+        if (template := self._trained.variant.settings.template()) is not None:
+            written.append(write_bytes(staging / folders.CHAT_TEMPLATE, template.encode()))
         return written + saving.write_for_transformers(tokenizer, model, self._trained.folder)

@@ -104,7 +104,8 @@ class ShardSet(ABC):
         """Return all that determines the shards."""
         made_with = self.tokenizer.content, self.vocabulary, self.format.name
         states = list(map(self.state, self.recipe.all_entries))
-        return made_with, self.recipe, states, self._seed if self.uses_seed else 0
+        seed = self._seed if self.uses_seed else 0
+        return made_with, self.recipe, states, seed, self.tokenizer.chat_settings
 
     @property
     def uses_seed(self) -> bool:
@@ -115,7 +116,8 @@ class ShardSet(ABC):
     def context(self, tokenizer: Tokenizer | VocabularyFacts) -> Json:
         """Return the settings that operations on encoding may need."""
         ids = VocabularyFacts(0, tokenizer.bos_id, tokenizer.eos_id, "", *self._asked)
-        return {"seed": self._seed, "delimiters": self.format.delimiters(ids)}
+        own = {"seed": self._seed, "delimiters": self.format.delimiters(ids)}
+        return own | self.tokenizer.chat_settings
 
     def training_text(self) -> TrainingText:
         step = self.tokenizer

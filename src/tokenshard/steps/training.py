@@ -19,6 +19,7 @@ from tokenshard.steps.counting import SLOW_BYTES_PER_SECOND, CountShare, share_n
 from tokenshard.steps.models import FetchTokenizer, KeepModel, TokenizerStep, is_named
 from tokenshard.steps.remote import FetchPublishedTokenizer
 from tokenshard.steps.samples import DrawSample
+from tokenshard.tokenizers.folders import CHAT_TEMPLATE
 from tokenshard.training.base import Trainer
 
 ResultT = TypeVar("ResultT")
@@ -131,7 +132,12 @@ class TrainTokenizer(_Training[Json], TokenizerStep):
     def identity(self) -> object:
         variant, settings = self.variant, self.trainer.training_settings()
         boundaries = self.settings.delimiter, self.settings.end_token
-        return self.counts.name, settings, *boundaries, variant.stem, variant.source_spec
+        naming = (
+            variant.stem,
+            variant.source_spec,
+            bool(self.given.extend and self.given.chat_template),
+        )
+        return self.counts.name, settings, *boundaries, *naming
 
     @property
     def _base(self) -> KeepModel | None:
@@ -170,11 +176,15 @@ class TrainTokenizer(_Training[Json], TokenizerStep):
             used = settings.model_dump(
                 mode="json",
                 exclude_defaults=True,
-                exclude={"memory", "extend", "train_on", "source_spec"},
+                exclude={"memory", "extend", "train_on", "source_spec", "chat_template"},
             )
             sample = self.sample.result.description
             provenance = {"settings": used, "sample": sample, **trained.facts}
-            result = self.keep(trained.files, {"training": provenance})
+            replaced = (
+                CHAT_TEMPLATE if settings.chat_template else None
+            )  # That of `extend`'s model.
+            files = [file for file in trained.files if file.name != replaced]
+            result = self.keep(files, {"training": provenance})
         shutil.rmtree(scratch, ignore_errors=True)
         if self.variant.stem and self.build.settings.docs is None:
             console.say(
