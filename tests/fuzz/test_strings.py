@@ -6,7 +6,7 @@ from itertools import accumulate
 
 import pytest
 
-from tokenshard.documents.batch import PADDING, Batch
+from tokenshard.documents.batch import PADDING, Batch, _strings
 
 CASES = int(os.environ.get("FUZZ_CASES", 1000))
 EDGES = "\0a\x7f\x80\xff\u0100\u07ff\u0800\ud7ff\ue000\uffff\U00010000\U0001d800\U0010ffff"
@@ -22,6 +22,7 @@ def test_every_code_point_in_strings_of_each_width():
     every = "".join(chr(code) for code in range(0x110000) if not 0xD800 <= code < 0xE000)
     texts = [every[:128], every[:256], "", every[: 0x10000 - 0x800], every]
     assert_holds(Batch.from_texts(texts), texts)
+    assert_holds(Batch(*_strings.pack(texts, PADDING, simd=False)), texts)
 
 
 def test_random_strings():

@@ -1,20 +1,21 @@
-"""Writing Python's strings as UTF-8, straight into a batch's text.
+"""Writing Python's strings, whose code points take 1, 2 or 4 bytes each, as a batch's UTF-8."""
 
-A string holds its code points in 1, 2 or 4 bytes each. The loops over them have no branches, so
-that the compiler turns them into vector instructions.
-"""
-
-from cpython.unicode cimport PyUnicode_DATA, PyUnicode_GetLength, PyUnicode_KIND
+from cpython.unicode cimport PyUnicode_DATA, PyUnicode_GetLength, PyUnicode_KIND, PyUnicode_READ
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t
 from libc.string cimport memcpy, memset
 
 import numpy as np
 
+
 cdef extern from "Python.h":
     bint PyUnicode_IS_ASCII(object text)
 
+cdef extern from "_wide.h":
+    bint prepare_blocks()
+    uint8_t* write_blocks(const uint8_t* codes, size_t width, size_t blocks, uint8_t* out)
+
 cdef enum:
-    BLOCK = 16  # Code points that are written at a time.
+    BLOCK = 16  # Code points.
     STRIDE = 4096  # Those that are measured at a time, so that the sum fits 16 bits.
 
 ctypedef fused Code:
@@ -22,8 +23,10 @@ ctypedef fused Code:
     uint16_t
     uint32_t
 
+cdef bint HAS_BLOCKS = prepare_blocks()
 
-def pack(list texts not None, size_t padding):
+
+def pack(list texts not None, size_t padding, bint simd=True):
     """Return the UTF-8 of `texts` with `padding` zeros after it, and the offset of each text.
 
     In the list, a text with surrogates is replaced: a pair by its character, a lone one by U+FFFD.
@@ -37,11 +40,11 @@ def pack(list texts not None, size_t padding):
             texts[i] = str.encode(texts[i], "utf-16", "surrogatepass").decode("utf-16", "replace")
             size = size_of(texts[i])
         starts[i + 1] = starts[i] + size
-    cdef size_t spare = max(padding, <size_t>4)
+    cdef size_t spare = max(padding, <size_t>BLOCK)
     packed = np.empty(starts[count] + spare, np.uint8)
     cdef uint8_t[::1] out = packed
     for i in range(count):
-        write(texts[i], &out[starts[i]])
+        write(texts[i], &out[starts[i]], simd and HAS_BLOCKS)
     memset(&out[starts[count]], 0, spare)
     return packed, offsets
 
@@ -60,70 +63,42 @@ cdef Py_ssize_t size_of(object text) except -2:
     return measure(<const uint32_t*>PyUnicode_DATA(text), length)
 
 
-cdef void write(object text, uint8_t* out) noexcept:
-    """Write a string's UTF-8. The three bytes after it may be overwritten."""
-    cdef size_t length = PyUnicode_GetLength(text)
-    if PyUnicode_IS_ASCII(text):
-        memcpy(out, PyUnicode_DATA(text), length)
-    elif PyUnicode_KIND(text) == 1:
-        transcode(<const uint8_t*>PyUnicode_DATA(text), length, out)
-    elif PyUnicode_KIND(text) == 2:
-        transcode(<const uint16_t*>PyUnicode_DATA(text), length, out)
-    else:
-        transcode(<const uint32_t*>PyUnicode_DATA(text), length, out)
-
-
-cdef inline uint8_t trails(Code code) noexcept nogil:
-    """Return how many bytes follow the first."""
+cdef inline uint8_t count_trails(Code code) noexcept nogil:
     return (code >= 0x80) + (code >= 0x800) + (code >= 0x10000)
 
 
 cdef Py_ssize_t measure(const Code* codes, size_t length) noexcept nogil:
+    """The inner loop has no branch, so that the compiler turns it into vector instructions."""
     cdef size_t size = length, step, i
-    cdef uint16_t extra, surrogates = 0
+    cdef uint16_t trails, surrogates = 0
     while length:
-        step, extra = min(length, <size_t>STRIDE), 0
+        step, trails = min(length, <size_t>STRIDE), 0
         for i in range(step):
-            extra += trails(codes[i])
+            trails += count_trails(codes[i])
             surrogates |= codes[i] >> 11 == 0xD800 >> 11
-        codes, length, size = codes + step, length - step, size + extra
+        codes, length, size = codes + step, length - step, size + trails
     return -1 if surrogates else <Py_ssize_t>size
 
 
-cdef void transcode(const Code* codes, size_t length, uint8_t* out) noexcept nogil:
-    cdef uint8_t narrow[BLOCK]
-    cdef Code seen
-    cdef size_t i
-    while length >= BLOCK:
-        seen = 0
-        for i in range(BLOCK):
-            seen |= codes[i]
-            narrow[i] = <uint8_t>codes[i]
-        if seen < 0x80:
-            memcpy(out, narrow, BLOCK)
-            out += BLOCK
-        else:
-            out = write_block(codes, BLOCK, out)
-        codes, length = codes + BLOCK, length - BLOCK
-    write_block(codes, length, out)
-
-
-cdef inline uint8_t* write_block(const Code* codes, size_t count, uint8_t* out) noexcept nogil:
-    """Write up to BLOCK characters, each as a word that the next overlaps, and return their end."""
-    cdef uint32_t words[BLOCK]
-    cdef uint32_t sizes[BLOCK]
-    cdef uint32_t spread
-    cdef int code
-    cdef size_t i
-    for i in range(count):
-        code = codes[i]
-        spread = code >> 18 | (code >> 4 & 0x3F00) | (code & 0xFC0) << 10 | (code & 0x3F) << 24
-        words[i] = spread | 0x808080F0U
-        words[i] = spread >> 8 | 0x8080E0 if code < 0x10000 else words[i]
-        words[i] = spread >> 16 | 0x80C0 if code < 0x800 else words[i]
-        words[i] = <uint32_t>code if code < 0x80 else words[i]
-        sizes[i] = 1 + trails(codes[i])
-    for i in range(count):
-        memcpy(out, &words[i], 4)
-        out += sizes[i]
-    return out
+cdef int write(object text, uint8_t* out, bint by_blocks) except -1:
+    """Write a string's UTF-8. The BLOCK bytes after it may be overwritten."""
+    cdef size_t length = PyUnicode_GetLength(text), width = PyUnicode_KIND(text), i
+    cdef size_t blocks = length // BLOCK if by_blocks else 0
+    cdef uint8_t* codes = <uint8_t*>PyUnicode_DATA(text)
+    cdef uint32_t code
+    cdef int trails
+    if PyUnicode_IS_ASCII(text):
+        memcpy(out, codes, length)
+        return 0
+    if blocks:
+        out = write_blocks(codes, width, blocks, out)
+    for i in range(blocks * BLOCK, length):
+        code = PyUnicode_READ(width, codes, i)
+        trails = count_trails(code)
+        out[0] = 0xFF80 >> trails | code >> 6 * trails if trails else code
+        out += 1
+        while trails:
+            trails -= 1
+            out[0] = 0x80 | code >> 6 * trails & 0x3F
+            out += 1
+    return 0

@@ -13,6 +13,10 @@ cdef struct Pair:
     uint32_t priority  # Made from the rank; the least merges first.
     uint32_t id  # And the CROWDED flag.
 
+cdef struct LowPair:
+    uint32_t priority  # Exclusive-ored with NO_MERGE, so that zeros stand for no merge.
+    uint32_t id
+
 # A short run to merge. The caller sets `count` and `ids[1 : count + 1]`, and finds the tokens
 # in their place. Meanwhile symbols stay where they began, and `alive` marks those that are left.
 cdef struct Job:
@@ -28,6 +32,7 @@ cdef struct Job:
 @cython.final
 cdef class Merges:
     cdef Pair* pairs
+    cdef LowPair* low_pairs  # A copy of those of two low ids, in a square: merging starts there.
     cdef void* memory  # That holds them.
     cdef uint64_t* parts  # For each id, a pair of symbols that makes it, or VACANT.
     cdef size_t vocab_size, count, capacity, mask

@@ -24,6 +24,7 @@ cdef enum:
     CROWDED = 1 << 30  # Some pair passed this slot on its way to a later one.
     EDGE = RANK_LIMIT  # A symbol that pairs with nothing.
     JOBS_AHEAD = 4  # Between the prefetch of a job's first pairs and their use.
+    LOW_IDS = 512  # Most models give their bytes ids below this.
     WINDOW = 24  # Symbols that `extend` adds at a time.
 
 cdef extern from *:
@@ -31,6 +32,7 @@ cdef extern from *:
 
 cdef struct Table:
     const Pair* pairs
+    const LowPair* low_pairs
     size_t mask
     int shift
 
@@ -48,10 +50,12 @@ cdef class Merges:
         cdef size_t slot
         self.vocab_size, self.capacity = vocab_size, capacity
         self.shift, self.mask = 64 - bits, (<size_t>1 << bits) - 1
-        self.pairs = <Pair*>allocate_table((self.mask + 1) * sizeof(Pair), &self.memory)
+        cdef size_t low_size = min(vocab_size, <size_t>LOW_IDS) * LOW_IDS * sizeof(LowPair)
+        self.pairs = <Pair*>allocate_table((self.mask + 1) * sizeof(Pair) + low_size, &self.memory)
         self.parts = <uint64_t*>malloc((vocab_size + 1) * sizeof(uint64_t))
         if self.pairs == NULL or self.parts == NULL:
             raise MemoryError(f"cannot allocate a table of {capacity} merges")
+        self.low_pairs = <LowPair*>(self.pairs + self.mask + 1)
         for slot in range(self.mask + 1):
             self.pairs[slot] = Pair(VACANT, NO_MERGE, 0)
         memset(self.parts, 0xFF, vocab_size * sizeof(uint64_t))
@@ -76,6 +80,8 @@ cdef class Merges:
         self.pairs[slot].symbols = self.parts[id] = symbols
         self.pairs[slot].priority = FIRST_PRIORITY + (rank << POSITION_BITS)
         self.pairs[slot].id = self.pairs[slot].id & CROWDED | id
+        if left | right < LOW_IDS:
+            self.low_pairs[left * LOW_IDS + right] = LowPair(self.pairs[slot].priority ^ NO_MERGE, id)
         return 0
 
     cdef int add_token(self, uint32_t* symbols, size_t n, uint32_t rank, uint32_t id) except -1:
@@ -91,7 +97,7 @@ cdef class Merges:
 
     cdef Py_ssize_t merge(self, uint32_t* symbols, size_t n) except -1 nogil:
         """Merge in place and return the count. A long unit takes n log n time and 32n bytes."""
-        cdef Table table = Table(self.pairs, self.mask, self.shift)
+        cdef Table table = Table(self.pairs, self.low_pairs, self.mask, self.shift)
         cdef Job job
         if n < 2:
             return n
@@ -106,15 +112,16 @@ cdef class Merges:
 
     cdef void merge_together(self, Job* jobs, size_t n) noexcept nogil:
         """Do up to MAX_JOBS jobs in step, so that their waits for the table overlap."""
-        cdef Table table = Table(self.pairs, self.mask, self.shift)
+        cdef Table table = Table(self.pairs, self.low_pairs, self.mask, self.shift)
         cdef Job* active[MAX_JOBS]
         cdef Job* job
         cdef size_t i, at, left = n, kept
         for i in range(n + JOBS_AHEAD):
             if i < n:
                 active[i] = job = jobs + i
-                for at in range(1, job.count):
-                    fetch(table, job.ids[at], job.ids[at + 1])
+                if job.ids[1] | job.ids[job.count] >= LOW_IDS:
+                    for at in range(1, job.count):
+                        fetch(table, job.ids[at], job.ids[at + 1])
             if i >= JOBS_AHEAD:
                 job = jobs + i - JOBS_AHEAD
                 start(table, job, &job.ids[1])
@@ -199,6 +206,8 @@ cdef inline uint32_t find(Table table, uint32_t left, uint32_t right, uint32_t* 
 
 cdef inline void start(Table table, Job* job, const uint32_t* symbols) noexcept nogil:
     cdef size_t at, n = job.count
+    cdef uint32_t left, right
+    cdef LowPair low
     for at in range(16):
         job.candidates[at] = NO_MERGE
     if n >= 16:
@@ -208,8 +217,13 @@ cdef inline void start(Table table, Job* job, const uint32_t* symbols) noexcept 
     job.ids[0] = job.ids[n + 1] = EDGE
     job.ids[n] = symbols[n - 1]
     for at in range(1, n):
-        job.ids[at] = symbols[at - 1]
-        job.candidates[at] = find(table, symbols[at - 1], symbols[at], &job.merged[at]) | at
+        left, right = symbols[at - 1], symbols[at]
+        job.ids[at] = left
+        if left | right < LOW_IDS:
+            low = table.low_pairs[left * LOW_IDS + right]
+            job.candidates[at], job.merged[at] = low.priority ^ NO_MERGE | at, low.id
+        else:
+            job.candidates[at] = find(table, left, right, &job.merged[at]) | at
 
 
 cdef inline bint choose(Job* job) noexcept nogil:
