@@ -1,6 +1,6 @@
 /* Which of 64 bytes are of each ASCII class, and the positions of a mask's bits.
  *
- * Only for processors of which ascii_windows_supported() is true: the scanners need neither. */
+ * Only for processors for which prepare_windows() returns true: the scanners need neither. */
 #ifndef TOKENSHARD_ASCII_H
 #define TOKENSHARD_ASCII_H
 
@@ -13,10 +13,16 @@ typedef struct {
 
 #if defined(__x86_64__) && (!defined(TS_X86) || TS_X86)
 #include <immintrin.h>
+#include <string.h>
 
 #define WINDOW_TARGET __attribute__((target("avx2,bmi,bmi2,lzcnt,popcnt")))
 
-static inline int ascii_windows_supported(void) {
+static uint8_t bit_places[256][8]; /* Of each byte's set bits. */
+
+static inline int prepare_windows(void) {
+    for (int byte = 0; byte < 256; byte++)
+        for (int bit = 0, count = 0; bit < 8; bit++)
+            if (byte >> bit & 1) bit_places[byte][count++] = bit;
     return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
 }
 
@@ -54,23 +60,31 @@ WINDOW_TARGET static inline void classify_window(const uint8_t *text, Window *wi
 #undef WITHIN
 }
 
-/* Writes in groups of 16, whatever the count, which the branch predictor cannot know. */
+WINDOW_TARGET static inline void list_four(const uint8_t *places, __m256i bases, int64_t *out) {
+    int32_t four;
+    memcpy(&four, places, sizeof four);
+    bases = _mm256_add_epi64(bases, _mm256_cvtepu8_epi64(_mm_cvtsi32_si128(four)));
+    _mm256_storeu_si256((__m256i *)out, bases);
+}
+
+/* Writes eight positions for each byte of the mask, whatever its count, so as not to branch. */
 WINDOW_TARGET static inline int list_bits(uint64_t bits, int64_t base, int64_t *positions) {
     int count = (int)_mm_popcnt_u64(bits);
-    do {
-#pragma GCC unroll 16
-        for (int i = 0; i < 16; i++) {
-            *positions++ = base + (int64_t)_tzcnt_u64(bits);
-            bits = _blsr_u64(bits);
-        }
-    } while (bits);
+    __m256i bases = _mm256_set1_epi64x(base);
+#pragma GCC unroll 8
+    for (int i = 0; i < 8; i++, bits >>= 8) {
+        list_four(bit_places[bits & 255], bases, positions);
+        list_four(bit_places[bits & 255] + 4, bases, positions + 4);
+        positions += _mm_popcnt_u64(bits & 255);
+        bases = _mm256_add_epi64(bases, _mm256_set1_epi64x(8));
+    }
     return count;
 }
 
 #else
 
 #define WINDOW_TARGET
-static inline int ascii_windows_supported(void) { return 0; }
+static inline int prepare_windows(void) { return 0; }
 static inline void classify_window(const uint8_t *text, Window *window) { *window = (Window){0}; }
 static inline int list_bits(uint64_t bits, int64_t base, int64_t *positions) { return 0; }
 

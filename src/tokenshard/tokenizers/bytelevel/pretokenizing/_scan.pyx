@@ -31,12 +31,14 @@ cdef extern from "_ascii.h" nogil:
     ctypedef struct Window:
         uint64_t letter, upper, digit, white, space, newline, apostrophe, slash, control, wide, trail
 
-    bint ascii_windows_supported()
+    bint prepare_windows()
     void classify_window(const uint8_t* text, Window* window)
     int list_bits(uint64_t bits, int64_t base, int64_t* positions)
     int lowest_bit "__builtin_ctzll"(uint64_t bits)
     int leading_zeros "__builtin_clzll"(uint64_t bits)
 
+
+cdef bint HAS_WINDOWS = prepare_windows()
 
 cdef struct Starts:
     uint64_t found
@@ -293,7 +295,7 @@ cdef class Scanner:
             self.classes, hard_classes = _deepseek_classes(), hard_classes | _match.CONTROL
         else:
             self.classes = _classes(grammar.marks, apart)
-        self.windows = simd and ascii_windows_supported()
+        self.windows = simd and HAS_WINDOWS
         self.grammar = Grammar(
             grammar.family,
             grammar.max_digits or INT64_MAX,
