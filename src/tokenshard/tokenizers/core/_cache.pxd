@@ -92,9 +92,16 @@ cdef inline Entry* admitted(const Probe* probe) noexcept nogil:
     return entry if same_key(entry.key, probe.key) else NULL
 
 
-cdef inline uint8_t* value(Entry* entry) noexcept nogil:
-    """Return the ids and their size, as 16 bytes to copy at once."""
-    return <uint8_t*>entry + KEY_BYTES
+cdef inline void store(Entry* entry, const uint8_t* ids, size_t size) noexcept nogil:
+    """Store ids, or else SPILLED. A 16th byte fits if it is zero, as the last of a wide id is."""
+    memcpy(<uint8_t*>entry + KEY_BYTES, ids, 16)
+    entry.size = size if size < 16 or (size == 16 and not ids[15]) else SPILLED
+
+
+cdef inline void load(const Entry* entry, uint8_t* ids) noexcept nogil:
+    """Write 16 bytes that start with the entry's ids."""
+    memcpy(ids, <const uint8_t*>entry + KEY_BYTES, 16)
+    ids[15] = 0
 
 
 cdef inline void aim_large(

@@ -20,9 +20,10 @@ from tokenshard.tokenizers.core._cache cimport (
     aim_large,
     allocate,
     has_large,
+    load,
     look_up,
+    store,
     store_large,
-    value,
 )
 from tokenshard.tokenizers.core._merges cimport MAX_JOBS, Job
 from tokenshard.tokenizers.core._simd cimport has_avx2, prefetch, same_key, unlikely
@@ -148,7 +149,7 @@ cdef class Worker:
             if entry.size == PENDING:
                 return add_hole(self, entry.ids[0])
             if entry.size != SPILLED:
-                memcpy(reserve(&self.out, 16), value(entry), 16)
+                load(entry, reserve(&self.out, 16))
                 self.out.size += entry.size
                 return 0
         aim_large(&self.cache, &large, text, length)
@@ -219,7 +220,7 @@ cdef inline uint8_t* copy_ids(
         worker.out.size = end - worker.out.data
         worker.encode_rare(text + bounds[0], bounds[1] - bounds[0], probe)
         return reserve(&worker.out, 16 * (last - bounds))
-    memcpy(end, value(probe.bucket), 16)
+    load(probe.bucket, end)
     return end + size
 
 
@@ -265,8 +266,7 @@ cdef inline void remember(Worker worker, const Miss* miss, size_t size) noexcept
         entry = admitted(&miss.probe)
         if entry == NULL:
             return
-        memcpy(value(entry), miss.ids, 16)
-        entry.size = size if size <= sizeof(entry.ids) else SPILLED
+        store(entry, miss.ids, size)
         if entry.size != SPILLED:
             return
     aim_large(&worker.cache, &large, miss.text, miss.length)
