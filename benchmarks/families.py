@@ -51,7 +51,7 @@ def for_gigatoken(tokenizer: Any, model: Path, scratch: Path) -> tuple[Path, str
 
 def compare(model: Path, size: float, scratch: Path, flags: Any) -> measure.Row:
     from tokenshard.tokenizers import load_tokenizer
-    from tokenshard.tokenizers.bytelevel.pretokenizing.patterns import recognise
+    from tokenshard.tokenizers.bytelevel.pretokenizing.patterns import DEEPSEEK_SPLITS, recognise
 
     def speed(function: Any, *arguments: Any, python: str | None = None) -> float:
         result = measure.run(function, *arguments, python=python, cores=1, repeats=flags.repeats)
@@ -66,7 +66,9 @@ def compare(model: Path, size: float, scratch: Path, flags: Any) -> measure.Row:
     given, kind = for_gigatoken(tokenizer, model, scratch)
     theirs = speed(encode.gigatoken, given, flags.docs, 1, kind, python=flags.peers)
     splits = tokenizer.vocabulary.splits
-    has_scanner = len(splits) == 1 and recognise(splits[0], tokenizer.vocabulary.dialect)
+    has_scanner = tuple(splits) == DEEPSEEK_SPLITS or (
+        len(splits) == 1 and recognise(splits[0], tokenizer.vocabulary.dialect)
+    )
     loading = measure.run(start, model, cores=1, repeats=max(flags.repeats, 3))
     return {
         "model": model.name,

@@ -63,7 +63,8 @@ WIDE_TARGET static uint8_t *write_blocks(const uint8_t *codes, size_t width, siz
         __m256i first = load_eight(codes, width), second = load_eight(codes + 8 * width, width);
         if (_mm256_testz_si256(first | second, EACH(~0x7F))) {
             __m256i halves = _mm256_permute4x64_epi64(_mm256_packus_epi32(first, second), 0xD8);
-            __m128i low = _mm256_castsi256_si128(halves), high = _mm256_extracti128_si256(halves, 1);
+            __m128i low = _mm256_castsi256_si128(halves);
+            __m128i high = _mm256_extracti128_si256(halves, 1);
             _mm_storeu_si128((__m128i *)out, _mm_packus_epi16(low, high));
             out += 16;
         } else {

@@ -24,7 +24,7 @@ cdef enum:
     CROWDED = 1 << 30  # Some pair passed this slot on its way to a later one.
     EDGE = RANK_LIMIT  # A symbol that pairs with nothing.
     JOBS_AHEAD = 4  # Between the prefetch of a job's first pairs and their use.
-    LOW_IDS = 512  # Most models give their bytes ids below this.
+    LOW_IDS = 512  # A power of two. Most models give their bytes ids below it.
     WINDOW = 24  # Symbols that `extend` adds at a time.
 
 cdef extern from *:
@@ -50,7 +50,7 @@ cdef class Merges:
         cdef size_t slot
         self.vocab_size, self.capacity = vocab_size, capacity
         self.shift, self.mask = 64 - bits, (<size_t>1 << bits) - 1
-        cdef size_t low_size = min(vocab_size, <size_t>LOW_IDS) * LOW_IDS * sizeof(LowPair)
+        cdef size_t low_size = LOW_IDS * LOW_IDS * sizeof(LowPair)
         self.pairs = <Pair*>allocate_table((self.mask + 1) * sizeof(Pair) + low_size, &self.memory)
         self.parts = <uint64_t*>malloc((vocab_size + 1) * sizeof(uint64_t))
         if self.pairs == NULL or self.parts == NULL:
@@ -69,6 +69,7 @@ cdef class Merges:
         if max(left, right, id) >= self.vocab_size or rank >= RANK_LIMIT or id in (left, right):
             raise ValueError(f"the merge of {left} and {right} into {id} is out of range")
         cdef uint64_t symbols = <uint64_t>left << 32 | right
+        cdef uint32_t priority = FIRST_PRIORITY + (rank << POSITION_BITS)
         cdef size_t slot = home(symbols, self.shift)
         while self.pairs[slot].symbols != VACANT and self.pairs[slot].symbols != symbols:
             self.pairs[slot].id |= CROWDED
@@ -78,10 +79,10 @@ cdef class Merges:
                 raise ValueError(f"more than the {self.capacity} merges announced")
             self.count += 1
         self.pairs[slot].symbols = self.parts[id] = symbols
-        self.pairs[slot].priority = FIRST_PRIORITY + (rank << POSITION_BITS)
+        self.pairs[slot].priority = priority
         self.pairs[slot].id = self.pairs[slot].id & CROWDED | id
-        if left | right < LOW_IDS:
-            self.low_pairs[left * LOW_IDS + right] = LowPair(self.pairs[slot].priority ^ NO_MERGE, id)
+        if max(left, right) < LOW_IDS:
+            self.low_pairs[left * LOW_IDS + right] = LowPair(priority ^ NO_MERGE, id)
         return 0
 
     cdef int add_token(self, uint32_t* symbols, size_t n, uint32_t rank, uint32_t id) except -1:
@@ -119,7 +120,7 @@ cdef class Merges:
         for i in range(n + JOBS_AHEAD):
             if i < n:
                 active[i] = job = jobs + i
-                if job.ids[1] | job.ids[job.count] >= LOW_IDS:
+                if max(job.ids[1], job.ids[job.count]) >= LOW_IDS:  # Else likely all are low.
                     for at in range(1, job.count):
                         fetch(table, job.ids[at], job.ids[at + 1])
             if i >= JOBS_AHEAD:
@@ -219,9 +220,9 @@ cdef inline void start(Table table, Job* job, const uint32_t* symbols) noexcept 
     for at in range(1, n):
         left, right = symbols[at - 1], symbols[at]
         job.ids[at] = left
-        if left | right < LOW_IDS:
+        if (left | right) < LOW_IDS:
             low = table.low_pairs[left * LOW_IDS + right]
-            job.candidates[at], job.merged[at] = low.priority ^ NO_MERGE | at, low.id
+            job.candidates[at], job.merged[at] = (low.priority ^ NO_MERGE) | at, low.id
         else:
             job.candidates[at] = find(table, left, right, &job.merged[at]) | at
 

@@ -29,7 +29,8 @@ cdef extern from *:
 
 cdef extern from "_ascii.h" nogil:
     ctypedef struct Window:
-        uint64_t letter, upper, digit, white, space, newline, apostrophe, slash, control, wide, trail
+        uint64_t letter, upper, digit, white, space, newline, apostrophe, slash, control
+        uint64_t wide, trail
 
     bint prepare_windows()
     void classify_window(const uint8_t* text, Window* window)
@@ -70,7 +71,7 @@ cdef inline void classify_wide(
     while leads:
         lead = leads & -leads
         classes = text.classes[_match.decode(text.data, at + lowest_bit(leads)).code]
-        if classes & g.hard_classes or classes & g.cases == _match.UPPER | _match.LOWER:
+        if classes & g.hard_classes or (classes & g.cases) == (_match.UPPER | _match.LOWER):
             break
         letters |= lead if classes & _match.LETTER else 0
         uppers |= lead if classes & _match.UPPER else 0
@@ -164,8 +165,8 @@ cdef Py_ssize_t scan_words "scan_words"(
     while at < text.stop and count + SCAN_SLACK <= room:
         if windows and at > hard_at and suits_window(text.data + at):
             classify_window(text.data + at, &window)
-            # The last byte may start a character, which only the next byte would show.
-            inside = ~0ULL >> 64 - min(text.stop - at, 63)
+            # The last byte is left out, since the masks of a byte may depend on the next.
+            inside = ~0ULL >> (64 - min(text.stop - at, 63))
             if window.wide:
                 classify_wide(&window, text, at, inside, g)
             if g.family == _match.GPT2:
