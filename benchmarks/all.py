@@ -3,7 +3,7 @@
 CORPUS holds docs_selected.jsonl, sources/prose.jsonl and sources/code.jsonl. MODELS holds
 fineweb_1024_bpe.model, fineweb_8192_bpe.model, fineweb_8192_caseops.model, gpt2.tiktoken,
 o200k.tiktoken, and GPT-2's tokenizer.json as gpt2.json. Its folder `families` holds one model file
-of each family.
+of each family, and its folder `qwen3` holds Qwen 3's tokenizer.json and tokenizer_config.json.
 """
 
 import json
@@ -33,6 +33,7 @@ BENCHMARKS = {
     "gpt2-hard": f"encode.py {{mixed}} {GPT2} {HARD} --check-bytes 2M",
     "caseops": "caseops.py {prose} --tokenizer {models}/fineweb_8192_caseops.model"
     " --plain {models}/fineweb_8192_bpe.model",
+    "late-phases": "late_phases.py {mixed} {models}/qwen3",
     "superwords": "bytelevel.py {prose} --tokenizer {models}/gpt2.tiktoken",
     "reading": f"read.py {{prose}} {SP1024} --megabytes 100",
     "training": "train.py {prose} --cases peers sentencepiece heldout",

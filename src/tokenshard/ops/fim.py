@@ -21,6 +21,8 @@ _USUAL_TOKENS = (
 )
 _PLACES = np.array([[0, 1, 2, 4, 3], [0, 1, 3, 4, 2]])
 """In PSM and in SPM, the places of two empty pieces, and of the prefix, middle and suffix."""
+_MULTIPLIER = np.uint64(6364136223846793005)
+"""That of Knuth's linear congruential generator, which passes through every 64-bit state."""
 
 
 class FillInMiddle(EncodingOp):
@@ -74,20 +76,25 @@ class FillInMiddle(EncodingOp):
         """Return four numbers below 1 for each document, from only the seed and its text."""
         text, digest, seed = batch.text.data, xxhash.xxh3_128_digest, self._seed
         digests = [digest(text[low:high], seed) for low, high in pairwise(batch.offsets.tolist())]
-        return np.frombuffer(b"".join(digests), "<u4").reshape(-1, 4) / 2**32
+        return np.frombuffer(b"".join(digests), "<u4").reshape(-1, 4).astype(np.float64) / 2**32
 
 
 def _cuts(
     texts: Batch, starts: NDArray[np.int64], stops: NDArray[np.int64], draws: NDArray[np.float64]
 ) -> NDArray[np.int64]:
-    """Return two byte offsets in each stretch, in order, drawn evenly by code points."""
-    low, high = starts[0], stops[-1]
-    trailing = low + np.flatnonzero(texts.text[low:high].view(np.int8) < -64)  # Bytes 10xxxxxx.
-    first, last = (each - trailing.searchsorted(each) for each in (starts, stops))
-    points = first[:, None] + (np.sort(draws) * (last - first + 1)[:, None]).astype(np.int64)
-    trailing -= np.arange(len(trailing))  # Now the count of code points that begin before each.
-    cuts: NDArray[np.int64] = points + trailing.searchsorted(points, "right")
-    return cuts
+    """Return two byte offsets in each stretch, in order, drawn evenly by code points.
+
+    An offset that falls within a character is drawn again, so the text is never scanned.
+    """
+    lows, sizes = np.repeat(starts, 2), np.repeat(stops - starts, 2)
+    states = (draws.ravel() * 2**32).astype(np.uint64) << np.uint64(32)
+    cuts, pending = np.empty_like(lows), np.arange(len(lows))
+    while len(pending):
+        steps = (states[pending] >> np.uint64(32)).astype(np.int64) * (sizes[pending] + 1) >> 32
+        cuts[pending] = lows[pending] + steps
+        pending = pending[(steps < sizes[pending]) & (texts.text[cuts[pending]] & 0xC0 == 0x80)]
+        states[pending] = states[pending] * _MULTIPLIER + np.uint64(1)
+    return np.sort(cuts.reshape(-1, 2))
 
 
 def _token_ids(tokenizer: Tokenizer, names: list[str] | None) -> list[int]:

@@ -11,7 +11,7 @@ from tokenshard.errors import InputError
 from tokenshard.ops.base import EncodingOp
 from tokenshard.ops.pieces import Pieces
 from tokenshard.tokenizers import Tokenizer
-from tokenshard.tokenizers.specials import specials_of
+from tokenshard.tokenizers.specials import specials_of, spell_specials
 
 CHECKED_DOCS = 1000
 
@@ -26,10 +26,10 @@ class ParseSpecial(EncodingOp):
 
 def require_choice(place: str, files: Sequence[Part], tokenizer: Tokenizer) -> None:
     """Raise if over a tenth of the first documents spell special tokens. The key is unset."""
-    specials, docs, holding, examples = specials_of(tokenizer), 0, 0, list[Rows]()
+    docs, holding, examples = 0, 0, list[Rows]()
     with console.muted(True), suppress(InputError):  # Encoding names any fault of the files.
         for rows in Documents(files).head(CHECKED_DOCS).rows():
-            found = np.flatnonzero(specials.count(rows.batch) * ~rows.is_chat)
+            found = np.flatnonzero(spell_specials(tokenizer, rows.batch) & ~rows.is_chat)
             docs, holding = docs + len(rows.batch), holding + len(found)
             examples = examples or [rows.slice(at, at + 1) for at in found[:1]]
     if 10 * holding <= docs:

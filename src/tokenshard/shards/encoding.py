@@ -16,18 +16,15 @@ from tokenshard.ops import Op, for_tokenizer
 from tokenshard.ops.pieces import NO_TOKEN, Pieces
 from tokenshard.shards import boundaries
 from tokenshard.tokenizers import Encoded, Tokenizer
+from tokenshard.tokenizers.specials import specials_of
 
 
 class Encoding:
     """A tokenizer, with the operations that change how it encodes documents."""
 
     def __init__(self, tokenizer: Tokenizer, ops: Sequence[Op] = ()) -> None:
-        self.tokenizer = self._following = tokenizer
+        self.tokenizer = tokenizer
         self._ops = [for_tokenizer(op, tokenizer) for op in ops]
-        if ops:
-            from tokenshard.tokenizers.specials import specials_of
-
-            self._following = specials_of(tokenizer).following
 
     def encode(self, rows: Rows, by_reference: bool = False) -> Encoded:
         """Encode documents, with the delimiter's place before each."""
@@ -53,11 +50,13 @@ class Encoding:
                 return tokenizer.encode_batch(texts)
             return Encoded.join(tokenizer.reference_encode(texts.texts()), 0, tokenizer.vocab_size)
 
-        is_first = np.diff(pieces.owners, prepend=-1) > 0
-        if self._following is self.tokenizer or is_first.all():
+        is_cut = len(pieces.leads) >= len(pieces.firsts)
+        following = specials_of(self.tokenizer).following if is_cut else self.tokenizer
+        if following is self.tokenizer:
             return encode(self.tokenizer, pieces.texts)
+        is_first = np.diff(pieces.owners, prepend=-1) > 0
         first = encode(self.tokenizer, pieces.texts.select(is_first))
-        later = encode(self._following, pieces.texts.select(~is_first))
+        later = encode(following, pieces.texts.select(~is_first))
         lengths = np.empty(len(is_first), np.int64)
         lengths[is_first], lengths[~is_first] = np.diff(first.offsets), np.diff(later.offsets)
         ids, from_first = np.empty(lengths.sum(), first.ids.dtype), np.repeat(is_first, lengths)

@@ -1,6 +1,7 @@
 """Reading special tokens' strings as those tokens, as the tokenizers library does by default."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any
@@ -41,16 +42,12 @@ class Specials:
         # A special string is not looked for inside a longer token that is matched along with it.
         ids: dict[str, int | None] = {t.content: None for t in listed if not t.normalized}
         ids |= special
-        self._finder = AddedTokens({k.encode(errors="replace"): v for k, v in ids.items() if k})
+        self._finder = _finder(ids)
         steps = rules.normalizer and rules.normalizer.get("normalizers", [rules.normalizer])
         rewrites = any(step.get("type") != "NFC" for step in steps or ())
         own = {special[t.content]: t for t in listed if t.content in special}
         self._stripping = {n: t for n, t in own.items() if t.lstrip or t.rstrip}
         self._unusual = {n: t for n, t in own.items() if t.single_word or t.normalized * rewrites}
-
-    def count(self, batch: Batch) -> NDArray[np.int64]:
-        """Return how many special tokens each document spells."""
-        return np.diff(self._finder.split(batch, np.zeros(len(batch), np.uint32))[2]) - 1
 
     def split(self, batch: Batch, leads: Leads) -> tuple[Batch, Leads, NDArray[np.int64]]:
         """Cut each text at its special tokens. `leads` has the id that goes before each text.
@@ -58,6 +55,8 @@ class Specials:
         Return the pieces, the id before each, and the index of each text's first piece.
         """
         pieces, leads, firsts = self._finder.split(batch, leads)
+        if not (self._unusual or self._stripping):
+            return pieces, leads, firsts
         found = leads.astype(np.int64)
         found[firsts[:-1]] = -1
         for index in found[np.isin(found, [*self._unusual])][:1].tolist():
@@ -83,6 +82,16 @@ class Specials:
             return self._tokenizer
         (name, _), *others = (origin := self._tokenizer.origin).contents
         return replace(origin, contents=((name, model), *others)).load()
+
+
+def _finder(ids: Mapping[str, int | None]) -> AddedTokens:
+    return AddedTokens({name.encode(errors="replace"): n for name, n in ids.items() if name})
+
+
+def spell_specials(tokenizer: Tokenizer, batch: Batch) -> NDArray[np.bool_]:
+    """Say which documents hold the string of any special token."""
+    firsts = _finder(tokenizer.special_tokens).split(batch, np.zeros(len(batch), np.uint32))[2]
+    return np.diff(firsts) > 1
 
 
 @lru_cache(maxsize=2)
