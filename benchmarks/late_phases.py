@@ -1,8 +1,9 @@
 """Time chats, `parse_special` and fill in the middle on one thread, in CPU time.
 
-The chats are made of the documents' text, in four messages each. We go from JSONL to ids in memory.
-transformers starts from rows that are already in memory, and takes them one call for each, or a
-thousand to a call if that is sooner.
+The chats are made of the documents' text, in four messages each, and `parse_special` meets a token
+after as many characters as a message has. The fastest of several passes counts. We go from JSONL to
+ids in memory. transformers starts from rows that are already in memory, and takes them one call for
+each, or a thousand to a call if that is sooner.
 """
 
 import json
@@ -13,7 +14,7 @@ from pathlib import Path
 
 import measure
 
-ROUNDS = 5
+ROUNDS = 20
 
 
 def tokenshard(model: str, docs: str, settings: dict[str, object], chats: bool) -> measure.Row:
@@ -26,7 +27,7 @@ def tokenshard(model: str, docs: str, settings: dict[str, object], chats: bool) 
     tokenizer, documents = load_tokenizer(model), Documents.whole([Path(docs)])
     context = {"seed": 0, "delimiters": (None, None), "template": None, "model_files": None}
     ops, times = in_context(ops_of(settings, EncodingOp), context, chats), []
-    for _ in range(ROUNDS):
+    for _ in range(2 if chats else ROUNDS):
         started, encoded = time.process_time(), encode_documents(tokenizer, documents, 1, ops=ops)
         tokens = sum(len(each.ids) - len(each.offsets) + 1 for each in encoded)
         times.append(time.process_time() - started)

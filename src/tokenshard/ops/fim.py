@@ -63,12 +63,12 @@ class FillInMiddle(EncodingOp):
         is_kept[heads] = False
         leads[2 * len(docs) : -2 * len(docs)][is_kept] = pieces.leads[is_kept]
 
-        in_text = np.lexsort((starts, owners))
+        in_text = np.argsort(starts + owners, kind="stable")
         starts, owners, leads = starts[in_text], owners[in_text], leads[in_text]
         stops = np.append(starts[1:], offsets[-1])
         # A piece that was there belongs to the part that the last cut before it began.
         parts = np.maximum.accumulate(5 * owners + parts[in_text]) - 5 * owners
-        moved = np.lexsort((_PLACES[orders[owners], parts], owners))
+        moved = np.argsort(5 * owners + _PLACES[orders[owners], parts], kind="stable")
         firsts = owners.searchsorted(np.arange(len(pieces.firsts)))
         return Pieces(pieces.texts.gather(starts[moved], stops[moved]), leads[moved], firsts)
 

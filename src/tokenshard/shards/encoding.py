@@ -70,7 +70,12 @@ def spliced(pieces: Pieces, encoded: Encoded) -> Encoded:
     is_unused = pieces.leads == NO_TOKEN
     is_unused[pieces.firsts[:-1]] = False
     unused, offsets = encoded.offsets[:-1][is_unused], encoded.offsets[pieces.firsts]
-    ids = np.delete(encoded.ids, unused) if len(unused) else encoded.ids
+    if len(unused) == 0:
+        return replace(encoded, offsets=offsets)
+    width, data = encoded.ids.itemsize, Batch(encoded.ids.view(np.uint8), encoded.offsets)
+    starts, stops = width * np.append(0, unused + 1), width * np.append(unused, offsets[-1])
+    kept = data.gather(starts[starts < stops], stops[starts < stops])
+    ids = kept.text[: kept.text_bytes].view(encoded.ids.dtype)  # Quicker than `np.delete`.
     return replace(encoded, ids=ids, offsets=offsets - unused.searchsorted(offsets))
 
 
