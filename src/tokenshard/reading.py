@@ -11,8 +11,6 @@ from tokenshard.manifest import NAME
 from tokenshard.manifest.listing import Listing
 from tokenshard.manifest.model import BlendEntry, ShardSetEntry, Stream
 
-_DEEPEST = 3
-"""The depth of a phase's folder, `blends/<blend>/<phase>`. A split's folder may be one deeper."""
 _REMEDY = "Build or download it again; `tokenshard verify` says what is wrong."
 
 
@@ -34,8 +32,9 @@ def open_dataset(
         )
     if not folder.is_dir():
         raise InputError(f"{path}: no such folder.\nName that of a dataset, a blend or a phase.")
-    if found := _listed(folder) or _listed(folder.resolve()):
-        return _open_listed(*found, split, source)
+    for spelling in (folder, folder.resolve()):
+        if listing := Listing.around(spelling):
+            return _open_listed(listing, *_entry_at(listing, spelling), split, source)
     if source is not None:
         raise InputError(
             f"{path}: no {NAME} lists this folder, so its sources are not known.\n"
@@ -44,38 +43,26 @@ def open_dataset(
     return TokenSequence(_unlisted_shards(folder, split))
 
 
-def _listed(folder: Path) -> tuple[Listing, ShardSetEntry, str | None] | None:
-    """Find the manifest that lists this folder. Return it, the entry, and the phase if any."""
-    for root in [folder, *folder.parents[: _DEEPEST + (folder.name in SPLITS)]]:
-        within = folder.relative_to(root).parts[:1]
-        if within not in ((), ("datasets",), ("blends",)) or not (root / NAME).is_file():
-            continue
-        listing = Listing.read(root)
-        for entry in listing.entries:
-            if folder == listing.path(entry.path):
-                return listing, entry, None
-            if folder.name in SPLITS and _holds(listing, entry, folder):
-                raise InputError(
-                    f"{folder}: this is the folder of one split.\n"
-                    f'Open the folder above it, with split="{folder.name}".'
-                )
-            if isinstance(entry, BlendEntry) and folder.parent == listing.path(entry.path):
-                if folder.name in (phases := [phase.name for phase in entry.phases]):
-                    return listing, entry, folder.name
-                raise InputError(f"{folder}: this is no phase.\n{suggest(folder.name, phases)}")
-        paths = [entry.path for entry in listing.entries]
-        raise InputError(
-            f"{folder}: {root / NAME} does not list this folder. If it is a dataset, its build "
-            f"is unfinished or out of date.\nIt lists: {', '.join(paths) or 'nothing'}."
-        )
-    return None
-
-
-def _holds(listing: Listing, entry: ShardSetEntry, folder: Path) -> bool:
-    """Return whether the entry's format keeps a split's shards in this folder."""
-    streams = [*entry.training, *entry.held_out]
-    is_own = any(listing.path(stream.glob).parent == folder for stream in streams)
-    return is_own and Path(entry.format.glob(folder.name)).parent.name == folder.name
+def _entry_at(listing: Listing, folder: Path) -> tuple[ShardSetEntry, str | None]:
+    """Return the entry that has this folder, and the phase if it is a phase's."""
+    for entry in listing.entries:
+        if folder == listing.path(entry.path):
+            return entry, None
+        is_of_shards = any(listing.path(each.glob).parent == folder for each in entry.streams)
+        if is_of_shards and entry.format.folder_per_split:
+            raise InputError(
+                f"{folder}: this is the folder of one split.\n"
+                f'Open the folder above it, with split="{folder.name}".'
+            )
+        if isinstance(entry, BlendEntry) and folder.parent == listing.path(entry.path):
+            if folder.name in (phases := [phase.name for phase in entry.phases]):
+                return entry, folder.name
+            raise InputError(f"{folder}: this is no phase.\n{suggest(folder.name, phases)}")
+    paths = [entry.path for entry in listing.entries]
+    raise InputError(
+        f"{folder}: {listing.root / NAME} does not list this folder. If it is a dataset, its build "
+        f"is unfinished or out of date.\nIt lists: {', '.join(paths) or 'nothing'}."
+    )
 
 
 def _open_listed(

@@ -24,17 +24,27 @@ def command(tmp_path):
 
 
 def test_encode_then_inspect(command, tmp_path):
-    command("encode", "--tokenizer", "byte260", "docs.jsonl", "set/out.bin")
-    assert tokenshard.read_shard(tmp_path / "set/out.bin")[:5].tolist() == [1, 108, 109, 1, 1]
-    assert "give --tokenizer" in command("inspect", "set/out.bin")
+    command("encode", "--tokenizer", "byte260", "docs.jsonl", "datasets/set/out.bin")
+    assert tokenshard.read_shard(tmp_path / "datasets/set/out.bin")[:5].tolist() == [
+        1,
+        108,
+        109,
+        1,
+        1,
+    ]
+    assert "give --tokenizer" in command("inspect", "datasets/set/out.bin")
 
     tokenshard.tokenizers.export("byte260", tmp_path)
     manifest = {
-        "datasets": [{"path": "set", "tokenizer_name": "t"}],
+        "datasets": [
+            {"name": "set", "tokenizer_name": "t", "stats": {"files_val": 0, "files_train": 1}}
+        ],
         "tokenizers": [{"name": "t", "path": "fineweb_pure_byte_260.json"}],
     }
     write(tmp_path / "manifest.json", json.dumps(manifest).encode())
-    rows = dict(line.split(None, 1) for line in command("inspect", "set/out.bin").splitlines())
+    rows = dict(
+        line.split(None, 1) for line in command("inspect", "datasets/set/out.bin").splitlines()
+    )
     assert (rows["tokens"], rows["documents"], rows["sample"]) == ("14", "3", r"'hi\x1b[2J[red]'")
     assert "20240520" in rows["format"]
 

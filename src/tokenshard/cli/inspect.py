@@ -2,15 +2,14 @@
 
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
 from tokenshard import console
-from tokenshard.config.transforms import listed_transform
 from tokenshard.errors import InputError
-from tokenshard.files import inside, read_json
 
 if TYPE_CHECKING:
     from tokenshard.formats import Shard
@@ -19,8 +18,6 @@ if TYPE_CHECKING:
 _SAMPLE_TOKENS, _HERE_TOKENS = 200, 16
 _REACH, _JSON_REACH = 1000, 100_000
 """How many tokens of a document are shown on each side of the offset."""
-_DEEPEST = 5
-"""The deepest shards are in `blends/<blend>/<phase>/train/` within the data folder."""
 _NO_TOKENIZER = "no manifest lists this shard; give --tokenizer to decode it"
 
 
@@ -187,25 +184,16 @@ def _document_rows(facts: dict[str, Any]) -> dict[str, str]:
 
 
 def _listed(shard: Path) -> _Listed:
-    """Look up the shard's tokenizer in the nearest manifest that lists it.
+    from tokenshard.manifest.listing import Listing
 
-    Only the needed fields are read, since validating the whole of a large manifest takes too long.
-    """
     shard = Path(os.path.abspath(shard))  # noqa: PTH100  # resolve() would leave the data folder.
-    for root in shard.parents[:_DEEPEST]:
-        if not (path := root / "manifest.json").is_file():
-            continue
-        manifest = read_json(path)
-        try:
-            for entry in [*manifest["datasets"], *manifest.get("blends", [])]:
-                if shard.is_relative_to(root / entry["path"]):
-                    named = {tokenizer["name"]: tokenizer for tokenizer in manifest["tokenizers"]}
-                    listed = named[entry["tokenizer_name"]]
-                    model = inside(root, listed.get("model_path") or listed["path"], path)
-                    size = int(entry.get("vocab_size", 0))
-                    transform = listed_transform(str(listed.get("text_transform") or ""))
-                    present = model if model.is_file() else None
-                    return _Listed(present, listed.get("bos_id"), size, transform)
-        except (KeyError, TypeError, ValueError):
-            continue  # Some other program's manifest.
+    with suppress(InputError):  # The manifest may be damaged, or some other program's.
+        if (listing := Listing.around(shard.parent)) is None:
+            return _Listed()
+        for entry in listing.entries:
+            if shard.is_relative_to(listing.path(entry.path)):
+                listed = listing.tokenizer(entry)
+                model = listing.path(listed.model)
+                present = model if model.is_file() else None
+                return _Listed(present, listed.bos_id, entry.vocab_size, listed.transform)
     return _Listed()

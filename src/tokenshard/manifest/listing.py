@@ -8,9 +8,13 @@ from pathlib import Path
 from tokenshard.config.transforms import IDENTITY
 from tokenshard.errors import InputError
 from tokenshard.files import inside, read_json
+from tokenshard.formats.base import SPLITS
 from tokenshard.manifest import NAME
 from tokenshard.manifest.model import Manifest, ShardSetEntry, Stream, TokenizerEntry, numbered
 from tokenshard.tokenizers import Options, Tokenizer, load
+
+_DEEPEST = 3
+"""The depth of a phase's folder, `blends/<blend>/<phase>`. A split's folder may be one deeper."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,15 @@ class Listing:
                 f"{path}: no such file.\nName the data folder of a finished build or download."
             )
         return cls(root, Manifest.parse(read_json(path), path))
+
+    @classmethod
+    def around(cls, folder: Path) -> "Listing | None":
+        """Read the manifest of the data folder in which `folder` lies, if there is one."""
+        for root in [folder, *folder.parents[: _DEEPEST + (folder.name in SPLITS)]]:
+            within = folder.relative_to(root).parts[:1]
+            if within in ((), ("datasets",), ("blends",)) and (root / NAME).is_file():
+                return cls.read(root)
+        return None
 
     @property
     def entries(self) -> list[ShardSetEntry]:
