@@ -4,7 +4,6 @@ import os
 import struct
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,35 +20,6 @@ _MAGIC_AND_VERSION = {2: (20240520, 1), 4: (20240801, 7)}
 """The header's magic number and version, by the number of bytes in a token."""
 _BATCHES = (4 * 1024, 8 * 64 * 1024)
 """llm.c's batch size (processes x B x T) by default, and when it trains GPT-2 on eight GPUs."""
-
-
-class Header(NamedTuple):
-    magic: int
-    version: int
-    tokens: int
-    dtype: np.dtype[np.unsignedinteger[Any]]
-
-
-def read_header(path: Path) -> Header:
-    """Read a shard's header, and check that the file's size agrees with it."""
-    if path.is_fifo() or path.is_char_device():
-        raise InputError(f"{path}: not a regular file.\nSave the shard to a file first.")
-    with path.open("rb") as file:
-        head, size = file.read(HEADER_BYTES), os.fstat(file.fileno()).st_size
-    magic, version, tokens = _FIELDS.unpack_from(head.ljust(_FIELDS.size, b"\0"))
-    widths = [width for width, known in _MAGIC_AND_VERSION.items() if known == (magic, version)]
-    if not widths:
-        refuse_lfs_pointer(path, head)
-        raise InputError(
-            f"{path}: not an llm.c shard (magic {magic}, version {version}).\n"
-            "A shard starts with 20240520, 1 or with 20240801, 7."
-        )
-    if tokens < 0 or size != HEADER_BYTES + tokens * widths[0]:
-        raise InputError(
-            f"{path}: its header promises {tokens:,} tokens, so "
-            f"{HEADER_BYTES + tokens * widths[0]:,} bytes, but it has {size:,}.\n{REBUILD}"
-        )
-    return Header(magic, version, tokens, np.dtype(f"<u{widths[0]}"))
 
 
 class Llmc(ShardFormat):
@@ -71,8 +41,25 @@ class Llmc(ShardFormat):
         return _FIELDS.unpack(head)[:2] in _MAGIC_AND_VERSION.values()
 
     def open(self, path: Path, vocab_size: int | None = None) -> Shard:
-        header = read_header(path)
-        return Shard(self, path, header.dtype, header.tokens, HEADER_BYTES)
+        """Read a shard's header, and check that the file's size agrees with it."""
+        if path.is_fifo() or path.is_char_device():
+            raise InputError(f"{path}: not a regular file.\nSave the shard to a file first.")
+        with path.open("rb") as file:
+            head, size = file.read(HEADER_BYTES), os.fstat(file.fileno()).st_size
+        magic, version, tokens = _FIELDS.unpack_from(head.ljust(_FIELDS.size, b"\0"))
+        widths = [width for width, known in _MAGIC_AND_VERSION.items() if known == (magic, version)]
+        if not widths:
+            refuse_lfs_pointer(path, head)
+            raise InputError(
+                f"{path}: not an llm.c shard (magic {magic}, version {version}).\n"
+                "A shard starts with 20240520, 1 or with 20240801, 7."
+            )
+        if tokens < 0 or size != HEADER_BYTES + tokens * widths[0]:
+            raise InputError(
+                f"{path}: its header promises {tokens:,} tokens, so "
+                f"{HEADER_BYTES + tokens * widths[0]:,} bytes, but it has {size:,}.\n{REBUILD}"
+            )
+        return Shard(self, path, np.dtype(f"<u{widths[0]}"), tokens, HEADER_BYTES)
 
     def tokens_in(self, size: int, vocab_size: int) -> int:
         return super().tokens_in(size - HEADER_BYTES, vocab_size)
