@@ -7,14 +7,7 @@ from tokenshard.hub.client import UnreachableError, retried
 from tokenshard.hub.models import model_file
 from tokenshard.hub.paths import HubPath, is_hub_path, parse
 from tokenshard.hub.repo import RemoteFile, Repo, resolve
-from tokenshard.hub.transfer import (
-    blob_id,
-    download,
-    read,
-    require_hash,
-    require_space,
-    sha256_if_same,
-)
+from tokenshard.hub.transfer import download, read, require_hash, require_space, sha256_if_same
 from tokenshard.hub.upload import commit, create, is_private
 
 __all__ = [
@@ -22,7 +15,6 @@ __all__ = [
     "RemoteFile",
     "Repo",
     "UnreachableError",
-    "blob_id",
     "commit",
     "create",
     "download",

@@ -1,6 +1,7 @@
 """Tokenizer files, kept in huggingface_hub's cache so that they load offline."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 from tokenshard.errors import InputError
@@ -88,12 +89,10 @@ def _checked_copy(file: RemoteFile, revision: str) -> Path:
                 )
             )
 
-    path = client.call(file, lambda: fetch(force=False))
-    if sha256_if_same(file, path):
-        return path
-    path = client.call(file, lambda: fetch(force=True))
-    if sha256_if_same(file, path):
-        return path
+    for force in (False, True):
+        path = client.call(file, partial(fetch, force))
+        if sha256_if_same(file, path):
+            return path
     path.unlink()
     raise InputError(
         f"{file}: the download is damaged: its hash is not the one that the Hub lists.\n"

@@ -29,7 +29,7 @@ class _Checksum:
         self._file = file
         self.size = 0
         self.sha256 = hashlib.sha256()
-        self._blob = _blob_hash(file.size)
+        self._blob = hashlib.sha1(b"blob %d\0" % file.size, usedforsecurity=False)
 
     def add(self, data: bytes) -> None:
         self.size += len(data)
@@ -177,16 +177,6 @@ def sha256_if_same(file: RemoteFile, path: Path) -> str | None:
     with path.open("rb") as stream:
         checksum.add_all(stream, f"Checking {path}", file.size)
     return None if checksum.fault() else checksum.sha256.hexdigest()
-
-
-def blob_id(path: Path) -> str:
-    """Return the hash by which the Hub lists a file that it keeps in Git."""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, lambda: _blob_hash(path.stat().st_size)).hexdigest()
-
-
-def _blob_hash(size: int) -> "hashlib._Hash":
-    return hashlib.sha1(b"blob %d\0" % size, usedforsecurity=False)
 
 
 def require_space(folder: Path, size: int) -> None:
