@@ -147,8 +147,7 @@ def _print_tables(measured: list["Measured"]) -> None:
         *_table(_TOKENIZER_COLUMNS, [each.row() for each in measured]),
         *(["", _GINI_NOTE] if len(measured[0].sources) > 1 else []),
     ]
-    encoding = sys.stdout.encoding
-    print("\n".join(lines).encode(encoding, "backslashreplace").decode(encoding))
+    print("\n".join(lines))
 
 
 def _table(columns: dict[str, tuple[str, str]], rows: list["Row"]) -> list[str]:

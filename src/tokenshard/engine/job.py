@@ -19,7 +19,7 @@ from tokenshard.engine.ledger import Ledger
 from tokenshard.engine.messages import Outbox
 from tokenshard.engine.storage import PRIVATE, Json
 from tokenshard.engine.tasks import SavedPlan
-from tokenshard.errors import InputError, changed_meanwhile, describe
+from tokenshard.errors import changed_meanwhile, plain_errors
 
 
 def run_task(path: Path, threads: int) -> None:
@@ -75,12 +75,8 @@ def _record(ledger: Ledger, record: Path, work: Callable[[], Json]) -> None:
 def _failures_told() -> Iterator[None]:
     """Leave the cause for the main process to print last, on its own terminal."""
     try:
-        yield
-    except KeyboardInterrupt:
-        sys.exit(130)
-    except (InputError, OSError, MemoryError) as error:
-        console.error(describe(error))
-        sys.exit(1)
+        with plain_errors():
+            yield
     except Exception:
         import traceback
 
