@@ -1,6 +1,7 @@
 """The settings of one blend."""
 
 from collections import Counter
+from typing import Annotated
 
 from pydantic import Field, field_validator
 
@@ -13,6 +14,7 @@ from tokenshard.config.fields import (
     PositiveCount,
     Section,
     Separator,
+    null_is,
 )
 from tokenshard.config.shuffle import ShuffleSettings
 from tokenshard.formats import DEFAULT_FORMAT
@@ -38,15 +40,10 @@ class BlendSettings(ShuffleSettings, CurationSettings):
     val_docs: Count | None = None
     max_epochs: float = Field(default=MAX_EPOCHS, gt=0, allow_inf_nan=False)
     text_separator: Separator | None = None
-    format: FormatName = DEFAULT_FORMAT.name
+    format: Annotated[FormatName, null_is(DEFAULT_FORMAT.name)] = DEFAULT_FORMAT.name
     add_bos: bool | None = None
     add_eos: bool | None = None
     phases: list[PhaseSettings] = Field(min_length=1)
-
-    @field_validator("format", mode="before")
-    @classmethod
-    def _null_is_the_default_format(cls, value: object) -> object:
-        return DEFAULT_FORMAT.name if value is None else value
 
     @field_validator("phases")
     @classmethod

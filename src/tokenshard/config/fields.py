@@ -60,6 +60,11 @@ def _checked_json(value: dict[str, Any]) -> dict[str, Any]:
     return value
 
 
+def null_is(default: object) -> BeforeValidator:
+    """Let null stand for a default, so that a blend can undo what it takes from the top level."""
+    return BeforeValidator(lambda value: default if value is None else value)
+
+
 Location = Annotated[str, AfterValidator(checked_location)]
 Where = Annotated[str, AfterValidator(checked_condition)]
 JsonObject = Annotated[dict[str, Any], AfterValidator(_checked_json)]

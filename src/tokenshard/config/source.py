@@ -1,10 +1,10 @@
 """The keys that describe a source: `docs`, an entry of a blend file, or a benchmark."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field
 
-from tokenshard.config.fields import Patterns, Section, Separator, Where
+from tokenshard.config.fields import Patterns, Section, Separator, Where, null_is
 from tokenshard.config.reading import ReadAs
 
 _Label = Annotated[
@@ -29,14 +29,9 @@ class OperationSettings(Section):
     """What is done to a source's documents. A blend may set these for all of its sources."""
 
     where: Where | None = None
-    dedup: Literal["none", "exact", "near"] = "none"
+    dedup: Annotated[Literal["none", "exact", "near"], null_is("none")] = "none"
     parse_special: bool | None = None
     """None is False, but stops if many documents spell special tokens."""
-
-    @field_validator("dedup", mode="before")
-    @classmethod
-    def _null_is_none(cls, value: Any) -> Any:
-        return "none" if value is None else value
 
 
 class FimSettings(Section):
