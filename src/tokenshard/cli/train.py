@@ -9,7 +9,6 @@ from tokenshard import console, startup
 from tokenshard.cli.options import Assignments, TextField
 from tokenshard.errors import InputError
 from tokenshard.parallel import available_cores
-from tokenshard.units import parse_count, parse_size
 
 
 def train(
@@ -45,11 +44,9 @@ def train(
         TRAINING_KEYS,
         text_field=text_field,
         kind=kind,
-        vocab_size=_number("--vocab-size", vocab_size),
-        transition=transition
-        if "%" in (transition or "")
-        else _number("--transition", transition, least=0),
-        memory=_number("--memory", memory),
+        vocab_size=vocab_size,
+        transition=transition,
+        memory=memory,
     )
     if chosen.tokenizer.memory and kind == "sentencepiece":
         console.warn("--memory bounds only the reading: sentencepiece holds the distinct words.")
@@ -60,15 +57,3 @@ def train(
     trained = train_to_file(chosen, docs, out, threads or available_cores())
     names = ", ".join(map(str, trained.files))
     console.say(f"Wrote a vocabulary of {trained.facts['vocab_size']:,} to {names}.")
-
-
-def _number(flag: str, written: str | None, least: int = 1) -> int | None:
-    if written is None:
-        return None
-    try:
-        number = parse_size(written) if flag == "--memory" else parse_count(written)
-    except ValueError as error:
-        raise InputError(f"{flag}: {error}.") from error
-    if number < least:
-        raise InputError(f"{flag}: {written} is too small.\nGive a larger number.")
-    return number

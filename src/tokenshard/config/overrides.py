@@ -64,10 +64,11 @@ class Overrides:
             key, value = _parse(assignment)
             name, dot, inner = key.partition(".")
             if name in flags:
-                flag = "tokenizer" if name == "model" else name.replace("_", "-")
-                raise InputError(f"--set {key}: --{flag} sets this too.\nKeep one of them.")
+                raise InputError(f"--set {key}: {_flag(name)} sets this too.\nKeep one of them.")
             earlier = values[name] if isinstance(values.get(name), dict) else {}
             values[name] = earlier | {inner: value} if dot else value
+        for key, value in flags.items():  # Each by itself first, so that an error names its flag.
+            cls.checked({key: value}, flags, _flag(key))
         return cls.checked(values | flags, {*allowed, *flags}, "--set")
 
     @classmethod
@@ -86,6 +87,10 @@ class Overrides:
             _validated(Settings, {"docs": "."} | top, origin),  # A command is given its documents.
             _validated(TokenizerSettings, {k: v for k, v in values.items() if k in own}, origin),
         )
+
+
+def _flag(key: str) -> str:
+    return "--tokenizer" if key == "model" else f"--{key.replace('_', '-')}"
 
 
 def _parse(assignment: str) -> tuple[str, Any]:
@@ -111,10 +116,9 @@ def _validated(section: type[SectionT], values: dict[str, Any], origin: str) -> 
     except ValidationError as error:
         fault = error.errors()[0]
         key = str(fault["loc"][0]) if fault["loc"] else ", ".join(values)
+        where = origin if origin == _flag(key) else f"{origin}: {key}"
         if fault["type"] == "value_error":
-            raise InputError(f"{origin}: {key}: {fault['ctx']['error']}.") from error
+            raise InputError(f"{where}: {fault['ctx']['error']}.") from error
         misread = origin == "--set" and fault["type"] == "string_type"
         remedy = _quoting(key) if misread else "See docs/configuration.md."
-        raise InputError(
-            f"{origin}: {key}: {fault['msg']}, not {fault['input']!r}.\n{remedy}"
-        ) from error
+        raise InputError(f"{where}: {fault['msg']}, not {fault['input']!r}.\n{remedy}") from error
