@@ -1,7 +1,6 @@
 """The steps of `shards_from: published`: claim the folder, download each file, list the result."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
@@ -42,16 +41,12 @@ class _DownloadStep(Step[ResultT]):
         return path.is_file() and sha256_file(path) == self.published.remote.result.sha256
 
 
-@dataclass(frozen=True)
-class Claimed:
-    """The result of `ClaimFolder`: each file of the export is either present or planned."""
-
-
-class ClaimFolder(_DownloadStep[Claimed]):
+class ClaimFolder(_DownloadStep[None]):
     """Clears all but this export's files from where a trainer looks, or else changes nothing.
 
     A file that is the export's, by its hash, is adopted. One that we built from the published
     documents is removed. Any other stops the run, so nothing is lost and two exports never mix.
+    Afterwards each file of the export is either present or planned.
     """
 
     rule = "claim_folder"
@@ -68,7 +63,7 @@ class ClaimFolder(_DownloadStep[Claimed]):
         self.wait()
         return Task.of_files(self.build.ledger, Download.rule, [self.build.root / name], [self])
 
-    def outputs_intact(self, result: Claimed) -> bool:
+    def outputs_intact(self, result: None) -> bool:
         plans = {self.build.root / plan.name: plan for plan in self.published.downloads}
         planned = (
             path.exists() or is_planned(self.build.ledger, path, _plan_key(plan))
@@ -77,7 +72,7 @@ class ClaimFolder(_DownloadStep[Claimed]):
         written = all((self.build.root / name).exists() for name in self.published.own_files)
         return written and not self._unknown() and not self._manifest_is_foreign() and all(planned)
 
-    def run(self, threads: int) -> Claimed:
+    def run(self, threads: int) -> None:
         ledger, unknown = self.build.ledger, self._unknown()
         hashes = dict(zip(unknown, ordered_map(self._hash_if_same, unknown, threads), strict=True))
         others = [path for path in unknown if not hashes[path]]
@@ -110,7 +105,6 @@ class ClaimFolder(_DownloadStep[Claimed]):
             )
         for plan in self.published.downloads:
             plan_file(ledger, self.build.root / plan.name, plan, _plan_key(plan))
-        return Claimed()
 
     def _unknown(self) -> list[Path]:
         name = self.build.ledger.name

@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -43,12 +42,7 @@ def built_first(build: Build, asked: list[Names]) -> list[Names]:
     return [("blends", name) for name in settings.blends] or variants
 
 
-@dataclass(frozen=True)
-class Reported:
-    """The result of `Report`. It is empty, because the ledger records what the page describes."""
-
-
-class Report(Step[Reported]):
+class Report(Step[None]):
     """Describes whatever the manifest lists once the steps before it are done."""
 
     rule = "write_report"
@@ -72,14 +66,14 @@ class Report(Step[Reported]):
         if not ledger.replaceable(self.path) and not self._came_without_records():
             raise ledger.refusal([self.path])
 
-    def outputs_intact(self, result: Reported) -> bool:
+    def outputs_intact(self, result: None) -> bool:
         settled = all(work.done for work in self.inputs())
         return settled and self.build.ledger.untouched(self.path, self._subject())
 
     def resources(self) -> Reservation:
         return Reservation(1800)
 
-    def run(self, threads: int) -> Reported:
+    def run(self, threads: int) -> None:
         from tokenshard.manifest.listing import Listing
         from tokenshard.report import facts, page, plots
 
@@ -97,7 +91,6 @@ class Report(Step[Reported]):
             temporary.write_text(page.render(found, drawn), "utf-8", "backslashreplace")
             ledger.install(temporary, self.path, self._subject())
         console.conclude(f"Wrote {self.path}.")
-        return Reported()
 
     def _came_without_records(self) -> bool:
         """Return whether the report is one that tokenshard wrote, but is missing from the ledger.
