@@ -90,11 +90,7 @@ def _open_listed(
 
 
 def _shards(listing: Listing, entry: ShardSetEntry, stream: Stream) -> list[Shard]:
-    paths = listing.shards(entry, stream)
-    # parameter-golf's script downloads the whole manifest but only the first training shards, so
-    # trailing shards may be absent.
-    while entry.files is None and stream.name != "val" and paths and not paths[-1].exists():
-        paths.pop()
+    paths = listing.expected(entry, stream)
     if missing := next((path for path in paths if not path.exists()), None):
         raise InputError(f"{missing}: this shard is missing.\n{_REMEDY}")
     shards = [entry.format.open(path, entry.vocab_size) for path in paths]

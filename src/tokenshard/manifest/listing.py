@@ -7,8 +7,8 @@ from pathlib import Path
 
 from tokenshard.config.transforms import IDENTITY
 from tokenshard.errors import InputError
-from tokenshard.files import inside, read_json
-from tokenshard.formats.base import SPLITS
+from tokenshard.files import inside, read_json, sha256_file
+from tokenshard.formats.base import REBUILD, SPLITS
 from tokenshard.manifest import NAME
 from tokenshard.manifest.model import Manifest, ShardSetEntry, Stream, TokenizerEntry, numbered
 from tokenshard.tokenizers import Options, Tokenizer, load
@@ -47,16 +47,22 @@ class Listing:
     def path(self, name: str) -> Path:
         return inside(self.root, name, self.root / NAME)
 
+    def intact(self, name: str, sha256: str | None) -> Path:
+        """Return a listed file's path. Raise if it is missing, or lacks a hash that is given."""
+        if not (path := self.path(name)).is_file():
+            raise InputError(f"{path}: it is missing.\nBuild or download it again.")
+        if sha256 and sha256_file(path) != sha256.lower():
+            raise InputError(f"{path}: its SHA-256 is not the manifest's.\n{REBUILD}")
+        return path
+
     def tokenizer(self, entry: ShardSetEntry) -> TokenizerEntry:
         return self.manifest.tokenizer(entry, self.root / NAME)
 
     def load(self, entry: ShardSetEntry) -> Tokenizer:
         """Load the tokenizer with the delimiter and the text transform that the manifest gives."""
         listed = self.tokenizer(entry)
-        path, options = (
-            self.path(listed.model),
-            Options(text_transform=listed.transform or IDENTITY),
-        )
+        path = self.path(listed.model)
+        options = Options(text_transform=listed.transform or IDENTITY)
         tokenizer = load(path, options)
         if tokenizer.bos_id != entry.bos_id and 0 <= entry.bos_id < tokenizer.vocab_size:
             return load(path, replace(options, delimiter=str(entry.bos_id)))
@@ -70,6 +76,16 @@ class Listing:
             # A Megatron blend keeps each source apart, and lists them in turn.
             return paths if stream.sources else sorted(paths)
         return [glob.with_name(name) for name in numbered(glob.name, stream.shards)]
+
+    def expected(self, entry: ShardSetEntry, stream: Stream) -> list[Path]:
+        """Return the shards that must be present.
+
+        parameter-golf's script downloads the whole manifest but only the first training shards.
+        """
+        paths = self.shards(entry, stream)
+        while entry.files is None and stream.name != "val" and paths and not paths[-1].is_file():
+            paths.pop()
+        return paths
 
     def found(self, stream: Stream) -> list[Path]:
         """Return the files on disk that match the stream's glob, except for byte sidecars."""

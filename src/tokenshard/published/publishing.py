@@ -10,11 +10,12 @@ from pathlib import Path, PurePosixPath
 from tokenshard import console, hub, manifest
 from tokenshard.engine import locks
 from tokenshard.errors import InputError
-from tokenshard.files import inside, read_json, sha256_file
+from tokenshard.files import inside, sha256_file
 from tokenshard.formats import DEFAULT_FORMAT, is_trainer_file
 from tokenshard.formats.origins import is_origins_file
 from tokenshard.layout import folders
 from tokenshard.manifest.exports import Export, ExportedShardSet
+from tokenshard.manifest.listing import Listing
 from tokenshard.manifest.model import DatasetEntry, ListedShardSet, Manifest
 from tokenshard.parallel import available_cores, ordered_map
 from tokenshard.published.card import MARK, write_card
@@ -165,9 +166,7 @@ def _surplus(dataset: ExportedShardSet, folder: str, others: Iterable[str]) -> l
 
 def _read_export(data_dir: Path) -> Export:
     path = data_dir / manifest.NAME
-    if not path.is_file():
-        raise InputError(f"{path}: no such file.\nBuild a dataset first, or name the data folder.")
-    export = Export(read_json(path), path)
+    export = Export(Listing.read(data_dir).manifest, path)
     portable = [each.entry for each in export.shard_sets()]
     for entry in export.manifest.entries:
         if entry not in portable:

@@ -8,7 +8,6 @@ from tokenshard.audit.round_trip import audit
 from tokenshard.config.transforms import IDENTITY, TRANSFORMS
 from tokenshard.documents import Documents
 from tokenshard.errors import InputError
-from tokenshard.files import sha256_file
 from tokenshard.layout import folders
 from tokenshard.manifest.listing import Listing
 from tokenshard.manifest.model import DatasetEntry, ShardSetEntry
@@ -122,10 +121,7 @@ def _check_entry(
 def _checked_tokenizer(listing: Listing, entry: ShardSetEntry) -> Tokenizer:
     listed, remedy = listing.tokenizer(entry), "Build or download it again."
     for name in dict.fromkeys([listed.model, *listed.files]):
-        if not (path := listing.path(name)).is_file():
-            raise InputError(f"{path}: it is missing.\n{remedy}")
-        if name in listed.files and sha256_file(path) != listed.files[name].lower():
-            raise InputError(f"{path}: its SHA-256 is not the manifest's.\n{remedy}")
+        listing.intact(name, listed.files.get(name))
     tokenizer = listing.load(entry)
     known = all(0 <= token < entry.vocab_size for token in entry.delimiters if token is not None)
     if tokenizer.vocab_size != entry.vocab_size or not known:

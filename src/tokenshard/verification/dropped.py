@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from tokenshard.errors import InputError
-from tokenshard.files import sha256_file
 from tokenshard.manifest.listing import Listing
 from tokenshard.manifest.model import Curation, ShardSetEntry
 from tokenshard.units import plural
@@ -21,7 +20,7 @@ def check_dropped(listing: Listing, entry: ShardSetEntry, findings: Findings) ->
         findings.add("dropped", "skipped", "The list of dropped documents is not published.")
         return
     with findings.catching("dropped"):
-        docs = _check_counts(path, entry.curation)
+        docs = _check_counts(listing, entry.curation)
         findings.add("dropped", "ok", f"{plural(docs, 'document')} listed, as the manifest counts.")
 
 
@@ -39,11 +38,8 @@ def _totals(path: Path) -> Iterator[dict[str, Any]]:
         raise InputError(f"{path}: not a list of dropped documents.\nBuild it again.") from error
 
 
-def _check_counts(path: Path, curation: Curation) -> int:
-    if not path.is_file():
-        raise InputError(f"{path}: it is missing.\nBuild it again.")
-    if sha256_file(path) != curation.sha256:
-        raise InputError(f"{path}: its SHA-256 is not the manifest's.\nBuild it again.")
+def _check_counts(listing: Listing, curation: Curation) -> int:
+    path = listing.intact(curation.path, curation.sha256)
     found, stated = Counter[tuple[str, str, str]](), Counter[tuple[str, str, str]]()
     for row in _totals(path):
         found[row["source"], row["reason"], "docs"] += row["tokens_count"]

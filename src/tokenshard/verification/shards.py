@@ -95,11 +95,7 @@ class ShardChecks:
     def _locate(self, stream: Stream) -> Tally:
         promised = self._listing.shards(self._entry, stream)
         present = [path for path in promised if path.is_file()]
-        # parameter-golf's script fetches the leading training shards, under the whole manifest.
-        may_stop_early = self._entry.files is None and stream.name != "val"
-        expected = promised
-        if may_stop_early:
-            expected = promised[: promised.index(present[-1]) + 1] if present else []
+        expected = self._listing.expected(self._entry, stream)
         if missing := sorted(set(expected) - set(present)):
             self._name_files("damaged", "Missing", missing, "Build or download again.")
         elif len(expected) < len(promised):
