@@ -67,7 +67,7 @@ def test_a_condition_works_as_it_is_typed(tmp_path):
 
 def test_a_config_with_only_blends_builds_them_and_asks_the_hub_nothing(tmp_path, hub):
     project = BlendProject(tmp_path)
-    project.source("a", ["one", "two", "three"] * 9)
+    project.source("a", [f"text {number}" for number in range(27)])
     project.phases(({"a": 1}, 20))
     project.run()
     assert project.tokens("blends/mix/p1/train_*.bin")
