@@ -85,7 +85,7 @@ def test_the_table_and_the_csv(compare, tmp_path):
     ]
     assert "parallel text" in table
     assert "lang=de  byte260" in compare("--tokenizer byte260 --docs lang=de --text-field body")
-    with pytest.raises(InputError, match="lang=de: this source has no text"):
+    with pytest.raises(InputError, match="lang=de: no document holds any text"):
         compare("--tokenizer byte260 --docs lang=de")
 
 

@@ -3,7 +3,6 @@
 import csv
 import json
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -16,7 +15,7 @@ from tokenshard.errors import InputError
 from tokenshard.parallel import available_cores
 
 if TYPE_CHECKING:
-    from tokenshard.documents import Batch, Documents, Reading
+    from tokenshard.documents import Documents, Reading
     from tokenshard.report.comparison import Measured, Row
 
 _SOURCE_COLUMNS = {
@@ -85,7 +84,10 @@ def compare(
     sources = _sources(docs, Reading(**chosen.reading))
     tokenizers = {name: load_tokenizer(name) for name in dict.fromkeys(tokenizer)}
     progress = console.Progress("Comparing", sum(each.size for each in sources.values()))
-    batches = {name: _batches(name, each, progress) for name, each in sources.items()}
+    batches = {
+        name: documents.map(lambda batch: batch, progress=progress.advance)
+        for name, documents in sources.items()
+    }
     measured = comparison.compare(tokenizers, batches, threads or available_cores())
     (_print_json if as_json else _print_csv if as_csv else _print_tables)(measured)
 
@@ -103,15 +105,6 @@ def _sources(arguments: list[str], reading: "Reading") -> dict[str, "Documents"]
         earlier = sources[name].parts if name in sources else []
         sources[name] = Documents([*earlier, *open_documents(location, reading).parts])
     return sources
-
-
-def _batches(name: str, documents: "Documents", progress: console.Progress) -> Iterator["Batch"]:
-    text_bytes = 0
-    for batch in documents.map(lambda batch: batch, progress=progress.advance):
-        text_bytes += batch.text_bytes
-        yield batch
-    if not text_bytes:
-        raise InputError(f"{name}: this source has no text.\nLeave it out of --docs.")
 
 
 def _print_json(measured: list["Measured"]) -> None:
