@@ -48,6 +48,12 @@ def test_the_best_stocked_source_is_read_once(project, capsys):
     assert "(c): its share is" in capsys.readouterr().err
 
 
+def test_a_span_of_one_document_is_sampled_like_any_other(project):
+    project.source("d", documents := [*lowest(A), *A[:5]])
+    project.config["range_size"] = 1
+    assert sample(project, {"d": 1}) == allowed(documents) != documents
+
+
 def test_train_docs_is_shared_out_too(project):
     documents = sample(project, {"a": 3, "b": 1}, train_docs=40)
     assert Counter(text[0] for text in documents) == {"a": 30, "b": 10}

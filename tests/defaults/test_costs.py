@@ -59,6 +59,7 @@ def test_appending_a_file_reads_little(project, monkeypatch, fixed):
     project.source("web", *files[:7])
     project.source("held", texts("v", 10))
     project.config |= fixed | {"shard_size": 3000}
+    project.config["parse_special"] = False  # Or else the first 1,000 documents are looked at.
     project.build()
     before, read, create = project.stamps(), set(), Documents.__init__
 

@@ -133,6 +133,23 @@ def test_a_stricter_view_in_a_later_phase_shares_the_validation(project):
     assert project.documents("val") == held + [text for text in held if len(text) > 20]
 
 
+def test_a_later_valid_list_may_have_only_what_no_phase_has_opened(project):
+    project.source("web", TRAIN, TEST + VALIDATION)
+    project.source("held", VALIDATION)
+    project.blend.update(shuffle="none", val_docs=0)
+    late = {"train": [{"name": "web", "path": "web"}], "valid": [{"name": "v", "path": "held"}]}
+    first_file = sum(len(text) + 1 for text in TRAIN)
+    project.phases(({"web": 1}, first_file), (late, 1000))
+    project.make()
+    assert project.documents("val") == VALIDATION
+    assert not set(project.documents("p2/train")) & set(VALIDATION)
+    project.phases(({"web": 1}, first_file + 1), (late, 1000))
+    with pytest.raises(
+        InputError, match="20 of its documents are in the files of an earlier phase"
+    ):
+        project.make()
+
+
 def test_validation_may_not_take_a_tenth_of_the_text_but_a_tokenizer_needs_none(project):
     books = {f"{name}.txt": f"{name} and so on.\n".encode() * 40_000 for name in "ab"}
     save(project, books)

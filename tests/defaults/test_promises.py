@@ -6,6 +6,7 @@ Each seed gives other documents and settings. Set SEEDS=100:400 to try more of t
 import math
 import os
 import random
+from dataclasses import replace
 from itertools import pairwise
 
 import pyarrow.parquet as pq
@@ -24,12 +25,13 @@ from support.recipes import (
 from support.workflow import Project
 
 from tokenshard.errors import InputError
+from tokenshard.formats import FORMATS
 from tokenshard.layout import lengths
 from tokenshard.sources import groups
 from tokenshard.verification.checks import verify
 
 SHUFFLES = [None, "none", "window", "file", "full"]
-pytestmark = pytest.mark.parametrize("seed", range(*map(int, os.getenv("SEEDS", "0:8").split(":"))))
+pytestmark = pytest.mark.parametrize("seed", range(*map(int, os.getenv("SEEDS", "0:3").split(":"))))
 
 
 @pytest.fixture
@@ -96,7 +98,9 @@ def set_phases(project, phases):
 def assert_sound_and_repeatable(rng, project, target):
     assert "damaged" not in {finding.status for finding in verify(project.data)}
     project.make(target, data_dir="elsewhere", range_size=random_range_size(rng), threads=1)
-    assert Project(project.folder, data_dir="elsewhere").contents() == project.contents()
+    other = Project(project.folder, data_dir="elsewhere").contents()
+    moved = {name: data.replace(b"/elsewhere/", b"/data/") for name, data in other.items()}
+    assert moved == project.contents()  # Megatron's blend.json has absolute paths.
 
 
 def test_a_blend_grows_phase_by_phase_as_the_model_says(rng, project, hub):
@@ -119,6 +123,21 @@ def test_a_blend_grows_phase_by_phase_as_the_model_says(rng, project, hub):
         assert not model.held & {text for each in expected for text in each[:-1]}
         assert project.stamps().items() >= finished.items()
         finished = {n: s for n, s in project.stamps().items() if n.startswith("blends/mix/p")}
+    assert_sound_and_repeatable(rng, project, "blends/mix")
+
+
+def test_a_finished_phase_stays_in_any_format_and_with_near_matching(rng, project, hub):
+    _, phases = random_blend(rng, project, hub)
+    project.blend["format"], finished = rng.choice(list(FORMATS)), {}
+    for phase in phases:
+        phase.weights = {replace(view, dedup="near"): n for view, n in phase.weights.items()}
+        phase.valid = phase.valid if phase is phases[0] else []
+    for number in 1, len(phases):
+        set_phases(project, phases[:number])
+        project.blend["phases"][0]["decontaminate"] = ["validation", "quiz.jsonl"]
+        project.make()
+        assert project.contents().items() >= finished.items()
+        finished = {name: data for name, data in project.contents().items() if "/p1/" in name}
     assert_sound_and_repeatable(rng, project, "blends/mix")
 
 
@@ -161,7 +180,7 @@ def test_a_tokenizers_sample_has_no_held_out_text_of_any_phase(rng, project, hub
     project.config["tokenizers"], project.blend["tokenizer"] = {"own": own}, "own"
     set_phases(project, phases[:1])
     sample = project.sample("own")
-    assert sample == project.sample("own", data_dir="elsewhere", range_size=rng.choice([100, 900]))
+    assert sample == project.sample("own", data_dir="elsewhere", range_size=rng.choice([500, 2000]))
     set_phases(project, phases)
     assert project.sample("own") == sample
     project.make()

@@ -6,6 +6,7 @@ import pytest
 from support.blends import texts
 from support.curation import ITEMS
 from support.documents import jsonl, write
+from support.workflow import Project
 
 from tokenshard import read_shard
 from tokenshard.errors import InputError
@@ -47,6 +48,18 @@ def test_a_phase_has_its_own_benchmarks_even_after_one_that_skipped_a_source(pro
     project.blend["phases"][2]["decontaminate"] = ["quiz.jsonl"]
     project.make()
     assert set(project.documents("p3/train")[:-1]) == set(CLEAN)
+
+
+@pytest.mark.parametrize("shuffle", ["none", "window"])
+def test_what_phases_drop_is_listed_alike_for_any_range_size(project, shuffle):
+    project.source("web", [*CLEAN[:9], PLANTED[1], *CLEAN[9:], *PLANTED])
+    project.blend.update(shuffle=shuffle, val_docs=0)
+    project.phases(({"web": 1}, 100), ({"web": 1}, 1000))
+    for phase, item in zip(project.blend["phases"], ITEMS, strict=False):
+        phase["decontaminate"] = [write(project.folder / f"{item[:2]}.jsonl", jsonl([item])).name]
+    project.make()
+    project.make(data_dir="other", range_size=500)
+    assert Project(project.folder, data_dir="other").contents() == project.contents()
 
 
 def test_a_text_file_of_questions_needs_a_separator(project):
@@ -99,6 +112,11 @@ def test_so_does_a_blend(project, blend, entry, message):
     project.phases(({"datasets": [{"name": "web", "path": "web"} | entry]}, 100))
     with pytest.raises(InputError, match=message):
         project.make()
+
+
+def test_a_corpus_with_no_cap_keeps_its_order_and_the_run_says_so(project, capsys):
+    assert project.build()[0] == CLEAN + PLANTED
+    assert "The documents keep their order" in capsys.readouterr().err
 
 
 def test_an_inherited_key_needs_an_effect_only_somewhere(project):
