@@ -10,6 +10,7 @@ from support.late_phases import MARKERS, Dataset, encode, write_model
 
 from tokenshard import load_tokenizer
 from tokenshard.errors import InputError
+from tokenshard.verification.checks import verify
 
 PREFIX, SUFFIX, MIDDLE = 0, 2, 3
 BYTE_TOKENS = "fim.tokens=['<pad>', '</s>', '<unk>']"
@@ -117,6 +118,18 @@ def test_a_dataset_has_the_same_bytes_on_any_cores_and_ranges_and_verifies(tmp_p
     assert dataset.findings()["sample"] == "ok"
     dataset.make(seed=8, range_size=1000)
     assert dataset.entry.files != built[0]
+
+
+def test_the_audit_names_markers_that_a_count_from_the_pieces_includes(tmp_path):
+    rows = [{"text": text} for text in texts("doc", 20)]
+    dataset = Dataset(tmp_path, rows, fim={"rate": 1, "tokens": ["x", "y", "z"]})
+    dataset.make()
+    counts = dataset.entry.validation_bytes
+    assert counts.text == sum(len(row["text"]) for row in rows[:5]) == counts.pieces - 5 * 3
+    [warning] = (
+        each for each in verify(dataset.root, str(dataset.docs)) if each.status == "warning"
+    )
+    assert "the markers of `fim` are ordinary tokens" in warning.message
 
 
 def test_it_changes_neither_what_is_held_out_nor_curation(tmp_path):

@@ -1,6 +1,6 @@
 """The byte count that divides a bits-per-byte score, both true and as trainers estimate it."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,7 +24,7 @@ class PieceTable:
     That script reads SentencePiece models only. With any other, a token counts what it spells.
     """
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
+    def __init__(self, tokenizer: Tokenizer, operations: Collection[str] = ()) -> None:
         transform, tokenizer = tokenizer.transform, tokenizer.plain
         self._bytes = np.array([len(token) for token in tokenizer.token_bytes()], np.int64)
         self._leading_space = np.zeros(tokenizer.vocab_size, bool)
@@ -35,6 +35,8 @@ class PieceTable:
             self._read_pieces(tokenizer.model.pieces)  # type: ignore[attr-defined]
         if tokenizer.bos_id >= 0 and self._bytes[tokenizer.bos_id]:
             self.cause = "the delimiter is an ordinary token, whose bytes count too"
+        if "fim" in operations:
+            self.cause += ", or the markers of `fim` are ordinary tokens, whose bytes count too"
         if transform:
             self.cause = f"the markers that {transform.name} adds count as text"
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenshard.audit.byte_counts import PieceTable, SidecarCounts, sidecar_sum
+from tokenshard.audit.byte_counts import ByteCounts, PieceTable, SidecarCounts, sidecar_sum
 from tokenshard.audit.round_trip import Audit, audit
 from tokenshard.audit.source_bytes import SourceBytes
 from tokenshard.documents import Batch, Documents
@@ -122,6 +122,10 @@ def _entry_facts(
         found = Audit(found.docs, found.tokens, counts, 0, [], warning)
     else:
         found = audit(tokenizer, (batch for each in text.values() for batch in each.batches()))
+    if entry.operations and (listed := entry.validation_bytes):
+        counts = ByteCounts(listed.text, listed.pieces or 0)
+        cause = PieceTable(tokenizer, entry.operations).cause
+        found = replace(found, counts=counts, warning=counts.warning(cause))
     if sidecars := [path for path in listing.sidecars(entry) if path.is_file()]:
         counts = SidecarCounts(found.counts.text, sidecar_sum(sidecars))
         found = replace(found, counts=counts, warning=counts.warning(""))

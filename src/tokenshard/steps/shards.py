@@ -400,7 +400,8 @@ class Finish(_ShardSetStep[Json]):
 
     def _validation_bytes(self) -> Json:
         """Count the validation text in two ways, and warn if a score would be wrong."""
-        shards, table = self.shards, PieceTable(self.shards.spool.tokenizer.loaded)
+        shards, operations = self.shards, self.layout.result.summary.get("operations", ())
+        table = PieceTable(shards.spool.tokenizer.loaded, operations)
         stems = map(shards.stem, self.layout.result.validation)
         tokens = (read_shard(shards.format.files(stem)[0]) for stem in stems)
         text_bytes = self.layout.result.summary["validation_bytes"]

@@ -235,10 +235,13 @@ def _audit(
     held_out: Documents | None,
     findings: Findings,
 ) -> None:
-    table, text = PieceTable(tokenizer), "validation text"
+    table, text = PieceTable(tokenizer, entry.operations), "validation text"
     if held_out:
         found = audit(tokenizer, held_out.batches())
         counts = found.counts
+        if entry.operations and entry.validation_bytes:  # The shards hold more or less than that.
+            blocks = texts.token_blocks(entry, validation.paths)
+            counts = ByteCounts(entry.validation_bytes.text, table.count(blocks))
         lost = ", ".join(f"{loss.name} ({loss.count:,})" for loss in found.losses[:3])
         findings.add(
             "round trip",
