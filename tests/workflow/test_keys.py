@@ -40,12 +40,14 @@ READING = {
     "text_field": "body",
     "text_separator": "\n",
 }
-OPERATIONS = {"where": "length(text) > 9", "dedup": "exact"}
+OPERATIONS = {"where": "length(text) > 9", "dedup": "exact", "parse_special": True}
+FIM = {"fim": {"rate": 0.5}}
 SHAPING = OPERATIONS | {"decontaminate": "other.jsonl", "shuffle": "full", "seed": 1}
 SHAPING |= {"format": "olmo", "add_bos": False, "add_eos": True}
 VALUES = {
     "top": READING
     | SHAPING
+    | FIM
     | {"data_dir": "elsewhere", "variants": ["bpe300"], "range_size": "1K", "scratch_dir": "tmp"}
     | {"corpus": "mine", "prefix": "mine", "docs": "other.jsonl", "shards_from": "published"}
     | {"repo_id": "org/other", "remote_root": "other", "revision": "other"}
@@ -57,13 +59,14 @@ VALUES = {
     "phase": {"name": "two", "blend": "other.json", "tokens": 9, "decontaminate": "other.jsonl"},
     "entry": READING
     | OPERATIONS
+    | FIM
     | {"name": "b", "path": "other.jsonl", "weight": 2, "category": "web", "max_epochs": 2},
     "benchmark": READING | {"path": "other.jsonl"},
     "tokenizer": {"kind": "bpe", "vocab_size": 301, "model": "tokenizer.json", "memory": "1G"}
     | {"delimiter": 5, "end_token": 5, "text_transform": "caseops", "source_spec": {"name": "x"}}
     | {"train_bytes": 99, "train_docs": 3, "train_on_val": True, "train_on": "other.json"}
     | {"recipe": "parameter-golf", "trainer_overrides": {"split_digits": False}}
-    | {"pattern": "cl100k", "normalizer": "nfc"}
+    | {"pattern": "cl100k", "normalizer": "nfc", "chat_template": "other.json"}
     | {"special_tokens": ["<e>"], "special_tokens_first": True, "transition": 9, "tau": 2}
     | {"extend": "tokenizer.json", "superword_pattern": r"\S+", "max_words": 2, "banned": []},
     "parity": {"global_merges": 5, "window": 50, "alpha": 3, "ratios": {"a": 2}},
@@ -73,6 +76,7 @@ NEEDS = {
     ("top", "seed"): {"shuffle": "file"},
     ("top", "docs_tokenizer"): {"docs": "shards", "docs_tokenizer": "byte260"},
     **{("top", name): {"docs": None} for name in ("repo_id", "remote_root", "revision")},
+    ("tokenizer", "chat_template"): {"kind": None, "vocab_size": None, "model": "tokenizer.json"},
     ("tokenizer", "tau"): {"kind": "boundless"},
     **{
         ("tokenizer", name): {"kind": "sentencepiece", "vocab_size": 400}
