@@ -15,6 +15,7 @@ from support.steps import complete
 from tokenshard.config.blend import BlendSettings, PhaseSettings
 from tokenshard.config.curation import ItemsSettings
 from tokenshard.config.settings import Settings
+from tokenshard.config.source import FimSettings
 from tokenshard.config.tokenizer import Parity, TokenizerSettings
 from tokenshard.recipes import blend_file
 from tokenshard.steps.corpus import Corpus
@@ -41,13 +42,13 @@ READING = {
     "text_separator": "\n",
 }
 OPERATIONS = {"where": "length(text) > 9", "dedup": "exact", "parse_special": True}
-FIM = {"fim": {"rate": 0.5}}
 SHAPING = OPERATIONS | {"decontaminate": "other.jsonl", "shuffle": "full", "seed": 1}
 SHAPING |= {"format": "olmo", "add_bos": False, "add_eos": True}
+FIM = {"fim": {"rate": 0.5}}
 VALUES = {
     "top": READING
-    | SHAPING
     | FIM
+    | SHAPING
     | {"data_dir": "elsewhere", "variants": ["bpe300"], "range_size": "1K", "scratch_dir": "tmp"}
     | {"corpus": "mine", "prefix": "mine", "docs": "other.jsonl", "shards_from": "published"}
     | {"repo_id": "org/other", "remote_root": "other", "revision": "other"}
@@ -58,25 +59,27 @@ VALUES = {
     | {"tokenizer": "ready", "val_docs": 2, "max_epochs": 2, "text_separator": ";"},
     "phase": {"name": "two", "blend": "other.json", "tokens": 9, "decontaminate": "other.jsonl"},
     "entry": READING
-    | OPERATIONS
     | FIM
+    | OPERATIONS
     | {"name": "b", "path": "other.jsonl", "weight": 2, "category": "web", "max_epochs": 2},
+    "fim": {"rate": 0.3, "spm": 0.3, "tokens": [5, 6, 7]},
     "benchmark": READING | {"path": "other.jsonl"},
     "tokenizer": {"kind": "bpe", "vocab_size": 301, "model": "tokenizer.json", "memory": "1G"}
+    | {"chat_template": "chat.jinja"}
     | {"delimiter": 5, "end_token": 5, "text_transform": "caseops", "source_spec": {"name": "x"}}
     | {"train_bytes": 99, "train_docs": 3, "train_on_val": True, "train_on": "other.json"}
     | {"recipe": "parameter-golf", "trainer_overrides": {"split_digits": False}}
-    | {"pattern": "cl100k", "normalizer": "nfc", "chat_template": "other.json"}
+    | {"pattern": "cl100k", "normalizer": "nfc"}
     | {"special_tokens": ["<e>"], "special_tokens_first": True, "transition": 9, "tau": 2}
     | {"extend": "tokenizer.json", "superword_pattern": r"\S+", "max_words": 2, "banned": []},
     "parity": {"global_merges": 5, "window": 50, "alpha": 3, "ratios": {"a": 2}},
 }
 """For each setting, a value that differs from the one in `key_with`."""
 NEEDS = {
+    ("tokenizer", "chat_template"): {"kind": None, "vocab_size": None, "model": "tokenizer.json"},
     ("top", "seed"): {"shuffle": "file"},
     ("top", "docs_tokenizer"): {"docs": "shards", "docs_tokenizer": "byte260"},
     **{("top", name): {"docs": None} for name in ("repo_id", "remote_root", "revision")},
-    ("tokenizer", "chat_template"): {"kind": None, "vocab_size": None, "model": "tokenizer.json"},
     ("tokenizer", "tau"): {"kind": "boundless"},
     **{
         ("tokenizer", name): {"kind": "sentencepiece", "vocab_size": 400}
@@ -89,6 +92,7 @@ FIELDS = {
     "blend": BlendSettings.model_fields,
     "phase": PhaseSettings.model_fields,
     "entry": blend_file._ENTRY_KEYS,
+    "fim": FimSettings.model_fields,
     "benchmark": ItemsSettings.model_fields,
     "tokenizer": TokenizerSettings.model_fields,
     "parity": Parity.model_fields,
@@ -107,6 +111,7 @@ def folder(tmp_path_factory):
             write(Path(f"{name}.jsonl"), "".join(json.dumps(r) + "\n" for r in rows).encode())
         write(Path("shards/x_train_000000.bin"), exports.shard(0))
         write_tokenizer(Path("tokenizer.json"))
+        Path("chat.jinja").write_text("{{ messages }}")
         Path("other.json").write_text('{"datasets": [{"name": "a", "path": "other.jsonl"}]}')
         yield
 
@@ -123,6 +128,7 @@ def key_with(group, own, name):
     config = {
         "docs": "in",
         "decontaminate": [{"path": "in"} | own] if group == "benchmark" else [],
+        "fim": {"rate": 0.5} | own if group == "fim" else None,
         "tokenizers": {"mine": mine, "ready": {"model": "tokenizer.json"}},
         "blends": {"mix": {"tokenizer": "byte260", "phases": [phase]} | given["blend"]},
     }
@@ -130,6 +136,8 @@ def key_with(group, own, name):
         config |= {"docs": "in/train.jsonl"}
 
     def step(build):
+        if name == "chat_template":
+            return build.get(Layout, "datasets", "fineweb10B_mine")
         if group in ("tokenizer", "parity"):
             return tokenizer_step(build, "mine")
         if group in ("blend", "phase", "entry") or name == "shards_from":

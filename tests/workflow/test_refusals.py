@@ -110,7 +110,7 @@ def test_too_many_shards_are_refused(project):
 
 def test_a_failed_write_leaves_nothing_that_looks_finished(project, texts):
     """The limit on a file's size stands in for a full disk: a chunk fits, and a shard does not."""
-    write(project.folder / "docs.jsonl", jsonl(texts * 3))
+    write(project.folder / "docs.jsonl", jsonl(f"{n}{text}" for n in range(3) for text in texts))
     project.config |= {"variants": ["byte260"], "shard_size": 10**6, "range_size": "48K"}
     limited = subprocess.run(
         project.command(),
