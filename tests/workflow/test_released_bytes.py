@@ -17,6 +17,7 @@ from support.steps import complete
 TRAINED = ("sp500", "bpe400", "superbpe400", "boundless400")
 BLEND = {
     "tokenizer": "byte260",
+    "parse_special": False,
     "phases": [
         {"name": "one", "blend": "one.json", "tokens": 30_000},
         {"name": "two", "blend": "two.json", "tokens": 9_001},

@@ -180,7 +180,8 @@ def test_an_archive_is_encoded_by_one_job_and_decompressed_twice(project, monkey
     monkeypatch.setattr(content, "unpacked", counted)
     monkeypatch.setattr(content, "_PIECE", 1024)
     write(Path("docs.jsonl.gz"), gzip.compress(jsonl(documents)))
-    rules = complete(DATASET, docs="docs.jsonl.gz", num_val_docs=5, range_size="32K")
+    config = {"docs": "docs.jsonl.gz", "num_val_docs": 5, "range_size": "32K"}
+    rules = complete(DATASET, **config, parse_special=False)  # Unset, it reads the first blocks.
     assert rules.count("encode") == 1
     assert len(list(project.data.rglob("*.offsets"))) > 20
     assert decoded(project.tokens("datasets/*/*_train_*.bin")) == documents[5:]
