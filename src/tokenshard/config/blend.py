@@ -1,34 +1,41 @@
 """The settings of one blend."""
 
 from collections import Counter
-from typing import Annotated
+from typing import Annotated, Literal
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
 from tokenshard.config.curation import Benchmarks, CurationSettings
 from tokenshard.config.fields import (
+    WRITTEN,
     Count,
     FormatName,
     Location,
     Name,
-    PositiveCount,
     Section,
     Separator,
     null_is,
 )
 from tokenshard.config.shuffle import ShuffleSettings
 from tokenshard.formats import DEFAULT_FORMAT
+from tokenshard.units import parse_count
 
 ADDED_KEYS = {"add_bos", "add_eos"}
 """The keys that say which tokens are added to each document."""
 
 MAX_EPOCHS = 4.0
 
+Budget = Annotated[
+    Annotated[int, Field(gt=0)] | Literal["all"],
+    BeforeValidator(lambda n: n if n == "all" else parse_count(n)),
+    WRITTEN,
+]
+
 
 class PhaseSettings(Section):
     name: Name
     blend: Location
-    tokens: PositiveCount
+    tokens: Budget
     decontaminate: Benchmarks | None = None
     """None takes the blend's."""
 

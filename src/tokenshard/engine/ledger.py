@@ -1,7 +1,9 @@
 """Where each file in the data folder came from. Only what we built is ever replaced or removed."""
 
+import filecmp
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -136,6 +138,17 @@ class Ledger:
         temporary.replace(path)
         sync(path.parent)
         return record
+
+    def share(self, path: Path, twin: Path) -> None:
+        """Make `path` a hard link to `twin`, if we built both, with the same bytes, on one disk."""
+        own, other = self.current(path), self.current(twin)
+        if not (own and other and own.origin == other.origin == "built") or path.samefile(twin):
+            return
+        with suppress(OSError), partial(path) as link:
+            if filecmp.cmp(path, twin, shallow=False):
+                link.hardlink_to(twin)
+                link.replace(path)
+                self.note(path, own.build_key, own.origin, own.sha256)
 
     def install_json(self, value: object, path: Path, build_key: str) -> None:
         with partial(path) as temporary:

@@ -141,6 +141,8 @@ class ShardFormat(ABC):
     """Whether a shard must begin where a document does."""
     mixes_sources: bool = True
     """False if the trainer mixes a blend itself, and so needs each source in its own shards."""
+    scores_by_file: bool = False
+    """True if the trainer labels validation by file, so that each source needs its own."""
     folder_per_split: bool = False
     """True if the trainer reads every shard in a folder, so that splits cannot share one."""
     states_origins: bool = False

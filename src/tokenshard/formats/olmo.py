@@ -25,7 +25,7 @@ class Olmo(ShardFormat):
     )
     suffixes = (".npy", ".csv.gz")
     delimiter_first, whole_documents, folder_per_split = False, True, True
-    states_origins = True
+    states_origins = scores_by_file = True
 
     def write(
         self,

@@ -85,7 +85,7 @@ class _Walk:
             folders.require_few_enough(math.ceil(about), shard_size, about=True)
         absent = stored_bytes(file for file in stream.source.files if not file.at_hand)
         most = _CLEARLY_TOO_MANY * recipe.epochs_allowed(self.source) * tokens
-        if demand > most and absent > _LARGE_DOWNLOAD:
+        if recipe.demand(self.source, epoch=tokens) > most and absent > _LARGE_DOWNLOAD:
             raise too_many_epochs(self._text, self._tokenizer, self.source, tokens, None)
 
     def through(self, phases: int) -> list[Chunk]:

@@ -10,11 +10,12 @@ from tokenshard import console
 from tokenshard.documents.names import listed
 from tokenshard.engine.keys import key
 from tokenshard.engine.storage import Json
+from tokenshard.formats import ShardFormat
 from tokenshard.layout.estimate import too_many_epochs
 from tokenshard.layout.folders import ShardName, require_few_enough
 from tokenshard.layout.lengths import EncodedGroups
 from tokenshard.layout.mixing import Cursor, KeyRange, Mixed, Mixture, mix
-from tokenshard.recipes.recipe import Phase, shares, whole_weights
+from tokenshard.recipes.recipe import Cutter, Phase, shares, whole_weights
 from tokenshard.recipes.source import Entry, Source
 from tokenshard.sources.chunks import Chunk
 from tokenshard.sources.streams import Group, Stream, TrainingText
@@ -61,6 +62,19 @@ class _SourceCursor(Cursor):
     def resume(self, group: Group) -> None:
         self._group, self._waiting = group, self._encoded.add(group)[::-1]
 
+    def whole_epoch(self, cutter: Cutter) -> Mixed:
+        """Take every document once, in an epoch of their own, and then stand before the next."""
+        epoch = self.epoch + (self.docs > self._docs_before)
+        self._restart([epoch])
+        mixed = mix([self], [1], None, cutter)
+        self._restart(count(epoch + 1))
+        return mixed
+
+    def _restart(self, epochs: Iterable[int]) -> None:
+        self.stream.restart(epochs)
+        self.leave_range()
+        self._ranges, self._waiting, self._group = self._each_range(), [], None
+
     def stop(self) -> None:
         """Tell a stream that keeps its order how far it was taken, after the last phase."""
         if self._group and self._group.salt is None and not self.is_over:
@@ -84,6 +98,15 @@ class _SourceCursor(Cursor):
             self.resume(group)
 
 
+def _side_by_side(parts: list[Mixed]) -> Mixed:
+    """Join what was taken of each source alone. Several must each be in one uncut shard."""
+    if len(parts) == 1:
+        return parts[0]
+    docs, tokens = [part.docs[0] for part in parts], [part.tokens[0] for part in parts]
+    sources = [part.shards[0].sources[0] for part in parts]
+    return Mixed(docs, tokens, [Mixture(sum(tokens), [], [], sources)])
+
+
 class Schedule:
     """Works out which documents each shard holds.
 
@@ -91,10 +114,10 @@ class Schedule:
     missed.
     """
 
-    def __init__(self, text: TrainingText, encoded: EncodedGroups, by_source: bool) -> None:
-        """With `by_source`, each source has its own shards, for a trainer that mixes them."""
+    def __init__(self, text: TrainingText, encoded: EncodedGroups, format_: ShardFormat) -> None:
         self._text, self._recipe, self._encoded = text, text.recipe, encoded
-        self._by_source, self._phase = by_source, self._recipe.phases[0]
+        self._by_source, self._phase = not format_.mixes_sources, self._recipe.phases[0]
+        self._held_by_source = self._by_source or format_.scores_by_file
         self.series: list[Series] = []
         self._shards: dict[tuple[str, str, Source], dict[ShardName, int]] = {}
         """By phase, split and source, the tokens of each shard that has that source alone."""
@@ -152,10 +175,10 @@ class Schedule:
             ranges = [each for group in groups for each in self._encoded.add(group)]
             mixed, everything = self._in_turn(ranges), everything + ranges
             sources.append({"name": entry.name, "docs": mixed.docs[0], "tokens": mixed.tokens[0]})
-            if self._by_source:
+            if self._held_by_source:
                 first = ShardName(split, 0, source=slugs[entry.source])
                 self._shards["", split, entry.source] = self._add(first, mixed, labels)
-        if not self._by_source:
+        if not self._held_by_source:
             self._add(ShardName(split, 0), self._in_turn(everything), labels)
         totals = {unit: sum(each[unit] for each in sources) for unit in ("docs", "tokens")}
         return {"shards": self._count - before, **totals, "sources": sources}
@@ -170,7 +193,10 @@ class Schedule:
             cursor.resume(group)
         labels = {key(source): phase.label(source) for source in phase.shares}
         uncut = replace(cutter, shard_size=2**62) if self._by_source else cutter
-        mixed = mix(cursors, whole_weights(phase.shares.values()), phase.tokens, uncut)
+        if phase.tokens is None:
+            mixed = _side_by_side([cursor.whole_epoch(uncut) for cursor in cursors])
+        else:
+            mixed = mix(cursors, whole_weights(phase.shares.values()), phase.tokens, uncut)
         for source in phase.shares:
             self._check(source)
         if self._by_source:

@@ -187,6 +187,13 @@ def restore_companions(build: Build, folder: Path) -> None:
                 trainers.write_companions(build.ledger, entry, {})
 
 
+def listed_files(build: Build, hashes: Iterable[str]) -> dict[str, Path]:
+    """Return a listed shard's file for each of these hashes that one has."""
+    wanted = set(hashes)
+    listed = (file for own in _saved(build) for file in (own.entry.files or {}).items())
+    return {sha256: _path(build, name) for name, sha256 in listed if sha256 in wanted}
+
+
 def warn_of_outdated(build: Build) -> None:
     """Warn of shards whose tokenizer has since been replaced by a different one."""
     for own in _saved(build):

@@ -27,7 +27,14 @@ def blend_recipe(settings: Settings, name: str) -> Recipe:
         named = blend.decontaminate if each.decontaminate is None else each.decontaminate
         benchmarks = Benchmarks.of(named, settings.skip_bad)
         held = tuple(held_out_by(file, blend.val_docs))
-        phases.append(file.phase(each.name, each.tokens, held, benchmarks))
+        tokens = None if each.tokens == "all" else each.tokens
+        phases.append(phase := file.phase(each.name, tokens, held, benchmarks))
+        if tokens is None and len(phase.sources) > 1 and FORMATS[blend.format].mixes_sources:
+            raise InputError(
+                f"blends.{name}: `tokens: all` leaves the weights to the trainer, but the format "
+                f"{blend.format} mixes the sources of {each.name} itself.\n"
+                "Give a budget, a blend file with one source, or `format: megatron`."
+            )
     return Recipe(
         tuple(phases),
         Order(blend.shuffle or "window", blend.seed),

@@ -61,7 +61,7 @@ class Phase:
     entries: tuple[Entry, ...]
     """The entries to train on, with any whose weight is zero."""
     tokens: int | None
-    """The budget or the cap, if there is one."""
+    """The budget or the cap. With None, the phase takes each source once, whole."""
     held_out: tuple[HeldOut, ...] = ()
     benchmarks: Benchmarks = Benchmarks()
     file: str = ""
@@ -161,10 +161,13 @@ class Recipe:
         own = (h for phase in self.phases for h in phase.held_out if h.entry.source == source)
         return max((held.docs or 0 for held in own if held.rule != "default"), default=0)
 
-    def demand(self, source: Source, phases: int | None = None) -> float:
-        """Return the tokens that the first `phases` phases, or all, want from a source."""
+    def demand(self, source: Source, phases: int | None = None, epoch: float = math.inf) -> float:
+        """Return the tokens that the first `phases` phases, or all, want from a source.
+
+        A phase with no budget wants an `epoch` of it.
+        """
         return sum(
-            float(phase.shares[source]) * (math.inf if phase.tokens is None else phase.tokens)
+            epoch if phase.tokens is None else float(phase.shares[source]) * phase.tokens
             for phase in self.phases[:phases]
             if source in phase.shares
         )

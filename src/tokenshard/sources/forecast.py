@@ -142,7 +142,7 @@ class Forecast:
 
     def epochs(self, source: Source, phases: int | None = None) -> float:
         """Return the epochs of `source` used by the first `phases` phases, or by all of them."""
-        epochs = self.recipe.demand(source, phases) / self.supplies[source].tokens
+        epochs = self.recipe.demand(source, phases, tokens := self.supplies[source].tokens) / tokens
         return epochs if self.recipe.max_epochs else min(epochs, 1)
 
     def too_many_epochs(self, source: Source, phase: Phase | None = None) -> str:

@@ -1,6 +1,6 @@
 """The training documents of a recipe: one stream for each source, which runs through the phases."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, chain, count
@@ -92,8 +92,9 @@ class Stream:
         self._docs = self._stored = 0
         self.opened_size = self.held_docs = 0
         """The size that the opened files give, and their documents that are held out."""
+        self._counted: set[str] = set()
         self._started = False
-        self.groups = self._groups()
+        self.groups = self._groups(count() if recipe.max_epochs else [0])
 
     def per_epoch(self) -> tuple[float, float]:
         """Return the documents and the size of an epoch. Unopened files are estimated by size."""
@@ -129,14 +130,17 @@ class Stream:
             self.read.append(([chunk.masked(chunk.mask & taken[chunk.position])], items))
         return [chunk.masked(chunk.mask & ~taken[chunk.position]) for chunk in group.read]
 
-    def _groups(self) -> Iterator[Group]:
+    def restart(self, epochs: Iterable[int]) -> None:
+        """Leave the current epoch, and go through these."""
+        self.groups = self._groups(epochs)
+
+    def _groups(self, epochs: Iterable[int]) -> Iterator[Group]:
         order, source = self._recipe.order, self.source
-        for epoch in count() if self._recipe.max_epochs else [0]:
+        for epoch in epochs:
             found = False
             for files in source.opened(groups.batches(order, source.files, epoch), self._lacking):
                 self.batch, self._kept = list(map(self._cache.get, files)), {}
-                if epoch == 0:
-                    self._count(self.batch)
+                self._count([each for each in self.batch if each.file.key not in self._counted])
                 for read, salt in groups.groups(order, self.batch, epoch):
                     if (group := self.group_of(read, salt, epoch)).chunks:
                         found = True
@@ -150,6 +154,7 @@ class Stream:
     def _count(self, batch: list[ScannedFile]) -> None:
         kept = [self._keep(chunk) for scanned in batch for chunk in scanned.chunks]
         self.opened += batch
+        self._counted |= {scanned.file.key for scanned in batch}
         self.opened_size += sum(chunk.size for chunk in kept)
         self.held_docs += sum(int(self._held.own(chunk).sum()) for chunk in kept)
         self._stored += stored_bytes(scanned.file for scanned in batch)

@@ -31,7 +31,7 @@ class Arrangement:
         self._shards, text = shards, shards.training_text()
         with spill_in(shards.cache.scratch) as spill:
             self._encoded = encoded = EncodedGroups(shards.cache, shards.spool, spill)
-            schedule = Schedule(text, encoded, by_source=not shards.format.mixes_sources)
+            schedule = Schedule(text, encoded, shards.format)
         self._check_enough(schedule.summary["phases"])
         self.dropped = DroppedDocuments(text, encoded.spool)
         self._check_balance(schedule)
@@ -79,7 +79,7 @@ class Arrangement:
         for source, cursor in schedule.cursors.items():
             read = sum(scanned.scan.docs for scanned in cursor.stream.opened)
             accounted = cursor.docs + cursor.stream.held_docs + self.dropped.docs[source]
-            if cursor.is_over and read != accounted:
+            if cursor.is_over and not self._shards.recipe.max_epochs and read != accounted:
                 raise unbalanced(
                     self._shards, f"{read:,} were read, but {accounted:,} written or dropped"
                 )

@@ -15,7 +15,7 @@ from tokenshard.audit import source_bytes, surface_bytes
 from tokenshard.audit.byte_counts import ByteCounts, PieceTable, SidecarCounts, sidecar_sum
 from tokenshard.config import environment
 from tokenshard.curation.dropped import NAME as DROPPED_NAME
-from tokenshard.engine import storage
+from tokenshard.engine import locks, storage
 from tokenshard.engine.keys import key
 from tokenshard.engine.steps import Build, Step
 from tokenshard.engine.storage import Json
@@ -369,7 +369,13 @@ class Finish(_ShardSetStep[Json]):
         shards.folder.mkdir(parents=True, exist_ok=True)
         trainers.add_fingerprints(own.entry)
         trainers.write_companions(ledger, own.entry, laid_out.companions)
-        writing.add(self.build, own)
+        with locks.exclusive(
+            ledger, "twins"
+        ):  # Of two blends that end at once, one sees the other.
+            twins = writing.listed_files(self.build, hashes.values())
+            for name in (name for name in hashes if hashes[name] in twins):
+                ledger.share(self.build.root / name, twins[hashes[name]])
+            writing.add(self.build, own)
         shards.spool.remove_predecessors()
         shards.sorted_runs.release_all()
         shards.spool.release_all()
