@@ -201,11 +201,10 @@ def _required(entry: Entry, chunks: list[Chunk]) -> list[Chunk]:
         return chunks
     place = entry.place and f"{entry.place}: "
     if where := entry.settings.get("where"):
-        lift = " To lift one that the entry inherits, set `where` to null."
-        raise InputError(
-            f"{place}where: {shortened(where, 200)!r} chooses no document.\n"
-            f"Check the condition.{lift * ('where' in entry.inherited and bool(place))}"
-        )
+        remedy = "Check the condition."
+        if place and "where" in entry.inherited:
+            remedy += " To lift one that the entry inherits, set `where` to null."
+        raise InputError(f"{place}where: {shortened(where, 200)!r} chooses no document.\n{remedy}")
     raise InputError(f"{place}{entry.source.location.path} has no documents.\nCheck the path.")
 
 
@@ -223,14 +222,18 @@ def _all(source: CuratedSource, held: HeldOut) -> list[Chunk]:
     return chunks if held.split == "unused" else _required(held.entry, chunks)
 
 
+def _leading_by_file(source: CuratedSource, held: HeldOut) -> list[Chunk]:
+    counts = {file: docs for file, docs in zip(source.files, held.by_file, strict=True) if docs}
+    source.prepare(list(counts))
+    chunks = [c for file, docs in counts.items() for c in _head(source.chosen([file]), docs)]
+    if (docs := sum(chunk.docs for chunk in chunks)) < sum(held.by_file):
+        raise _too_few(replace(held, docs=sum(held.by_file)), docs)
+    return chunks
+
+
 def _leading(source: CuratedSource, held: HeldOut) -> list[Chunk]:
     if held.by_file:
-        counts = [each for each in zip(source.files, held.by_file, strict=True) if each[1]]
-        source.prepare([file for file, _ in counts])
-        chunks = [c for file, docs in counts for c in _head(source.chosen([file]), docs)]
-        if (docs := sum(chunk.docs for chunk in chunks)) < sum(held.by_file):
-            raise _too_few(replace(held, docs=sum(held.by_file)), docs)
-        return chunks
+        return _leading_by_file(source, held)
     chunks, docs = list[Chunk](), 0
     singles, wanted = batches(Order("none"), source.files, 0), held.docs or math.inf
     for batch in source.opened(singles, lambda: docs and wanted / docs - 1):
