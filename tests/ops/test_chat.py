@@ -154,6 +154,19 @@ def test_a_dataset_of_chats_is_counted_verified_and_saved_for_transformers(tmp_p
     assert "decoded" not in (dataset.root / "report.html").read_text()
 
 
+@pytest.mark.parametrize("own", [{"model": "model"}, {"kind": "bpe", "vocab_size": 270}])
+def test_a_template_comes_and_goes_and_leaves_shards_of_plain_text_alone(tmp_path, own):
+    dataset = Dataset(tmp_path, [{"text": text} for text in texts("a", 100)])
+    (tmp_path / "chat.jinja").write_text(TEMPLATE)
+    stamps = []
+    for given in ({}, {"chat_template": "chat.jinja"}, {}):
+        for target in ("datasets/c_m", "tokenizers/m"):
+            dataset.make(target, tokenizers={"m": own | given})
+        assert (dataset.root / "tokenizers/m/chat_template.jinja").exists() == bool(given)
+        stamps.append(dataset.stamps("datasets/c_m/*.bin"))
+    assert stamps[0] == stamps[1] == stamps[2] != {}
+
+
 def test_in_a_blend_a_new_template_encodes_only_the_chats_and_trains_nothing(tmp_path):
     own = {"kind": "bpe", "vocab_size": 300, "train_on": "p1.json", "chat_template": "chat.jinja"}
     own["special_tokens"] = [BETWEEN, START, END]

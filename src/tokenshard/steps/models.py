@@ -1,6 +1,7 @@
 """The base class of steps that produce a tokenizer, and the steps that copy an existing one."""
 
 import shutil
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
@@ -133,6 +134,11 @@ class TokenizerStep(Step[Json]):
             names += ["tokenizer.model", transforms.companion(Path("tokenizer.model")).name]
         return [self.folder / name for name in names if (self.folder / name).is_file()]
 
+    def former_template(self, wanted: Collection[str]) -> Path | None:
+        """Return a chat template that an earlier config put in the folder, unless it is wanted."""
+        path, ledger = self.folder / folders.CHAT_TEMPLATE, self.build.ledger
+        return path if ledger.name(path) not in wanted and ledger.current(path) else None
+
     def spool(self, owner: str, added: dict[str, bool]) -> Spool:
         folder = self.build.private / "spool" / owner / fingerprint(self.content, added)
         rate = _SLOW_KERNEL if self.result["encoder"] == "kernel" else _SLOW_LIBRARY
@@ -261,6 +267,9 @@ class FetchTokenizer(TokenizerStep):
         options = asdict(Options.of(variant.settings))
         own = variant.settings.vocab_size, variant.settings.template()
         return model, options, *own, variant.stem, variant.source_spec
+
+    def outputs_intact(self, result: Json) -> bool:
+        return super().outputs_intact(result) and not self.former_template(result["files"])
 
     def run(self, threads: int) -> Json:
         settings = self.variant.settings

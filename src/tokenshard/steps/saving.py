@@ -60,7 +60,7 @@ class SaveTokenizer(Step[Saved]):
             record = ledger.current(ledger.root / name)
             if not (ledger.root / name).exists() or (record and record.sha256 != sha256):
                 return False
-        return True
+        return not self._trained.former_template(result.files | self._trained.result["files"])
 
     def run(self, threads: int) -> Saved:
         ledger, folder, hashes = self.build.ledger, self._trained.folder, {}
@@ -81,8 +81,7 @@ class SaveTokenizer(Step[Saved]):
                     copy.keep(ledger, file)
                     copy.run(ledger, threads)
                 hashes[copy.name] = copy.sha256
-        former, wanted = folder / folders.CHAT_TEMPLATE, hashes | self._trained.result["files"]
-        if ledger.name(former) not in wanted and ledger.current(former):
+        if former := self._trained.former_template(hashes | self._trained.result["files"]):
             ledger.remove(former)
         return Saved(hashes)
 
