@@ -28,9 +28,14 @@ def check_sources(cache: SourceCache, recipe: Recipe) -> None:
     _require_distinct([(e, listed[s]) for s, e in recipe.trained_on.items() if s in listed])
 
 
-def check_special_strings(entry: Entry, files: list[SourceFile], tokenizer: Tokenizer) -> None:
-    """Raise if `parse_special` is unset, and the files that are here show that it must be set."""
-    if "parse_special" not in entry.settings:
+def check_special_strings(
+    recipe: Recipe, entry: Entry, files: list[SourceFile], tokenizer: Tokenizer
+) -> None:
+    """Raise if `parse_special` is unset, and the files that are here show that it must be set.
+
+    parameter-golf's exports, which alone keep copies, read such strings as text as its scripts do.
+    """
+    if recipe.drops_copies and "parse_special" not in entry.settings:
         here = list(islice((file for file in files if file.at_hand), CHECKED_DOCS))
         parts = [Part(file.path, None, file.reader.reading) for file in here]
         require_choice(entry.place or entry.source.location.path, parts, tokenizer)

@@ -147,7 +147,7 @@ class Preview:
             supply = estimate(files, recipe.order, self._tokenizer, source, self._context, held)
             self._allow_for_curation(supply, entry, known)
             if not isinstance(self._tokenizer, int):
-                checks.check_special_strings(entry, files, self._tokenizer)
+                checks.check_special_strings(recipe, entry, files, self._tokenizer)
         except InputError as error:
             self._fail(str(error))
             return

@@ -91,7 +91,8 @@ class PlanRanges(_ShardSetStep[Issued]):
         shards, spool = self.shards, self.shards.spool
         shards.check()
         for entry in shards.recipe.entries:
-            check_special_strings(entry, shards.cache.files(entry), spool.tokenizer.loaded)
+            files = shards.cache.files(entry)
+            check_special_strings(shards.recipe, entry, files, spool.tokenizer.loaded)
         chunks = expected_chunks(shards.training_text(), spool.tokenizer.loaded)
         ranges = shards.cache.chunk_ranges(chunk for chunk in chunks if not spool.has(chunk))
         chosen = environment.encoder_threads(shards.tokenizer.result["kind"])
