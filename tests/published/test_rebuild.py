@@ -121,7 +121,7 @@ def test_a_later_run_spares_the_model_and_config_of_an_earlier_one(hub, project)
     assert project.contents() == before
 
     spec = {"name": "v2", "dataset_suffix": "v2", "vocab_size": 400, "tokenizer_train_docs": 50}
-    with pytest.raises(InputError, match=r"is the model of .*_sp400, and v2 would replace it"):
+    with pytest.raises(InputError, match=r"v2 would replace the model of .*_sp400"):
         complete("datasets/fineweb10B_v2", **prepared([spec], num_val_docs=3))
     assert dict(before.items() - project.contents().items()).keys() == {
         "tokenizer_config.export.json"

@@ -67,8 +67,8 @@ def test_the_way_on_to_the_published_documents_works(project, hub):
 @pytest.mark.parametrize(
     ("target", "message"),
     [
-        ("datasets/second_bpe280", "is the model of data/datasets/fineweb10B_bpe280|holds one"),
-        ("tokenizers/bpe280", "is the model of data/datasets/fineweb10B_bpe280|holds one"),
+        ("datasets/second_bpe280", "the model of data/datasets/fineweb10B_bpe280|holds one"),
+        ("tokenizers/bpe280", "the model of data/datasets/fineweb10B_bpe280|holds one"),
         ("datasets/second_byte260", "fineweb10B_bpe280: this was made from other documents"),
     ],
 )

@@ -181,11 +181,10 @@ def test_records_that_a_power_cut_left_empty_are_made_again(project, build):
 
 def test_the_manifest_never_gives_a_dataset_another_tokenizer(project, build):
     build("sp400")
-    build("sp400", corpus="other", prefix="other", tokenizers={"sp400": {"train_docs": 60}})
-    hashes = {each["name"]: each["sha256"] for each in project.manifest()["tokenizers"]}
-    for dataset in project.manifest()["datasets"]:
-        assert hashes[dataset["tokenizer_name"]] == dataset["tokenizer_sha256"]
-    assert listed(project) == ["other_sp400"]
+    before = project.contents()
+    with pytest.raises(InputError, match=r"would replace the model of .*fineweb10B_sp400"):
+        build("sp400", corpus="other", prefix="other", tokenizers={"sp400": {"train_docs": 60}})
+    assert project.contents() == before
 
 
 def test_the_tokenizers_may_be_on_another_disk(project, build, monkeypatch):

@@ -108,14 +108,16 @@ def last_listed(build: Build, folder: Path) -> ListedShardSet | None:
     return next((own for own in _saved(build) if build.root / own.entry.path == folder), None)
 
 
-def made_with(build: Build, hashes: dict[str, str]) -> list[str]:
-    """Return the current folders that would go stale if tokenizer files had these hashes."""
+def made_with(build: Build, name: str, hashes: dict[str, str]) -> list[str]:
+    """Return the current folders that would go stale if tokenizer `name` had these files."""
 
     def changes(tokenizer: TokenizerEntry) -> bool:
+        if tokenizer.name == name and tokenizer.sha256 not in hashes.values():
+            return True
         companion = str(transforms.companion(Path(tokenizer.model)))
         if tokenizer.model in hashes and (companion in hashes) != (companion in tokenizer.files):
             return True
-        return any(hashes.get(name, old) != old for name, old in tokenizer.files.items())
+        return any(hashes.get(file, old) != old for file, old in tokenizer.files.items())
 
     return [own.entry.path for own in _current(build) if changes(own.tokenizer)]
 

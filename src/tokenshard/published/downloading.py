@@ -134,7 +134,9 @@ class ClaimFolder(_DownloadStep[None]):
         own = writing.last_listed(build, self.published.folder)
         if own and isinstance(own.entry, DatasetEntry) and own.corpus.meta.remote_repo_id:
             spare.update(own.entry.hashes)
-            users = writing.made_with(build, dict.fromkeys(own.tokenizer.files, ""))
+            users = writing.made_with(
+                build, own.tokenizer.name, dict.fromkeys(own.tokenizer.files, "")
+            )
             sample = own.tokenizer.training.get("sample", {})
             if "documents" in sample and "sources" not in sample and set(users) <= {own.entry.path}:
                 spare.update(own.tokenizer.files)

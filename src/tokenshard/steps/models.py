@@ -222,15 +222,15 @@ class TokenizerStep(Step[Json]):
     def _spare_others(self, hashes: dict[str, str]) -> None:
         """Raise if these files would replace the model of shards that the config does not build.
 
-        A trainer pairs shards with a model by path alone.
+        A trainer pairs shards with a model by its path alone, or by its name in the manifest.
         """
         root, settings = self.build.root, self.build.settings
         own = [f"blends/{name}" for name, b in settings.blends.items() if b.tokenizer == self.name]
-        for folder in writing.made_with(self.build, hashes):
+        for folder in writing.made_with(self.build, self.variant.tokenizer_name, hashes):
             if folder not in [f"datasets/{settings.corpus}_{self.name}", *own]:
                 raise InputError(
-                    f"{root / next(iter(hashes))}: this is the model of {root / folder}, and "
-                    f"{self.name} would replace it.\nDelete that folder, or set another data_dir. "
+                    f"{root / next(iter(hashes))}: {self.name} would replace the model of "
+                    f"{root / folder}.\nDelete that folder, or set another data_dir. "
                     "If two variants name this file, give each a model_prefix of its own."
                 )
 
