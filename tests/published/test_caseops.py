@@ -20,7 +20,7 @@ from tokenshard.verification.checks import verify
 
 TEXTS = ["The NASA iPhone", *dict.fromkeys(map(str.strip, pinned_text.documents(40)))]
 DOCS = "".join(json.dumps({"text": text}) + "\n" for text in TEXTS)
-SETTINGS = {"shard_size": 5000, "num_val_docs": 4}
+SETTINGS = {"shard_size": 5000, "num_val_docs": 4, "parse_special": False}
 FOLDER, MODEL = "datasets/fineweb10B_sp400_caseops", "tokenizers/fineweb_400_bpe_caseops.model"
 SIDECAR = f"{FOLDER}/fineweb_val_bytes_000000.bin"
 
