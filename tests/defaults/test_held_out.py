@@ -56,6 +56,11 @@ def test_what_where_leaves_out_of_named_validation_is_still_not_trained_on(proje
     assert VALIDATION[0] not in project.documents("p1/train")
 
 
+def test_an_empty_document_is_no_copy_of_a_held_out_one(project):
+    save(project, {"train.jsonl": jsonl([*TRAIN, ""]), "val.jsonl": jsonl(["", *VALIDATION])})
+    assert project.build() == ([*TRAIN, ""], ["", *VALIDATION])
+
+
 def test_token_shards_keep_their_validation(project):
     project.source("web", TRAIN)
     expected = project.build(num_val_docs=50, data_dir="data")

@@ -107,9 +107,9 @@ class HeldOutText:
     def _note_texts(self, chunks: Iterable[Chunk]) -> None:
         hashes, places = [self._hashes], [self._places]
         for chunk in chunks:
-            facts = chunk.facts()
+            facts = _with_text(chunk)
             hashes.append(facts["hash"])
-            places.append(np.stack([np.full(chunk.docs, len(self.names)), facts["line"]], 1))
+            places.append(np.stack([np.full(len(facts), len(self.names)), facts["line"]], 1))
             self.names.append(chunk.file.name)
         self._hashes, firsts = np.unique(np.concatenate(hashes), return_index=True)
         self._places = np.concatenate(places)[firsts]
@@ -139,7 +139,7 @@ class HeldOutText:
 
     def _among(self, candidates: Iterable[Chunk], trained: Iterable[Chunk]) -> Hashes:
         """Return the hashes of the candidates that occur in `trained`, and are not yet held out."""
-        wanted = np.concatenate([chunk.facts()["hash"] for chunk in candidates])
+        wanted = np.concatenate([_with_text(chunk)["hash"] for chunk in candidates])
         wanted = np.setdiff1d(wanted, self._hashes)
         seen = np.zeros(len(wanted), np.bool_)
         for chunk in trained if len(wanted) else ():
@@ -174,6 +174,12 @@ class HeldOutText:
 def is_text_file(chunk: Chunk) -> bool:
     """Say whether the chunk is a text file that is read as one document."""
     return chunk.span.docs == 1 and is_one_document(chunk.file.path, chunk.file.reader.reading)
+
+
+def _with_text(chunk: Chunk) -> NDArray[np.void]:
+    """Return the facts of the documents that are not empty, since only those have text to leak."""
+    facts = chunk.facts()
+    return facts[facts["size"] > 0]
 
 
 def _find(hashes: Hashes, known: Hashes) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
