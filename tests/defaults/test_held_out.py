@@ -163,6 +163,14 @@ def test_validation_may_not_take_a_tenth_of_the_text_but_a_tokenizer_needs_none(
     assert "".join(project.sample("own", tokenizers=OWN)).encode() == b"".join(books.values())
 
 
+def test_nor_may_it_take_one_of_many_large_text_files(project):
+    languages = {f"{n:02}.txt": f"{n:02} and so on.\n".encode() * 72_000 for n in range(12)}
+    save(project, languages)
+    with pytest.raises(InputError, match=r"(?s)would take 8% of the text.*text_separator"):
+        project.build()
+    assert "".join(project.sample("own", tokenizers=OWN)).encode() == b"".join(languages.values())
+
+
 def test_a_source_too_short_for_megatron_is_named(project, capsys):
     project.source("web", TRAIN)
     project.source("long", [text * 3000 for text in TEST])

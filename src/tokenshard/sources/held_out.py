@@ -33,13 +33,14 @@ from tokenshard.sources.sort_keys import KEYS
 
 LOWEST_HUNDREDTH = KEYS // 100
 _LARGE_SOURCE = 10**6
+"""Text files of this size are likely to be sources, such as languages, and not documents."""
 _CANDIDATE = np.dtype([("hash", "<u8"), ("chunk", "<i8"), ("doc", "<i8")])
 _NO_DOCS = np.zeros(0, np.intp)
 Hashes = NDArray[np.uint64]
 
 
 class TooMuchValidationError(InputError):
-    """The default validation would take over a tenth of a source's text."""
+    """The default validation would take over a tenth of a source's text, or a whole language."""
 
 
 class AlreadyTrainedOnError(InputError):
@@ -285,10 +286,14 @@ def _by_default(source: CuratedSource, held: HeldOut) -> list[Chunk]:
         found = _lowest(chunks, 2, KEYS - 1)[:-1]
     taken = _taken(chunks, found)
     size, total = (sum(chunk.text_bytes for chunk in each) for each in (taken, chunks))
-    if total >= _LARGE_SOURCE and 10 * size > total:
+    are_sources = total >= _LARGE_SOURCE * sum(chunk.docs for chunk in chunks)
+    if total >= _LARGE_SOURCE and (
+        10 * size > total or (are_sources and any(map(is_text_file, taken)))
+    ):
         raise TooMuchValidationError(
             f"{held.entry.place or held.entry.source.location.path}: validation would take "
-            f"{size / total:.0%} of the text, since the documents are so few and so large.\n"
+            f"{size / total:.0%} of the text, from {taken[0].file.name}, since the documents are "
+            "so large.\n"
             + remedies(
                 "part text files into documents with <text_separator>", f"set <{held.setting}>"
             )
