@@ -61,6 +61,15 @@ def test_an_empty_document_is_no_copy_of_a_held_out_one(project):
     assert project.build() == ([*TRAIN, ""], ["", *VALIDATION])
 
 
+def test_the_remedy_for_an_unknown_format_keeps_the_splits_apart(project):
+    splits = {"train": TRAIN, "valid": VALIDATION, "test": TEST}
+    save(project, {f"wiki.{name}.raw": "\n".join(own).encode() for name, own in splits.items()})
+    with pytest.raises(InputError, match=r"such as /\*\*/\*\.raw, and give .* `read_as`"):
+        project.build(text_separator="\n")
+    built = project.build(docs="web/**/*.raw", read_as="text", text_separator="\n")
+    assert built == (TRAIN, VALIDATION)
+
+
 def test_token_shards_keep_their_validation(project):
     project.source("web", TRAIN)
     expected = project.build(num_val_docs=50, data_dir="data")

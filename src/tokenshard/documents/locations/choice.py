@@ -112,7 +112,7 @@ class Choice:
             chosen = [name for name in found if self.read_as or not names.suffix(name)]
         if not chosen:
             only = f", only {names.listed(found, 5)}" if found else ""
-            others = f" {self._choose(found)} Other files are then read as text." if found else ""
+            others = f" {self._choose(found)}" if found else ""
             raise InputError(
                 f"{self.location}: no files of documents{only}.\n"
                 f"Check the path. The formats read are {names.READABLE}.{others}"
@@ -151,9 +151,14 @@ class Choice:
         name = basename(example or files[0])
         ending = name[len(names.uncompressed_name(name)) - len(names.suffix(name)) :]
         pattern = f"*{ending}" if ending else f"{name[:2]}*"
-        if set(names.tagged(files).values()) != {"train"} and names.format_name(name):
-            return f"Choose the files by ending the path with a glob, such as /**/{pattern}."
-        return f'Name the files to read with `include`, such as ["{pattern}"].'
+        unknown = not names.format_name(name)
+        if set(names.tagged(files).values()) != {"train"}:
+            read_as = ", and give their format as `read_as`, such as text" * unknown
+            return (
+                f"Choose the files by ending the path with a glob, such as /**/{pattern}{read_as}."
+            )
+        as_text = " Those of no known format are then read as text." * unknown
+        return f'Name the files to read with `include`, such as ["{pattern}"].{as_text}'
 
     def _included(self, found: list[str]) -> list[str]:
         """Return the files that `include` matches, sorted.
