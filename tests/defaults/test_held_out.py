@@ -70,6 +70,14 @@ def test_the_remedy_for_an_unknown_format_keeps_the_splits_apart(project):
     assert built == (TRAIN, VALIDATION)
 
 
+@pytest.mark.parametrize("val_from", ["held", "web/c.jsonl"])
+def test_include_need_not_all_apply_to_val_from(project, val_from):
+    files = {"a.jsonl": TRAIN[:9], "b.jsonl": TRAIN[9:], "c.jsonl": VALIDATION}
+    save(project, {name: jsonl(own) for name, own in files.items()})
+    write(project.folder / "held/a.jsonl", jsonl(VALIDATION))
+    assert project.build(include=["a*", "b*"], val_from=val_from) == (TRAIN, VALIDATION)
+
+
 def test_token_shards_keep_their_validation(project):
     project.source("web", TRAIN)
     expected = project.build(num_val_docs=50, data_dir="data")

@@ -331,16 +331,17 @@ def test_faults_of_a_whole_location(tmp_path):
         open_documents(str(write(tmp_path / "c.jsonl", jsonl(["", ""]))))
 
 
-def test_a_folder_of_source_code_needs_include(place, capsys):
+def test_a_folder_of_source_code_needs_include(place):
     code = {f"src/m{n:03}.py": b"pass  # %d\r\n" % n for n in range(110)}
     location = place(code | {"notes.txt": b"a", "README.md": b"Hi.", "manifest.json": b"{}"})
     with pytest.raises(InputError, match=r"would be left out.*\n.*`include`"):
         list_files(Choice(location))
     assert len(list_files(Choice(location, include=["*.py"]))) == 110
     assert len(list_files(Choice(location, include=["src/"]))) == 110
-    reading = Reading(include=("src/m00[01].py", "*.md", "*.json"))
+    reading = Reading(include=("src/m00[01].py", "*.md"))
     assert list(open_documents(location, reading).texts()) == ["Hi.", "pass  # 0\n", "pass  # 1\n"]
-    assert "'*.json', which matches no file" in capsys.readouterr().err
+    with pytest.raises(InputError, match=r"'\*\.json', which matches no file"):
+        list_files(Choice(location, include=["*.py", "*.json"]))
     for where in location, f"{location}/notes.txt":
         with pytest.raises(InputError, match=r"no file matches `include` \(\*\.rs\)"):
             list_files(Choice(where, include=["*.rs"]))

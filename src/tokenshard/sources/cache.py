@@ -99,6 +99,7 @@ class SourceCache:
         choice = Choice(
             where.path, where.subset, where.split, reading.include, reading.read_as, recognise
         )
+        choice = replace(choice, is_held_out="train" not in source.splits)
         files = list_splits(choice, where.revision)
         return _validation_first(files) if where.token_shards else files
 

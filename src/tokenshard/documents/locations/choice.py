@@ -35,12 +35,14 @@ class Choice:
     include: Sequence[str] = ()
     read_as: ReadAs | None = None
     recognise: Callable[[str], bool] = names.is_recognised
+    is_held_out: bool = False
+    """Then `include` may be meant for the training files, and need not all apply here."""
 
     def of_file(self, name: str) -> Tagged:
         """Accept a file that the user named directly, whatever its format."""
         if self.subset is not None:
             names.in_subset([name], self.subset, self.location)
-        if self.include and not names.included([name], self.include):
+        if self.include and not (self.is_held_out or names.included([name], self.include)):
             raise self._nothing_included([name])
         return {name: "train"}
 
@@ -174,9 +176,12 @@ class Choice:
         )
         if not chosen:
             raise self._nothing_included(found)
-        for pattern in self.include:
+        for pattern in () if self.is_held_out else self.include:
             if not names.included(chosen, [pattern]):
-                console.warn(f"{self.location}: `include` has {pattern!r}, which matches no file.")
+                raise InputError(
+                    f"{self.location}: `include` has {pattern!r}, which matches no file of "
+                    "documents.\nCorrect that pattern, or remove it."
+                )
         return chosen
 
     def _nothing_included(self, found: list[str]) -> InputError:
