@@ -9,6 +9,7 @@ from support.documents import jsonl, write
 
 from tokenshard.errors import InputError
 from tokenshard.formats import FORMATS
+from tokenshard.verification.checks import verify
 
 TRAIN, VALIDATION, TEST = texts("t", 200), texts("v", 20), texts("x", 20)
 OWN = {"own": {"kind": "bpe", "vocab_size": 270}}
@@ -36,6 +37,14 @@ def test_named_splits_are_kept_apart(project, capsys, pattern):
 def test_so_are_those_of_a_repository(project, hub, path):
     hub.commit("org/web", named_files("data/{}-00000-of-00001.jsonl"))
     assert project.build(docs=path) == (TRAIN, VALIDATION)
+
+
+def test_verify_finds_a_remote_subset_and_its_validation(project, hub, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(project.folder / "cache"))
+    hub.commit("org/web", named_files("en/{}.jsonl") | {"fr/train.jsonl": jsonl(texts("f", 9))})
+    project.build(docs="hf://org/web", subset="en")
+    statuses = {each.check: each.status for each in verify(project.data, "hf://org/web")}
+    assert set(statuses.values()) == {"ok"}, statuses
 
 
 @pytest.mark.parametrize(

@@ -73,10 +73,8 @@ class Originals(NamedTuple):
 def files_at(listing: Listing, location: str) -> list[Path]:
     """Return the files of every split at `location`."""
     reading, settings = reading_for(listing), listing.manifest.datasets[0].settings
-    if locations.is_remote(location):
-        return [part.path for part in locations.open_documents(location, reading).parts]
     choice = Choice(location, settings.subset, settings.split, reading.include, reading.read_as)
-    return [Path(file.location) for file in locations.list_splits(choice)]
+    return locations.at_hand(locations.list_splits(choice))
 
 
 def checked_documents(listing: Listing, paths: list[Path]) -> Originals:

@@ -170,12 +170,15 @@ def open_documents(
     """Return the training documents at `location`. Remote files are fetched to the user's cache."""
     reading = reading or Reading()
     files = list_files(Choice(location, subset, split, reading.include, reading.read_as))
-    paths = _fetched(files) if is_remote(location) else [Path(file.location) for file in files]
+    paths = at_hand(files)
     check_files(location, reading, paths)
     return Documents.whole(paths, reading)
 
 
-def _fetched(files: list[DocumentFile]) -> list[Path]:
+def at_hand(files: list[DocumentFile]) -> list[Path]:
+    """Return the paths of a location's files, once remote ones are fetched to the user's cache."""
+    if all(file.local for file in files):
+        return [Path(file.location) for file in files]
     from platformdirs.unix import Unix  # The same folder on macOS as on Linux.
 
     cache = Unix("tokenshard").user_cache_path
