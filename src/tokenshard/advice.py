@@ -24,6 +24,7 @@ _SPELLINGS: dict[str, dict[str, str]] = {
     "encode": {"pattern": "pattern"},
     "train": {"pattern": "pattern"},
     "compare": {},
+    "prune": {},
     "inspect": {},
     "verify": {},
 }
@@ -38,7 +39,7 @@ def command() -> str:
 def with_flag(message: str) -> str:
     """If an error's remedy names a config key, add the flag that sets it in the running command."""
     named = _READING_KEY.search(message.partition("\n")[2])
-    if not named or command() not in ("encode", "train", "compare"):
+    if not named or command() not in ("encode", "train", "compare", "prune"):
         return message
     flag = "--text-field NAME" if named[1] == "text_field" else f"--set {named[1]}=VALUE"
     if "column's number" in message:

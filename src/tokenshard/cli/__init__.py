@@ -14,6 +14,7 @@ from tokenshard.cli import (
     encode,
     inspect,
     plan,
+    prune,
     publish,
     rebuild,
     run,
@@ -44,6 +45,7 @@ _add(publish.publish)
 _add(encode.encode)
 _add(train.train)
 _add(compare.compare, cls=compare.ManyValues)
+_add(prune.prune)
 _add(verify.verify)
 _add(inspect.inspect)
 _add(plan.plan)

@@ -98,7 +98,7 @@ class Original:
         (_, self._model), *beside = tokenizer.origin.contents or [("", b"")]
         self._beside = {name: data for name, data in beside if name in folders.SETTINGS}
         if self.vocabulary.merges is None:
-            self._model = _converted(location, self.vocabulary)
+            self._model = as_tokenizer_json(location, self.vocabulary)
             self.vocabulary = tokenizer_json.parse(json.loads(self._model), Path(location))
 
     def write(
@@ -137,7 +137,7 @@ def _with_merges(vocabulary: Vocabulary) -> Vocabulary:
     return replace(vocabulary, merges=[(left, right) for left, right, _, _ in live])
 
 
-def _converted(location: str, ranks: Vocabulary) -> bytes:
+def as_tokenizer_json(location: str, ranks: Vocabulary) -> bytes:
     """Convert a rank file's vocabulary to the bytes of a tokenizer.json."""
     pattern = str(ranks.splits[0])
     if pattern not in _RESPELLED and re.search(patterns.DIALECTS_DIFFER, pattern):
