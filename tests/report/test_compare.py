@@ -1,6 +1,7 @@
 import csv
 import json
 import math
+import re
 from collections import Counter
 
 import numpy as np
@@ -74,19 +75,36 @@ def test_the_table_and_the_csv(compare, tmp_path):
         ("猫", "9", "260"),
     ]
     table = compare(line)
-    assert table.splitlines()[2].split() == [
-        "猫",
-        "byte260",
-        "9",
-        "1.000",
-        "3.000",
-        "88.89%",
-        "100.0%",
-    ]
+    assert table.splitlines()[2].split() == ["猫", "1.000"]
+    assert re.search(r"Split a character +47.06%\nRound trip +100.0%", table)
     assert "parallel text" in table
-    assert "lang=de  byte260" in compare("--tokenizer byte260 --docs lang=de --text-field body")
+    assert "\nlang=de " in compare("--tokenizer byte260 --docs lang=de --text-field body")
     with pytest.raises(InputError, match="lang=de: no document holds any text"):
         compare("--tokenizer byte260 --docs lang=de")
+
+
+def test_the_matrix_has_ratios_to_the_baseline_and_the_worst_source(compare, tmp_path):
+    load_tokenizer("bpe.json").save(tmp_path / "sweep/mine")
+    line = "--tokenizer sweep/mine/tokenizer.json --baseline byte260 --docs zh=zh.jsonl"
+    line += " @en=en.jsonl"
+    library = Tokenizer.from_file("bpe.json")
+    en, zh = (sum(len(library.encode(text).ids) for text in own) for own in TEXTS.values())
+    assert (en, zh) == (11, 6)
+    assert [row.split() for row in compare(line).split("\n\n")[1].splitlines()] == [
+        ["Ratio", "to", "byte260", "byte260", "mine"],
+        ["zh", "1.000", "1.500"],
+        ["@en", "1.000", "1.455"],
+        ["All", "sources", "1.000", "1.471"],
+    ]
+    rows = list(csv.DictReader(compare(f"{line} --csv").splitlines()))
+    assert (float(rows[-1]["baseline_ratio"]), rows[-1]["worst_source"]) == (16 / 11, "'@en")
+    # Bytes are equally dense everywhere, so only the ratio can make zh their worst source.
+    line = "--tokenizer byte260 bpe.json --baseline bpe.json --docs en=en.jsonl zh=zh.jsonl --json"
+    found = json.loads(compare(line))["tokenizers"]
+    assert [(row["tokenizer"], row["baseline_ratio"], row["worst_source"]) for row in found] == [
+        ("bpe.json", 1, "en"),
+        ("byte260", 17 / 25, "zh"),
+    ]
 
 
 def test_the_ends_of_each_scale():

@@ -3,6 +3,7 @@
 import csv
 import json
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,25 +19,19 @@ if TYPE_CHECKING:
     from tokenshard.documents import Documents, Reading
     from tokenshard.report.comparison import Measured, Row
 
-_SOURCE_COLUMNS = {
-    "source": ("Source", ""),
-    "tokenizer": ("Tokenizer", ""),
+_OVERALL = {
+    "vocab_size": ("Vocabulary", ","),
     "tokens": ("Tokens", ","),
-    "bytes_per_token": ("Bytes/token", ".3f"),
     "tokens_per_word": ("Tokens/word", ".3f"),
     "partial_share": ("Split a character", ".2%"),
     "round_trip": ("Round trip", ".1%"),
-}
-_TOKENIZER_COLUMNS = {
-    "tokenizer": ("Tokenizer", ""),
-    "vocab_size": ("Vocabulary", ","),
-    "bytes_per_token": ("Bytes/token", ".3f"),
     "vocab_used_share": ("Used", ".1%"),
     "unreachable_tokens": ("Unreachable", ","),
     "renyi_efficiency": ("Rényi efficiency", ".3f"),
     "gini": ("Gini", ".3f"),
+    "worst_source": ("Worst source", ""),
 }
-"""Each column's heading and format, by its key."""
+"""The heading and format of each measure over all sources, by its key."""
 _GINI_NOTE = "Gini compares the sources' token counts, so it needs parallel text: translations."
 
 
@@ -66,6 +61,9 @@ def compare(
             metavar="[NAME=]DOCS...", help="Held-out files, folders or globs. Each is one source."
         ),
     ],
+    baseline: Annotated[
+        str | None, typer.Option(metavar="T", help="The tokenizer to show the others' ratios to.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not tables.")] = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, not tables.")] = False,
     threads: Annotated[int | None, typer.Option(min=1, show_default="every core")] = None,
@@ -82,13 +80,14 @@ def compare(
         raise InputError("--json and --csv cannot both be printed.\nKeep one of them.")
     chosen = Overrides.parse(assignments or [], READING_KEYS, text_field=text_field)
     sources = _sources(docs, Reading(**chosen.reading))
-    tokenizers = {name: load_tokenizer(name) for name in dict.fromkeys(tokenizer)}
+    names = dict.fromkeys([baseline, *tokenizer] if baseline else tokenizer)
+    tokenizers = {name: load_tokenizer(name) for name in names}
     progress = console.Progress("Comparing", sum(each.size for each in sources.values()))
     batches = {
         name: documents.map(lambda batch: batch, progress=progress.advance)
         for name, documents in sources.items()
     }
-    measured = comparison.compare(tokenizers, batches, threads or available_cores())
+    measured = comparison.compare(tokenizers, batches, threads or available_cores(), baseline)
     (_print_json if as_json else _print_csv if as_csv else _print_tables)(measured)
 
 
@@ -122,7 +121,7 @@ def _print_csv(measured: list["Measured"]) -> None:
     writer = csv.DictWriter(sys.stdout, rows[0], lineterminator="\n")
     writer.writeheader()
     for row in rows:
-        writer.writerow(row | {key: _as_text(row[key]) for key in ("tokenizer", "source")})
+        writer.writerow({k: _as_text(v) if isinstance(v, str) else v for k, v in row.items()})
 
 
 def _as_text(name: str) -> str:
@@ -132,21 +131,27 @@ def _as_text(name: str) -> str:
 
 
 def _print_tables(measured: list["Measured"]) -> None:
-    by_source = zip(*(each.source_rows() for each in measured), strict=True)
-    rows = [row | {"source": ""} if n else row for own in by_source for n, row in enumerate(own)]
-    lines = [
-        *_table(_SOURCE_COLUMNS, rows),
-        "",
-        *_table(_TOKENIZER_COLUMNS, [each.row() for each in measured]),
-        *(["", _GINI_NOTE] if len(measured[0].sources) > 1 else []),
-    ]
-    print("\n".join(lines))
+    """Print a column for each tokenizer. A baseline is the first."""
+    labels = _labels([each.name for each in measured])
+    totals = [each.row() for each in measured]
+    by_source = list(zip(*(each.source_rows() for each in measured), strict=True))
+    matrices = {"bytes_per_token": "Bytes/token", "baseline_ratio": f"Ratio to {labels[0]}"}
+    rows: list[list[str]] = []
+    for key in filter(totals[0].__contains__, matrices):
+        rows.append([matrices[key], *labels])
+        rows += [[own[0]["source"], *_cells(own, key, ".3f")] for own in by_source]
+        rows += [["All sources", *_cells(totals, key, ".3f")], [""] * (len(labels) + 1)]
+    rows.append(["Over all sources", *labels])
+    rows += [[heading, *_cells(totals, key, spec)] for key, (heading, spec) in _OVERALL.items()]
+    print("\n".join([*console.table(rows), *(["", _GINI_NOTE] if by_source[1:] else [])]))
 
 
-def _table(columns: dict[str, tuple[str, str]], rows: list["Row"]) -> list[str]:
-    headings, specs = zip(*columns.values(), strict=True)
-    cells = [
-        ["-" if row[key] is None else format(row[key], spec) for key, (_, spec) in columns.items()]
-        for row in rows
-    ]
-    return console.table([headings, *cells], left=specs.count(""))
+def _cells(rows: Sequence["Row"], key: str, spec: str) -> list[str]:
+    return ["-" if row[key] is None else format(row[key], spec) for row in rows]
+
+
+def _labels(names: list[str]) -> list[str]:
+    """Shorten each path to its last telling part, if those still tell the tokenizers apart."""
+    paths = map(Path, names)
+    short = [(path.parent if path.stem == "tokenizer" else path).name for path in paths]
+    return short if all(short) and len(set(short)) == len(names) else names

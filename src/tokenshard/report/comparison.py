@@ -1,6 +1,6 @@
 """Tokenizers measured side by side on the same text, for `tokenshard compare` and the report."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import product
 from typing import Any, NamedTuple
@@ -56,29 +56,48 @@ class Measured:
     uses: NDArray[np.int64]
     """How often each id occurs, over all sources."""
     unreachable: list[int]
+    baseline: dict[str, Counts] | None = None
+    """What the tokenizer that this one is compared with made of the same sources."""
 
     def source_rows(self) -> list[Row]:
         return [
-            {"tokenizer": self.name, "source": source, **counts.row()}
-            for source, counts in self.sources.items()
+            {"tokenizer": self.name, "source": source, **self._measures([source])}
+            for source in self.sources
         ]
+
+    def _measures(self, sources: Collection[str]) -> Row:
+        counts = Counts.total(self.sources[source] for source in sources)
+        if self.baseline is None:
+            return counts.row()
+        theirs = sum(self.baseline[source].tokens for source in sources)
+        return counts.row() | {"baseline_ratio": _ratio(theirs, counts.tokens)}
+
+    def worst_source(self) -> str | None:
+        """Return the source with the fewest bytes per token, relative to any other baseline."""
+        key = "bytes_per_token" if self.baseline in (None, self.sources) else "baseline_ratio"
+        scores = {row["source"]: row[key] for row in self.source_rows() if row[key] is not None}
+        return min(scores, key=scores.__getitem__, default=None)
 
     def row(self) -> Row:
         used = int(np.count_nonzero(self.uses))
         return {
             "tokenizer": self.name,
             "vocab_size": len(self.uses),
-            **Counts.total(self.sources.values()).row(),
+            **self._measures(self.sources),
             "vocab_used": used,
             "vocab_used_share": used / len(self.uses),
             "unreachable_tokens": len(self.unreachable),
             "renyi_efficiency": renyi_efficiency(self.uses),
             "gini": gini([counts.tokens for counts in self.sources.values()]),
+            "worst_source": self.worst_source(),
         }
 
 
 def compare(
-    tokenizers: Mapping[str, Tokenizer], sources: Mapping[str, Iterable[Batch]], threads: int = 1
+    tokenizers: Mapping[str, Tokenizer],
+    sources: Mapping[str, Iterable[Batch]],
+    threads: int = 1,
+    baseline: str | None = None,
 ) -> list[Measured]:
     """Read each source once, a batch at a time, and give every batch to every tokenizer."""
     partial = {name: _partial(each.token_bytes()) for name, each in tokenizers.items()}
@@ -105,8 +124,9 @@ def compare(
             for name, (own, found) in results.items():
                 counts[name][source] = Counts.total([counts[name][source], own])
                 uses[name] += found
+    theirs = counts[baseline] if baseline else None
     return [
-        Measured(name, each.kind, counts[name], uses[name], unreachable(each, uses[name]))
+        Measured(name, each.kind, counts[name], uses[name], unreachable(each, uses[name]), theirs)
         for name, each in tokenizers.items()
     ]
 
