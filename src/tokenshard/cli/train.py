@@ -1,5 +1,6 @@
 """`tokenshard train`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -12,10 +13,14 @@ from tokenshard.parallel import available_cores
 
 
 def train(
-    docs: Annotated[
-        str, typer.Argument(help="A file, folder, glob, or hf://, s3:// or gs:// path.")
+    paths: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="[DOCS] OUT",
+            help="DOCS is a file, folder, glob, or hf://, s3:// or gs:// path; leave it out with "
+            "--set train_on=BLEND.json. OUT is the model to write: NAME.model or tokenizer.json.",
+        ),
     ],
-    out: Annotated[Path, typer.Argument(help="The model to write: NAME.model or tokenizer.json.")],
     kind: Annotated[Literal["sentencepiece", "bpe", "superbpe", "boundless"], typer.Option()],
     vocab_size: Annotated[str, typer.Option(metavar="N", help="Special tokens included.")],
     transition: Annotated[
@@ -37,23 +42,34 @@ def train(
     """Train a tokenizer on every document. If it is killed, the same command resumes."""
     with startup.importing():
         from tokenshard.config.overrides import TRAINING_KEYS, Overrides
-        from tokenshard.training.standalone import train_to_file
+        from tokenshard.training.standalone import Draw, train_to_file
 
     chosen = Overrides.parse(
         assignments or [],
-        TRAINING_KEYS,
+        {*TRAINING_KEYS, "train_on"},
         text_field=text_field,
         kind=kind,
         vocab_size=vocab_size,
         transition=transition,
         memory=memory,
     )
+    if len(paths) != (1 if chosen.tokenizer.train_on else 2):
+        raise InputError(
+            "Training takes one source of text, and one model to write.\n"
+            "Give DOCS OUT, with any glob in quotes; or --set train_on=BLEND.json and only OUT."
+        )
+    out, threads = Path(paths[-1]), threads or available_cores()
     if chosen.tokenizer.memory and kind == "sentencepiece":
         console.warn("--memory bounds only the reading: sentencepiece holds the distinct words.")
     if out.suffix == ".json" and kind in ("sentencepiece", "boundless"):
         raise InputError(
             f"{out}: a {kind} model is not JSON.\nName it {out.with_suffix('.model')}."
         )
-    trained = train_to_file(chosen, docs, out, threads or available_cores())
+    docs: str | Draw = paths[0]
+    if chosen.tokenizer.train_on:
+        from tokenshard.steps.lone_sample import draw_sample
+
+        docs = partial(draw_sample, chosen, threads)
+    trained = train_to_file(chosen, docs, out, threads)
     names = ", ".join(map(str, trained.files))
     console.say(f"Wrote a vocabulary of {trained.facts['vocab_size']:,} to {names}.")

@@ -4,7 +4,7 @@ import fcntl
 import json
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -25,6 +25,10 @@ from tokenshard.tokenizers.base import in_groups
 from tokenshard.tokenizers.bytelevel.model_files import for_tiktoken
 from tokenshard.tokenizers.options import companion
 from tokenshard.training.counting import sampling
+
+Draw = Callable[[Path], tuple[Documents, object]]
+"""Given a work folder, it returns the sample of `train_on` and all that determines its text."""
+_SAMPLE = "sample"
 
 
 def train_tokenizer(
@@ -71,20 +75,26 @@ def _write_texts(texts: Iterable[str], path: Path) -> Path:
     return path
 
 
-def _train(
-    settings: TokenizerSettings, documents: Documents, folder: Path, threads: int
-) -> training.Trained:
-    """Train on the documents within `train_docs` and `train_bytes`, which has no default here."""
-    counts, scratch = folder / "counts", folder / "scratch"
+def _within_limits(settings: TokenizerSettings, documents: Documents, folder: Path) -> Documents:
+    """Return the documents within `train_docs` and `train_bytes`, which has no default here."""
     limit = settings.train_bytes if "train_bytes" in settings.model_fields_set else None
     if settings.parity is not None and (limit or settings.train_docs):
         raise InputError(
             f"With `parity`, `{'train_bytes' if limit else 'train_docs'}` needs a share for each "
-            "language.\nRemove it; or use the workflow, where `train_on` gives the shares."
+            "language.\nRemove it; or give the shares in a blend file, as `train_on`."
         )
     documents = documents.head(settings.train_docs)
     if limit:
-        documents = sampling.sample(documents, limit, settings.memory, folder / "sample.jsonl")
+        return sampling.sample(documents, limit, settings.memory, folder / "sample.jsonl")
+    return documents
+
+
+def _train(
+    settings: TokenizerSettings, documents: Documents, folder: Path, threads: int
+) -> training.Trained:
+    counts, scratch = folder / "counts", folder / "scratch"
+    if not settings.train_on:
+        documents = _within_limits(settings, documents, folder)
     if not counts.exists():
         training.count(settings, documents, folder / "counting", threads=threads, scratch=scratch)
         (folder / "counting").rename(counts)
@@ -93,7 +103,7 @@ def _train(
     )
 
 
-def train_to_file(chosen: Overrides, docs: str, out: Path, threads: int) -> training.Trained:
+def train_to_file(chosen: Overrides, docs: str | Draw, out: Path, threads: int) -> training.Trained:
     """Train a tokenizer on `docs`, and write it to `out` with its companion files.
 
     The work is kept in a hidden folder beside `out`, from which a killed run resumes.
@@ -103,15 +113,22 @@ def train_to_file(chosen: Overrides, docs: str, out: Path, threads: int) -> trai
     earlier = _earlier_companions(out)
     names = [out, *_companions(out, str(settings.kind))]
     _refuse_another_model(out, settings)
-    documents = open_documents(docs, Reading(**chosen.reading))
-    if both := {name.resolve() for name in names} & {p.path.resolve() for p in documents.parts}:
-        raise InputError(
-            f"{min(both)}: training would both read this file and replace it.\n"
-            "Write the model to another folder."
-        )
-    sources = [(str(part.path.resolve()), file_state(part.path)) for part in documents.parts]
     limits = settings.model_dump(include={"train_docs", "train_bytes"}, exclude_unset=True)
-    with _workspace(out, files.fingerprint(recipe, sources, chosen.reading, limits)) as folder:
+    documents = open_documents(docs, Reading(**chosen.reading)) if isinstance(docs, str) else docs
+    with _workspace(out) as root:
+        text: object = chosen.reading
+        if not isinstance(documents, Documents):
+            documents, text = documents(root / _SAMPLE)
+        paths = dict.fromkeys(part.path.resolve() for part in documents.parts)
+        if both := {name.resolve() for name in names} & paths.keys():
+            raise InputError(
+                f"{min(both)}: training would both read this file and replace it.\n"
+                "Write the model to another folder."
+            )
+        sources = [(str(path), file_state(path)) for path in paths]
+        folder = root / files.fingerprint(recipe, sources, text, limits)
+        for stale in {*root.iterdir()} - {folder, root / _SAMPLE}:
+            shutil.rmtree(stale)
         if not folder.exists():  # Else a killed run has checked, and may have written some.
             _check_companions(names[1:], earlier)
         trained = _train(settings, documents, folder, threads)
@@ -223,7 +240,7 @@ def _check_companions(companions: list[Path], earlier: set[Path]) -> None:
 
 
 @contextmanager
-def _workspace(out: Path, key: str) -> Iterator[Path]:
+def _workspace(out: Path) -> Iterator[Path]:
     """Yield a locked work folder, which is removed unless the run is killed or interrupted."""
     root = out.with_name(f".{out.name}.tokenshard-training")
     root.mkdir(parents=True, exist_ok=True)
@@ -231,11 +248,8 @@ def _workspace(out: Path, key: str) -> Iterator[Path]:
     try:
         with suppress(OSError):  # Some file systems have no locks.
             _lock(lock, out)
-        for stale in root.iterdir():
-            if stale.name != key:
-                shutil.rmtree(stale)
         try:
-            yield root / key
+            yield root
         except Exception:
             shutil.rmtree(root, ignore_errors=True)
             raise
