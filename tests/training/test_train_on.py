@@ -36,6 +36,11 @@ def test_the_model_is_the_workflows(train, more):
     assert not list(Path("out").glob(".*"))
 
 
+def test_training_ends_by_naming_the_engines(train):
+    said = train("--set train_on=blend.json --set pattern=qwen35 out/tokenizer.json").stderr
+    assert said.endswith("transformers, tiktoken, llama.cpp with the pre-tokenizer `qwen35`.\n")
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

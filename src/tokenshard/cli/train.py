@@ -70,6 +70,4 @@ def train(
         from tokenshard.steps.lone_sample import draw_sample
 
         docs = partial(draw_sample, chosen, threads)
-    trained = train_to_file(chosen, docs, out, threads)
-    names = ", ".join(map(str, trained.files))
-    console.say(f"Wrote a vocabulary of {trained.facts['vocab_size']:,} to {names}.")
+    train_to_file(chosen, docs, out, threads)

@@ -13,7 +13,7 @@ _VARIANT = "trained"
 
 class _LoneSample(DrawSample):
     @property
-    def _corpus(self) -> None:  # type: ignore[override]
+    def _corpus(self) -> None:
         return None
 
 

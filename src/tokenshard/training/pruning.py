@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tokenshard import console, files, tokenizers
 from tokenshard.documents import Batch, Documents
 from tokenshard.errors import InputError
-from tokenshard.tokenizers import Options, Tokenizer, folders
+from tokenshard.tokenizers import Options, Tokenizer, engines, folders
 from tokenshard.tokenizers.bytelevel.kernel._tables import live_merges
 from tokenshard.tokenizers.bytelevel.model_files import tokenizer_json
 from tokenshard.tokenizers.bytelevel.model_files.tokenizer_json import Json
@@ -41,13 +41,15 @@ def prune_to_file(
             pruned.save(staging)
         files.write_json(staging / ID_MAP, old_ids)
         model = tokenizers.locate(staging)
-        for path in sorted(staging.iterdir(), key=lambda path: path == model):  # The model last.
+        written = sorted(staging.iterdir(), key=lambda path: path == model)  # The model last.
+        for path in written:
             path.replace(out.with_name(path.name))
     share = sum(uses[n] for n in old_ids) / max(sum(uses), 1)
     console.say(
         f"Wrote a vocabulary of {vocab_size:,} to {out.with_name(model.name)}, and {ID_MAP} beside "
         f"it. It keeps {share:.2%} of the {sum(uses):,} tokens in the documents."
     )
+    console.say(engines.summary(pruned, written))
 
 
 def _check_destination(out: Path) -> None:

@@ -20,7 +20,7 @@ from tokenshard.documents.spans import file_state
 from tokenshard.errors import InputError
 from tokenshard.hub.models import USUAL_NAMES
 from tokenshard.parallel import available_cores
-from tokenshard.tokenizers import Options, Tokenizer, folders, saving
+from tokenshard.tokenizers import Options, Tokenizer, engines, folders, saving
 from tokenshard.tokenizers.base import in_groups
 from tokenshard.tokenizers.bytelevel.model_files import for_tiktoken
 from tokenshard.tokenizers.options import companion
@@ -29,6 +29,7 @@ from tokenshard.training.counting import sampling
 Draw = Callable[[Path], tuple[Documents, object]]
 """Given a work folder, it returns the sample of `train_on` and all that determines its text."""
 _SAMPLE = "sample"
+_ONLY_OURS = "transformers, tiktoken and llama.cpp cannot load this kind of tokenizer."
 
 
 def train_tokenizer(
@@ -132,26 +133,29 @@ def train_to_file(chosen: Overrides, docs: str | Draw, out: Path, threads: int) 
         if not folder.exists():  # Else a killed run has checked, and may have written some.
             _check_companions(names[1:], earlier)
         trained = _train(settings, documents, folder, threads)
-        moves = _destinations(trained.files, out, settings)
+        with console.muted(True):
+            tokenizer = None if settings.kind == "boundless" else tokenizers.load(trained.files[0])
+        moves = _destinations(trained.files, out, tokenizer)
         saving.remove_leftovers(out, [name.name for name in moves.values()])
         for path, name in reversed(moves.items()):  # The model last.
             path.replace(name)
     names = list(moves.values())
+    size = trained.facts["vocab_size"]
+    console.say(f"Wrote a vocabulary of {size:,} to {', '.join(map(str, names))}.")
+    console.say(engines.summary(tokenizer, names) if tokenizer else _ONLY_OURS)
     for left in filter(Path.exists, sorted(earlier - {*names})):
         console.warn(f"{left} is not of the new model. Delete it if it was the old one's.")
     return training.Trained(names, trained.facts)
 
 
-def _destinations(made: list[Path], out: Path, settings: TokenizerSettings) -> dict[Path, Path]:
+def _destinations(made: list[Path], out: Path, tokenizer: Tokenizer | None) -> dict[Path, Path]:
     """Map each file that training made to its destination, adding those for libraries."""
     model = made[0]
     moves = {path: _beside(out, path) for path in made} | {model: out}
     if companion(model) in made:
         moves[companion(model)] = companion(out)
-    if settings.kind == "boundless":
+    if tokenizer is None:
         return moves
-    with console.muted(True):
-        tokenizer = tokenizers.load(model)
     moves |= {path: _beside(out, path) for path in for_tiktoken.write(tokenizer, model.parent, out)}
     if out.name != model.name:
         console.say(
