@@ -50,7 +50,9 @@ def test_two_hyphens_reach_snakemake(tmp_path):
         ("\"lang = 'en'\"", "lang = 'en'"),
         ("tag = 'a #b: c' OR true", "tag = 'a #b: c' OR true"),
         ("'plain'", None),
-        ("{a: 'b'}", None),
+        ("{a: 'b'}", {"a": "b"}),
+        ("[{a: 1, b: '1', c: null}]", [{"a": 1, "b": "1", "c": None}]),
+        ("[ab]*.jsonl", None),
         ("a: 'b'", None),
     ],
 )

@@ -4,7 +4,10 @@ import codecs
 import re
 from argparse import ArgumentParser
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
+
+import yaml
 
 from tokenshard.config.parsing import parse_yaml, read_config
 from tokenshard.errors import InputError, shortened
@@ -15,13 +18,20 @@ _ONE_QUOTED = re.compile(r"""(["'])((?:(?!\1).)*)\1""", re.DOTALL)
 _STRUCTURED = re.compile(r"[\[{!]|[\w-]+: ")
 
 
-def as_typed(assignments: Iterable[str]) -> dict[str, str]:
-    """Return the `--config` values that are text with quotes in it, which Snakemake would strip."""
-    values = {}
+def as_typed(assignments: Iterable[str]) -> dict[str, object]:
+    """Return the `--config` values that Snakemake misreads.
+
+    It strips the quotes from text, and takes every number in a list or a mapping for text.
+    """
+    values: dict[str, object] = {}
     for key, text in dict(each.split("=", 1) for each in assignments).items():
         text = whole[2] if (whole := _ONE_QUOTED.fullmatch(text)) else text
         if {*text} & {*"'\""} and not _STRUCTURED.match(text):
             values[key] = text
+        elif not whole and text.startswith(("[", "{")):
+            with suppress(yaml.YAMLError):  # Then it is text, such as a glob.
+                yaml.compose(text, yaml.SafeLoader)
+                values[key] = parse_yaml(text, f"--config {key}")
     return values
 
 
