@@ -348,6 +348,16 @@ def test_a_folder_of_source_code_needs_include(place):
     assert base_names(place({"notes.txt": b"a" * 2000})) == ["notes.txt"]
 
 
+def test_the_remedy_for_a_file_in_two_forms_loses_no_other_file(tmp_path):
+    for name in "a.jsonl", "a.jsonl.gz", "b.jsonl.gz":
+        write(tmp_path / name, jsonl([name]))
+    with pytest.raises(InputError, match=r'such as \["\*\.jsonl\.gz"\]'):
+        list_files(Choice(str(tmp_path)))
+    write(tmp_path / "c.jsonl", jsonl(["c"]))
+    with pytest.raises(InputError, match="Move one of them away"):
+        list_files(Choice(str(tmp_path)))
+
+
 def test_folders_that_datasets_saved(place, tmp_path):
     import datasets
 

@@ -129,7 +129,10 @@ class Choice:
             raise self._ambiguous(f"its files are of several formats: {each}", most)
         if twins := [files for files in _grouped(chosen, names.stem) if len(files) > 1]:
             cause = f"{' and '.join(twins[0])} may hold the same documents"
-            raise self._ambiguous(cause, chosen, twins[0][0])
+            form = max(_grouped(chosen, _ending), key=len)
+            if len(form) < len(set(map(names.stem, chosen))):  # No one ending names them all.
+                raise InputError(f"{self.location}: {cause}.\nMove one of them away, or rename it.")
+            raise self._ambiguous(cause, chosen, form[0])
         left = sorted(set(found) - set(chosen), key=size, reverse=True)
         if left and (lost := sum(map(size, left))) > (kept := sum(map(size, chosen))):
             raise self._ambiguous(
@@ -151,8 +154,7 @@ class Choice:
     def _choose(self, files: list[str], example: str | None = None) -> str:
         """Return the remedy. `include` would train on held-out files, so they need a glob."""
         name = basename(example or files[0])
-        ending = name[len(names.uncompressed_name(name)) - len(names.suffix(name)) :]
-        pattern = f"*{ending}" if ending else f"{name[:2]}*"
+        pattern = f"*{ending}" if (ending := _ending(name)) else f"{name[:2]}*"
         unknown = not names.format_name(name)
         if set(names.tagged(files).values()) != {"train"}:
             read_as = ", and give their format as `read_as`, such as text" * unknown
@@ -190,6 +192,11 @@ class Choice:
             f"{self.location}: no file matches `include` ({names.listed(self.include, 5)}).\n"
             f"Check the path and the patterns.{there}"
         )
+
+
+def _ending(name: str) -> str:
+    """Return a name's suffix, with that of its compression."""
+    return name[len(names.uncompressed_name(name)) - len(names.suffix(name)) :]
 
 
 def _grouped(found: Iterable[str], key: Callable[[str], object]) -> list[list[str]]:
