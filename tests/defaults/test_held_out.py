@@ -87,6 +87,14 @@ def test_include_need_not_all_apply_to_val_from(project, val_from):
     assert project.build(include=["a*", "b*"], val_from=val_from) == (TRAIN, VALIDATION)
 
 
+@pytest.mark.parametrize(("name", "content"), [("test", b'{"prompt": "a"}'), ("validation", b"")])
+def test_a_fault_in_a_named_split_has_a_remedy(project, name, content):
+    save(project, {"train.jsonl": jsonl(TRAIN), f"{name}.jsonl": content})
+    with pytest.raises(InputError, match=f"files named as {name}.* set `split` to train"):
+        project.build()
+    assert project.build(split="train") == (without(TRAIN, by_default(TRAIN)), by_default(TRAIN))
+
+
 def test_token_shards_keep_their_validation(project):
     project.source("web", TRAIN)
     expected = project.build(num_val_docs=50, data_dir="data")

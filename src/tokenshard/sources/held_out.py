@@ -155,7 +155,9 @@ class HeldOutText:
                     yield HeldOut("unused", entry.changed(splits=(split,), criteria=Criteria()))
 
     def _select(self, held: HeldOut) -> list[Chunk]:
+        is_named = held.split == "unused"
         if held.rule == "default" and self._cache.has_split(held.entry, "validation"):
+            is_named = True
             held = replace(held, entry=held.entry.changed(splits=("validation",)), rule="all")
         source = CuratedSource(self._cache, held.entry, Order("none"))
         try:
@@ -164,6 +166,13 @@ class HeldOutText:
             if not self._is_optional:
                 raise
             return []
+        except InputError as error:
+            if is_named:
+                error.args = (
+                    f"{error}\nThis is in the files named as {held.entry.source.splits[0]}, which "
+                    "are held out. To leave them unread, set `split` to train.",
+                )
+            raise
         if held.split != "unused":
             paths = {chunk.file.path.absolute() for chunk in chunks}
             self.files += [file for file in source.files if file.path.absolute() in paths]
