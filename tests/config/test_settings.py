@@ -158,7 +158,9 @@ def test_text_is_taken_as_written_or_refused(key, written):
     assert str(getattr(load(f"{key}: '{written}'"), key)) == written
 
 
-@pytest.mark.parametrize("setting", ["transition: 5", "train_on: a.json", "extend: gpt2"])
+@pytest.mark.parametrize(
+    "setting", ["transition: 5", "train_on: a.json", "extend: gpt2", "train_docs: 5"]
+)
 def test_a_ready_made_model_takes_no_training_setting(setting):
     with pytest.raises(InputError, match=f"`{setting.partition(':')[0]}` is for training"):
         load(f"tokenizers: {{mine: {{model: a.json, {setting}}}}}")

@@ -85,7 +85,9 @@ def variant(settings: Settings, name: str) -> Variant:
             "Give it a `model`, or a `kind` and a `vocab_size` to train."
         )
     for_rank_files = ("pattern", "special_tokens", "normalizer")
-    unused = "train_on" if entry.train_on else entry.misplaced(for_rank_files)
+    of_sample = {"train_on", "train_bytes", "train_docs", "train_on_val"}
+    sample = entry.model_dump(include=of_sample, exclude_defaults=True)
+    unused = next(iter(sample), None) or entry.misplaced(for_rank_files)
     if entry.model and unused:
         raise InputError(
             f"tokenizers.{name}: `{unused}` is for training, and a `model` is used as it is.\n"
