@@ -2,11 +2,14 @@
 # tests/workflow/test_internals.py lists each attribute, so that an upgrade shows what to check.
 
 import dataclasses
+import os
 import subprocess
 from types import SimpleNamespace
 
 from snakemake.settings.types import DeploymentMethod
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
+
+from tokenshard.parallel import LOCAL_CORES
 
 IS_MODULE = not workflow.modifier.is_main_snakefile()
 IS_MAIN_PROCESS = workflow.is_main_process
@@ -56,6 +59,8 @@ def wrap_execution(context, see_ready):
         limit = workflow.scheduling_settings.max_jobs_per_timespan
         if kind.local_exec and limit and limit.max_jobs >= 100 * limit.timespan:
             workflow.scheduling_settings.max_jobs_per_timespan = None
+        cores = kind.local_exec and workflow.resource_settings.cores
+        os.environ[LOCAL_CORES] = str(cores or "")
         forced = bool(dag.forceall or dag.forcerun or dag.forcetargets)
         with context(changing, forced, bool(dag.until or dag.omit_from or dag.allowed_rules)):
             execute(executor_plugin=executor_plugin, scheduler_plugin=scheduler_plugin, **others)

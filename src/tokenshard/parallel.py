@@ -8,6 +8,8 @@ from typing import TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+LOCAL_CORES = "TOKENSHARD_LOCAL_CORES"
+"""The variable in which a run tells its jobs how many cores they share. Empty on a cluster."""
 
 
 def available_cores() -> int:

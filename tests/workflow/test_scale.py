@@ -91,6 +91,18 @@ def test_ranges_are_equal_and_a_few_are_a_power_of_two(project, mebibytes, count
     assert [len(each) for each in ranges] == [mebibytes // count] * count
 
 
+@pytest.mark.parametrize(
+    ("cores", "mebibytes", "count"),
+    [(2, 128, 1), (2, 2048, 2), (2, 3600, 4), (3, 3600, 6), (16, 384, 3), (16, 48 * 1024, 48)],
+)
+def test_on_one_machine_each_core_gets_the_same_few_ranges(
+    project, monkeypatch, cores, mebibytes, count
+):
+    monkeypatch.setenv("TOKENSHARD_LOCAL_CORES", str(cores))
+    ranges = SourceCache(Build(Settings())).in_ranges([2**20] * mebibytes, size=int)
+    assert [len(each) for each in ranges] == [mebibytes // count] * count
+
+
 def test_a_small_cap_fetches_only_the_files_that_it_needs(project, hub):
     hub.commit("org/web", FILES)
     write_files()

@@ -5,7 +5,6 @@ made from some chunks, or by merging one range of keys from other runs.
 """
 
 import json
-import zlib
 from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from isal.isal_zlib import crc32
 from numpy.typing import NDArray
 
 from tokenshard.engine import storage
@@ -126,7 +126,7 @@ class SortedRuns:
 
 
 def _checksums(data: memoryview) -> list[int]:
-    return [zlib.crc32(data[at : at + _BLOCK_BYTES]) for at in range(0, len(data), _BLOCK_BYTES)]
+    return [crc32(data[at : at + _BLOCK_BYTES]) for at in range(0, len(data), _BLOCK_BYTES)]
 
 
 class _Run:

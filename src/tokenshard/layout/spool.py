@@ -1,7 +1,6 @@
 """The spool: encoded chunks, named by their content and kept until the shards are written."""
 
 import shutil
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
+from isal.isal_zlib import crc32
 from numpy.typing import NDArray
 
 from tokenshard import console
@@ -94,7 +94,7 @@ class Spool:
         for _ in range(3):  # Another job may release the chunk at any moment.
             with suppress(FileNotFoundError), self.tokens_path(chunk).open("rb") as file:
                 file.seek(number * _BLOCK_BYTES)
-                if zlib.crc32(data := file.read(_BLOCK_BYTES)) == index.checksums[number]:
+                if crc32(data := file.read(_BLOCK_BYTES)) == index.checksums[number]:
                     return data
             self.encode([chunk], threads)
         raise self._differs(chunk)
@@ -182,7 +182,7 @@ class _Writer:
                     self._checksums.append(0)
                     self._room = _BLOCK_BYTES
                 head, data = data[: self._room], data[self._room :]
-                self._checksums[-1] = zlib.crc32(head, self._checksums[-1])
+                self._checksums[-1] = crc32(head, self._checksums[-1])
                 self._room -= len(head)
 
     def index(self, dropped_bytes: int) -> Index:

@@ -1,6 +1,7 @@
 """The files of all sources: listed, fetched and scanned once each, and only when first needed."""
 
 import math
+import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -17,6 +18,7 @@ from tokenshard.engine.steps import Build
 from tokenshard.engine.tasks import Plan, Request
 from tokenshard.errors import InputError, naming
 from tokenshard.files import fingerprint, locked, sha256_file
+from tokenshard.parallel import LOCAL_CORES
 from tokenshard.recipes.source import Entry, Location, Source
 from tokenshard.shards import source as token_shards
 from tokenshard.sources.chunks import Chunk, Reader, by_span
@@ -37,17 +39,19 @@ INLINE_BYTES = 2**30
 """A step scans up to this many bytes itself, instead of requesting a job to do it."""
 _SPAN_BYTES = 16 * 2**20
 _SMALL_RANGE_BYTES = 128 * 2**20
-_MOST_SMALL_RANGES, _MOST_RANGES = 16, 1024
+_MOST_SMALL_RANGES, _MOST_RANGES, _SMALL_IN_LARGE = 16, 1024, 8
 
 
 def _range_count(total: int) -> int:
     """Return how many equal ranges `total` bytes are cut into.
 
-    A few ranges come in a power of two, so that no core is left to run the last one alone.
+    Each job takes a second to start. So on one machine, each core gets the same few ranges. On a
+    cluster, a few ranges come in a power of two, so that no core is left to run the last one alone.
     """
-    count = 1
-    while count < _MOST_SMALL_RANGES and total > count * _SMALL_RANGE_BYTES:
-        count *= 2
+    small = max(math.ceil(total / _SMALL_RANGE_BYTES), 1)
+    if cores := int(os.environ.get(LOCAL_CORES) or 0):
+        return min(small, cores * math.ceil(small / cores / _SMALL_IN_LARGE), _MOST_RANGES)
+    count = min(1 << (small - 1).bit_length(), _MOST_SMALL_RANGES)
     return min(max(count, math.ceil(total / RANGE_BYTES)), _MOST_RANGES)
 
 
