@@ -2,10 +2,8 @@
 
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, WithJsonSchema
-
 from tokenshard.config.fields import Location
-from tokenshard.config.source import OperationSettings, ReadingSettings
+from tokenshard.config.source import LOCATIONS, OperationSettings, ReadingSettings
 
 VALIDATION = "validation"
 
@@ -16,21 +14,7 @@ class ItemsSettings(ReadingSettings):
     path: Location
 
 
-def _as_entries(value: Any) -> Any:
-    """Read a lone entry as a list of one, and a lone path as an entry."""
-    entries = [] if value is None else value if isinstance(value, list) else [value]
-    for entry in entries:
-        if not (entry and isinstance(entry, str | dict)):
-            raise ValueError(
-                f"{entry!r} is not a location; give a path, {{path: ..., text_field: ...}} "
-                f"or {VALIDATION}"
-            )
-    return [{"path": entry} if isinstance(entry, str) else entry for entry in entries]
-
-
-Benchmarks = Annotated[
-    list[ItemsSettings], BeforeValidator(_as_entries), WithJsonSchema({"type": ["array", "string"]})
-]
+Benchmarks = Annotated[list[ItemsSettings], *LOCATIONS]
 
 
 class CurationSettings(OperationSettings):

@@ -114,6 +114,7 @@ class Settings(ShuffleSettings, CurationSettings, SourceSettings):
     @model_validator(mode="after")
     def _published_shards_come_as_they_are(self) -> Self:
         shaping = {*CURATION_KEYS, *ADDED_KEYS, *SHUFFLE_KEYS, "num_val_docs", "val_from", "fim"}
+        shaping |= {"min_tokens", "max_tokens", "dedup_against"}
         shaping |= set() if self.blends else {"shard_size", "val_bytes"}
         keys = sorted(self.model_dump(include=shaping, exclude_defaults=True))
         if self.shards_from == "published" and keys:

@@ -1,10 +1,19 @@
 """The keys that describe a source: `docs`, an entry of a blend file, or a benchmark."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, ValidationInfo, WithJsonSchema, field_validator
 
-from tokenshard.config.fields import Patterns, Section, Separator, Where, null_is
+from tokenshard.config.fields import (
+    Count,
+    Location,
+    Patterns,
+    PositiveCount,
+    Section,
+    Separator,
+    Where,
+    null_is,
+)
 from tokenshard.config.reading import ReadAs
 
 _Label = Annotated[
@@ -12,6 +21,22 @@ _Label = Annotated[
 ]
 _Share = Annotated[float, Field(ge=0, le=1)]
 _Field = Annotated[str, Field(min_length=1)] | Annotated[int, Field(gt=0, strict=True)]
+_Fields = _Field | Annotated[tuple[_Field, ...], Field(min_length=1)]
+
+
+def _as_entries(value: Any) -> Any:
+    """Read a lone entry as a list of one, and a lone path as an entry."""
+    entries = [] if value is None else value if isinstance(value, list) else [value]
+    for entry in entries:
+        if not (entry and isinstance(entry, str | dict)):
+            raise ValueError(
+                f"{entry!r} is not a location; give a path, or {{path: ..., text_field: ...}}"
+            )
+    return [{"path": entry} if isinstance(entry, str) else entry for entry in entries]
+
+
+LOCATIONS = BeforeValidator(_as_entries), WithJsonSchema({"type": ["array", "string"]})
+"""The annotations of a list whose items each have a `path`."""
 
 
 class ReadingSettings(Section):
@@ -21,7 +46,7 @@ class ReadingSettings(Section):
     split: _Label | None = None
     include: Patterns | None = None
     read_as: ReadAs | None = None
-    text_field: _Field | Annotated[tuple[_Field, ...], Field(min_length=1)] = "text"
+    text_field: _Fields = "text"
     text_separator: Separator | None = None
 
 
@@ -42,8 +67,26 @@ class FimSettings(Section):
     tokens: Annotated[list[str | int], Field(min_length=3, max_length=3)] | None = None
 
 
+class AgainstSettings(ReadingSettings):
+    """Documents that a source must not repeat. Its field and separator are theirs by default."""
+
+    path: Location
+    """A location, or the name of an entry."""
+    text_field: _Fields | None = None  # type: ignore[assignment]
+
+
 class SourceSettings(ReadingSettings, OperationSettings):
     fim: FimSettings | None = None
+    min_tokens: Count | None = None
+    max_tokens: PositiveCount | None = None
+    dedup_against: Annotated[list[AgainstSettings], *LOCATIONS] = []
+
+    @field_validator("max_tokens")
+    @classmethod
+    def _not_below_the_least(cls, most: int | None, others: ValidationInfo) -> int | None:
+        if most and most < (least := others.data.get("min_tokens") or 0):
+            raise ValueError(f"it is below min_tokens, {least:,}; raise it, or lower that")
+        return most
 
 
 INHERITED_KEYS = {"text_separator", *OperationSettings.model_fields}

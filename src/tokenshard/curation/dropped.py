@@ -71,7 +71,7 @@ class DroppedList:
             pa.array(REASONS).take(reasons),
             tokens,
             pa.array(names, pa.string()).take(codes),
-            pa.array(rows["line"], mask=reasons == Reason.WHERE),
+            pa.array(rows["line"], mask=~np.isin(reasons, list(matched))),
         ]
         self._waiting = pa.concat_tables([self._waiting, pa.table(columns, schema=self._schema)])
         while len(self._waiting) >= _GROUP_ROWS:

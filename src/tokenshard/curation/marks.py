@@ -30,6 +30,16 @@ class Criteria:
     dedup: str = "none"
     items: Path | None = None
     """A saved `ItemIndex`, named by its content."""
+    min_tokens: int = 0
+    max_tokens: int | None = None
+
+    @property
+    def has_lengths(self) -> bool:
+        """Whether a document's tokens decide too. Those need a tokenizer, so they are no marks."""
+        return bool(self.min_tokens or self.max_tokens)
+
+    def fits(self, tokens: NDArray[Any]) -> NDArray[np.bool_]:
+        return (self.min_tokens <= tokens) & (tokens <= (self.max_tokens or np.inf))
 
     @cached_property
     def kinds(self) -> dict[str, str]:

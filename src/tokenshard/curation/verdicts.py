@@ -22,6 +22,7 @@ class Reason(IntEnum):
     CONTAMINATED = 2
     EXACT_COPY = 3
     NEAR_COPY = 4
+    LENGTH = 5
 
 
 DROPPED = np.dtype([("doc", "<i4"), ("reason", "u1"), ("file", "<i4"), ("line", "<i8")])

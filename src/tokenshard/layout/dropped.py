@@ -10,6 +10,7 @@ import numpy as np
 
 from tokenshard.config.source import OperationSettings
 from tokenshard.curation.dropped import REASONS, DroppedList
+from tokenshard.curation.marks import Criteria
 from tokenshard.curation.verdicts import Dropped, Reason
 from tokenshard.engine.ledger import Ledger
 from tokenshard.engine.storage import Json
@@ -18,10 +19,11 @@ from tokenshard.recipes.source import Entry, Source
 from tokenshard.sources.chunks import Chunk, Mask
 from tokenshard.sources.items import Items
 from tokenshard.sources.streams import Stream, TrainingText
+from tokenshard.sources.views import Views
 from tokenshard.units import plural
 
 _MOST_MATCHED = 10
-_OPERATIONS = set(OperationSettings.model_fields) - {"parse_special"}
+_OPERATIONS = set(OperationSettings.model_fields) - {"parse_special"} | {"min_tokens", "max_tokens"}
 
 
 @dataclass(frozen=True)
@@ -65,11 +67,11 @@ class DroppedDocuments:
                 place = name, read[0][0].position
                 before = listed.get(place, np.zeros(read[0][0].span.docs, np.bool_))
                 span = _Span(name, stream, [(c.masked(c.mask & ~before), i) for c, i in read])
-                lost, _ = self._dropped(span)
+                lost, rows = self._dropped(span)
                 if lost.docs:
                     listed[place] = lost.mask | before
                     self._spans.append(span)
-                    chunks.append(lost)
+                    chunks += [chunk for chunk, _ in _to_count(stream, lost, rows)]
                     self.docs[stream.entry.source] += lost.docs
         ranges = text.cache.chunk_ranges(c for c in chunks if not self._spool.has(c))
         text.cache.perform([CountTokens(self._spool, each, 1) for each in ranges])
@@ -94,13 +96,15 @@ class DroppedDocuments:
 
     def __bool__(self) -> bool:
         recipe = self._text.recipe
-        is_curated = any(entry.source.criteria.kinds for entry in recipe.entries)
+        is_curated = recipe.against or any(e.source.criteria != Criteria() for e in recipe.entries)
         return bool(self._spans or is_curated or any(each.benchmarks for each in recipe.phases))
 
     def _name(self, entry: Entry) -> str:
         """Return a name that the entry shares only with those that are read and curated alike."""
         own, first = entry.source, self._entries.get(entry.name, entry).source
-        is_same = (own.reading, own.criteria) == (first.reading, first.criteria)
+        is_same = all(
+            getattr(own, k) == getattr(first, k) for k in ("reading", "criteria", "against")
+        )
         name = entry.name if is_same else f"{entry.name} ({len(self._entries) + 1})"
         self._entries.setdefault(name, entry)
         return name
@@ -110,7 +114,9 @@ class DroppedDocuments:
         with DroppedList(path) as listed:
             for span in self._spans:
                 chunk, rows = self._dropped(span)
-                tokens = np.diff(self._spool.index(chunk).offsets)
+                tokens = np.empty(chunk.docs, np.int64)
+                for part, mask in _to_count(span.stream, chunk, rows):
+                    tokens[mask] = np.diff(self._spool.index(part).offsets)
                 lines, matched = chunk.facts()["line"], self._matched(span.stream)
                 listed.add(span.name, chunk.file.name, lines, tokens, rows, matched)
         names = {span.name for span in self._spans}
@@ -121,7 +127,7 @@ class DroppedDocuments:
         sources = []
         for name, entry in self._entries.items():
             own = {key: value for key, value in entry.settings.items() if key in _OPERATIONS}
-            if own or items or name in names:
+            if own or items or entry.source.against or name in names:
                 sources.append({"name": name, **own, "dropped": listed.counts(name)})
         if items is None:
             return {"sources": sources}
@@ -139,13 +145,26 @@ class DroppedDocuments:
         }
 
 
+def _to_count(stream: Stream, lost: Chunk, rows: Dropped) -> Iterator[tuple[Chunk, Mask]]:
+    """Yield the chunks that give these documents' tokens, each with its rows.
+
+    Those of another length are encoded already, and are counted as they were then.
+    """
+    by_length = rows["reason"] == Reason.LENGTH
+    if not by_length.all():
+        yield lost.select(~by_length), ~by_length
+    if by_length.any():
+        yield stream.to_encode(stream.source.with_parents([lost.select(by_length)]))[0], by_length
+
+
 def _streams(text: TrainingText) -> Iterator[Stream]:
     """Yield the streams, and one for each source that is filtered and then held out whole."""
     yield from text.streams.values()
     for entry in text.held.whole:
-        if entry.source.criteria.ops and entry.source not in text.streams:
-            stream = Stream(text.cache, text.recipe, entry, text.held)
-            stream.read = [(text.cache.get(file).chunks, None) for file in stream.source.files]
+        criteria = entry.source.criteria
+        if (criteria.ops or criteria.has_lengths) and entry.source not in text.streams:
+            stream = Stream(text.cache, text.recipe, entry, text.held, text.encoder, Views())
+            stream.consider_all()
             yield stream
 
 

@@ -14,7 +14,7 @@ from tokenshard.recipes.source import Source
 from tokenshard.sources.chunks import Chunk, documents_of
 from tokenshard.sources.curated import MOST_GROWTH
 from tokenshard.sources.files import stored_bytes
-from tokenshard.sources.forecast import Forecast, cost_of_full, estimate, sampled_tokens
+from tokenshard.sources.forecast import Forecast, cost_of_full, estimate, sampled_lengths
 from tokenshard.sources.held_out import AlreadyTrainedOnError
 from tokenshard.sources.streams import Stream, TrainingText
 from tokenshard.tokenizers import Tokenizer
@@ -42,7 +42,8 @@ def expected_chunks(text: TrainingText, tokenizer: Tokenizer) -> Iterator[Chunk]
         own = [walk for walk in walks if walk.source in phase.sources]
         gathered(_Walk.start, own)
         yield from chain(*gathered(partial(_Walk.through, phases=number), own))
-    yield from (chunk for each in text.written("val", "test") for chunk in each.chunks)
+    for each in text.written("val", "test"):  # Only the layout knows what a bucket holds out.
+        yield from () if each.entry.source.criteria.has_lengths else each.chunks
 
 
 def too_many_epochs(
@@ -52,7 +53,7 @@ def too_many_epochs(
     forecast = Forecast(text.recipe)
     for each, stream in text.streams.items():
         forecast.supplies[each] = estimate(
-            stream.source.files, text.recipe.order, tokenizer, each, text.context
+            stream.source.files, text.recipe.order, tokenizer, each, text.encoder.context
         )
     supply = forecast.supplies[source]
     supply.tokens_per_byte *= tokens / supply.tokens
@@ -100,7 +101,7 @@ class _Walk:
         if (group := next(self.stream.groups, None)) is None or group.epoch:
             self._is_over = True
         else:
-            self._chunks += group.chunks
+            self._chunks += [chunk.parent or chunk for chunk in group.chunks]
             self._size += sum(chunk.size for chunk in group.chunks)
 
 
@@ -114,6 +115,6 @@ def _tokens_per_byte(stream: Stream, tokenizer: Tokenizer) -> float:
         docs = len(rows.batch) * _SAMPLED_BYTES // (rows.batch.text_bytes + 1)
         rows = rows.slice(0, max(docs, 1))
         weight = chunk.size / (rows.batch.text_bytes + len(rows.batch))
-        tokens += round(weight * sampled_tokens(rows, tokenizer, chunk.ops))
+        tokens += round(weight * int(sampled_lengths(rows, tokenizer, chunk.ops).sum()))
         size += chunk.size
     return max(tokens, 1) / size

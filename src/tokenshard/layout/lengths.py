@@ -68,6 +68,10 @@ class EncodedGroups:
         ranges = self._cache.chunk_ranges(c for c in chunks if not self.spool.has(c))
         self._cache.perform([EncodeRange(self.spool, each, 1) for each in ranges])
 
+    def token_counts(self, chunks: Sequence[Chunk]) -> Iterator[Lengths]:
+        self.encode(chunks)
+        return map(self.spool.token_counts, chunks)
+
     def add(self, group: Group) -> list[KeyRange]:
         """Return the group's documents, as ranges in order."""
         self.encode(group.chunks)

@@ -1,7 +1,7 @@
 """Laying out every shard of a recipe, from the lengths of its documents."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
@@ -11,14 +11,15 @@ from tokenshard.documents.names import listed
 from tokenshard.engine.keys import key
 from tokenshard.engine.storage import Json
 from tokenshard.formats import ShardFormat
+from tokenshard.layout.cursors import SourceCursor
 from tokenshard.layout.estimate import too_many_epochs
 from tokenshard.layout.folders import ShardName, require_few_enough
 from tokenshard.layout.lengths import EncodedGroups
 from tokenshard.layout.mixing import Cursor, KeyRange, Mixed, Mixture, mix
-from tokenshard.recipes.recipe import Cutter, Phase, shares, whole_weights
+from tokenshard.layout.views import ViewCursor, reserve_shares, view_runs_out
+from tokenshard.recipes.recipe import Phase, shares, whole_weights
 from tokenshard.recipes.source import Entry, Source
-from tokenshard.sources.chunks import Chunk
-from tokenshard.sources.streams import Group, Stream, TrainingText
+from tokenshard.sources.streams import Group, TrainingText
 
 Weights = dict[str, dict[str, list[tuple[float, ShardName]]]]
 """By phase, which is "" for a dataset, and then by split: the weight of each shard."""
@@ -30,72 +31,6 @@ class Series(NamedTuple):
     shards: dict[ShardName, Mixture]
     labels: dict[str, str]
     """The name of each source, by the `source` of its groups."""
-
-
-class _SourceCursor(Cursor):
-    """Takes a stream's documents, and counts its epochs."""
-
-    def __init__(
-        self, stream: Stream, encoded: EncodedGroups, check: Callable[[Source], None]
-    ) -> None:
-        super().__init__(encoded.lengths, self._each_range())
-        self.stream, self._encoded, self._check = stream, encoded, check
-        self._waiting: list[KeyRange] = []
-        self._items = stream.source.items
-        self._group: Group | None = None
-        self.epoch = self._docs_before = 0
-        self.is_over = False
-
-    @property
-    def epochs(self) -> float:
-        """The epochs used so far, counted in documents."""
-        share = (self.docs - self._docs_before) / (self.stream.per_epoch()[0] or 1)
-        return self.epoch + min(share, 1)
-
-    def rest(self) -> Group | None:
-        """Leave the current group if the phase curates it differently, and return what remains."""
-        before, self._items = self._items, self.stream.source.items
-        if before == self._items or not (group := self._group):
-            return None
-        return self.stream.group_of(self._leave(group), group.salt, group.epoch)
-
-    def resume(self, group: Group) -> None:
-        self._group, self._waiting = group, self._encoded.add(group)[::-1]
-
-    def whole_epoch(self, cutter: Cutter) -> Mixed:
-        """Take every document once, in an epoch of their own, and then stand before the next."""
-        epoch = self.epoch + (self.docs > self._docs_before)
-        self._restart([epoch])
-        mixed = mix([self], [1], None, cutter)
-        self._restart(count(epoch + 1))
-        return mixed
-
-    def _restart(self, epochs: Iterable[int]) -> None:
-        self.stream.restart(epochs)
-        self.leave_range()
-        self._ranges, self._waiting, self._group = self._each_range(), [], None
-
-    def stop(self) -> None:
-        """Tell a stream that keeps its order how far it was taken, after the last phase."""
-        if self._group and self._group.salt is None and not self.is_over:
-            self._leave(self._group)
-
-    def _leave(self, group: Group) -> list[Chunk]:
-        low = self._encoded.first_key(self.range) if self.range.group else 0
-        self.leave_range()
-        return self.stream.leave(group, low)
-
-    def _each_range(self) -> Iterator[KeyRange]:
-        while True:
-            while self._waiting:
-                self._check(self.stream.entry.source)
-                yield self._waiting.pop()
-            if (group := next(self.stream.groups, None)) is None:
-                self.is_over = True
-                return
-            if group.epoch > self.epoch:
-                self.epoch, self._docs_before = group.epoch, self.docs
-            self.resume(group)
 
 
 def _side_by_side(parts: list[Mixed]) -> Mixed:
@@ -123,7 +58,7 @@ class Schedule:
         """By phase, split and source, the tokens of each shard that has that source alone."""
         self._count = 0
         self.cursors = {
-            source: _SourceCursor(stream, encoded, self._check)
+            source: (ViewCursor if stream.is_view else SourceCursor)(stream, encoded, self._check)
             for source, stream in text.streams.items()
         }
         phases = list(map(self._mix, self._recipe.phases))
@@ -135,7 +70,9 @@ class Schedule:
 
     def _check(self, source: Source) -> None:
         cursor, most = self.cursors[source], self._recipe.epochs_allowed(source)
-        if cursor.epochs > most or cursor.epoch >= most:
+        if cursor.is_beyond(most):
+            if isinstance(cursor, ViewCursor) and cursor.reserves:
+                raise view_runs_out(self._phase, source, most, cursor.tokens)
             tokenizer, tokens = self._encoded.spool.tokenizer.loaded, cursor.tokens / cursor.epochs
             raise too_many_epochs(self._text, tokenizer, source, tokens, self._phase)
 
@@ -191,12 +128,17 @@ class Schedule:
         self._encoded.encode([chunk for _, group in rests for chunk in group.chunks])
         for cursor, group in rests:
             cursor.resume(group)
+        views = reserve_shares(self._text, self._encoded, phase, self.cursors)
         labels = {key(source): phase.label(source) for source in phase.shares}
         uncut = replace(cutter, shard_size=2**62) if self._by_source else cutter
         if phase.tokens is None:
             mixed = _side_by_side([cursor.whole_epoch(uncut) for cursor in cursors])
         else:
             mixed = mix(cursors, whole_weights(phase.shares.values()), phase.tokens, uncut)
+        for cursor in cursors:
+            cursor.end_phase()
+        for view in views:
+            view.count_epochs()
         for source in phase.shares:
             self._check(source)
         if self._by_source:

@@ -65,11 +65,24 @@ class Spool:
 
     def has(self, chunk: Chunk) -> bool:
         """Return whether the chunk was ever encoded, even if its tokens have since been deleted."""
-        return self._index_path(chunk).exists()
+        return self._index_path(chunk).exists() or bool(self._index_in_parent(chunk))
 
     def index(self, chunk: Chunk, threads: int = 1) -> Index:
         """Return the chunk's index, encoding it if need be."""
-        return self._saved_index(chunk) or self.encode([chunk], threads)[0]
+        found = self._saved_index(chunk) or self._index_in_parent(chunk)
+        return found or self.encode([chunk], threads)[0]
+
+    def token_counts(self, chunk: Chunk) -> NDArray[np.int64]:
+        """Return each document's tokens, without its delimiters."""
+        added = 1 if self.delimiters is None else 2 - self.delimiters.count(None)
+        return np.diff(self.index(chunk).offsets) - added
+
+    def _index_in_parent(self, chunk: Chunk) -> Index | None:
+        """Derive an index, unless the parent has dropped bytes, which are of no known document."""
+        if not (chunk.parent and (outer := self._saved_index(chunk.parent))) or outer.dropped_bytes:
+            return None
+        lengths = np.diff(outer.offsets)[chunk.mask[chunk.parent.mask]]
+        return Index(0, np.zeros(0, np.int64), np.append(0, np.cumsum(lengths)))
 
     def _saved_index(self, chunk: Chunk) -> Index | None:
         try:
@@ -82,13 +95,32 @@ class Spool:
     def read(self, chunk: Chunk, start: int, stop: int, threads: int = 1) -> Iterator[Piece]:
         """Yield tokens `start` to `stop`, each block checked against the index."""
         index, dtype = self.index(chunk, threads), id_dtype(self.vocab_size)
+        if chunk.parent and start < stop and not len(index.checksums):
+            yield from self._read_in(chunk.parent, chunk, index, start, stop, threads)
+            return
         block_tokens = _BLOCK_BYTES // dtype.itemsize
-        for first in range(start // block_tokens * block_tokens, stop, block_tokens):
+        for first in range(
+            start // block_tokens * block_tokens, stop if start < stop else 0, block_tokens
+        ):
             data = self._block(chunk, index, first // block_tokens, threads)
             low, high = max(start, first), min(stop, first + block_tokens)
             ids = np.frombuffer(data, dtype)[low - first : high - first]
             within = slice(*np.searchsorted(index.offsets, [low, high]))
             yield Piece(ids, index.offsets[within] - low)
+
+    def _read_in(
+        self, parent: Chunk, chunk: Chunk, index: Index, start: int, stop: int, threads: int
+    ) -> Iterator[Piece]:
+        mask, outer = chunk.mask[parent.mask], self.index(parent, threads).offsets
+        ends = np.array([start, stop - 1])
+        docs = index.offsets.searchsorted(ends, "right") - 1
+        at, last = (outer[:-1][mask][docs] + ends - index.offsets[docs]).tolist()
+        for piece in self.read(parent, at, last + 1, threads):
+            lengths = np.diff(np.clip(outer, at, at + len(piece.ids)))
+            if len(ids := piece.ids[np.repeat(mask, lengths)]):
+                within = slice(*np.searchsorted(index.offsets, [start, start + len(ids)]))
+                yield Piece(ids, index.offsets[within] - start)
+            at, start = at + len(piece.ids), start + len(ids)
 
     def _block(self, chunk: Chunk, index: Index, number: int, threads: int) -> bytes:
         for _ in range(3):  # Another job may release the chunk at any moment.

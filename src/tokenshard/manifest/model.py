@@ -126,6 +126,8 @@ class DroppedBySource(Model):
     name: Name
     where: str | None = None
     dedup: Name = "none"
+    min_tokens: Count | None = None
+    max_tokens: Count | None = None
     dropped: dict[Name, DroppedCounts]
 
 

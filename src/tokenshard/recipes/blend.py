@@ -21,9 +21,10 @@ def blend_settings(settings: Settings, name: str) -> BlendSettings:
 
 
 def blend_recipe(settings: Settings, name: str) -> Recipe:
-    blend, phases = blend_settings(settings, name), []
+    blend, phases = blend_settings(settings, name), list[Phase]()
     for each in blend.phases:
-        file = load_blend_file(Path(each.blend).expanduser(), blend, settings.skip_bad)
+        earlier = [entry for phase in phases for entry in phase.entries]
+        file = load_blend_file(Path(each.blend).expanduser(), blend, settings.skip_bad, earlier)
         named = blend.decontaminate if each.decontaminate is None else each.decontaminate
         benchmarks = Benchmarks.of(named, settings.skip_bad)
         held = tuple(held_out_by(file, blend.val_docs))

@@ -3,7 +3,8 @@
 import glob
 import math
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -60,9 +61,15 @@ def missing_categories(phase: Phase) -> list[tuple[str, Fraction | None, str]]:
 
 
 def load_blend_file(
-    path: Path, parent: BaseModel | None = None, skip_bad: bool = False
+    path: Path,
+    parent: BaseModel | None = None,
+    skip_bad: bool = False,
+    earlier: Sequence[Entry] = (),
 ) -> BlendFile:
-    """Read a blend file. Its entries inherit from `parent`, a blend's settings or the top level."""
+    """Read a blend file. Its entries inherit from `parent`, a blend's settings or the top level.
+
+    `dedup_against` may name its entries, and the `earlier` ones.
+    """
     if not path.is_file():
         raise InputError(f"{path}: no such blend file.\nCheck the path.")
     content = read_json(path, unique_keys=True)
@@ -84,7 +91,29 @@ def load_blend_file(
             "List them under `datasets`, or under `train`, `valid` and `test`."
         )
     notes = {key: value for key, value in content.items() if key.startswith("_")}
-    return BlendFile(path, datasets or train, valid, test, notes)
+    named = {entry.name: entry for entry in (*earlier, *test, *valid, *train, *datasets)}
+    train = [_with_against(entry, named, path) for entry in datasets or train]
+    return BlendFile(path, train, valid, test, notes)
+
+
+def _with_against(entry: Entry, named: Mapping[str, Entry], path: Path) -> Entry:
+    """Look up what `dedup_against` names. Neither a name nor a weight makes it another source."""
+    against = []
+    for other in entry.source.against:
+        if other.name == entry.name:
+            raise InputError(
+                f"{other.place}: it names this entry itself.\n"
+                "Set `dedup` to drop the copies within a source."
+            )
+        if other.name in named:
+            other = named[other.name]
+        else:
+            other = other.changed(
+                location=replace(other.source.location, path=_location(other.name, path))
+            )
+        source = replace(other.source, against=())
+        against.append(Entry("", source, place=other.place))
+    return entry.changed(against=tuple(against))
 
 
 def _refuse_unknown_keys(mapping: dict[str, Any], known: tuple[str, ...], place: str) -> None:

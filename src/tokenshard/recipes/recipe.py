@@ -147,9 +147,13 @@ class Recipe:
 
     @cached_property
     def all_entries(self) -> list[Entry]:
-        """The `entries`, and the benchmarks."""
+        """The `entries`, the benchmarks, and what `dedup_against` names."""
         benchmarks = (entry for phase in self.phases for entry in phase.benchmarks.entries)
-        return [*self.entries, *_firsts(benchmarks).values()]
+        return [*self.entries, *_firsts([*benchmarks, *self.against]).values()]
+
+    @property
+    def against(self) -> list[Entry]:
+        return [entry for source in self.trained_on for entry in source.against]
 
     def epochs_allowed(self, source: Source) -> float:
         """Return the lowest limit that an entry of this source states, or else the recipe's."""

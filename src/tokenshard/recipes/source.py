@@ -5,7 +5,7 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-from tokenshard.config.source import ReadingSettings, SourceSettings
+from tokenshard.config.source import AgainstSettings, ReadingSettings, SourceSettings
 from tokenshard.curation.marks import Criteria
 from tokenshard.documents import Reading
 from tokenshard.ops import Op, ops_of
@@ -33,6 +33,8 @@ class Source:
     """A saved `Decoding`, if the files are token shards."""
     encoding: tuple[Op, ...] = ()
     """The operations that change how its documents are encoded."""
+    against: tuple["Entry", ...] = ()
+    """What `dedup_against` names."""
 
 
 @dataclass(frozen=True)
@@ -63,14 +65,28 @@ class Entry:
         def own(kind: Any) -> dict[str, Any]:
             return {each.name: given[each.name] for each in fields(kind) if each.name in given}
 
+        place = others.get("place") and f"{others['place']}: "
+        against = (
+            _against(each, settings, skip_bad, f"{place or ''}dedup_against")
+            for each in getattr(settings, "dedup_against", ())
+        )
         source = Source(
             Location(path, **own(Location)),
             Reading(skip_bad=skip_bad, **own(Reading)),
             Criteria(ops_of(given), **own(Criteria)),
             encoding=ops_of(given, EncodingOp),
+            against=tuple(against),
         )
         return cls(name, source, settings=given, **others)
 
     def changed(self, **changes: Any) -> "Entry":
         """Return this entry with these fields of its source changed."""
         return replace(self, source=replace(self.source, **changes))
+
+
+def _against(other: AgainstSettings, own: ReadingSettings, skip_bad: bool, place: str) -> Entry:
+    """Return all the splits of a location, read with the source's own keys unless it has others."""
+    unset = frozenset(key for key in ("text_field", "text_separator") if not getattr(other, key))
+    settings = other.model_copy(update={key: getattr(own, key) for key in unset})
+    entry = Entry.of(other.path, other.path, settings, skip_bad, inherited=unset, place=place)
+    return entry.changed(splits=("train", "validation", "test"))

@@ -67,8 +67,9 @@ def _require_distinct(sources: list[tuple[Entry, list[SourceFile]]]) -> None:
     readers: dict[object, list[int]] = {}
     for number, (entry, files) in enumerate(sources if len(sources) > 1 else ()):
         source, shared = entry.source, Counter[int]()
+        choice = source.criteria, source.encoding, source.against
         for file in files:
-            same = file.path.resolve(), source.reading.text_field, source.criteria, source.encoding
+            same = file.path.resolve(), source.reading.text_field, choice
             shared.update(readers.setdefault(same, []))
             readers[same].append(number)
         for (other, others), count in ((sources[n], count) for n, count in shared.items()):

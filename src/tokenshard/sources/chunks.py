@@ -115,6 +115,8 @@ class Chunk:
     """Packed bits that say which of the span's documents it has, unless it has them all."""
     ops: tuple[Op, ...] = ()
     """What changes how its documents are encoded. Chunks have these once they reach the layout."""
+    parent_keep: bytes | None = None
+    """The `keep` of its `parent`, if it has one. It is empty if that is the whole span."""
 
     @cached_property
     def name(self) -> str:
@@ -143,6 +145,14 @@ class Chunk:
     @property
     def whole(self) -> "Chunk":
         return replace(self, docs=self.span.docs, text_bytes=self.span.text_bytes, keep=None)
+
+    @cached_property
+    def parent(self) -> "Chunk | None":
+        """A chunk that has all its documents. If that is encoded, this one need not be."""
+        if self.parent_keep is None:
+            return None
+        whole = replace(self.whole, parent_keep=None)
+        return whole.masked(replace(whole, keep=self.parent_keep or None).mask)
 
     def masked(self, mask: Mask) -> "Chunk":
         """Return the chunk of these documents of the span."""

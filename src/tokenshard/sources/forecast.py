@@ -6,6 +6,9 @@ from itertools import chain, islice
 from pathlib import PurePosixPath
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from tokenshard import console
 from tokenshard.documents import Part, Rows
 from tokenshard.documents.base import BLOCK_BYTES
@@ -69,13 +72,13 @@ def usual_bytes_per_token(vocab_size: int) -> float:
     return 1 if vocab_size < 300 else min(2.4 + 0.4 * (vocab_size.bit_length() - 11), 4.4)
 
 
-def sampled_tokens(rows: Rows, tokenizer: Tokenizer, ops: Sequence[Op]) -> int:
-    """Count a sample's tokens. An operation may refuse a document that the build leaves out."""
+def sampled_lengths(rows: Rows, tokenizer: Tokenizer, ops: Sequence[Op]) -> NDArray[np.int64]:
+    """Count each document's tokens. An operation may refuse one that the build leaves out."""
     encoding = Encoding(tokenizer, ops)
     try:
-        return len(encoding.encode(rows).ids)
+        return np.diff(encoding.encode(rows).offsets)
     except RefusedDocumentError:
-        return len(tokenizer.encode_batch(rows.batch).ids)
+        return np.diff(tokenizer.encode_batch(rows.batch).offsets)
 
 
 def estimate(
@@ -90,7 +93,8 @@ def estimate(
 
     For a tokenizer that does not exist yet, pass its vocabulary size as `tokenizer`.
     """
-    batches, tokens = groups.batches(order, files, 0), 0.0
+    batches, tokens, fitting = groups.batches(order, files, 0), 0.0, 0.0
+    vocab_size = tokenizer if isinstance(tokenizer, int) else tokenizer.vocab_size
     docs = file_bytes = read = 0
     at_hand = (file for file in chain(*batches) if file.at_hand and read < _SAMPLE_BYTES)
     for file in islice(at_hand, _SAMPLE_FILES):
@@ -104,18 +108,21 @@ def estimate(
                 line += parsed.lines
                 docs += len(batch)
                 file_bytes += block.file_bytes
-                if isinstance(tokenizer, int):
-                    tokens += len(batch) + batch.text_bytes / usual_bytes_per_token(tokenizer)
-                elif len(batch):
+                if isinstance(tokenizer, int) or not len(batch):
+                    lengths = 1 + np.diff(batch.offsets) / usual_bytes_per_token(vocab_size)
+                else:
                     has_chats = rows.chats is not None
                     ops = in_context(source.encoding, context, has_chats) if context else ()
-                    tokens += sampled_tokens(rows, tokenizer, ops)
+                    lengths = sampled_lengths(rows, tokenizer, ops).astype(float)
+                tokens += lengths.sum()
+                fitting += lengths @ source.criteria.fits(lengths - 1)
                 if (read := read + max(batch.text_bytes, block.file_bytes)) >= _SAMPLE_BYTES:
                     break
     if tokens and file_bytes:
         is_measured = not isinstance(tokenizer, int)
-        return Supply(batches, tokens / file_bytes, is_measured, held_docs * tokens / docs)
-    vocab_size = tokenizer if isinstance(tokenizer, int) else tokenizer.vocab_size
+        if fitting:
+            return Supply(batches, fitting / file_bytes, is_measured, held_docs * tokens / docs)
+        return Supply(batches, tokens / file_bytes, False)
     compression = (usual_text_bytes(files) + 1) / (stored_bytes(files) + 1)
     return Supply(batches, compression / usual_bytes_per_token(vocab_size), False)
 

@@ -6,8 +6,9 @@ the same side as its original, and a filtered view of the files agrees with the 
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -26,7 +27,8 @@ from tokenshard.recipes.recipe import HeldOut, Order, Phase, Recipe
 from tokenshard.recipes.source import Entry, Source
 from tokenshard.sources.cache import SourceCache
 from tokenshard.sources.chunks import Chunk, Mask
-from tokenshard.sources.curated import CuratedSource
+from tokenshard.sources.curated import MOST_GROWTH, CuratedSource
+from tokenshard.sources.encoder import Encoder
 from tokenshard.sources.files import SourceFile
 from tokenshard.sources.groups import batches, sampling_batches
 from tokenshard.sources.sort_keys import KEYS
@@ -37,6 +39,10 @@ _LARGE_SOURCE = 10**6
 _CANDIDATE = np.dtype([("hash", "<u8"), ("chunk", "<i8"), ("doc", "<i8")])
 _NO_DOCS = np.zeros(0, np.intp)
 Hashes = NDArray[np.uint64]
+Fit = Callable[[list[Chunk]], list[Chunk]]
+"""Keeps the documents of a source's lengths. It encodes them, so it is given as few as will do."""
+Trained = Iterable[tuple[Iterable[Chunk], Fit]]
+"""Documents that may have been trained on, if they fit."""
 
 
 class TooMuchValidationError(InputError):
@@ -57,13 +63,21 @@ class HeldOutText:
     """All that the phases so far hold out."""
 
     def __init__(
-        self, cache: SourceCache, recipe: Recipe, is_optional: bool = False, reserved: int = 0
+        self,
+        cache: SourceCache,
+        recipe: Recipe,
+        is_optional: bool = False,
+        reserved: int = 0,
+        encoder: Encoder | None = None,
+        sample: Sequence[Chunk] = (),
     ) -> None:
         """If `is_optional`, a default validation that would be refused is left empty.
 
         Documents whose hashes are below `reserved` are barred too, as others may hold them out.
+        `sample` is what the tokenizer was trained on.
         """
         self._cache, self._recipe = cache, recipe
+        self._encoder, self._sample = encoder or Encoder(), sample
         self._is_optional, self._reserved = is_optional, reserved
         self.whole: list[Entry] = []
         """The sources of which all is written as validation or test."""
@@ -80,7 +94,7 @@ class HeldOutText:
     def chunks(self, *splits: str) -> list[Chunk]:
         return [c for each in self.selections.values() if each.split in splits for c in each.chunks]
 
-    def add(self, phase: Phase, trained: Iterable[Chunk] | None) -> None:
+    def add(self, phase: Phase, trained: Trained | None) -> None:
         """Hold out what a phase names, but for any text that is `trained` on before it."""
         firsts: dict[object, HeldOut] = {}
         for held in (*phase.held_out, *self._named_splits(phase)):
@@ -89,7 +103,7 @@ class HeldOutText:
         new = list(firsts.values())
         found = gathered(self._select, new)
         if trained is not None and any(found):
-            used = self._among(chain(*found), trained)
+            used = self._among(chain(*found), [(self._sample, list), *trained])
             found = [_without(*each, used, phase) for each in zip(new, found, strict=True)]
         for held, chunks in zip(new, found, strict=True):
             selection = Selection(held.split, held.entry, chunks)
@@ -138,14 +152,23 @@ class HeldOutText:
     def occurs_in(self, chunks: Iterable[Chunk]) -> bool:
         return any(chunk.mask[self.copies(chunk)["doc"]].any() for chunk in chunks)
 
-    def _among(self, candidates: Iterable[Chunk], trained: Iterable[Chunk]) -> Hashes:
+    def _among(self, candidates: Iterable[Chunk], trained: Trained) -> Hashes:
         """Return the hashes of the candidates that occur in `trained`, and are not yet held out."""
         wanted = np.concatenate([_with_text(chunk)["hash"] for chunk in candidates])
         wanted = np.setdiff1d(wanted, self._hashes)
         seen = np.zeros(len(wanted), np.bool_)
-        for chunk in trained if len(wanted) else ():
-            seen[_find(chunk.facts()["hash"], wanted)[1]] = True
+        for chunks, fit in trained if len(wanted) else ():
+            matches = ((chunk, _find(chunk.facts()["hash"], wanted)[0]) for chunk in chunks)
+            for chunk in fit([chunk.select(docs) for chunk, docs in matches if len(docs)]):
+                seen[_find(chunk.facts()["hash"], wanted)[1]] = True
         return wanted[seen]
+
+    def _fitting(self, source: CuratedSource, chunks: list[Chunk]) -> list[Chunk]:
+        """A sample is drawn before any length is known, so a bucket must avoid its text."""
+        if not (chunks and source.entry.source.criteria.has_lengths):
+            return chunks
+        sampled = self._among(chunks, [(self._sample, list)])
+        return source.fitting([c.select(~np.isin(c.facts()["hash"], sampled)) for c in chunks])
 
     def _named_splits(self, phase: Phase) -> Iterator[HeldOut]:
         """Yield the files that lie beside the training files, named as validation or test."""
@@ -159,9 +182,9 @@ class HeldOutText:
         if held.rule == "default" and self._cache.has_split(held.entry, "validation"):
             is_named = True
             held = replace(held, entry=held.entry.changed(splits=("validation",)), rule="all")
-        source = CuratedSource(self._cache, held.entry, Order("none"))
+        source = CuratedSource(self._cache, held.entry, Order("none"), self._encoder)
         try:
-            chunks = [chunk for chunk in _RULES[held.rule](source, held) if chunk.docs]
+            found = _RULES[held.rule](source, held, partial(self._fitting, source))
         except TooMuchValidationError:
             if not self._is_optional:
                 raise
@@ -173,6 +196,14 @@ class HeldOutText:
                     "are held out. To leave them unread, set `split` to train.",
                 )
             raise
+        chunks = [chunk for chunk in found if chunk.docs]
+        if held.rule == "all" and not (chunks or is_named):
+            raise InputError(
+                f"{held.entry.place or held.entry.source.location.path}: none of these documents "
+                "is within `min_tokens` and `max_tokens`.\nWiden those, or hold out others."
+            )
+        if held.entry.source.criteria.has_lengths:
+            chunks = source.with_parents(chunks)
         if held.split != "unused":
             paths = {chunk.file.path.absolute() for chunk in chunks}
             self.files += [file for file in source.files if file.path.absolute() in paths]
@@ -227,15 +258,17 @@ def _required(entry: Entry, chunks: list[Chunk]) -> list[Chunk]:
 def _too_few(held: HeldOut, docs: int) -> InputError:
     place = held.entry.place and f"{held.entry.place}: "
     chosen = " that `where` chooses" if held.entry.source.criteria.ops else ""
+    if held.entry.source.criteria.has_lengths:
+        chosen += " within `min_tokens` and `max_tokens`, outside any tokenizer's sample"
     return InputError(
         f"{place}{held.docs:,} validation documents are asked for, but there are only {docs:,} "
         f"documents{chosen}.\n" + remedies(f"set a lower <{held.setting}>")
     )
 
 
-def _all(source: CuratedSource, held: HeldOut) -> list[Chunk]:
+def _all(source: CuratedSource, held: HeldOut, fit: Fit) -> list[Chunk]:
     chunks = source.chosen(source.files)
-    return chunks if held.split == "unused" else _required(held.entry, chunks)
+    return chunks if held.split == "unused" else source.fitting(_required(held.entry, chunks))
 
 
 def _leading_by_file(source: CuratedSource, held: HeldOut) -> list[Chunk]:
@@ -247,21 +280,32 @@ def _leading_by_file(source: CuratedSource, held: HeldOut) -> list[Chunk]:
     return chunks
 
 
-def _leading(source: CuratedSource, held: HeldOut) -> list[Chunk]:
+def _leading(source: CuratedSource, held: HeldOut, fit: Fit) -> list[Chunk]:
     if held.by_file:
         return _leading_by_file(source, held)
     chunks, docs = list[Chunk](), 0
     singles, wanted = batches(Order("none"), source.files, 0), held.docs or math.inf
     for batch in source.opened(singles, lambda: docs and wanted / docs - 1):
-        chunks += source.chosen(batch)
-        if (docs := sum(chunk.docs for chunk in chunks)) >= wanted:
+        chunks += (own := source.chosen(batch))
+        found += (own := _fitting_head(own, held.docs - docs, fit) if held.docs else own)
+        if (docs := docs + sum(chunk.docs for chunk in own)) >= wanted:
             break
     _required(held.entry, chunks)
     if held.docs is None:  # As parameter-golf's documents are split if nothing says how.
-        return _head(chunks, min(max(docs // 100, 1), docs - 1, MOST_DEFAULT_VAL_DOCS))
+        return fit(_head(chunks, min(max(docs // 100, 1), docs - 1, MOST_DEFAULT_VAL_DOCS)))
     if docs < held.docs:
         raise _too_few(held, docs)
-    return _head(chunks, held.docs)
+    return found
+
+
+def _fitting_head(chunks: list[Chunk], docs: int, fit: Fit) -> list[Chunk]:
+    """Return the first `docs` documents that fit, or else all that do."""
+    looked, total = docs, sum(chunk.docs for chunk in chunks)
+    while True:
+        found = fit(_head(chunks, looked))
+        if looked >= total or sum(chunk.docs for chunk in found) >= docs:
+            return _head(found, docs)
+        looked *= MOST_GROWTH
 
 
 def _head(chunks: Iterable[Chunk], docs: int) -> list[Chunk]:
@@ -273,26 +317,26 @@ def _head(chunks: Iterable[Chunk], docs: int) -> list[Chunk]:
     return taken
 
 
-def _counted(source: CuratedSource, held: HeldOut) -> list[Chunk]:
+def _counted(source: CuratedSource, held: HeldOut, fit: Fit) -> list[Chunk]:
     chunks, count = list[Chunk](), held.docs or 0
     for batch in sampling_batches(source.files):
         chunks += source.chosen(batch)
-        if len(found := _lowest(chunks, count, KEYS - 1)) == count:
+        if len(found := _lowest_fitting(chunks, count, KEYS - 1, fit)) == count:
             return _taken(chunks, found)
     _required(held.entry, chunks)
     raise _too_few(held, len(found))
 
 
-def _by_default(source: CuratedSource, held: HeldOut) -> list[Chunk]:
+def _by_default(source: CuratedSource, held: HeldOut, fit: Fit) -> list[Chunk]:
     chunks = list[Chunk]()
     for batch in sampling_batches(source.files):
         chunks = source.chosen(batch)
         if any(chunk.docs for chunk in chunks):
             break
     _required(held.entry, chunks)
-    found = _lowest(chunks, held.docs or 0, LOWEST_HUNDREDTH)
+    found = _lowest_fitting(chunks, held.docs or 0, LOWEST_HUNDREDTH, fit)
     if not len(found):  # A small source gives one text, unless it has no other.
-        found = _lowest(chunks, 2, KEYS - 1)[:-1]
+        found = _lowest_fitting(chunks, 2, KEYS - 1, fit)[:-1]
     taken = _taken(chunks, found)
     size, total = (sum(chunk.text_bytes for chunk in each) for each in (taken, chunks))
     are_sources = total >= _LARGE_SOURCE * sum(chunk.docs for chunk in chunks)
@@ -311,6 +355,21 @@ def _by_default(source: CuratedSource, held: HeldOut) -> list[Chunk]:
 
 
 _RULES = {"all": _all, "leading": _leading, "lowest": _counted, "default": _by_default}
+
+
+def _lowest_fitting(
+    chunks: Sequence[Chunk], count: int, highest: int, fit: Fit
+) -> NDArray[np.void]:
+    """Like `_lowest`, of the documents that fit. Ever more of the lowest are tried."""
+    fitting, tried, looked = np.zeros(0, _CANDIDATE), 0, count
+    while True:
+        found = _lowest(chunks, looked, highest)[tried:]
+        hashes = [chunk.facts()["hash"] for chunk in fit(_taken(chunks, found))]
+        if hashes:
+            fitting = np.append(fitting, found[np.isin(found["hash"], np.concatenate(hashes))])
+        if len(fitting) >= count or tried + len(found) < looked:
+            return fitting[:count]
+        tried, looked = looked, looked * MOST_GROWTH
 
 
 def _lowest(chunks: Sequence[Chunk], count: int, highest: int) -> NDArray[np.void]:

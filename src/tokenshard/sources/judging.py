@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,13 +12,14 @@ from tokenshard import console
 from tokenshard.curation import arrays
 from tokenshard.curation.contamination import SHORTEST_WORDS, ItemIndex
 from tokenshard.curation.marks import Criteria, Marks
-from tokenshard.curation.verdicts import Candidates, copies
+from tokenshard.curation.verdicts import Candidates, Dropped, copies
 from tokenshard.documents.base import changed
 from tokenshard.documents.locations import DocumentFile
 from tokenshard.engine.ledger import Ledger
 from tokenshard.engine.tasks import Plan, Reservation
 from tokenshard.errors import InputError, changed_meanwhile, naming
-from tokenshard.sources.chunks import Chunk, documents_of
+from tokenshard.ops import Op
+from tokenshard.sources.chunks import Chunk, Mask, documents_of
 from tokenshard.sources.files import SourceFile
 from tokenshard.units import plural
 
@@ -123,6 +125,15 @@ class ExamineRange(Plan):
                     marks.examine(kinds, threads, progress.advance)
 
 
+class Stage(NamedTuple):
+    """What some views choose of some leading files. It comes before what later stages add."""
+
+    views: tuple[tuple[Op, ...], ...]
+    """The operations of each view."""
+    files: int | None = None
+    """How many files, or None for all."""
+
+
 @dataclass(frozen=True)
 class JudgeFiles(Plan):
     """Matches the marks of a source's leading files, and saves which documents are copies."""
@@ -132,8 +143,11 @@ class JudgeFiles(Plan):
     folder: Path
     scratch: Path
     criteria: Criteria
-    held_out: list[tuple[int, Chunk]]
-    """The source's held-out documents, which count as the earliest, with their files' numbers."""
+    earliest: list[tuple[int, Chunk]]
+    """The documents of `dedup_against` and of the hold-out, with their files' numbers."""
+    stages: list[Stage]
+    least_file: int
+    """A copy counts only if the number of its original's file is at least this."""
     files: list[tuple[SourceFile, Path]]
     """Each file in turn, with the folder for its verdicts."""
     docs: int
@@ -144,19 +158,30 @@ class JudgeFiles(Plan):
         )
 
     def run(self, ledger: Ledger, threads: int) -> None:
-        criteria, paths = self.criteria, []
-        spans = [
-            Candidates.of(number, marks_of(self.folder, chunk, criteria), chunk.mask)
-            for number, chunk in self.held_out
-        ]
-        for number, (file, verdicts) in enumerate(self.files):
-            if (scanned := file.scanned()) is None:
-                raise changed_meanwhile()
-            for chunk in scanned.chunks:
-                marks = marks_of(self.folder, chunk, criteria)
-                spans.append(Candidates.of(number, marks, marks.chosen()))
-                paths.append(copies_path(verdicts, chunk))
-        found = copies(spans, criteria.dedup == "near", MATCHING_BYTES, self.scratch)
-        for path, rows in zip(paths, islice(found, len(self.held_out), None), strict=True):
-            if not path.exists():
-                arrays.save(path, {"copies": rows})
+        def candidates(number: int, chunk: Chunk, mask: Mask) -> Candidates:
+            return Candidates.of(number, marks_of(self.folder, chunk, self.criteria), mask)
+
+        spans = [candidates(number, chunk, chunk.mask) for number, chunk in self.earliest]
+        paths, before = list[Path](), Stage((), 0)
+        for stage in self.stages:
+            for number, (file, verdicts) in enumerate(self.files[: stage.files]):
+                if (scanned := file.scanned()) is None:
+                    raise changed_meanwhile()
+                for chunk in scanned.chunks:
+                    mask = self._chosen(stage, chunk)
+                    if number < (before.files or 0):
+                        mask &= ~self._chosen(before, chunk)
+                    spans.append(candidates(number, chunk, mask))
+                    paths.append(copies_path(verdicts, chunk))
+            before = stage
+        found = copies(spans, self.criteria.dedup == "near", MATCHING_BYTES, self.scratch)
+        lasts, waiting = {path: n for n, path in enumerate(paths)}, dict[Path, list[Dropped]]()
+        for n, rows in enumerate(islice(found, len(self.earliest), None)):
+            waiting.setdefault(path := paths[n], []).append(rows[rows["file"] >= self.least_file])
+            if n == lasts[path] and (own := waiting.pop(path)) and not path.exists():
+                arrays.save(path, {"copies": np.concatenate(own)})
+
+    def _chosen(self, stage: Stage, chunk: Chunk) -> Mask:
+        masks = [marks_of(self.folder, chunk, Criteria(ops)).chosen() for ops in stage.views]
+        chosen: Mask = np.logical_or.reduce(masks)
+        return chosen

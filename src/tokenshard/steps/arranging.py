@@ -28,9 +28,10 @@ class Arrangement:
     """Which tokens each shard holds. Creating this requests whatever the estimate missed."""
 
     def __init__(self, shards: ShardSet) -> None:
-        self._shards, text = shards, shards.training_text()
+        self._shards = shards
         with spill_in(shards.cache.scratch) as spill:
             self._encoded = encoded = EncodedGroups(shards.cache, shards.spool, spill)
+            text = shards.training_text(encoded)
             schedule = Schedule(text, encoded, shards.format)
         self._check_enough(schedule.summary["phases"])
         self.dropped = DroppedDocuments(text, encoded.spool)

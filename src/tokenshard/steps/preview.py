@@ -12,6 +12,7 @@ from tokenshard.config.blend import MAX_EPOCHS
 from tokenshard.curation.marks import Criteria
 from tokenshard.documents import Documents, Part
 from tokenshard.documents.base import BLOCK_BYTES
+from tokenshard.documents.names import listed
 from tokenshard.engine.steps import Build, Pending
 from tokenshard.engine.tasks import Request
 from tokenshard.errors import InputError, naming
@@ -26,6 +27,7 @@ from tokenshard.sources.cache import SourceCache
 from tokenshard.sources.files import SourceFile, stored_bytes
 from tokenshard.sources.forecast import Forecast, Supply, cost_of_full, estimate
 from tokenshard.sources.streams import TrainingText
+from tokenshard.sources.views import views_of
 from tokenshard.steps.blend import Blend
 from tokenshard.steps.dataset import Dataset
 from tokenshard.steps.models import TokenizerStep
@@ -35,7 +37,7 @@ from tokenshard.units import format_size, plural
 
 _USUAL_VOCABULARY = 32_768
 _SAMPLE_BYTES = 16 * 2**20
-_WITHIN_SOURCES = "`dedup` works within each source, and finds no copies across sources."
+_WITHIN_SOURCES = "`dedup` finds no copies across sources with other files; `dedup_against` does."
 
 
 class Preview:
@@ -90,6 +92,8 @@ class Preview:
             forecast.held_files.setdefault(held.entry.source, []).extend(self._held_files(held))
         downloads = {f for files in forecast.held_files.values() for f in files if not f.at_hand}
         downloads = downloads.union(*map(forecast.downloads, forecast.supplies))
+        downloads |= self._against_downloads()
+        self._note_views(forecast)
 
         if recipe.order.shuffle == "full" and forecast.supplies:
             yield cost_of_full([f for supply in forecast.supplies.values() for f in supply.files])
@@ -107,6 +111,28 @@ class Preview:
             yield "~ marks a rule of thumb, where the tokenizer or the files are not here yet."
         for cause in self._unreachable.values():
             yield f"? marks a source that could not be listed: {cause}"
+
+    def _against_downloads(self) -> set[SourceFile]:
+        """Return what `dedup_against` must download, and note it for each source."""
+        downloads = set[SourceFile]()
+        for source, entry in self._recipe.trained_on.items():
+            files = {file for other in source.against for file in self._files(other)}
+            downloads |= (absent := {file for file in files if not file.at_hand})
+            if files:
+                self._notes.append(
+                    f"{entry.name}: `dedup_against` reads all of {plural(len(files), 'file')}, "
+                    f"with {format_size(stored_bytes(absent))} still to download."
+                )
+        return downloads
+
+    def _note_views(self, forecast: Forecast) -> None:
+        views = views_of((source, supply.files) for source, supply in forecast.supplies.items())
+        for each in dict.fromkeys(views.values()):
+            if len(names := [self._recipe.trained_on[source].name for source in each.sources]) > 1:
+                self._notes.append(
+                    f"{listed(names, 5)} are views of the same files. Where they share documents, "
+                    "their epochs add up, and `dedup` holds across them."
+                )
 
     def _fail(self, fault: str) -> None:
         self.faults += [fault] * (fault not in self.faults)
@@ -166,13 +192,20 @@ class Preview:
         """Scale by what a build has kept of some files or, failing that, by a sample's `where`."""
         criteria, how = entry.source.criteria, ""
         phases = (phase for phase in self._recipe.phases if entry.source in phase.sources)
-        copies = criteria.dedup != "none" or any(phase.benchmarks for phase in phases)
+        copies = (
+            criteria.dedup != "none"
+            or entry.source.against
+            or any(phase.benchmarks for phase in phases)
+        )
         if known:
             supply.tokens_per_byte *= max(known[1], 1e-9)
             how = f"curation keeps {known[1]:.1%} of the text in {plural(known[0], 'file')}"
         elif criteria.ops and (share := _sampled_share(supply.files, criteria)):
             supply.tokens_per_byte *= share
             how = f"`where` chooses {share:.1%} of a sample's text"
+        if criteria.has_lengths:
+            known_of = "estimated from a sample" if supply.sampled else "not known yet"
+            self._notes.append(f"{entry.name}: the share of text of its lengths is {known_of}.")
         if not (criteria.ops or copies):
             return
         if not known and (copies or not how):

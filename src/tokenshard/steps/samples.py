@@ -86,7 +86,10 @@ class DrawSample(Step[Drawn]):
 
     def run(self, threads: int) -> Drawn:
         # With the lowest hundredth reserved, no blend's default validation changes the sample.
-        reserved = LOWEST_HUNDREDTH if self._settings.train_on else 0
+        # A length bucket takes its own from there too, once there is a tokenizer.
+        has_lengths = any(entry.source.criteria.has_lengths for entry in self._recipe.entries)
+        is_apart = has_lengths and not self._settings.train_on_val
+        reserved = LOWEST_HUNDREDTH if self._settings.train_on or is_apart else 0
         held = HeldOutText(self._cache, self._recipe, is_optional=True, reserved=reserved)
         return Drawn(*draw(TrainingText(self._cache, self._recipe, held), self._settings))
 

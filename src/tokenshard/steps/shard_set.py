@@ -17,6 +17,7 @@ from tokenshard.engine.tasks import Work
 from tokenshard.formats import FORMATS, Delimiters, VocabularyFacts
 from tokenshard.layout import folders
 from tokenshard.layout.folders import ShardName
+from tokenshard.layout.lengths import EncodedGroups
 from tokenshard.layout.sorted_runs import SortedRuns
 from tokenshard.layout.spool import Spool
 from tokenshard.manifest import NAME, writing
@@ -24,6 +25,7 @@ from tokenshard.recipes.recipe import Recipe
 from tokenshard.recipes.source import Entry
 from tokenshard.sources import checks, groups
 from tokenshard.sources.cache import SourceCache
+from tokenshard.sources.encoder import Encoder
 from tokenshard.sources.forecast import usual_text_bytes
 from tokenshard.sources.streams import TrainingText
 from tokenshard.steps.describing import Described
@@ -119,14 +121,15 @@ class ShardSet(ABC):
         own = {"seed": self._seed, "delimiters": self.format.delimiters(ids)}
         return own | self.tokenizer.chat_settings
 
-    def training_text(self) -> TrainingText:
+    def training_text(self, encoded: EncodedGroups | None = None) -> TrainingText:
+        """Return the text. Without `encoded`, which counts tokens, it ignores lengths."""
         step = self.tokenizer
         is_apart = isinstance(step, TrainTokenizer) and not step.given.train_on_val
         sample = (
             step.sample.result.text.chunks if isinstance(step, TrainTokenizer) and is_apart else []
         )
-        context = self.context(self.vocabulary)
-        return TrainingText(self.cache, self.recipe, sample=sample, context=context)
+        encoder = Encoder(self.context(self.vocabulary), encoded.token_counts if encoded else None)
+        return TrainingText(self.cache, self.recipe, sample=sample, encoder=encoder)
 
     def text_bytes(self) -> float:
         """Estimate the bytes of text that are encoded, from the listings alone."""
