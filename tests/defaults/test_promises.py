@@ -56,8 +56,11 @@ def random_range_size(rng):
     return rng.choice([None, None, 1000, 4000])
 
 
-def random_view(rng, place):
-    return View(place, rng.choice([0, 0, 1, 2]), rng.choice(["none", "none", "exact"]))
+def random_view(rng, place, others=()):
+    score, dedup = rng.choice([0, 0, 1, 2]), rng.choice(["none", "none", "exact"])
+    lengths = rng.choice([(0, None), (0, None), (0, None), (12, None), (0, 24), (8, 40)])
+    against = rng.choice([None, None, None, *(each for each in others if each is not place)])
+    return View(place, score, dedup, *lengths, against)
 
 
 def random_questions(rng):
@@ -68,7 +71,7 @@ def random_blend(rng, project, hub):
     """Save some sources, which share texts, and return them with some phases."""
     known = []
     places = [Place.random(rng, name, known, rng.random() < 0.25) for name in "abc"]
-    views, phases = [random_view(rng, rng.choice(places)) for _ in range(4)], []
+    views, phases = [random_view(rng, rng.choice(places), places) for _ in range(4)], []
     for number in range(rng.randint(2, 3)):
         weights = {view: rng.randint(1, 4) for view in rng.sample(views, rng.randint(1, 3))}
         phases.append(Phase(weights, rng.randint(200, 4000), random_questions(rng)))
@@ -174,6 +177,8 @@ def test_a_tokenizers_sample_has_no_held_out_text_of_any_phase(rng, project, hub
     places, phases = random_blend(rng, project, hub)
     for phase in phases[1:]:
         phase.valid = []
+    if any(view.is_bucket for phase in phases for view in phase.weights):
+        project.blend["val_docs"] = None  # The sample may leave a bucket too few for a count.
     entries = [view.entry() for view in {random_view(rng, place): 1 for place in places[:3]}]
     own = {"kind": "bpe", "vocab_size": 270, "train_bytes": rng.choice([1500, 10**6])}
     own["train_on"] = project.blend_file("sample.json", {"datasets": entries})

@@ -1,7 +1,8 @@
 """Random corpora and blends, and a model in plain Python of what their shards must hold."""
 
 import json
-from collections import deque
+import math
+from collections import Counter, deque
 from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import count
@@ -68,28 +69,45 @@ class View:
     place: Place
     least_score: int = 0
     dedup: str = "none"
+    least_tokens: int = 0
+    most_tokens: int | None = None
+    against: Place | None = None
 
     @property
     def name(self):
-        return f"{self.place.name}-{self.least_score}-{self.dedup}"
+        others = f"{self.least_tokens}-{self.most_tokens}-{self.against and self.against.name}"
+        return f"{self.place.name}-{self.least_score}-{self.dedup}-{others}"
+
+    @property
+    def is_bucket(self):
+        return bool(self.least_tokens or self.most_tokens)
+
+    def fits(self, text):
+        return self.least_tokens <= len(text) <= (self.most_tokens or math.inf)
 
     @property
     def keys(self):
         where = f"score >= {self.least_score}" if self.least_score else None
-        return {"where": where, "dedup": self.dedup}
+        lengths = {"min_tokens": self.least_tokens, "max_tokens": self.most_tokens}
+        against = [self.against.path] if self.against else []
+        return {"where": where, "dedup": self.dedup, "dedup_against": against} | lengths
 
     def entry(self, weight=1):
         return {"name": self.name, "path": self.place.path, "weight": weight} | self.keys
 
     def chosen(self, *files):
-        return [row["text"] for rows in files for row in rows if row["score"] >= self.least_score]
+        found = (row["text"] for rows in files for row in rows if row["score"] >= self.least_score)
+        return list(filter(self.fits, found))
 
     def validation(self, val_docs=None):
         place = self.place
         if val_docs is None and "validation" in place.splits:
             return self.chosen(place.splits["validation"])
-        names = remote_batches(place.train)[0] if place.remote else place.train
-        found = self.chosen(*map(place.train.get, names))
+        found = []
+        for names in remote_batches(place.train) if place.remote else [place.train]:
+            found += self.chosen(*map(place.train.get, names))
+            if len(set(found)) >= (val_docs or 0):
+                break
         return by_default(found) if val_docs is None else lowest(found, val_docs)
 
 
@@ -102,31 +120,74 @@ class Phase:
     """The views that its blend file lists as `valid`."""
 
 
+class Files:
+    """What the views of one place share."""
+
+    def __init__(self, place, order):
+        self.rows, self.readers, self.uses, self.stages = place.train, [], Counter(), []
+        self.in_turn = [n for b in batches(self.rows, *order, remote=place.remote) for n in b]
+
+    def begin(self, views):
+        """What new views choose comes after what the earlier ones choose of the opened files."""
+        known = self.stages[-1][0] if self.stages else set()
+        if (scores := known | {v.least_score for v in views if v.dedup != "none"}) != known:
+            opened = (name for r in self.readers if r.view.dedup != "none" for name in r.counted)
+            for last in self.stages[-1:]:
+                last[1] = 1 + max(map(self.in_turn.index, opened))
+            self.stages.append([scores, None])
+
+    def originals(self):
+        found = {}
+        for scores, files in self.stages:
+            for name in self.in_turn[:files]:
+                for number, row in enumerate(self.rows[name]):
+                    if row["score"] >= min(scores):
+                        found.setdefault(row["text"], (name, number))
+        return found
+
+
 class Reader:
     """Gives a view's training texts, epoch after epoch."""
 
-    def __init__(self, view, model):
-        self.view, self.model, self.rows = view, model, view.place.train
-        self.questions, self.opened, self.epoch = (), set(), 0
-        self.left, self.salt, self.queue = [], None, deque()
+    def __init__(self, view, model, files):
+        self.view, self.model, self.rows, self.files = view, model, view.place.train, files
+        self.questions, self.opened, self.counted, self.epoch = (), set(), {}, 0
+        self.left, self.salt, self.queue, self.put_back = None, None, deque(), deque()
         self.batches = batches(self.rows, *model.order, remote=view.place.remote)
-        self.originals = {}
-        for name in (name for batch in self.batches for name in batch):
-            for number, row in enumerate(self.rows[name]):
-                if row["score"] >= view.least_score:
-                    self.originals.setdefault(row["text"], (name, number))
+        other = view.against
+        others = [*other.train.values(), *other.splits.values()] if other else []
+        self.barred = {row["text"] for rows in others for row in rows}
         self.groups = self._groups()
+
+    @property
+    def reserves(self):
+        return self.view.is_bucket or len(self.files.readers) > 1
 
     def _groups(self):
         files = {name: [row["text"] for row in rows] for name, rows in self.rows.items()}
-        for self.epoch in count():
-            yield from grouped(files, *self.model.order, self.epoch, self.view.place.remote)
+        for epoch in count():
+            for left, salt in grouped(files, *self.model.order, epoch, self.view.place.remote):
+                names = {name for name, _ in left}
+                for name in (
+                    n for batch in filter(names.intersection, self.batches) for n in batch
+                ):
+                    self.opened.update(self.view.chosen(self.rows[name]))
+                    docs = sum(self._keeps(name, n) for n in range(len(self.rows[name])))
+                    self.counted.setdefault(name, docs)
+                yield left, salt, epoch
+
+    def _next_group(self):
+        return self.put_back.popleft() if self.put_back else next(self.groups)
+
+    def _text(self, document):
+        return self.rows[document[0]][document[1]]["text"]
 
     def _keeps(self, name, number):
         row = self.rows[name][number]
         return (
             row["score"] >= self.view.least_score
             and row["text"] not in self.model.held
+            and row["text"] not in self.barred
             and not any(QUESTIONS[each] in row["text"] for each in self.questions)
             and (self.view.dedup == "none" or self.originals[row["text"]] == (name, number))
         )
@@ -135,20 +196,57 @@ class Reader:
         self.queue = deque(permuted([each for each in self.left if self._keeps(*each)], self.salt))
 
     def begin(self, questions):
-        if questions != self.questions:
-            self.questions = questions
+        self.originals, before, self.questions = self.files.originals(), self.questions, questions
+        if questions != before and self.left is not None:
             self._arrange()
 
+    def width(self):
+        if self.left is not None:
+            self.put_back.appendleft((self.left, self.salt, self.epoch))
+        self.left = None
+        self.put_back.appendleft(self._next_group())
+        sizes = {n: sum(len(json.dumps(row)) + 1 for row in rows) for n, rows in self.rows.items()}
+        docs = sum(self.counted.values()) * (
+            sum(sizes.values()) / sum(map(sizes.get, self.counted))
+        )
+        return -self.view.least_tokens, self.view.most_tokens or math.inf, docs
+
+    def reserve(self, tokens, once):
+        """Queue documents with so many tokens: in epoch n, those used at most n times."""
+        self.queue, self.reserved, uses = deque(), [], self.files.uses
+        while tokens > 0:
+            left, salt, epoch = group = self._next_group()
+            if once and epoch:
+                return
+            self.reserved.append(group)
+            kept = (d for d in left if self._keeps(*d) and self.view.fits(self._text(d)))
+            for document in permuted([d for d in kept if uses[d] <= epoch], salt):
+                if tokens > 0:
+                    tokens -= len(self._text(document)) + 1
+                    uses[document] += 1
+                    self.queue.append((group, document))
+
+    def release(self):
+        self.files.uses.subtract(document for _, document in self.queue)
+        self.put_back.extendleft(reversed(self.reserved))
+
     def take(self):
-        while not self.queue:
-            self.left, self.salt = next(self.groups)
-            names = {name for name, _ in self.left}
-            for batch in filter(names.intersection, self.batches):
-                self.opened.update(self.view.chosen(*map(self.rows.get, batch)))
-            self._arrange()
-        at = self.left.index(taken := self.queue.popleft())
-        del self.left[0 if self.salt is None else at : at + 1]
-        return self.rows[taken[0]][taken[1]]["text"]
+        if self.reserves:
+            if not self.queue:
+                return None
+            group, taken = self.queue.popleft()
+            while self.reserved[0] is not group:
+                del self.reserved[0]
+            left, salt, _ = group
+        else:
+            while not self.queue:
+                self.left, self.salt, self.epoch = self._next_group()
+                self._arrange()
+            left, salt, taken = self.left, self.salt, self.queue.popleft()
+            self.files.uses[taken] += 1
+        at = left.index(taken)
+        del left[0 if salt is None else at : at + 1]
+        return self._text(taken)
 
 
 class AlreadyTrainedOnError(Exception):
@@ -158,7 +256,7 @@ class AlreadyTrainedOnError(Exception):
 class Model:
     def __init__(self, shuffle, seed=0, val_docs=None):
         self.order, self._val_docs = (shuffle, seed), val_docs
-        self.held, self._validation, self._readers = set(), {}, {}
+        self.held, self._validation, self._readers, self._files = set(), {}, {}, {}
 
     @property
     def validation(self):
@@ -180,15 +278,26 @@ class Model:
     def run(self, phase, once=False):
         """Return the texts of the next phase, which ends with the first epoch if `once`."""
         self._hold_out(phase)
+        for place in {view.place for view in phase.weights}:
+            files = self._files.setdefault(place, Files(place, self.order))
+            files.begin(views := [view for view in phase.weights if view.place is place])
+            for view in (view for view in views if view not in self._readers):
+                files.readers.append(self._readers.setdefault(view, Reader(view, self, files)))
         for view in phase.weights:
-            self._readers.setdefault(view, Reader(view, self)).begin(phase.questions)
+            self._readers[view].begin(phase.questions)
+        reserving = [each for each in map(self._readers.get, phase.weights) if each.reserves]
+        for reader in sorted(reserving, key=Reader.width):
+            share = Fraction(phase.weights[reader.view], sum(phase.weights.values()))
+            reader.reserve(share * phase.tokens, once)
         taken, texts = dict.fromkeys(phase.weights, 0), []
         while (total := sum(taken.values())) < phase.tokens:
             unit = Fraction(total, sum(phase.weights.values()))
             view = max(taken, key=lambda view: phase.weights[view] * unit - taken[view])
             text = self._readers[view].take()
-            if once and self._readers[view].epoch:
+            if once and (text is None or self._readers[view].epoch):
                 break
             texts.append(text[: min(len(text), phase.tokens - total - 1)])
             taken[view] += len(text) + 1
+        for reader in reserving:
+            reader.release()
         return texts

@@ -95,13 +95,13 @@ class Spool:
     def read(self, chunk: Chunk, start: int, stop: int, threads: int = 1) -> Iterator[Piece]:
         """Yield tokens `start` to `stop`, each block checked against the index."""
         index, dtype = self.index(chunk, threads), id_dtype(self.vocab_size)
-        if chunk.parent and start < stop and not len(index.checksums):
+        if start >= stop:
+            return
+        if not len(index.checksums) and chunk.parent:
             yield from self._read_in(chunk.parent, chunk, index, start, stop, threads)
             return
         block_tokens = _BLOCK_BYTES // dtype.itemsize
-        for first in range(
-            start // block_tokens * block_tokens, stop if start < stop else 0, block_tokens
-        ):
+        for first in range(start // block_tokens * block_tokens, stop, block_tokens):
             data = self._block(chunk, index, first // block_tokens, threads)
             low, high = max(start, first), min(stop, first + block_tokens)
             ids = np.frombuffer(data, dtype)[low - first : high - first]
@@ -116,7 +116,7 @@ class Spool:
         docs = index.offsets.searchsorted(ends, "right") - 1
         at, last = (outer[:-1][mask][docs] + ends - index.offsets[docs]).tolist()
         for piece in self.read(parent, at, last + 1, threads):
-            lengths = np.diff(np.clip(outer, at, at + len(piece.ids)))
+            lengths: NDArray[np.int64] = np.diff(outer.clip(at, at + len(piece.ids)))
             if len(ids := piece.ids[np.repeat(mask, lengths)]):
                 within = slice(*np.searchsorted(index.offsets, [start, start + len(ids)]))
                 yield Piece(ids, index.offsets[within] - start)

@@ -44,7 +44,7 @@ class _Reserved(NamedTuple):
 
 
 class _Taken(NamedTuple):
-    """The documents that were taken of one group, from the start of one range to that of another."""
+    """What was taken of a group: from the start of one range to the start of another."""
 
     group: Group
     first: KeyRange
@@ -52,7 +52,7 @@ class _Taken(NamedTuple):
 
 
 class ViewCursor(SourceCursor):
-    """Counts each document's uses. While it is the only view, and no bucket, it reserves nothing."""
+    """Counts each document's uses. A lone view that is no bucket reserves nothing."""
 
     def __init__(
         self, stream: Stream, encoded: EncodedGroups, check: Callable[[Source], None]

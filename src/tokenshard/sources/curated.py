@@ -36,8 +36,8 @@ MOST_GROWTH = 8
 class CuratedSource:
     """Applies a source's operations, lengths, `dedup`, `dedup_against` and `decontaminate`.
 
-    Any method may raise `Request`.
-    Of two duplicates, the one whose file the order opens first counts as the original.
+    Any method may raise `Request`. Of two duplicates, the one whose file the order opens first
+    counts as the original.
     """
 
     def __init__(self, cache: SourceCache, entry: Entry, order: Order, encoder: Encoder) -> None:

@@ -115,7 +115,7 @@ def estimate(
                     ops = in_context(source.encoding, context, has_chats) if context else ()
                     lengths = sampled_lengths(rows, tokenizer, ops).astype(float)
                 tokens += lengths.sum()
-                fitting += lengths @ source.criteria.fits(lengths - 1)
+                fitting += lengths[source.criteria.fits(lengths - 1)].sum()
                 if (read := read + max(batch.text_bytes, block.file_bytes)) >= _SAMPLE_BYTES:
                     break
     if tokens and file_bytes:

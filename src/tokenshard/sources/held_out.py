@@ -282,8 +282,8 @@ def _leading_by_file(source: CuratedSource, held: HeldOut) -> list[Chunk]:
 
 def _leading(source: CuratedSource, held: HeldOut, fit: Fit) -> list[Chunk]:
     if held.by_file:
-        return _leading_by_file(source, held)
-    chunks, docs = list[Chunk](), 0
+        return fit(_leading_by_file(source, held))
+    chunks, found, docs = list[Chunk](), list[Chunk](), 0
     singles, wanted = batches(Order("none"), source.files, 0), held.docs or math.inf
     for batch in source.opened(singles, lambda: docs and wanted / docs - 1):
         chunks += (own := source.chosen(batch))
