@@ -24,13 +24,16 @@ data_dir: data
 # num_val_docs: null      # Leading documents held out. null: 1% of all, by hash; see docs/validation.md.
 # val_from: null          # Or the location of the validation documents.
 
-# --- Special tokens and code; see docs/late-phases.md
+# --- Special tokens, code and long documents; see docs/late-phases.md
 # parse_special: null     # Whether a special token's string in a document is that token.
 # fim: null               # Fill in the middle, such as {rate: 0.5, spm: 0.5}.
+# min_tokens: null        # Keep the documents with at least this many tokens.
+# max_tokens: null        # Keep those with at most this many.
 
 # --- Curation; see docs/curation.md
 # where: null             # A SQL condition on each document's fields, such as int_score >= 3.
-# dedup: none             # Or exact, or near. It works within the corpus, or within each source.
+# dedup: none             # Or exact, or near. It works within the corpus, or a source's files.
+# dedup_against: []       # Locations whose documents the corpus must not repeat.
 # decontaminate: []       # Locations of benchmark items, {path, text_field} entries, or validation.
 
 # --- Order; see docs/shuffling.md

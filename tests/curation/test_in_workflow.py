@@ -89,7 +89,7 @@ def test_a_corpus_is_curated_and_accounted_for(project):
     [source] = entry["curation"]["sources"]
     for reason, counts in source["dropped"].items():
         rows = [row for row in listed if row["reason"] == reason]
-        assert rows
+        assert bool(rows) == (reason != "length")
         assert counts == {"docs": len(rows), "tokens": sum(row["tokens"] for row in rows)}
     items = entry["curation"]["items"]
     assert (items["count"], items["ignored"]) == (3, 1)
@@ -226,7 +226,9 @@ def test_entries_weigh_the_same_files_by_score_and_share_what_is_held_out(projec
     assert sum(text[0] == "4" for text in mixed) == 20
     assert sum(text[0] in "23" for text in mixed) == 60
     assert not set(mixed) & set(held)
-    assert sorted(project.documents("p2/train")) == sorted(set(texts(rows)) - set(held))
+    unused, later = sorted(set(texts(rows)) - {*held, *mixed}), project.documents("p2/train")
+    assert sorted(later[: len(unused)]) == unused
+    assert len(set(later[len(unused) :]) - set(held)) == len(mixed)
     assert [source["name"] for source in project.entry()["curation"]["sources"]][:2] == [
         "best",
         "good",

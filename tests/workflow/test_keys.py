@@ -15,7 +15,7 @@ from support.steps import complete
 from tokenshard.config.blend import BlendSettings, PhaseSettings
 from tokenshard.config.curation import ItemsSettings
 from tokenshard.config.settings import Settings
-from tokenshard.config.source import FimSettings
+from tokenshard.config.source import AgainstSettings, FimSettings
 from tokenshard.config.tokenizer import Parity, TokenizerSettings
 from tokenshard.recipes import blend_file
 from tokenshard.steps.corpus import Corpus
@@ -44,10 +44,11 @@ READING = {
 OPERATIONS = {"where": "length(text) > 9", "dedup": "exact", "parse_special": True}
 SHAPING = OPERATIONS | {"decontaminate": "other.jsonl", "shuffle": "full", "seed": 1}
 SHAPING |= {"format": "olmo", "add_bos": False, "add_eos": True}
-FIM = {"fim": {"rate": 0.5}}
+OF_A_SOURCE = {"fim": {"rate": 0.5}, "min_tokens": 5, "max_tokens": 50}
+OF_A_SOURCE |= {"dedup_against": "other.jsonl"}
 VALUES = {
     "top": READING
-    | FIM
+    | OF_A_SOURCE
     | SHAPING
     | {"data_dir": "elsewhere", "variants": ["bpe300"], "range_size": "1K", "scratch_dir": "tmp"}
     | {"corpus": "mine", "prefix": "mine", "docs": "other.jsonl", "shards_from": "published"}
@@ -59,11 +60,12 @@ VALUES = {
     | {"tokenizer": "ready", "val_docs": 2, "max_epochs": 2, "text_separator": ";"},
     "phase": {"name": "two", "blend": "other.json", "tokens": 9, "decontaminate": "other.jsonl"},
     "entry": READING
-    | FIM
+    | OF_A_SOURCE
     | OPERATIONS
     | {"name": "b", "path": "other.jsonl", "weight": 2, "category": "web", "max_epochs": 2},
     "fim": {"rate": 0.3, "spm": 0.3, "tokens": [5, 6, 7]},
     "benchmark": READING | {"path": "other.jsonl"},
+    "against": READING | {"path": "other.jsonl"},
     "tokenizer": {"kind": "bpe", "vocab_size": 301, "model": "tokenizer.json", "memory": "1G"}
     | {"chat_template": "chat.jinja"}
     | {"delimiter": 5, "end_token": 5, "text_transform": "caseops", "source_spec": {"name": "x"}}
@@ -93,6 +95,7 @@ FIELDS = {
     "phase": PhaseSettings.model_fields,
     "entry": blend_file._ENTRY_KEYS,
     "fim": FimSettings.model_fields,
+    "against": AgainstSettings.model_fields,
     "benchmark": ItemsSettings.model_fields,
     "tokenizer": TokenizerSettings.model_fields,
     "parity": Parity.model_fields,
@@ -128,6 +131,7 @@ def key_with(group, own, name):
     config = {
         "docs": "in",
         "decontaminate": [{"path": "in"} | own] if group == "benchmark" else [],
+        "dedup_against": [{"path": "in"} | own] if group == "against" else [],
         "fim": {"rate": 0.5} | own if group == "fim" else None,
         "tokenizers": {"mine": mine, "ready": {"model": "tokenizer.json"}},
         "blends": {"mix": {"tokenizer": "byte260", "phases": [phase]} | given["blend"]},

@@ -24,6 +24,7 @@ from tokenshard.shards.encoding import Encoding
 from tokenshard.sources import groups
 from tokenshard.sources.cache import covering
 from tokenshard.sources.files import SourceFile, stored_bytes
+from tokenshard.sources.views import Views
 from tokenshard.tokenizers import Tokenizer
 from tokenshard.units import format_count, format_size, plural
 
@@ -146,11 +147,34 @@ class Forecast:
     supplies: dict[Source, Supply] = field(default_factory=dict)
     held_files: dict[Source, list[SourceFile]] = field(default_factory=dict)
     """The files of each source that validation needs."""
+    views: dict[Source, Views] = field(default_factory=dict)
 
     def epochs(self, source: Source, phases: int | None = None) -> float:
         """Return the epochs of `source` used by the first `phases` phases, or by all of them."""
-        epochs = self.recipe.demand(source, phases, tokens := self.supplies[source].tokens) / tokens
+        epochs = self._own_epochs(source, phases) + self._shared_epochs(source, phases)
         return epochs if self.recipe.max_epochs else min(epochs, 1)
+
+    def _own_epochs(self, source: Source, phases: int | None) -> float:
+        return self.recipe.demand(source, phases, tokens := self.supplies[source].tokens) / tokens
+
+    def _shared_epochs(self, source: Source, phases: int | None) -> float:
+        """Return what other views add, as far as one that has all the documents lets it be known.
+
+        Such a view has all that the others take. Before another begins, it takes evenly from that.
+        """
+        own = [n for n, phase in enumerate(self.recipe.phases[:phases]) if source in phase.sources]
+        if not (own and source in self.views):
+            return 0
+        views = self.views[source]
+        if source not in views.unfiltered:
+            return sum(self._own_epochs(other, own[0]) for other in views.unfiltered)
+        most = self.recipe.epochs_allowed(source)
+        tokens = (
+            min(self._own_epochs(other, own[-1] + 1), most) * self.supplies[other].tokens
+            for other in views.sources
+            if other != source
+        )
+        return sum(tokens) / self.supplies[source].tokens
 
     def too_many_epochs(self, source: Source, phase: Phase | None = None) -> str:
         """Return the cause and the remedy, for a source that passes its limit of epochs."""

@@ -18,6 +18,8 @@ class Views:
     def __init__(self) -> None:
         self.sources: list[Source] = []
         """All that the recipe has. No byte may depend on those of later phases."""
+        self.unfiltered: list[Source] = []
+        """Those with no condition and no lengths."""
         self.begun: set[Source] = set()
         self.stages: list[Stage] = []
         self.opened_files = 0
@@ -51,4 +53,6 @@ def views_of(sources: Iterable[tuple[Source, list[SourceFile]]]) -> dict[Source,
         same = tuple((file.path, file.listed.name, file.reader) for file in files)
         found[source] = by_files.setdefault(same, Views())
         found[source].sources.append(source)
+        if not (source.criteria.ops or source.criteria.has_lengths):
+            found[source].unfiltered.append(source)
     return found

@@ -83,6 +83,9 @@ class Preview:
         for entry in recipe.trained_on.values():
             if files := self._files(entry):
                 self._estimate(forecast, entry, files, known.get(entry))
+        forecast.views = views_of((s, supply.files) for s, supply in forecast.supplies.items())
+        for source in forecast.supplies:
+            self._check_epochs(forecast, recipe.trained_on[source])
         if is_complete := len(forecast.supplies) == len(recipe.trained_on):
             try:
                 checks.check_sources(self._cache, recipe)
@@ -126,12 +129,11 @@ class Preview:
         return downloads
 
     def _note_views(self, forecast: Forecast) -> None:
-        views = views_of((source, supply.files) for source, supply in forecast.supplies.items())
-        for each in dict.fromkeys(views.values()):
+        for each in dict.fromkeys(forecast.views.values()):
             if len(names := [self._recipe.trained_on[source].name for source in each.sources]) > 1:
                 self._notes.append(
-                    f"{listed(names, 5)} are views of the same files. Where they share documents, "
-                    "their epochs add up, and `dedup` holds across them."
+                    f"{listed(names, 5)} are views of the same files. If two filtered ones share "
+                    "documents, they use more epochs than is shown."
                 )
 
     def _fail(self, fault: str) -> None:
@@ -178,7 +180,10 @@ class Preview:
             self._fail(str(error))
             return
         forecast.supplies[source] = supply
-        if forecast.epochs(source) > (most := recipe.epochs_allowed(source)):
+
+    def _check_epochs(self, forecast: Forecast, entry: Entry) -> None:
+        source = entry.source
+        if forecast.epochs(source) > (most := self._recipe.epochs_allowed(source)):
             self._fail(forecast.too_many_epochs(source))
         elif forecast.epochs(source) > MAX_EPOCHS and most == math.inf and not entry.max_epochs:
             self._notes.append(
