@@ -13,14 +13,17 @@ from tokenshard.parallel import available_cores
 
 
 def train(
-    paths: Annotated[
-        list[str],
+    *,
+    docs: Annotated[
+        str | None,
         typer.Argument(
-            metavar="[DOCS] OUT",
-            help="DOCS is a file, folder, glob, or hf://, s3:// or gs:// path; leave it out with "
-            "--set train_on=BLEND.json. OUT is the model to write: NAME.model or tokenizer.json.",
+            help="A file, folder, glob, or hf://, s3:// or gs:// path. "
+            "Leave it out with --set train_on=BLEND.json."
         ),
-    ],
+    ] = None,
+    out: Annotated[
+        str | None, typer.Argument(help="The model to write: NAME.model or tokenizer.json.")
+    ] = None,
     kind: Annotated[Literal["sentencepiece", "bpe", "superbpe", "boundless"], typer.Option()],
     vocab_size: Annotated[str, typer.Option(metavar="N", help="Special tokens included.")],
     transition: Annotated[
@@ -39,7 +42,7 @@ def train(
     text_field: TextField = None,
     assignments: Assignments = None,
 ) -> None:
-    """Train a tokenizer on every document. If it is killed, the same command resumes."""
+    """Train a tokenizer on documents or a blend. If it is killed, the same command resumes."""
     with startup.importing():
         from tokenshard.config.overrides import TRAINING_KEYS, Overrides
         from tokenshard.training.standalone import Draw, train_to_file
@@ -53,21 +56,22 @@ def train(
         transition=transition,
         memory=memory,
     )
+    paths = [path for path in (docs, out) if path is not None]  # A lone path is the model's.
     if len(paths) != (1 if chosen.tokenizer.train_on else 2):
         raise InputError(
             "Training takes one source of text, and one model to write.\n"
-            "Give DOCS OUT, with any glob in quotes; or --set train_on=BLEND.json and only OUT."
+            "Give DOCS and OUT, or --set train_on=BLEND.json and only OUT."
         )
-    out, threads = Path(paths[-1]), threads or available_cores()
+    model, threads = Path(paths[-1]), threads or available_cores()
     if chosen.tokenizer.memory and kind == "sentencepiece":
         console.warn("--memory bounds only the reading: sentencepiece holds the distinct words.")
-    if out.suffix == ".json" and kind in ("sentencepiece", "boundless"):
+    if model.suffix == ".json" and kind in ("sentencepiece", "boundless"):
         raise InputError(
-            f"{out}: a {kind} model is not JSON.\nName it {out.with_suffix('.model')}."
+            f"{model}: a {kind} model is not JSON.\nName it {model.with_suffix('.model')}."
         )
-    docs: str | Draw = paths[0]
+    text: str | Draw = paths[0]
     if chosen.tokenizer.train_on:
         from tokenshard.steps.lone_sample import draw_sample
 
-        docs = partial(draw_sample, chosen, threads)
-    train_to_file(chosen, docs, out, threads)
+        text = partial(draw_sample, chosen, threads)
+    train_to_file(chosen, text, model, threads)
