@@ -36,6 +36,16 @@ def test_the_model_is_the_workflows(train, more):
     assert not list(Path("out").glob(".*"))
 
 
+def test_a_remote_source_gives_the_model_of_its_local_copy(train, hub):
+    hub.commit("org/web", {"a.jsonl": Path("a-2.jsonl").read_bytes()})
+    for name, path in {"local": "a-2.jsonl", "remote": "hf://org/web"}.items():
+        source = {"name": "a", "path": path, "weight": 1}
+        Path("blend.json").write_text(json.dumps({"datasets": [source]}))
+        train(f"--set train_on=blend.json {name}/tokenizer.json")
+    assert Path("remote/tokenizer.json").read_bytes() == Path("local/tokenizer.json").read_bytes()
+    assert not list(Path("remote").glob(".*"))
+
+
 def test_training_ends_by_naming_the_engines(train):
     said = train("--set train_on=blend.json --set pattern=qwen35 out/tokenizer.json").stderr
     assert said.endswith("transformers, tiktoken, llama.cpp with the pre-tokenizer `qwen35`.\n")

@@ -36,20 +36,15 @@ def prune_to_file(
     uses = count_uses(source.tokenizer, documents, threads)
     old_ids = choose({n: uses[n] for n in source.names}, source.parts, source.fixed, vocab_size)
     pruned = source.keeping(old_ids)
-    with files.partial_folder(out.parent) as staging:
-        with console.muted(True):  # Its notes would name the staging folder.
-            pruned.save(staging)
-        files.write_json(staging / ID_MAP, old_ids)
-        model = tokenizers.locate(staging)
-        written = sorted(staging.iterdir(), key=lambda path: path == model)  # The model last.
-        for path in written:
-            path.replace(out.with_name(path.name))
+    out.parent.mkdir(parents=True, exist_ok=True)
+    files.write_json(out.with_name(ID_MAP), old_ids)
+    pruned.save(out.parent)
     share = sum(uses[n] for n in old_ids) / max(sum(uses), 1)
     console.say(
-        f"Wrote a vocabulary of {vocab_size:,} to {out.with_name(model.name)}, and {ID_MAP} beside "
-        f"it. It keeps {share:.2%} of the {sum(uses):,} tokens in the documents."
+        f"Wrote a vocabulary of {vocab_size:,} to {out.parent}, with {ID_MAP}. "
+        f"It keeps {share:.2%} of the {sum(uses):,} tokens in the documents."
     )
-    console.say(engines.summary(pruned, written))
+    console.say(engines.summary(pruned, list(out.parent.iterdir())))
 
 
 def _check_destination(out: Path) -> None:
