@@ -1,10 +1,10 @@
 """The checks on the files of one dataset or blend."""
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import groupby, pairwise
 from pathlib import Path
+from string import digits
 
 import numpy as np
 
@@ -104,8 +104,10 @@ class ShardChecks:
         if len(promised) != stream.shards:
             message = f"The manifest counts {stream.shards:,} of them, and lists {len(promised):,}."
             self._findings.add("files", "damaged", f"{stream.glob}: {message}")
-        numbers = [re.findall(r"[0-9]+$", path.stem) for path in present]
-        counted = numbers == [[f"{n:06d}"] for n in range(len(present))]
+        series = groupby(present, lambda path: path.stem.rstrip(digits))  # One for each source.
+        counted = all(
+            path.stem == f"{start}{n:06d}" for start, own in series for n, path in enumerate(own)
+        )
         in_turn = counted or not self._entry.format.mixes_sources
         if not in_turn and not missing:
             self._findings.add("files", "warning", f"{stream.glob}: there are gaps in the numbers.")
