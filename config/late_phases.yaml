@@ -6,7 +6,8 @@ tokenizers:
   chatty:
     kind: bpe
     vocab_size: 2048
-    train_on: config/blends/late_anneal.json
+    train_on: config/blends/demo_phase1.json
+    train_bytes: 1M
     chat_template: config/chatml.jinja
     special_tokens:
       [<|endoftext|>, <|im_start|>, <|im_end|>, <|fim_prefix|>, <|fim_middle|>, <|fim_suffix|>]

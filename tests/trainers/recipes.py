@@ -1,7 +1,7 @@
 """Run the Python of docs/trainers.md with the trainers' own readers, and print what they read.
 
-test_recipes.py starts this once, in a folder that has a data folder for each format, so that
-PyTorch is imported once and never by pytest.
+test_recipes.py starts this in a folder that has a data folder for each format, so that
+PyTorch is never imported by pytest. Further arguments name other folders to read instead.
 """
 
 import json
@@ -15,7 +15,7 @@ import numpy as np
 
 LENGTH = 16
 DATASET, PHASE = "data/datasets/mine_gpt2", "data/blends/mix/p1"
-page, vocab_size, eos_id = Path(sys.argv[1]).read_text(), *map(int, sys.argv[2:])
+page, vocab_size, eos_id = Path(sys.argv[1]).read_text(), *map(int, sys.argv[2:4])
 recipes = {}
 with chdir("llmc"):
     for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
@@ -120,14 +120,17 @@ def llmc(folder):
     return {"two ranks": steps(2, 0), "resumed on one": steps(1, 5)}
 
 
-def read_with(*readers):
+def read_with(*readers, folders=(DATASET, PHASE)):
     read = {}
     for reader in readers:
         with chdir(reader.__name__):
-            read[reader.__name__] = {folder: reader(folder) for folder in (DATASET, PHASE)}
+            read[reader.__name__] = {folder: reader(folder) for folder in folders}
     return read
 
 
+if late := sys.argv[4:]:
+    Path("late.json").write_text(json.dumps(read_with(megatron, olmo, folders=late)))
+    sys.exit()
 Path("read.json").write_text(json.dumps(read_with(megatron, datatrove, olmo, llmc)))
 print("ready for a rebuild", flush=True)
 sys.stdin.read()

@@ -4,8 +4,10 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
 from subprocess import PIPE
 
@@ -13,12 +15,15 @@ import numpy as np
 import pytest
 import yaml
 from support.blends import BlendProject, texts
+from support.steps import complete
 from support.training import prose
 
 from tokenshard import load_tokenizer, open_dataset
 from tokenshard.formats import FORMATS
 
-PAGE = Path(__file__).parents[2] / "docs/trainers.md"
+ROOT = Path(__file__).parents[2]
+PAGE = ROOT / "docs/trainers.md"
+READERS = [sys.executable, "-W", "ignore", Path(__file__).with_name("recipes.py")]
 TRAINERS = os.environ.get("TRAINERS_PATH")
 DATASET, PHASE, LENGTH = "data/datasets/mine_gpt2", "data/blends/mix/p1", 16
 WEB, EOS = texts("web", 150), 2
@@ -46,8 +51,8 @@ def projects(tmp_path_factory):
     return projects
 
 
-def split_at_ends(tokens):
-    return [part.tolist() for part in np.split(tokens, np.flatnonzero(tokens == EOS) + 1)[:-1]]
+def split_at_ends(tokens, end=EOS):
+    return [part.tolist() for part in np.split(tokens, np.flatnonzero(tokens == end) + 1)[:-1]]
 
 
 def windows(shards, length):
@@ -58,9 +63,8 @@ def windows(shards, length):
 
 @pytest.mark.skipif(not TRAINERS, reason="`make trainers` runs it")
 def test_each_trainers_own_reader_gets_the_documents(projects):
-    folder, script = projects["llmc"].folder.parent, Path(__file__).with_name("recipes.py")
-    command = [sys.executable, "-W", "ignore", script, PAGE, "260", str(EOS)]
-    env = os.environ | {"PYTHONPATH": TRAINERS, "OMP_NUM_THREADS": "1"}
+    folder, command = projects["llmc"].folder.parent, [*READERS, PAGE, "260", str(EOS)]
+    env = readers_env()
     with subprocess.Popen(command, cwd=folder, env=env, stdin=PIPE, stdout=PIPE) as readers:
         assert b"ready for a rebuild\n" in readers.stdout
         check_reading(projects, json.loads((folder / "read.json").read_text()))
@@ -73,6 +77,40 @@ def test_each_trainers_own_reader_gets_the_documents(projects):
     for path in (DATASET, PHASE):
         check_megatron(projects["megatron"].folder / path, again["megatron"][path])
         check_olmo(projects["olmo"].folder / path, again["olmo"][path])
+
+
+@pytest.mark.skipif(not TRAINERS, reason="`make trainers` runs it")
+def test_each_trainers_own_reader_gets_the_late_phases_of_the_example(projects, tmp_path):
+    (tmp_path / "llmc").symlink_to(projects["llmc"].folder)  # The page's recipes open it.
+    config = yaml.safe_load((ROOT / "config/late_phases.yaml").read_text())
+    for name in ("megatron", "olmo"):
+        shutil.copytree(ROOT / "config", tmp_path / name / "config")
+        demo = [sys.executable, ROOT / "scripts/demo_documents.py", tmp_path / name / "demo"]
+        subprocess.run(demo, check=True)
+        with chdir(tmp_path / name):
+            complete("blends/run", **config | {"format": name, "data_dir": "data"})
+    tokenizer = load_tokenizer(tmp_path / "olmo/data/tokenizers/chatty")
+    phases = [f"data/blends/run/{name}" for name in ("main", "anneal", "long")]
+    arguments = [PAGE, str(tokenizer.vocab_size), str(tokenizer.eos_id), *phases]
+    subprocess.run([*READERS, *arguments], cwd=tmp_path, env=readers_env(), check=True)
+
+    ids = tokenizer.special_tokens
+    chat, gap = ids["<|im_start|>"], ids["<|fim_middle|>"]
+    for name, read in json.loads((tmp_path / "late.json").read_text()).items():
+        main, anneal, long = (read[phase]["documents"] for phase in phases)
+        for phase in phases:
+            written = split_at_ends(open_dataset(tmp_path / name / phase)[:], tokenizer.eos_id)
+            assert sorted(read[phase]["documents"]) == sorted(written)
+            assert len(read[phase]["samples"]) >= 100
+        assert max(map(len, main)) <= 500 < min(map(len, long))
+        assert not any(chat in each or gap in each for each in main + long)
+        assert {each.count(chat) for each in anneal} == {0, 2}
+        assert {each.count(gap) for each in anneal} == {0, 1}
+        assert len({*map(tuple, main + anneal + long)}) == len(main + anneal + long)
+
+
+def readers_env():
+    return os.environ | {"PYTHONPATH": TRAINERS, "OMP_NUM_THREADS": "1"}
 
 
 def swapped_in_pairs(items):
