@@ -147,6 +147,13 @@ def test_records_round_trip_and_follow_content(place, tmp_path):
     assert fetch(new, cached_path(new, tmp_path)).read_bytes() == jsonl(["newer"])
 
 
+def test_a_named_file_has_no_other_split(place):
+    location = place({"data.jsonl": jsonl(["a"])}) + "/data.jsonl"
+    assert len(list_files(Choice(location, split="train"))) == 1
+    with pytest.raises(InputError, match="no split 'test'"):
+        list_files(Choice(location, split="test"))
+
+
 def test_the_card_defines_subsets_and_splits(hub):
     hub.commit("org/corpus", {"README.md": CARD} | {name: jsonl([name]) for name in CARD_FILES})
     assert base_names("hf://org/corpus", "3") == ["x.jsonl"]
@@ -154,7 +161,7 @@ def test_the_card_defines_subsets_and_splits(hub):
     assert base_names("hf://org/corpus", "no", "valid") == ["test.jsonl"]
     assert base_names("hf://org/corpus", "by-folder") == ["a1.jsonl"]
     assert splits("hf://org/corpus") == "extra.jsonl:train a1.jsonl:train test.jsonl:validation"
-    assert base_names("hf://org/corpus/data/no") == ["a1.jsonl", "test.jsonl"]
+    assert splits("hf://org/corpus/data/no") == "a1.jsonl:train test.jsonl:test"
     with pytest.raises(InputError, match=r"no subset 'three'.\nChoose from: 3, by-folder, no\."):
         list_files(Choice("hf://org/corpus", "three"))
     with pytest.raises(InputError, match=r"no split 'test'.\nChoose from: train, validation\."):
@@ -249,7 +256,10 @@ def test_a_glob_opens_only_the_folders_that_it_can_reach(tmp_path):
         ("train_test/test.txt train_test/train.txt z/a.txt", "test train train"),
         ("dev/test.jsonl dev/train.jsonl", "test train"),
         ("contest.jsonl train.jsonl", "train train"),
-        ("a.jsonl test.jsonl val.jsonl", "train train train"),
+        ("a.jsonl test.jsonl val-00000-of-00001.jsonl", "train test validation"),
+        ("a.jsonl test/more.jsonl test_cases.jsonl", "train train train"),
+        ("notes.txt test.txt", "train train"),
+        ("test.jsonl validation.jsonl", "train train"),
     ],
 )
 def test_named_splits_are_held_out_beside_training_files(place, files, expected):

@@ -159,12 +159,23 @@ def named_split(path: str) -> Split | None:
 
 
 def tagged(names: list[str]) -> dict[str, Split]:
-    """Return each file's split. Files are held out only if others are named as training data."""
+    """Return each file's split.
+
+    Source trees have `test/` and `eval.txt`. So unless some file is named as training data, only
+    files of records whose whole name is a split's are held out, and only beside other files.
+    """
     shared = len(commonpath([dirname(name) for name in names])) if names else 0
     named = {name: named_split(name[shared:]) for name in names}
     if "train" not in named.values():
-        return dict.fromkeys(names, "train")
+        named = {name: named[name] if _is_a_split(name) else None for name in names}
+        if all(named.values()):
+            return dict.fromkeys(names, "train")
     return {name: split or "train" for name, split in named.items()}
+
+
+def _is_a_split(name: str) -> bool:
+    is_records = format_name(name) not in (None, "text")
+    return is_records and split_name(_subset_name(name).lower()) in _SPLIT_WORDS
 
 
 def _folders(name: str) -> str:

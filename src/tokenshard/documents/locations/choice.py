@@ -42,6 +42,8 @@ class Choice:
         """Accept a file that the user named directly, whatever its format."""
         if self.subset is not None:
             names.in_subset([name], self.subset, self.location)
+        if self.split is not None and names.split_name(self.split) != "train":
+            names.in_split([name], self.split, self.location)
         if self.include and not (self.is_held_out or names.included([name], self.include)):
             raise self._nothing_included([name])
         return {name: "train"}
