@@ -124,6 +124,11 @@ def test_a_blend_grows_phase_by_phase_as_the_model_says(rng, project, hub):
         assert project.documents("val") == model.validation
         assert [project.documents(f"p{n + 1}/train") for n in range(number)] == expected
         assert not model.held & {text for each in expected for text in each[:-1]}
+        listed = project.entry()["phases"][-1]["sources"]
+        for view, source in zip(phase.weights, listed, strict=True):
+            is_curated_alike = all(each.questions == phase.questions for each in phases[:number])
+            if is_curated_alike and (epochs := model.epochs(view)) is not None:
+                assert source["epochs"] == pytest.approx(epochs, abs=1e-6)
         assert project.stamps().items() >= finished.items()
         finished = {n: s for n, s in project.stamps().items() if n.startswith("blends/mix/p")}
     assert_sound_and_repeatable(rng, project, "blends/mix")

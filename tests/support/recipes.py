@@ -172,7 +172,7 @@ class Reader:
                     n for batch in filter(names.intersection, self.batches) for n in batch
                 ):
                     self.opened.update(self.view.chosen(self.rows[name]))
-                    docs = sum(self._keeps(name, n) for n in range(len(self.rows[name])))
+                    docs = sum(self.keeps(name, n) for n in range(len(self.rows[name])))
                     self.counted.setdefault(name, docs)
                 yield left, salt, epoch
 
@@ -182,7 +182,7 @@ class Reader:
     def _text(self, document):
         return self.rows[document[0]][document[1]]["text"]
 
-    def _keeps(self, name, number):
+    def keeps(self, name, number):
         row = self.rows[name][number]
         return (
             row["score"] >= self.view.least_score
@@ -193,7 +193,7 @@ class Reader:
         )
 
     def _arrange(self):
-        self.queue = deque(permuted([each for each in self.left if self._keeps(*each)], self.salt))
+        self.queue = deque(permuted([each for each in self.left if self.keeps(*each)], self.salt))
 
     def begin(self, questions):
         self.originals, before, self.questions = self.files.originals(), self.questions, questions
@@ -219,7 +219,7 @@ class Reader:
             if once and epoch:
                 return
             self.reserved.append(group)
-            kept = (d for d in left if self._keeps(*d) and self.view.fits(self._text(d)))
+            kept = (d for d in left if self.keeps(*d) and self.view.fits(self._text(d)))
             for document in permuted([d for d in kept if uses[d] <= epoch], salt):
                 if tokens > 0:
                     tokens -= len(self._text(document)) + 1
@@ -261,6 +261,15 @@ class Model:
     @property
     def validation(self):
         return [text for texts in self._validation.values() for text in texts]
+
+    def epochs(self, view):
+        """Return the mean use of a view's documents, or None if the build can only estimate it."""
+        reader = self._readers[view]
+        if view.is_bucket or len(reader.counted) < len(reader.rows):
+            return None
+        every = ((name, n) for name, rows in reader.rows.items() for n in range(len(rows)))
+        uses = [reader.files.uses[each] for each in every if reader.keeps(*each)]
+        return sum(uses) / len(uses)
 
     def _hold_out(self, phase):
         used = set().union(*(reader.opened for reader in self._readers.values())) - self.held

@@ -196,7 +196,7 @@ class CuratedSource:
             return []
         chunks, count = self._chunks(files), self._judged(files)
         if not count or all(self._copies_path(chunk).exists() for chunk in chunks):
-            return self._examining(criteria, chunks)
+            return self._examining(chunks, criteria)
         earliest, chunks = self._earliest or [], self._chunks(self._in_turn[:count])
         matching = Criteria(dedup=criteria.dedup)
         judge = JudgeFiles(
@@ -208,17 +208,16 @@ class CuratedSource:
         others = (Criteria(ops) for ops in self._stages[-1].views if ops != criteria.ops)
         beyond = [chunk.whole for number, chunk in earliest if number >= count]
         return [
-            *self._examining(criteria, chunks),
-            *(plan for other in others for plan in self._examining(other, chunks)),
-            *self._examining(matching, beyond),
+            *self._examining(chunks, criteria, *others),
+            *self._examining(beyond, matching),
             judge,
         ]
 
-    def _examining(self, criteria: Criteria, chunks: list[Chunk]) -> list[Plan]:
-        folder = self._cache.curation
-        unmarked = (chunk for chunk in chunks if marks_of(folder, chunk, criteria).missing())
+    def _examining(self, chunks: list[Chunk], own: Criteria, *others: Criteria) -> list[Plan]:
+        folder, every = self._cache.curation, (own, *others)
+        unmarked = (c for c in chunks if any(marks_of(folder, c, each).missing() for each in every))
         ranges = self._cache.chunk_ranges(unmarked, smallest=INLINE_BYTES)
-        return [ExamineRange(folder, criteria, each, self.entry.place) for each in ranges]
+        return [ExamineRange(folder, own, each, self.entry.place, others) for each in ranges]
 
     def _check(self, files: Sequence[SourceFile]) -> None:
         """Raise for the faults that show only once these files are ready."""

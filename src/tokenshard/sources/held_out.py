@@ -321,7 +321,7 @@ def _counted(source: CuratedSource, held: HeldOut, fit: Fit) -> list[Chunk]:
     chunks, count = list[Chunk](), held.docs or 0
     for batch in sampling_batches(source.files):
         chunks += source.chosen(batch)
-        if len(found := _lowest_fitting(chunks, count, KEYS - 1, fit)) == count:
+        if len(found := _lowest_fitting(held, chunks, count, KEYS - 1, fit)) == count:
             return _taken(chunks, found)
     _required(held.entry, chunks)
     raise _too_few(held, len(found))
@@ -334,9 +334,9 @@ def _by_default(source: CuratedSource, held: HeldOut, fit: Fit) -> list[Chunk]:
         if any(chunk.docs for chunk in chunks):
             break
     _required(held.entry, chunks)
-    found = _lowest_fitting(chunks, held.docs or 0, LOWEST_HUNDREDTH, fit)
+    found = _lowest_fitting(held, chunks, held.docs or 0, LOWEST_HUNDREDTH, fit)
     if not len(found):  # A small source gives one text, unless it has no other.
-        found = _lowest_fitting(chunks, 2, KEYS - 1, fit)[:-1]
+        found = _lowest_fitting(held, chunks, 2, KEYS - 1, fit)[:-1]
     taken = _taken(chunks, found)
     size, total = (sum(chunk.text_bytes for chunk in each) for each in (taken, chunks))
     are_sources = total >= _LARGE_SOURCE * sum(chunk.docs for chunk in chunks)
@@ -358,9 +358,11 @@ _RULES = {"all": _all, "leading": _leading, "lowest": _counted, "default": _by_d
 
 
 def _lowest_fitting(
-    chunks: Sequence[Chunk], count: int, highest: int, fit: Fit
+    held: HeldOut, chunks: Sequence[Chunk], count: int, highest: int, fit: Fit
 ) -> NDArray[np.void]:
     """Like `_lowest`, of the documents that fit. Ever more of the lowest are tried."""
+    if not held.entry.source.criteria.has_lengths:
+        return _lowest(chunks, count, highest)
     fitting, tried, looked = np.zeros(0, _CANDIDATE), 0, count
     while True:
         found = _lowest(chunks, looked, highest)[tried:]

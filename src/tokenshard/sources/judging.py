@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -106,10 +106,12 @@ class ExamineRange(Plan):
     chunks: list[Chunk]
     place: str
     """The blend file and entry, for messages."""
+    others: tuple[Criteria, ...] = ()
+    """The conditions of the other views that `dedup` holds across."""
 
     @property
     def text_bytes(self) -> int:
-        return sum(chunk.text_bytes for chunk in self.chunks)
+        return sum(chunk.text_bytes for chunk in self.chunks) * (1 + len(self.others))
 
     def resources(self) -> Reservation:
         index = self.criteria.items.stat().st_size if self.criteria.items else 0
@@ -119,8 +121,8 @@ class ExamineRange(Plan):
     def run(self, ledger: Ledger, threads: int) -> None:
         progress = console.Progress(f"Examining {self.chunks[0].file.path.name}", self.text_bytes)
         with naming(self.place):
-            for chunk in self.chunks:
-                marks = marks_of(self.folder, chunk, self.criteria)
+            for criteria, chunk in product([self.criteria, *self.others], self.chunks):
+                marks = marks_of(self.folder, chunk, criteria)
                 if kinds := marks.missing():
                     marks.examine(kinds, threads, progress.advance)
 
