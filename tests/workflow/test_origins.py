@@ -92,7 +92,8 @@ def test_a_blend_may_have_a_format_of_its_own(tmp_path):
     for name in ("mix", "off"):
         project.make(f"blends/{name}")
     outcome = project.run("data/blends/own", "--set-resources", "shard_olmo:runtime=77")
-    assert (outcome.jobs.count("shard_olmo"), outcome.log.count(", runtime=77")) == (2, 2)
+    shards = 3  # One for training, and one for each source's validation.
+    assert outcome.jobs.count("shard_olmo") == outcome.log.count(", runtime=77") == shards
     formats = {each["name"]: each["settings"]["format"] for each in project.manifest()["blends"]}
     assert formats == {"mix": "megatron", "own": "olmo", "off": "llmc"}
     assert check(project, "blends/own", "train", {"web": "web", "code": "code"})

@@ -370,12 +370,10 @@ class Finish(_ShardSetStep[Json]):
         shards.folder.mkdir(parents=True, exist_ok=True)
         trainers.add_fingerprints(own.entry)
         trainers.write_companions(ledger, own.entry, laid_out.companions)
-        with locks.exclusive(
-            ledger, "twins"
-        ):  # Of two blends that end at once, one sees the other.
+        with locks.exclusive(ledger, "twins"):  # So two blends that end at once see each other.
             twins = writing.listed_files(self.build, hashes.values())
-            for name in (name for name in hashes if hashes[name] in twins):
-                ledger.share(self.build.root / name, twins[hashes[name]])
+            for name, sha256 in hashes.items():
+                ledger.share(path := ledger.root / name, twins.setdefault(sha256, path))
             writing.add(self.build, own)
         shards.spool.remove_predecessors()
         shards.sorted_runs.release_all()
