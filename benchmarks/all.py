@@ -1,9 +1,10 @@
-"""Run every benchmark, and rewrite the tables and the chart of docs/performance.md.
+"""Run every benchmark, and rewrite the tables of RESULTS.md and the chart of docs/performance.md.
 
-CORPUS holds docs_selected.jsonl, sources/prose.jsonl and sources/code.jsonl. MODELS holds
+CORPUS holds docs_selected.jsonl, and sources/ with prose, code and multilingual.jsonl. MODELS holds
 fineweb_1024_bpe.model, fineweb_8192_bpe.model, fineweb_8192_caseops.model, gpt2.tiktoken,
 o200k.tiktoken, and GPT-2's tokenizer.json as gpt2.json. Its folder `families` holds one model file
-of each family, and its folder `qwen3` holds Qwen 3's tokenizer.json and tokenizer_config.json.
+of each family, among them those of `BATCHED`. Its folder `qwen3` holds Qwen 3's tokenizer.json and
+tokenizer_config.json.
 """
 
 import json
@@ -15,13 +16,14 @@ from pathlib import Path
 import measure
 
 HERE = Path(__file__).resolve().parent
-PAGE = HERE.parent / "docs/performance.md"
+PAGE = HERE / "RESULTS.md"
 CHART = HERE.parent / "docs/images/encoding-speed.svg"
 
 GPT2 = "--tokenizer {models}/gpt2.tiktoken --tokenizer-json {models}/gpt2.json"
 SP1024 = "--tokenizer {models}/fineweb_1024_bpe.model"
 SP8192 = "--tokenizer {models}/fineweb_8192_bpe.model"
 HARD = "--threads 2 --cases chinese japanese russian escaped rare --case-bytes 50M --slow-bytes 5M"
+BATCHED = ("llama3_1", "qwen3", "gptoss", "deepseek_v4")
 BENCHMARKS = {
     "sp1024-prose": f"encode.py {{prose}} {SP1024} --threads 1",
     "gpt2-prose": f"encode.py {{prose}} {GPT2} --threads 1",
@@ -29,6 +31,9 @@ BENCHMARKS = {
     "sp8192-mixed": f"encode.py {{mixed}} {SP8192}",
     "gpt2-mixed": f"encode.py {{mixed}} {GPT2}",
     "families": "families.py {mixed} {models}/families",
+    "batch": "encode_batch.py --docs {prose} {corpus}/sources/code.jsonl"
+    " {corpus}/sources/multilingual.jsonl --repeats 2 --models "
+    + " ".join(f"{{models}}/families/{name}.json" for name in BATCHED),
     "sp8192-hard": f"encode.py {{mixed}} {SP8192} {HARD} --check-bytes 2M",
     "gpt2-hard": f"encode.py {{mixed}} {GPT2} {HARD} --check-bytes 2M",
     "caseops": "caseops.py {prose} --tokenizer {models}/fineweb_8192_caseops.model"
@@ -44,12 +49,12 @@ BENCHMARKS = {
     "curation": "curate.py {prose} --items {corpus}/sources/code.jsonl --repeats 2",
     "curated-builds": "curate.py {prose} --builds {models}/fineweb_8192_bpe.model"
     " --megabytes 2000 --repeats 1",
-    "workflow": "workflow.py {mixed} {models}/batch/llama3_1.json --repeats 2",
+    "workflow": "workflow.py {mixed} {models}/families/llama3_1.json --repeats 2",
     "origins": "origins.py {prose} {models}/fineweb_8192_bpe.model",
     "durability": "durability.py {prose} {models}/fineweb_8192_bpe.model --repeats 2",
     "shuffling": "shuffle.py build --docs {mixed} --model {models}/fineweb_8192_bpe.model",
     "trillion": "scale.py trillion",
-    "shards": "scale.py shards --baseline={baseline}",
+    "shards": "scale.py shards",
     "archive": "scale.py archive",
     "hub": "scale.py hub --docs {prose}",
     "blend": f"blend.py {{prose}} {SP1024}",
@@ -103,7 +108,6 @@ def main() -> None:
     parser.add_argument("--only", nargs="*", choices=BENCHMARKS, default=BENCHMARKS)
     parser.add_argument("--results", type=Path, default=HERE.parent / "build/benchmarks")
     parser.add_argument("--languages", default="20G", help="a size, or what languages.py wrote")
-    parser.add_argument("--baseline", default="", metavar="PYTHON", help="has the first release")
     flags = parser.parse_args()
     places = {
         "mixed": flags.corpus / "docs_selected.jsonl",
@@ -111,7 +115,6 @@ def main() -> None:
         "corpus": flags.corpus,
         "models": flags.models,
         "languages": flags.languages,
-        "baseline": flags.baseline,
     }
     common = ["--peers", flags.peers, "--tokenizers-1", flags.tokenizers_1 or flags.peers]
     for name in flags.only:

@@ -26,7 +26,7 @@ from unittest.mock import patch
 
 import measure
 import numpy as np
-from workflow import repeat_to, watch
+from workflow import TOKENSHARD, repeat_to, watch
 
 from tokenshard.documents import Scan, Span
 from tokenshard.engine import storage
@@ -59,8 +59,8 @@ rule shard:
 """
 
 
-def run(python: str, *config: str) -> list[str]:
-    return [python, "-m", "tokenshard", "run", "--cores=2", "--config", "variants=byte260", *config]
+def run(*config: str) -> list[str]:
+    return [*TOKENSHARD, "run", "--cores=2", "--config", "variants=byte260", *config]
 
 
 def cpu_seconds(command: list[str]) -> float:
@@ -118,7 +118,7 @@ def trillion(flags: Namespace) -> Iterator[measure.Row]:
             planning = time.perf_counter() - started
         plans = sorted(Path(config["data_dir"], ".build/plans", DATASET).glob("*_train_*"))
         start = [sys.executable, "-c", START_ONLY, str(plans[0]), "log", "1"]
-        dry_run = [*run(sys.executable, *(f"{k}={v}" for k, v in config.items())), "--dry-run"]
+        dry_run = [*run(*(f"{k}={v}" for k, v in config.items())), "--dry-run"]
         seconds, megabytes, _ = watch(dry_run, Path())
         Path("bare.smk").write_text(BARE_WORKFLOW.format(jobs=len(plans)))
         bare, *_ = watch([sys.executable, "-m", "snakemake", "-s", "bare.smk", "-n"], Path())
@@ -136,16 +136,13 @@ def trillion(flags: Namespace) -> Iterator[measure.Row]:
 def shards(flags: Namespace) -> Iterator[measure.Row]:
     Path("docs.jsonl").write_text((json.dumps({"text": "x" * 99}) + "\n") * 20_000)
 
-    def cost(python: str, count: int) -> float:
+    def cost(count: int) -> float:
         with tempfile.TemporaryDirectory(dir=".") as data:
             config = "docs=docs.jsonl", "num_val_docs=0", f"shard_size={2_000_000 // count}"
-            return cpu_seconds(run(python, *config, f"data_dir={data}"))
+            return cpu_seconds(run(*config, f"data_dir={data}"))
 
-    cases = [("baseline", flags.baseline, flags.shards[0])] if flags.baseline else []
-    cases += [("this", sys.executable, count) for count in flags.shards]
-    for name, python, count in cases:  # The two that are compared run one right after the other.
-        each = (cost(python, count) - cost(python, 1)) / (count - 1)
-        yield {"version": name, "shards": count, "CPU s a shard": each}
+    for count in flags.shards:
+        yield {"shards": count, "CPU s a shard": (cost(count) - cost(1)) / (count - 1)}
 
 
 def archive(flags: Namespace) -> Iterator[measure.Row]:
@@ -153,7 +150,7 @@ def archive(flags: Namespace) -> Iterator[measure.Row]:
     for millions in (5, 50):
         Path(f"{millions}.jsonl.gz").write_bytes(million * millions)
         config = f"docs={millions}.jsonl.gz", f"data_dir=data{millions}"
-        seconds, megabytes, _ = watch(run(sys.executable, *config), Path())
+        seconds, megabytes, _ = watch(run(*config), Path())
         yield {"million documents": millions, "seconds": seconds, "peak MB": megabytes}
 
 
@@ -200,7 +197,6 @@ def main() -> None:
     parser = measure.parser(__doc__)
     parser.add_argument("case", choices=CASES)
     parser.add_argument("--shards", type=int, nargs="+", default=[200, 2000])
-    parser.add_argument("--baseline", help="the Python of another version, to measure beside this")
     parser.add_argument("--docs", type=lambda text: Path(text).resolve(), help="prose, for `hub`")
     parser.add_argument("--size", type=parse_size, default=10**10)
     flags = parser.parse_args()

@@ -26,7 +26,7 @@ cdef int128 widen(number):
 cdef class Mixer:
     """Interleaves the documents of several sources, in proportion to weights.
 
-    Each document is taken from the source that is owed the most tokens, or from the first such source
+    Each document comes from the source that is owed the most tokens, or from the first such source
     on a tie. Weights are positive whole numbers with a sum below 2**80, so all arithmetic is exact.
     """
 
