@@ -32,6 +32,7 @@ def test_a_dry_run_works_offline_and_writes_no_data(hub, tmp_path, monkeypatch, 
     (tmp_path / "demo").mkdir()
     for name in ("docstrings", "code"):  # As `make demo` writes.
         (tmp_path / "demo" / f"{name}.jsonl").write_text('{"text": "a"}\n')
+    (tmp_path / "demo/chats.jsonl").write_text('{"messages": [{"role": "user", "content": "a"}]}\n')
     outcome = tokenshard(tmp_path, "run", "--dry-run", *arguments)
     assert outcome.code == 0, outcome.output
     assert outcome.jobs

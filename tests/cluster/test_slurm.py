@@ -12,6 +12,7 @@ from support.steps import complete
 from support.training import prose
 from support.workflow import Project
 
+STEPS = "checksum draw_sample count_words train_tokenizer plan layout finish".split()  # noqa: SIM905
 SUBMIT = [
     *("--profile", "profiles/slurm", "--slurm-status-command=squeue", "--slurm-no-account"),
     *("--slurm-init-seconds-before-status-checks=1", "--seconds-between-status-checks=1"),
@@ -59,6 +60,7 @@ def test_a_cancelled_job_is_retried_and_the_bytes_are_a_local_builds(request, tm
         finally:
             run.kill()  # Asked more gently, Snakemake waits for its jobs.
         jobs, encoding, shards = slurm.jobs(), jobs_of("encode"), jobs_of("shard")
+        steps = [*map(jobs_of, STEPS)]
 
     assert cluster.contents() == local.contents()
     cancelled, beside, retried = encoding[0], encoding[1], encoding[-1]
@@ -69,8 +71,8 @@ def test_a_cancelled_job_is_retried_and_the_bytes_are_a_local_builds(request, tm
     assert beside["StartTime"] <= cancelled["EndTime"] < beside["EndTime"]
     assert len(shards) == len(list(cluster.data.glob("datasets/*/*.bin"))) > 1
     assert {(int(shard["NumCPUs"]), minutes(shard)) for shard in shards} == {(1, 5)}
-    # The others are checksum, count_words, train_tokenizer, plan, layout and finish: no download.
-    assert len(jobs) == len(encoding) + len(shards) + 6
+    assert [len(each) for each in steps] == [1] * len(STEPS)
+    assert len(jobs) == len(encoding) + len(shards) + len(STEPS)  # So none downloads.
 
 
 def submit_shards(folder, environment, account="known"):

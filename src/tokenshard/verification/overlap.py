@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tokenshard.formats import Delimiters
 from tokenshard.verification.findings import Findings
 from tokenshard.verification.scanning import Runs
 
@@ -11,7 +12,8 @@ _EXAMPLES = 5
 class Overlap:
     """Finds the documents of one held-out split in training. Only their keys are stored."""
 
-    def __init__(self, split: str, held_out: Runs) -> None:
+    def __init__(self, split: str, held_out: Runs, delimiters: Delimiters) -> None:
+        self._empty = int(None not in delimiters)  # A run lacks only one of two delimiters.
         self._split, self._held_out = {"val": "validation"}.get(split, split), held_out
         self._keys, self._key_of = np.unique(held_out.keys, return_inverse=True)
         self._seen = np.zeros(len(self._keys), bool)
@@ -25,7 +27,8 @@ class Overlap:
         if not len(self._keys):
             return
         places = np.searchsorted(self._keys, documents.keys).clip(max=len(self._keys) - 1)
-        hits = np.flatnonzero((self._keys[places] == documents.keys) & (documents.tokens > 0))
+        has_text = documents.tokens > self._empty
+        hits = np.flatnonzero((self._keys[places] == documents.keys) & has_text)
         for hit in hits[~self._seen[places[hits]]][: _EXAMPLES - len(self._examples)]:
             number = int(np.argmax(self._key_of == places[hit]))
             self._examples.setdefault(number, f"{stream} document {first + hit + 1:,}")

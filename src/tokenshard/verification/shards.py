@@ -65,7 +65,11 @@ class ShardChecks:
         size = sum(path.stat().st_size for tally in self.tallies for path in tally.paths)
         progress = console.Progress(f"Checking {entry.name}", size)
         overlaps = [
-            Overlap(tally.stream.name, Runs.join([r for _, r in self._documents(tally, progress)]))
+            Overlap(
+                tally.stream.name,
+                Runs.join([r for _, r in self._documents(tally, progress)]),
+                entry.delimiters,
+            )
             for tally in self.tallies[: len(entry.held_out)]
         ]
         for tally in self.tallies[len(overlaps) :]:
