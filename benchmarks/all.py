@@ -49,7 +49,7 @@ BENCHMARKS = {
     "curation": "curate.py {prose} --items {corpus}/sources/code.jsonl --repeats 2",
     "curated-builds": "curate.py {prose} --builds {models}/fineweb_8192_bpe.model"
     " --megabytes 2000 --repeats 1",
-    "workflow": "workflow.py {mixed} {models}/families/llama3_1.json --repeats 2",
+    "workflow": "workflow.py {mixed} {models}/families/llama3_1.json --repeats 1",
     "origins": "origins.py {prose} {models}/fineweb_8192_bpe.model",
     "durability": "durability.py {prose} {models}/fineweb_8192_bpe.model --repeats 2",
     "shuffling": "shuffle.py build --docs {mixed} --model {models}/fineweb_8192_bpe.model",

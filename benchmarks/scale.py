@@ -128,7 +128,7 @@ def trillion(flags: Namespace) -> Iterator[measure.Row]:
             "checksum and layout s": planning,
             "a job's start, CPU s": min(cpu_seconds(start) for _ in range(5)),
             "dry run s": seconds,
-            "dry run MB": megabytes,
+            "peak MB": megabytes,  # A child inherits our peak, so this covers the layout too.
             "as many bare jobs, s": bare,
         }
 
