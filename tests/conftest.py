@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tokenshard.layout.spool import Spool
 from tokenshard.parallel import available_cores
 
 settings.register_profile(
@@ -68,3 +69,16 @@ def hub(tmp_path_factory):
 
     with serving(tmp_path_factory.mktemp("hf_home")) as server:
         yield server
+
+
+@pytest.fixture
+def encoded(monkeypatch):
+    """The chunks that are encoded."""
+    chunks, encode = [], Spool.encode
+
+    def counting(self, own, *others):
+        chunks.extend(own)
+        return encode(self, own, *others)
+
+    monkeypatch.setattr(Spool, "encode", counting)
+    return chunks

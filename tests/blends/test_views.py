@@ -11,7 +11,6 @@ from support.documents import jsonl, write
 
 from tokenshard.errors import InputError
 from tokenshard.layout import spool
-from tokenshard.layout.spool import Spool
 from tokenshard.sources import groups
 from tokenshard.steps.preview import Preview
 from tokenshard.units import format_size
@@ -41,19 +40,6 @@ def dropped(project):
 
 def epochs(project):
     return [[each["epochs"] for each in phase["sources"]] for phase in project.entry()["phases"]]
-
-
-@pytest.fixture
-def encoded(monkeypatch):
-    """The chunks that are encoded."""
-    chunks, encode = [], Spool.encode
-
-    def counting(self, own, *others):
-        chunks.extend(own)
-        return encode(self, own, *others)
-
-    monkeypatch.setattr(Spool, "encode", counting)
-    return chunks
 
 
 @pytest.mark.parametrize("added", [{}, {"add_eos": True}, {"add_bos": False, "add_eos": False}])

@@ -8,7 +8,6 @@ from support.documents import jsonl
 from support.shuffle import remote_batches
 
 from tokenshard.documents import Documents
-from tokenshard.layout.spool import Spool
 from tokenshard.sources import groups
 
 FILES = {f"{n:04d}.jsonl": texts(f"f{n}-", 100) for n in range(40)}
@@ -16,18 +15,11 @@ WINDOW_BYTES = 4000
 
 
 @pytest.fixture
-def encoded(monkeypatch):
+def encoded(encoded, monkeypatch):
     """The chunks that are encoded, with windows of a few thousand bytes."""
-    chunks, encode = [], Spool.encode
-
-    def counting(spool, own, *others):
-        chunks.extend(own)
-        return encode(spool, own, *others)
-
-    monkeypatch.setattr(Spool, "encode", counting)
     monkeypatch.setattr(groups, "WINDOW_BYTES", WINDOW_BYTES)
     monkeypatch.setattr(groups, "BLOCK_BYTES", WINDOW_BYTES // 16)
-    return chunks
+    return encoded
 
 
 @pytest.mark.parametrize("cap", [100, 15_000])
