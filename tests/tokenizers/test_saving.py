@@ -80,6 +80,11 @@ def test_sentencepiece_normalizes_alike_in_transformers(options, tmp_path, capsy
     assert_same_ids(tokenizer, auto_tokenizer(tmp_path / "saved"), texts)
 
 
+def assert_transformers_stops(folder):
+    with pytest.raises(ValueError, match="load this with tokenshard"):
+        auto_tokenizer(folder)
+
+
 @pytest.mark.parametrize(
     ("options", "transform", "message"),
     [
@@ -89,31 +94,33 @@ def test_sentencepiece_normalizes_alike_in_transformers(options, tmp_path, capsy
         ({}, "caseops", "does not apply the text transform caseops"),
     ],
 )
-def test_nothing_is_written_for_transformers_where_it_would_differ(
-    options, transform, message, tmp_path, capsys
-):
+def test_transformers_stops_where_it_would_differ(options, transform, message, tmp_path, capsys):
     path = sentencepiece.save(sentencepiece.train(**options), tmp_path)
     tokenizer = load(path, Options(text_transform=transform))
     tokenizer.save(tmp_path / "saved")
     assert message in capsys.readouterr().err
-    assert not list(tmp_path.glob("saved/*.json"))
+    assert_transformers_stops(tmp_path / "saved")
     assert ids_of(load_tokenizer(tmp_path / "saved")) == ids_of(tokenizer)
 
 
-def test_nor_for_merged_pieces_of_equal_score(tmp_path, capsys):
+def test_it_stops_for_merged_pieces_of_equal_score(tmp_path, capsys):
     model = load_tokenizer(sentencepiece.save(sentencepiece.train(), tmp_path)).model
     for text in ("甲", "乙", "丙", "乙丙", "甲乙"):
         model.pieces.add(piece=text, score=0)
     (tmp_path / "merged.model").write_bytes(model.SerializeToString())
     load_tokenizer(tmp_path / "merged.model").save(tmp_path / "saved")
     assert "equal scores" in capsys.readouterr().err
-    assert [path.name for path in (tmp_path / "saved").iterdir()] == ["tokenizer.model"]
+    assert_transformers_stops(tmp_path / "saved")
+    (plain := load_tokenizer(sentencepiece.save(sentencepiece.train(), tmp_path))).save(
+        tmp_path / "saved"
+    )
+    assert_same_ids(plain, auto_tokenizer(tmp_path / "saved"), ["Its config is replaced."])
 
 
 def test_transformers_cannot_load_a_byte_level_model_without_its_transform(tmp_path):
     tokenizer = train_tokenizer(prose(1, docs=20), vocab_size=300, text_transform="caseops")
     tokenizer.save(tmp_path)
-    assert not list(tmp_path.glob("*.json"))
+    assert not (tmp_path / "tokenizer.json").exists()
     assert ids_of(load_tokenizer(tmp_path)) == ids_of(tokenizer)
 
 

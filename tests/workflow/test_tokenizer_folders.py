@@ -49,6 +49,25 @@ def test_transformers_loads_a_trained_tokenizer(variant, entry, build, project, 
     assert locate(folder).read_bytes() == model.read_bytes()
 
 
+@pytest.mark.parametrize(
+    ("variant", "entry", "said"),
+    [
+        ("bpe400", {"pattern": "qwen2"}, "tiktoken, llama.cpp with the pre-tokenizer `qwen2`."),
+        ("sp400", None, "from: tokenshard, transformers. llama.cpp may give others"),
+        ("bpe400", {"text_transform": "caseops"}, "None of transformers"),
+        ("boundless400", None, "None of transformers"),
+    ],
+)
+def test_training_ends_by_naming_the_engines(variant, entry, said, build, project, capsys):
+    build(variant, "tokenizers/{}", entry)
+    last = capsys.readouterr().err.splitlines()[-1]
+    assert f"tokenizers/{variant}: " in last
+    assert said in last
+    if entry and "text_transform" in entry:
+        with pytest.raises(ValueError, match="load this with tokenshard"):
+            auto_tokenizer(project.data / "tokenizers" / variant)
+
+
 def test_the_folder_comes_back_alone_and_a_users_edits_stay(build, project, capsys):
     build("sp400")
     folder, before = project.data / "tokenizers/sp400", project.contents()

@@ -10,7 +10,7 @@ from tokenshard.engine.steps import Build, Step
 from tokenshard.engine.tasks import Task, Work
 from tokenshard.files import partial_folder, sha256_file, write_bytes
 from tokenshard.steps.training import TrainTokenizer, tokenizer_step
-from tokenshard.tokenizers import folders, identify, saving
+from tokenshard.tokenizers import engines, folders, identify, saving
 from tokenshard.tokenizers.bytelevel.model_files import for_tiktoken
 
 
@@ -35,10 +35,9 @@ class SaveTokenizer(Step[Saved]):
 
     @classmethod
     def of(cls, build: Build, variant: str) -> "list[SaveTokenizer]":
-        """Return the variant's step, if it is trained here and transformers can load its kind."""
-        step = tokenizer_step(build, variant)
-        wanted = isinstance(step, TrainTokenizer) and step.variant.settings.kind != "boundless"
-        return [build.get(cls, variant)] if wanted else []
+        """Return the variant's step, if the variant is trained here."""
+        is_trained = isinstance(tokenizer_step(build, variant), TrainTokenizer)
+        return [build.get(cls, variant)] if is_trained else []
 
     def identity(self) -> object:
         template = self._trained.variant.settings.template()
@@ -65,7 +64,7 @@ class SaveTokenizer(Step[Saved]):
     def run(self, threads: int) -> Saved:
         ledger, folder, hashes = self.build.ledger, self._trained.folder, {}
         with partial_folder(self.build.private) as staging:
-            for file in self._write(staging):
+            for file in (written := self._write(staging)):
                 path = folder / file.name
                 copy = KeptCopy(ledger.name(path), sha256_file(file))
                 if copy.name in self._trained.result["files"]:
@@ -81,6 +80,7 @@ class SaveTokenizer(Step[Saved]):
                     copy.keep(ledger, file)
                     copy.run(ledger, threads)
                 hashes[copy.name] = copy.sha256
+            console.conclude(f"{folder}: {engines.summary(self._trained.saved.loaded, written)}")
         if former := self._trained.former_template(hashes | self._trained.result["files"]):
             ledger.remove(former)
         return Saved(hashes)

@@ -9,6 +9,7 @@ from tokenshard.tokenizers.bytelevel.kernel._tables import live_merges
 from tokenshard.tokenizers.bytelevel.pretokenizing import patterns
 from tokenshard.tokenizers.bytelevel.vocabulary import Vocabulary
 from tokenshard.tokenizers.folders import CONFIG, TIKTOKEN_FILES
+from tokenshard.tokenizers.saving import stops_transformers
 
 _LLAMA_CPP_NAMES = {
     patterns.GPT2: "gpt-2",
@@ -25,7 +26,7 @@ def summary(tokenizer: Tokenizer, written: Sequence[Path]) -> str:
     vocabulary = getattr(tokenizer, "vocabulary", None)
     condition = " (on text in NFC)" if isinstance(vocabulary, Vocabulary) and vocabulary.nfc else ""
     same, remark = [], ""
-    if any(path.name == CONFIG for path in written):
+    if any(path.name == CONFIG and not stops_transformers(path) for path in written):
         same.append("transformers")
     if any(path.name.endswith(TIKTOKEN_FILES[1]) for path in written):
         same.append(f"tiktoken{condition}")
@@ -33,6 +34,8 @@ def summary(tokenizer: Tokenizer, written: Sequence[Path]) -> str:
         same.append(f"llama.cpp{condition} with the pre-tokenizer `{llama_cpp_name(tokenizer)}`")
     except UnsupportedError as reason:
         remark = f" llama.cpp may give others, since {reason}."
+    if not same:
+        return "None of transformers, tiktoken and llama.cpp is known to give the same ids."
     return f"The same ids come from: {', '.join(['tokenshard', *same])}.{remark}"
 
 

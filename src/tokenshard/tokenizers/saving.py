@@ -20,6 +20,7 @@ _OWN_KEYS = {
     *("tokenizer_class", *_CHOSEN_KEYS, "pad_token", "unk_token"),
     *("clean_up_tokenization_spaces", "model_input_names", folders.CONVERSION),
 }
+_STOP = "load this with tokenshard; transformers would give other ids"
 _IMPOSING_MODEL_TYPES = (
     *("qwen2", "qwen3_5", "qwen3_5_moe", "qwen3_5_moe_text", "qwen4_exp"),
     *("hyperclovax_vision_v2", "siglip2"),
@@ -111,10 +112,15 @@ def write_for_transformers(tokenizer: Tokenizer, model: Path, destination: Path)
     converted, path = model.with_name("tokenizer.json"), model.with_name(folders.CONFIG)
     if obstacle := _obstacle(tokenizer, model):
         console.say(
-            f"{destination}: nothing is written for transformers, since {obstacle}. "
+            f"{destination}: this is not for transformers, since {obstacle}. "
             "Load this tokenizer with tokenshard."
         )
-        return []
+        if not (tokenizer.transform or tokenizer.kind.startswith("sentencepiece")):
+            return []
+        # With no config, transformers loads the model anyway. It fails on this value, quoting it.
+        stop = {"tokenizer_class": _GENERIC_CLASS, "padding_side": _STOP}
+        files.write_json(path, _object_in(path) | stop)
+        return [path]
     if model == converted and path.exists():
         declare_chosen_tokens(tokenizer, model)
         return [path]
@@ -132,6 +138,11 @@ def write_for_transformers(tokenizer: Tokenizer, model: Path, destination: Path)
     mark = folders.conversion_mark(model, converted)
     files.write_json(path, _config(tokenizer) | {folders.CONVERSION: mark})
     return [converted, path]
+
+
+def stops_transformers(config: Path) -> bool:
+    """Return whether this is the config that keeps `AutoTokenizer` from giving other ids."""
+    return _object_in(config).get("padding_side") == _STOP
 
 
 def _obstacle(tokenizer: Tokenizer, model: Path) -> str | None:
@@ -172,7 +183,8 @@ def _config(tokenizer: Tokenizer) -> dict[str, Any]:
 def _is_own_config(path: Path) -> bool:
     """Return whether a tokenizer_config.json holds only what we write, so it may be replaced."""
     config = _object_in(path)
-    return config.keys() <= _OWN_KEYS and config.get("tokenizer_class") == _GENERIC_CLASS
+    own = _OWN_KEYS | ({"padding_side"} if stops_transformers(path) else set())
+    return config.keys() <= own and config.get("tokenizer_class") == _GENERIC_CLASS
 
 
 def _agree(one: Path, other: Path | None) -> bool:
