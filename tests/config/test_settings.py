@@ -158,6 +158,17 @@ def test_text_is_taken_as_written_or_refused(key, written):
     assert str(getattr(load(f"{key}: '{written}'"), key)) == written
 
 
+def test_a_revision_needs_something_on_the_hub():
+    with pytest.raises(InputError, match="`revision` has no effect"):
+        load("revision: v2\ndocs: mine.jsonl")
+    for more in (
+        "docs: hf://org/repo",
+        "docs: mine.jsonl\nshards_from: published",
+        "docs: mine.jsonl\ntokenizers: {sp1024: {model: published}}",
+    ):
+        assert load(f"revision: v2\n{more}").revision == "v2"
+
+
 @pytest.mark.parametrize(
     "setting", ["transition: 5", "train_on: a.json", "extend: gpt2", "train_docs: 5"]
 )

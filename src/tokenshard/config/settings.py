@@ -136,6 +136,17 @@ class Settings(ShuffleSettings, CurationSettings, SourceSettings):
         return self
 
     @model_validator(mode="after")
+    def _revision_needs_the_hub(self) -> Self:
+        models = [each.model for each in self.tokenizers.values()]
+        is_own = self.docs is not None and not self.docs.startswith("hf://")
+        if self.revision != "main" and is_own and "published" not in (self.shards_from, *models):
+            raise ValueError(
+                "`revision` has no effect, since `docs` is not on the Hub; remove it, or write "
+                "another location's revision in its path, as hf://org/repo@REVISION"
+            )
+        return self
+
+    @model_validator(mode="after")
     def _one_cap(self) -> Self:
         keys = ("train_shards", "max_train_shards", "max_train_tokens")
         if (caps := [key for key in keys if getattr(self, key) is not None])[1:]:
