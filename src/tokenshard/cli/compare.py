@@ -11,7 +11,7 @@ import typer
 from typer.core import TyperCommand
 
 from tokenshard import console
-from tokenshard.cli.options import Assignments, TextField
+from tokenshard.cli.options import AsJson, Assignments, TextField, Threads
 from tokenshard.errors import InputError
 from tokenshard.parallel import available_cores
 
@@ -64,9 +64,9 @@ def compare(
     baseline: Annotated[
         str | None, typer.Option(metavar="T", help="The tokenizer to show the others' ratios to.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not tables.")] = False,
-    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, not tables.")] = False,
-    threads: Annotated[int | None, typer.Option(min=1, show_default="every core")] = None,
+    as_json: AsJson = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, not a table.")] = False,
+    threads: Threads = None,
     text_field: TextField = None,
     assignments: Assignments = None,
 ) -> None:

@@ -19,7 +19,8 @@ def download(
         str | None, typer.Option(help="A published blend, instead of a variant's dataset.")
     ] = None,
     train_shards: Annotated[
-        int | None, typer.Option(min=0, help="How many training shards.", show_default=_USUAL)
+        int | None,
+        typer.Option(metavar="N", min=0, help="How many training shards.", show_default=_USUAL),
     ] = None,
     repo_id: Annotated[
         str | None, typer.Option(help="The repository, as org/repo.", show_default="the config's")
@@ -33,7 +34,8 @@ def download(
 ) -> None:
     """Download a dataset or blend: its tokenizer, validation, and the first training shards.
 
-    MATCHED_FINEWEB_REPO_ID and MATCHED_FINEWEB_REMOTE_ROOT_PREFIX say from where, by default.
+    MATCHED_FINEWEB_REPO_ID and MATCHED_FINEWEB_REMOTE_ROOT_PREFIX set the default repository
+    and the folder in it.
     """
     from tokenshard.config.fields import NAME_PATTERN
     from tokenshard.config.loading import load_settings

@@ -6,19 +6,17 @@ from typing import Annotated, Any
 import typer
 
 from tokenshard import console
-from tokenshard.cli.options import Assignments, TextField
+from tokenshard.cli.options import Assignments, Docs, TextField, Threads
 from tokenshard.config import environment
 from tokenshard.errors import InputError
 from tokenshard.parallel import available_cores
 
 
 def encode(
-    docs: Annotated[
-        str, typer.Argument(help="A file, folder, glob, or hf://, s3:// or gs:// path.")
-    ],
+    docs: Docs,
     out: Annotated[Path, typer.Argument(help="The shard to write.")],
     tokenizer: Annotated[str, typer.Option(help="A model file, an hf:// path, or a name: gpt2.")],
-    threads: Annotated[int | None, typer.Option(min=1, show_default="every core")] = None,
+    threads: Threads = None,
     delimiter: Annotated[
         str | None, typer.Option(help="The token before each document.", show_default="the model's")
     ] = None,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 import typer
 
 from tokenshard import console
+from tokenshard.cli.options import AsJson
 from tokenshard.errors import InputError
 
 if TYPE_CHECKING:
@@ -37,9 +38,11 @@ def inspect(
     ] = None,
     offset: Annotated[
         int | None,
-        typer.Option(min=0, help="Show the document at this token of the shard, counted from 0."),
+        typer.Option(
+            metavar="N", min=0, help="Show the document at this token of the shard, counted from 0."
+        ),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Show a shard's counts and a decoded sample, or the source and text of one document."""
     from tokenshard.formats import format_of, holds_byte_counts

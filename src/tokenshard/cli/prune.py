@@ -5,18 +5,16 @@ from typing import Annotated
 
 import typer
 
-from tokenshard.cli.options import Assignments, TextField
+from tokenshard.cli.options import Assignments, Docs, TextField, Threads, VocabSize
 from tokenshard.parallel import available_cores
 
 
 def prune(
-    docs: Annotated[
-        str, typer.Argument(help="A file, folder, glob, or hf://, s3:// or gs:// path.")
-    ],
+    docs: Docs,
     out: Annotated[Path, typer.Argument(help="FOLDER/tokenizer.json, in a new folder.")],
     tokenizer: Annotated[str, typer.Option(help="A byte-level BPE model: a path or a name.")],
-    vocab_size: Annotated[str, typer.Option(metavar="N", help="Special tokens included.")],
-    threads: Annotated[int | None, typer.Option(min=1, show_default="every core")] = None,
+    vocab_size: VocabSize,
+    threads: Threads = None,
     text_field: TextField = None,
     assignments: Assignments = None,
 ) -> None:

@@ -12,10 +12,20 @@ from tokenshard.config import environment
 def rebuild(
     output_root: Annotated[Path, typer.Option(help="The data folder to write.")],
     repo_id: Annotated[
-        str, typer.Option(default_factory=environment.repo_id, help="Has docs_selected.jsonl.")
+        str,
+        typer.Option(
+            default_factory=environment.repo_id,
+            help="The repository that has docs_selected.jsonl.",
+            show_default="parameter-golf's",
+        ),
     ],
     remote_root: Annotated[
-        str, typer.Option(default_factory=environment.remote_root, help="Its folder there.")
+        str,
+        typer.Option(
+            default_factory=environment.remote_root,
+            help="Its folder there.",
+            show_default="datasets",
+        ),
     ],
     tokenizer_config: Annotated[
         Path | None,
@@ -25,19 +35,23 @@ def rebuild(
         str | None, typer.Option(metavar="COUNT", help="Stop after this many training tokens.")
     ] = None,
     max_train_shards: Annotated[
-        int | None, typer.Option(min=1, help="Stop after this many training shards.")
+        int | None, typer.Option(metavar="N", min=1, help="Stop after this many training shards.")
     ] = None,
     num_val_docs: Annotated[
         int | None,
         typer.Option(
-            min=0, help="Documents to hold out.", show_default="the sidecar's, else 50000"
+            metavar="N",
+            min=0,
+            help="Documents to hold out.",
+            show_default="the sidecar's, else 50000",
         ),
     ] = None,
     chunk_tokens: Annotated[
-        int, typer.Option(min=1, max=2**31 - 1, help="Tokens in a shard.")
+        int, typer.Option(metavar="N", min=1, max=2**31 - 1, help="Tokens in a shard.")
     ] = 100_000_000,
     tokenizer_train_docs: Annotated[
-        int | None, typer.Option(min=1, help="Train on this many documents.", show_default="all")
+        int | None,
+        typer.Option(metavar="N", min=1, help="Train on this many documents.", show_default="all"),
     ] = None,
     skip_byte: Annotated[
         bool, typer.Option("--skip-byte", help="Leave out the byte tokenizer.")

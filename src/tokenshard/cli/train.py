@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from tokenshard import console, startup
-from tokenshard.cli.options import Assignments, TextField
+from tokenshard.cli.options import LOCATION, Assignments, TextField, Threads, VocabSize
 from tokenshard.errors import InputError
 from tokenshard.parallel import available_cores
 
@@ -16,16 +16,13 @@ def train(
     *,
     docs: Annotated[
         str | None,
-        typer.Argument(
-            help="A file, folder, glob, or hf://, s3:// or gs:// path. "
-            "Leave it out with --set train_on=BLEND.json."
-        ),
+        typer.Argument(help=f"{LOCATION} Leave it out with --set train_on=BLEND.json."),
     ] = None,
     out: Annotated[
         str | None, typer.Argument(help="The model to write: NAME.model or tokenizer.json.")
     ] = None,
     kind: Annotated[Literal["sentencepiece", "bpe", "superbpe", "boundless"], typer.Option()],
-    vocab_size: Annotated[str, typer.Option(metavar="N", help="Special tokens included.")],
+    vocab_size: VocabSize,
     transition: Annotated[
         str | None,
         typer.Option(
@@ -38,7 +35,7 @@ def train(
         str | None,
         typer.Option(metavar="SIZE", help="Peak memory of a byte-level kind.", show_default="2G"),
     ] = None,
-    threads: Annotated[int | None, typer.Option(min=1, show_default="every core")] = None,
+    threads: Threads = None,
     text_field: TextField = None,
     assignments: Assignments = None,
 ) -> None:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tokenshard.cli.options import AsJson
 from tokenshard.console import printable
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ def verify(
         str | None,
         typer.Option(help="The documents: a file, folder or glob.", show_default="the folder's"),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Check a built or downloaded folder. Exits with 1 if anything is damaged."""
     from tokenshard.verification import checks

@@ -46,14 +46,8 @@ class Overrides:
     def reading(self) -> dict[str, Any]:
         """The keyword arguments for `documents.Reading`."""
         top = self.top
-        given = {
-            "text_separator": top.text_separator,
-            "include": top.include,
-            "read_as": top.read_as,
-        }
-        return {"text_field": top.text_field, "skip_bad": top.on_bad_doc == "skip"} | {
-            key: value for key, value in given.items() if value
-        }
+        given = {key: getattr(top, key) for key in sorted(READING_KEYS - {"on_bad_doc"})}
+        return {key: value for key, value in given.items() if value} | {"skip_bad": top.skip_bad}
 
     @classmethod
     def parse(cls, assignments: Sequence[str], allowed: Collection[str], **flags: Any) -> Self:

@@ -56,7 +56,7 @@ class OperationSettings(Section):
     where: Where | None = None
     dedup: Annotated[Literal["none", "exact", "near"], null_is("none")] = "none"
     parse_special: bool | None = None
-    """None is False, but stops if many documents spell special tokens."""
+    """None acts as False, but the build stops if many documents spell special tokens."""
 
 
 class FimSettings(Section):
@@ -68,7 +68,7 @@ class FimSettings(Section):
 
 
 class AgainstSettings(ReadingSettings):
-    """Documents that a source must not repeat. Its field and separator are theirs by default."""
+    """Documents that a source must not repeat, read by default with its field and separator."""
 
     path: Location
     """A location, or the name of an entry."""

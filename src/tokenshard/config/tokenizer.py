@@ -64,7 +64,7 @@ class TokenizerSettings(Section):
     chat_template: Location | None = None
     text_transform: str | None = None
     source_spec: JsonObject | None = None
-    """An entry of a tokenizer config of parameter-golf's, which then names it and its files."""
+    """An entry of parameter-golf's tokenizer config. It names the tokenizer and its files."""
 
     train_bytes: Size | None = 2**30
     train_docs: PositiveCount | None = None

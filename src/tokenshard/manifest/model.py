@@ -8,12 +8,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import (
-    Field,
-    ValidationError,
-    model_serializer,
-    model_validator,
-)
+from pydantic import Field, ValidationError, model_serializer, model_validator
 
 from tokenshard.config.reading import ReadAs
 from tokenshard.config.transforms import listed_transform

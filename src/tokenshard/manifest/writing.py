@@ -1,7 +1,7 @@
 """Writing manifest.json, and what it shows about the files of the data folder.
 
-What is said of each dataset or blend is saved under `.build/manifests/`, and manifest.json is the
-merger of those that are current: so building one never loses another.
+Each dataset's or blend's entry is saved under `.build/manifests/`. manifest.json merges the entries
+that are current, so building one never loses another.
 """
 
 import os
@@ -99,7 +99,7 @@ def lists(build: Build, own: ListedShardSet) -> bool:
     return (
         build.ledger.untouched(build.root / NAME)
         and storage.load(_saved_path(build, own), Json) == own.as_json()
-        and any(each.entry == own.entry for each in _inherited(build))
+        and any(each.entry == own.entry for each in _in_manifest(build))
     )
 
 
@@ -151,7 +151,7 @@ def take_over(build: Build, paths: Iterable[Path], threads: int = 1) -> None:
     ledger = build.ledger
     unknown = {ledger.name(p): p for p in paths if p.is_file() and not ledger.written(p)}
     listed: dict[str, tuple[Origin, str | None]] = {}
-    for own in [*_saved(build), *_inherited(build)] if unknown else ():
+    for own in [*_saved(build), *_in_manifest(build)] if unknown else ():
         origin: Origin = "built" if own.entry.build_version == storage.VERSION else "inherited"
         listed |= {name: (origin if sha else "built", sha) for name, sha in _vouched(own).items()}
 
@@ -178,7 +178,7 @@ def restore_companions(build: Build, folder: Path) -> None:
 
     A finished build does this itself. A folder that an earlier release made may never finish one.
     """
-    for own in _inherited(build):
+    for own in _in_manifest(build):
         entry = own.entry
         is_described = build.root / entry.path == folder and entry.format.companions
         if is_described and _is_current(build, own):
@@ -229,7 +229,7 @@ def in_the_way(build: Build, paths: Iterable[Path], *, hashing: bool = True) -> 
             or not (ledger.current(path) if hashing else path.stat().st_size == record.size)
         ):
             foreign.append(path)
-    inherited = [*_saved(build), *_inherited(build)] if unknown else []
+    inherited = [*_saved(build), *_in_manifest(build)] if unknown else []
     vouched = {NAME, *(name for own in inherited for name in _vouched(own))} if inherited else set()
     return sorted([*foreign, *(path for path in unknown if ledger.name(path) not in vouched)])
 
@@ -263,13 +263,13 @@ def _save(build: Build, own: ListedShardSet) -> None:
 
 
 def _saved(build: Build) -> list[ListedShardSet]:
-    """Return what was saved of each dataset and blend. manifest.json stands in for damage."""
+    """Return each dataset's and blend's saved entry. A damaged one is taken from manifest.json."""
     found = []
     for path in sorted((build.private / "manifests").glob("*/*.json")):
         if own := storage.load(path, Json):
             found.append(ListedShardSet(**own))
         else:
-            found += [own for own in _inherited(build) if _saved_path(build, own) == path]
+            found += [own for own in _in_manifest(build) if _saved_path(build, own) == path]
     return found
 
 
@@ -280,7 +280,7 @@ def _is_there(build: Build, name: str, sha256: str) -> bool:
 
 def _current(build: Build) -> list[ListedShardSet]:
     """Return each dataset and blend whose files are all there."""
-    known = _saved(build) if build.ledger.written(build.root / NAME) else _inherited(build)
+    known = _saved(build) if build.ledger.written(build.root / NAME) else _in_manifest(build)
     return [own for own in known if _is_current(build, own)]
 
 
@@ -295,7 +295,7 @@ def _write(build: Build) -> None:
     build.ledger.install_json(merged.as_json(), build.root / NAME, NAME)
 
 
-def _inherited(build: Build) -> list[ListedShardSet]:
+def _in_manifest(build: Build) -> list[ListedShardSet]:
     """Return what manifest.json lists, if tokenshard wrote it. This needs no `.build/`."""
     try:
         merged = Manifest.parse(read_json(build.root / NAME), NAME)
@@ -307,7 +307,7 @@ def _inherited(build: Build) -> list[ListedShardSet]:
 def _take_over_manifest(build: Build) -> None:
     """Adopt a manifest.json that came without `.build/`, so that rewriting keeps its entries."""
     path = build.root / NAME
-    if build.ledger.written(path) is None and (inherited := _inherited(build)):
+    if build.ledger.written(path) is None and (inherited := _in_manifest(build)):
         for own in inherited:
             _save(build, own)
         build.ledger.note(path, NAME, "built", sha256_file(path))

@@ -19,7 +19,7 @@ from tokenshard.published.shard_set import PublishedShardSet
 from tokenshard.sources.downloads import published_shard
 
 
-class Held:
+class LocalCounts:
     """Counts the published shards that are in the data folder, given the names of its files."""
 
     def __init__(self, published: PublishedShardSet, names: set[str]) -> None:

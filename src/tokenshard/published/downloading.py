@@ -16,7 +16,7 @@ from tokenshard.files import fingerprint, partial, sha256_file
 from tokenshard.manifest import trainers, writing
 from tokenshard.manifest.model import DatasetEntry, ListedShardSet
 from tokenshard.parallel import ordered_map
-from tokenshard.published.counts import Held
+from tokenshard.published.counts import LocalCounts
 from tokenshard.published.shard_set import PublishedShardSet
 from tokenshard.recipes.corpus import PUBLISHED_DOCS
 from tokenshard.sources.downloads import Download, published_shard, staging_path
@@ -42,7 +42,7 @@ class _DownloadStep(Step[ResultT]):
 
 
 class ClaimFolder(_DownloadStep[None]):
-    """Clears all but this export's files from where a trainer looks, or else changes nothing.
+    """Leaves only this export's files where a trainer looks for shards, or stops with no change.
 
     A file that is the export's, by its hash, is adopted. One that we built from the published
     documents is removed. Any other stops the run, so nothing is lost and two exports never mix.
@@ -194,9 +194,9 @@ class FinishDownload(_DownloadStep[Json]):
         tokenizer = listed.tokenizer.replace(
             source_spec=spec, sha256=next(iter(hashes.values())), files=hashes
         )
-        held = Held(published, present)
-        entry = held.entry(self._hashes([name for name in listed.files if name in present]))
-        entry.tokenizer_sha256, sentence = tokenizer.sha256, held.sentence()
+        counts = LocalCounts(published, present)
+        entry = counts.entry(self._hashes([name for name in listed.files if name in present]))
+        entry.tokenizer_sha256, sentence = tokenizer.sha256, counts.sentence()
         own = published.remote.export.manifest.part(entry).replace(tokenizer=tokenizer)
         published.folder.mkdir(parents=True, exist_ok=True)
         trainers.add_fingerprints(own.entry)

@@ -12,6 +12,7 @@ from tokenshard.recipes.corpus import DEFAULT_PUBLISHED_SHARDS
 from tokenshard.sources.downloads import Download
 from tokenshard.steps.remote import FetchManifest, content_id
 from tokenshard.tokenizers import Options, transforms
+from tokenshard.units import plural
 
 
 class PublishedShardSet:
@@ -36,9 +37,8 @@ class PublishedShardSet:
         self.own_files: dict[str, bytes] = {}
         """Files that we write, since parameter-golf names a transform only in its manifest."""
         if self.listed.transform and self.companion not in self.tokenizer_files:
-            self.own_files[self.companion] = Options(
-                text_transform=self.listed.transform
-            ).serialized()
+            options = Options(text_transform=self.listed.transform)
+            self.own_files[self.companion] = options.serialized()
 
     def _refuse_other_files(self) -> None:
         settings, listed = self.build.settings, self.listed
@@ -67,7 +67,7 @@ class PublishedShardSet:
         else:
             count = len(train) if settings.train_shards == "all" else settings.train_shards
         if count > len(train):
-            raise self._too_few(f"{len(train):,} training shards, not {count:,}")
+            raise self._too_few(f"{plural(len(train), 'training shard')}, not {count:,}")
         held_out = listed.files_of([*listed.shards["val"], *listed.shards.get("test", ())])
         held_out += [*listed.sidecars, *listed.true_counts]
         return [*self.tokenizer_files, *held_out, *listed.files_of(listed.leading(count))]

@@ -97,7 +97,7 @@ def load_blend_file(
 
 
 def _with_against(entry: Entry, named: Mapping[str, Entry], path: Path) -> Entry:
-    """Look up what `dedup_against` names. Neither a name nor a weight makes it another source."""
+    """Resolve each name in `dedup_against` to an entry's source, or else to a location."""
     against = []
     for other in entry.source.against:
         if other.name == entry.name:

@@ -51,10 +51,8 @@ def corpus_recipe(
 
     An export of parameter-golf's is cut as its scripts cut it, and keeps its order and its copies.
     """
-    (most, least), benchmarks = (
-        cap(settings),
-        Benchmarks.of(settings.decontaminate, settings.skip_bad),
-    )
+    most, least = cap(settings)
+    benchmarks = Benchmarks.of(settings.decontaminate, settings.skip_bad)
     held = tuple(filter(None, [_held_out(settings, entry, is_export, stated)]))
     return Recipe(
         (Phase("", (entry,), most, held, benchmarks),),

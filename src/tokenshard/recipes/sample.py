@@ -21,7 +21,7 @@ def corpus_sample_recipe(corpus: Recipe, tokenizer: TokenizerSettings, is_leadin
 def train_on_recipe(settings: Settings, name: str, *also_held: HeldOut) -> Recipe:
     """Return the recipe of `train_on`, which leaves out what the variant's blends hold out.
 
-    Their later phases are not looked at, since those hold out nothing that the sample has.
+    Only their first phases matter, since a later one never holds out text that the sample has.
     """
     tokenizer = variant(settings, name).settings
     if tokenizer.train_on_val:
@@ -35,6 +35,6 @@ def train_on_recipe(settings: Settings, name: str, *also_held: HeldOut) -> Recip
 
 
 def _holding_out(phase: Phase, held: tuple[HeldOut, ...]) -> Phase:
-    """Return the phase with no cap. With nothing `held`, `decontaminate` has no validation."""
+    """Return the phase with no cap, holding out `held`. If that is empty, so is `validation`."""
     benchmarks = phase.benchmarks if held else replace(phase.benchmarks, held_out=False)
     return replace(phase, tokens=None, held_out=held, benchmarks=benchmarks)

@@ -51,7 +51,7 @@ class Entry:
     settings: dict[str, Any] = field(default_factory=dict, compare=False)
     """The keys that gave the source, without those that have their defaults."""
     inherited: frozenset[str] = field(default=frozenset(), compare=False)
-    """Those of its keys that other sources may have too."""
+    """The keys that it takes from the config, which other sources may take too."""
     place: str = field(default="", compare=False)
     """Where it is written, for messages."""
 

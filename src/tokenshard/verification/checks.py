@@ -119,7 +119,7 @@ def _check_entry(
 
 
 def _checked_tokenizer(listing: Listing, entry: ShardSetEntry) -> Tokenizer:
-    listed, remedy = listing.tokenizer(entry), "Build or download it again."
+    listed = listing.tokenizer(entry)
     for name in dict.fromkeys([listed.model, *listed.files]):
         listing.intact(name, listed.files.get(name))
     tokenizer = listing.load(entry)
@@ -127,7 +127,8 @@ def _checked_tokenizer(listing: Listing, entry: ShardSetEntry) -> Tokenizer:
     if tokenizer.vocab_size != entry.vocab_size or not known:
         raise InputError(
             f"{listed.model}: it has {tokenizer.vocab_size:,} ids, and the manifest says "
-            f"{entry.vocab_size:,}, with the delimiter {entry.delimiter}.\n{remedy}"
+            f"{entry.vocab_size:,}, with the delimiter {entry.delimiter}.\n"
+            "Build or download it again."
         )
     return tokenizer
 
