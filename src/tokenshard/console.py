@@ -19,6 +19,9 @@ from tokenshard.units import format_amount
 
 Kind = Literal["note", "warning", "result", "error"]
 
+UNEVEN_UNITS = ("merges",)
+"""Work counted in these has no rate or time left: one item may take thousands of times another."""
+
 _PREFIXES = {"warning": "Warning: ", "error": "Error: "}
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _logs: list[TextIO] = []
@@ -170,6 +173,8 @@ class Progress:
         gained, to_go = self.done - self.resumed, max(self.total - self.done, 0)
         done, total = (format_amount(n, self.unit) for n in (self.done, self.total))
         line = f"{self.label}: {done} of {total}"
+        if self.unit in UNEVEN_UNITS:
+            return line
         # So little work would give a rate that reflects only start-up time.
         if 100 * gained < to_go and seconds < 60:
             return line

@@ -8,6 +8,7 @@ import pytest
 from rich.console import Console
 
 from tokenshard import SNAKEFILE
+from tokenshard.console import Progress
 from tokenshard.engine.messages import Report
 from tokenshard.terminal import failures
 from tokenshard.terminal.display import LogDisplay, picture
@@ -96,6 +97,16 @@ def test_a_row_gives_stage_rate_and_time_left():
     assert row.startswith("Encoding web_gpt2 ")
     assert row.endswith(" 50%  10.0 MiB/s  50 s left")
     assert status == "[50 s] 1 job under way"
+
+
+def test_merging_promises_no_time(capsys, monkeypatch):
+    stage, _ = encoding(1)
+    for now in range(1, 51):
+        stage.update({"0": Report("", 10 * now, 1000, "merges")}, now)
+    assert rows("", [stage], 50, 100, 20)[0].endswith(" 50%")
+    monkeypatch.setattr(Progress, "INTERVAL", 0)
+    Progress("Merging words", 900, "merges").advance(450)
+    assert capsys.readouterr().err == "Merging words: 450 merges of 900 merges\n"
 
 
 @pytest.mark.parametrize("width", [1, 20, 40, 60, 80, 200])

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from tokenshard.console import UNEVEN_UNITS
 from tokenshard.terminal.stages import Stage
 from tokenshard.units import format_amount, format_duration, plural
 
@@ -22,7 +23,7 @@ def _figures(stage: Stage, now: float) -> list[str]:
     if stage.fraction is None:
         return [f"for {format_duration(now - stage.started)}"]
     figures = [f"{int(100 * stage.fraction):3}%"]
-    if estimate := stage.pace.estimate(now):
+    if stage.unit not in UNEVEN_UNITS and (estimate := stage.pace.estimate(now)):
         rate, left = estimate
         if rate >= 1:
             figures.append(f"{format_amount(rate, stage.unit)}/s")
