@@ -6,6 +6,7 @@ recipes DOCS  bytes per token, by language, with and without parity, marks and a
 """
 
 import json
+import os
 import re
 import tempfile
 import threading
@@ -78,13 +79,16 @@ def size(flags, folder):
     text_bytes = sum(path.stat().st_size for path in docs.rglob("*.txt"))
     options = ["--kind", "superbpe", "--vocab-size", 200_000, "--memory", "4G"]
     options += ["--threads", flags.threads]
+    before = os.times()
     with peak_disk(folder / "out") as sizes:
         model = folder / "out" / "tokenizer.json"
         result = measure.run(tokenshard, docs, model, options, cores=flags.threads)
+    _, _, user, system, elapsed = (now - then for now, then in zip(os.times(), before, strict=True))
     yield {
         "synthetic GB": text_bytes / 1e9,
         "seconds": result.seconds,
         "seconds a GB": result.seconds / text_bytes * 1e9,
+        "cores busy": (user + system) / elapsed,
         "peak MB": result.peak_mb,
         "scratch / text": max(sizes) / text_bytes,
     }
