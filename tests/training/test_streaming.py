@@ -41,8 +41,9 @@ def streamed(documents):
 def test_a_streamed_file_trains_as_the_whole_document(tmp_path, monkeypatch, settings, text):
     (path := tmp_path / "book.txt").write_text(text)
     assert path.stat().st_size > 2**20
+    monkeypatch.setattr(passes, "_LARGEST_PIECE", passes._PIECE)
     ours = train(tmp_path, path, vocab_size=900, **settings).files[0]
-    monkeypatch.setattr(passes, "_divided", lambda batch, _: batch)
+    monkeypatch.setattr(passes, "_divided", lambda batch, *_: batch)
     whole = train(tmp_path, [text], vocab_size=900, **settings).files[0]
     assert ours.read_bytes() == whole.read_bytes()
 

@@ -22,12 +22,12 @@ from tokenshard.training.counting.counters import THREAD_COUNTS, THREAD_TABLE, c
 from tokenshard.training.counting.cutting import Cutter
 from tokenshard.units import format_size
 
-_PIECE = 2**17
-"""Batches are worked on in pieces of about this much text."""
+_PIECE, _LARGEST_PIECE = 2**17, 2**20
+"""Batches are worked on in pieces of about this much text: the more, the less time in Python."""
 _BYTES_A_BYTE = 32
 """The most that the work holds for a byte of text: each may be a pretoken of its own."""
 THREAD_BYTES = 8 * MIB + 2 * _PIECE * _BYTES_A_BYTE
-"""The reader's buffers, and the work on an ordinary piece."""
+"""The reader's buffers, and the work on the smallest piece."""
 
 
 def read(
@@ -48,21 +48,24 @@ def read(
     each, kept = THREAD_BYTES + own, kept + job.documents.decoder_bytes()
     room = budget.require(each + kept, "to read the documents") - kept
     threads = max(min(job.threads, room // (2 * each)), 1)
-    longest = max((room - threads * each) // (2 * threads + _BYTES_A_BYTE), 2 * _PIECE)
+    spare = room // 16 if threads > 1 else 0  # One thread is the last resort for a long stretch.
+    size = min(max(spare // (threads * _BYTES_A_BYTE), _PIECE), _LARGEST_PIECE)
+    each += 2 * (size - _PIECE) * _BYTES_A_BYTE
+    longest = max((room - threads * each) // (2 * threads + _BYTES_A_BYTE), 2 * size)
     documents = job.documents.refusing(longest)
     one_at_a_time, refused = threading.Lock(), []
 
-    def too_long(size: int) -> None:
+    def too_long(stretch: int) -> None:
         if threads > 1:
             raise CrowdedError(threads)
-        refused.append(size)
+        refused.append(stretch)
 
     def work_in_pieces(batch: Batch) -> int:
-        for piece in _pieces(_divided(batch, cutter)):
+        for piece in _pieces(_divided(batch, cutter, size), size):
             if piece.text_bytes > longest:
                 too_long(piece.text_bytes)
             elif not refused:
-                with one_at_a_time if piece.text_bytes > 2 * _PIECE else nullcontext():
+                with one_at_a_time if piece.text_bytes > 2 * size else nullcontext():
                     work(cutter.prepare(piece))
         return batch.text_bytes
 
@@ -113,24 +116,24 @@ def _long_documents(documents: Documents) -> Iterator[int]:
             yield from (error.size for error in errors if isinstance(error, TooLargeError))
 
 
-def _divided(batch: Batch, cutter: Cutter) -> Batch:
+def _divided(batch: Batch, cutter: Cutter, size: int) -> Batch:
     """Return the batch with each long document cut into several, where that is safe."""
     offsets = batch.offsets
     cuts = [
         cut
-        for number in np.flatnonzero(np.diff(offsets) > 2 * _PIECE).tolist()
-        for cut in cutter.divide(batch.text, int(offsets[number]), int(offsets[number + 1]), _PIECE)
+        for number in np.flatnonzero(np.diff(offsets) > 2 * size).tolist()
+        for cut in cutter.divide(batch.text, int(offsets[number]), int(offsets[number + 1]), size)
     ]
     return Batch(batch.text, np.sort(np.append(offsets, cuts))) if cuts else batch
 
 
-def _pieces(batch: Batch) -> Iterator[Batch]:
-    """Split a batch into runs of documents of at most 2 * _PIECE bytes.
+def _pieces(batch: Batch, size: int) -> Iterator[Batch]:
+    """Split a batch into runs of documents of at most twice `size` bytes.
 
-    A document longer than _PIECE is a run of its own, whatever its size.
+    A document longer than `size` is a run of its own, however long it is.
     """
     offsets = batch.offsets
-    marks = np.searchsorted(offsets, np.arange(offsets[0], offsets[-1], _PIECE))
-    long = np.flatnonzero(np.diff(offsets) > _PIECE)
+    marks = np.searchsorted(offsets, np.arange(offsets[0], offsets[-1], size))
+    long = np.flatnonzero(np.diff(offsets) > size)
     cuts = sorted({*marks.tolist(), *long.tolist(), *(long + 1).tolist(), len(batch)})
     return (batch.slice(start, stop) for start, stop in pairwise(cuts))

@@ -8,7 +8,7 @@ import numpy as np
 from tokenshard.documents import Batch, Documents, Part, is_one_document
 from tokenshard.documents.base import changed
 from tokenshard.documents.batch import PADDING
-from tokenshard.training.counting.cutting import REACH, Cutter
+from tokenshard.training.counting.cutting import REACH, Cutter, Text
 
 _SMALL_FILE = 2**16
 
@@ -49,53 +49,52 @@ def _alone(documents: Documents, part: Part) -> Documents:
     return one
 
 
-def _pieces(documents: Documents, part: Part) -> Iterator[bytes]:
+def _pieces(documents: Documents, part: Part) -> Iterator[memoryview]:
     path, span, reading, _ = part
     streamed = Part(path, None, replace(reading, stream=True))
     size = 0
     for batch in _alone(documents, streamed).batches():
         size += batch.text_bytes
-        yield batch.text[batch.offsets[0] : batch.offsets[-1]].tobytes()
+        yield batch.text[batch.offsets[0] : batch.offsets[-1]].data
     if span and not reading.stream and size != span.text_bytes:
         raise changed(path)
 
 
-def _within(room: int, pieces: Iterable[bytes]) -> Iterator[bytes]:
+def _within(room: int, pieces: Iterable[memoryview]) -> Iterator[memoryview]:
     """Yield the text up to `room` bytes, ending at a line, or a character in a very long one."""
     for piece in pieces:
         if room < len(piece):
-            if b"\n" in piece:
-                yield piece[: piece.rfind(b"\n", 0, room) + 1]
+            if b"\n" in (last := bytes(piece)):
+                yield piece[: last.rfind(b"\n", 0, room) + 1]
             else:
-                yield piece[:room].decode(errors="ignore").encode()
+                yield piece[: len(last[:room].decode(errors="ignore").encode())]
             return
         room -= len(piece)
         yield piece
 
 
 def _recut(
-    pieces: Iterable[bytes], cutter: Cutter, longest: int, too_long: Callable[[int], None]
+    pieces: Iterable[memoryview], cutter: Cutter, longest: int, too_long: Callable[[int], None]
 ) -> Iterator[Batch]:
-    held, passed = b"", 0
+    held, passed = np.empty(0, np.uint8), 0
     for piece in pieces:
-        held += piece
-        if len(held) < 4 * REACH:
+        text = _padded(held, piece)
+        if len(held := text[:-PADDING]) < 4 * REACH:
             continue
-        whole = _document(held)
-        cut = cutter.find(whole.text, 0, len(held) - 2 * REACH, len(held))
+        cut = cutter.find(text, 0, len(held) - 2 * REACH, len(held))
         if cut and not passed:
-            yield Batch(whole.text, np.array([0, cut], np.int64))
+            yield Batch(text, np.array([0, cut], np.int64))
             held = held[cut:]
         elif cut:
             too_long(passed + cut)
             held, passed = held[cut:], 0
         elif passed or len(held) > longest:
-            held, passed = b"", passed + len(held)
+            held, passed = np.empty(0, np.uint8), passed + len(held)
     if passed:
         too_long(passed + len(held))
-    elif held:
-        yield _document(held)
+    elif len(held):
+        yield Batch(_padded(held), np.array([0, len(held)], np.int64))
 
 
-def _document(text: bytes) -> Batch:
-    return Batch(np.frombuffer(text + bytes(PADDING), np.uint8), np.array([0, len(text)], np.int64))
+def _padded(*parts: Text | memoryview) -> Text:
+    return np.concatenate([*parts, np.zeros(PADDING, np.uint8)])
