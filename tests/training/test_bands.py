@@ -48,7 +48,7 @@ def narrow_bands(monkeypatch):
     monkeypatch.setattr(bands, "BYTES_A_TOKEN", 1000)
     monkeypatch.setattr(bands, "WIDEST", 3.0)
     sweep = Sweeper._sweep
-    monkeypatch.setattr(Sweeper, "_sweep", lambda *given: sweep(*given[:2], 1, 2**30))
+    monkeypatch.setattr(Sweeper, "_sweep", lambda *given: sweep(*given[:2], 1, 2**30, given[4]))
 
 
 def learn(text, rules, size, room, threads=1, tokens=ALPHABET, folder=None):

@@ -27,9 +27,9 @@ END = 0
 BLOCK_TOKENS = 2**17
 """A block ends with the sequence that takes it to this size."""
 
-_MAGIC = b"tokenshard spill 3\n"
+_MAGIC = b"tokenshard spill 4\n"
 _HEADER, _CRC = struct.Struct("<QQIHHQ"), struct.Struct("<I")
-_PADDING = 2  # Tokens after a block's end, since tables read keys 8 bytes at a time.
+_PADDING = 8  # Tokens after a block's end, since tables read keys 32 bytes at a time.
 _SMALLEST_FILE = 2**20
 _FILE_SHARE = 256
 """Each file of a folder holds at most about one part in this many, or `_SMALLEST_FILE`."""
@@ -63,21 +63,25 @@ class _Header(NamedTuple):
 
     @property
     def packed_bytes(self) -> int:
-        return -(-self.tokens * self.token_bits // 8)
+        return 4 * self.token_bits * -(-self.tokens // 32)
 
 
 class Spill:
-    """A finished file, or a folder of them. `size` is the number of tokens, ENDs included."""
+    """A finished file, or a folder of them.
+
+    `size` is the number of tokens, ENDs included. All of them are below `token_limit`.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.files = sorted(path.glob("*.spill")) if path.is_dir() else [path]
-        self.size = self.largest_block = 0
+        self.size = self.largest_block = self.token_limit = 0
         for name in self.files:
             with name.open("rb") as file:
                 for header in _headers(file):
                     self.size += header.tokens
                     self.largest_block = max(self.largest_block, header.tokens)
+                    self.token_limit = max(self.token_limit, header.base + 2**header.token_bits)
                     file.seek(header.packed_bytes + header.weights * header.weight_bytes, 1)
 
     def blocks(self) -> Iterator[Block]:
@@ -89,11 +93,11 @@ def read(path: Path) -> Iterator[Block]:
     """Yield the blocks of one file, checking each against its checksum."""
     with path.open("rb") as file:
         for header in _headers(file):
-            packed = np.empty(header.packed_bytes + 8, np.uint8)
-            file.readinto(packed.data[:-8])
+            packed = np.empty(header.packed_bytes // 4, np.uint32)
+            file.readinto(packed.data)
             stored = np.empty(header.weights, f"<u{header.weight_bytes}")
             file.readinto(stored.data)
-            if _block_checksum(packed[:-8], stored) != header.checksum:
+            if _block_checksum(packed, stored) != header.checksum:
                 raise DamagedError(path)
             tokens = np.empty(header.tokens + _PADDING, np.uint32)[: header.tokens]
             _sweeps.unpack(packed, header.token_bits, header.base, tokens)
@@ -127,16 +131,27 @@ class SpillWriter:
         self._paths = iter(paths)
         self._lock = threading.Lock()
         self._written = 0
+        self._waiting: list[Block] = []
         self._open(next(self._paths))
 
     def write(self, block: Block) -> None:
+        """Write the block. Small ones are joined, since each costs every sweep some time."""
+        with self._lock:
+            blocks, self._waiting = [*self._waiting, block], []
+            if 2 * sum(len(each.tokens) for each in blocks) < BLOCK_TOKENS:
+                self._waiting = [_joined(blocks)]
+                return
+        self._write(_joined(blocks) if len(blocks) > 1 else block)
+
+    def _write(self, block: Block) -> None:
         tokens, weights = block
         while len(tokens):
             size = _block_size(tokens)
             part, tokens = tokens[:size], tokens[size:]
             stored: NDArray[Any] = np.empty(0, np.uint8)
             if weights is not None:
-                stored, weights = np.split(weights, [size - np.count_nonzero(part)])
+                sequences = size - np.count_nonzero(part) if len(tokens) else len(weights)
+                stored, weights = weights[:sequences], weights[sequences:]
                 stored = stored.astype(np.min_scalar_type(int(stored.max())).newbyteorder("<"))
             packed, bits, base = _sweeps.pack(part)
             header = _Header(
@@ -145,18 +160,29 @@ class SpillWriter:
             with self._lock:
                 full = self._file.tell() > max(_SMALLEST_FILE, self._written // _FILE_SHARE)
                 if full and (path := next(self._paths, None)):
-                    self.close()
+                    self._end_file()
                     self._open(path)
                 self._file.writelines([header.stored(), packed.data, stored.data])
                 self._written += packed.nbytes + stored.nbytes
 
     def close(self) -> None:
+        for block in self._waiting:
+            self._write(block)
+        self._end_file()
+
+    def _end_file(self) -> None:
         with self._file:
             self._file.write(_Header(0, 0, 0, 0, 0, 0).stored())
 
     def _open(self, path: Path) -> None:
         self._file = path.open("wb")
         self._file.write(_MAGIC)
+
+
+def _joined(blocks: list[Block]) -> Block:
+    weights = [block.weights for block in blocks if block.weights is not None]
+    tokens = np.concatenate([block.tokens for block in blocks])
+    return Block(tokens, np.concatenate(weights) if weights else None)
 
 
 def _block_size(tokens: Tokens) -> int:

@@ -42,7 +42,7 @@ cdef class RecentWords:
     def __cinit__(self):
         self.memory = Reserve(sizeof(Slot) << SLOT_BITS)
         self.slots = <Slot*>self.memory.start
-        self.text_view = self.text = np.empty((AT_ONCE + 1) * KEY_BYTES, np.uint8)
+        self.text_view = self.text = np.empty((AT_ONCE + 2) * KEY_BYTES, np.uint8)
         self.starts = np.arange(0, AT_ONCE * KEY_BYTES, KEY_BYTES, np.int64)
         self.stop_view = self.stops = np.empty(AT_ONCE, np.int64)
         self.count_view = self.counts = np.empty(AT_ONCE, np.uint64)

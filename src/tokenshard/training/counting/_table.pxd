@@ -1,14 +1,14 @@
 cimport cython
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
 
-from tokenshard.tokenizers.core._simd cimport load64
 from tokenshard.training._memory cimport Reserve
 
 cdef enum:
     GROUP = 64  # Keys looked up together, so that their cache misses overlap.
+    CHUNK = 32  # Bytes of a key taken at once, so that few keys need a branch on their size.
 
 cdef struct Entry:
-    # The key follows, padded with zeros to a multiple of 8 bytes.
+    # The key follows, padded to a multiple of 8 bytes.
     uint64_t value
     uint32_t size
     uint32_t hash
@@ -18,10 +18,11 @@ cdef struct Slot:
     uint32_t entry  # In units of 8 bytes from the arena's start; zero means vacant.
 
 cdef struct Key:
-    # Up to 8 bytes past its end are read, and ignored.
+    # Up to CHUNK bytes past its end are read, and ignored.
     const uint8_t* start
     uint32_t size
     uint32_t hash
+    size_t slot  # Where `announce` left off probing.
 
 
 @cython.final
@@ -32,34 +33,13 @@ cdef class Table:
     cdef size_t room, arena_end, arena_reach, mask
     cdef readonly size_t entries
 
-    cdef void announce(self, const Key* keys, size_t count) noexcept nogil
+    cdef void announce(self, Key* keys, size_t count) noexcept nogil
     cdef Entry* find(self, Key key) noexcept nogil
     cdef bint add(self, Key key, uint64_t amount) noexcept nogil
-    cdef size_t add_group(self, const Key* keys, const uint64_t* amounts,
-                          size_t count) noexcept nogil
+    cdef size_t add_group(self, Key* keys, const uint64_t* amounts, size_t count) noexcept nogil
     cdef Slot* probe(self, Key key) noexcept nogil
     cdef void double_slots(self) noexcept nogil
     cpdef void fill_slots(self) noexcept nogil
-
-
-cdef inline uint64_t load_head(const uint8_t* start, size_t size) noexcept nogil:
-    """The first `size` (1 to 8) bytes, and zeros. Little-endian."""
-    return load64(start) & (<uint64_t>-1 >> (64 - 8 * size))
-
-
-cdef inline Key make_key(const void* start, size_t size) noexcept nogil:
-    """Needs size > 0."""
-    cdef const uint8_t* at = <const uint8_t*>start
-    cdef uint64_t hash = size
-    cdef size_t left = size
-    while left > 8:
-        hash = (hash ^ load_head(at, 8)) * 0x9E3779B97F4A7C15ULL
-        hash ^= hash >> 32
-        at += 8
-        left -= 8
-    hash = (hash ^ load_head(at, left)) * 0x9E3779B97F4A7C15ULL
-    hash = (hash ^ (hash >> 32)) * 0xD6E8FEB86659FD93ULL
-    return Key(<const uint8_t*>start, size, hash >> 32)
 
 
 cdef inline size_t entry_words(size_t size) noexcept nogil:

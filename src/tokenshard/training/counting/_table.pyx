@@ -2,11 +2,18 @@
 
 cimport cython
 from libc.stdint cimport int64_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memcmp, memcpy, memset
 
-from tokenshard.tokenizers.core._simd cimport prefetch
+from tokenshard.tokenizers.core._simd cimport load64, prefetch, unlikely
+from tokenshard.training._pairs cimport END
 
 import numpy as np
+
+cdef extern from *:
+    ctypedef unsigned long long uint128_t "unsigned __int128"
+
+cdef uint8_t MASKS[2 * CHUNK]  # From byte CHUNK - n on, a mask for n bytes.
+memset(MASKS, 0xFF, CHUNK)
 
 cdef size_t FIRST_SLOTS = 64
 cdef size_t MOST_ROOM = 1ULL << 34  # Slots hold 32-bit positions.
@@ -21,7 +28,7 @@ cdef class Table:
 
     def __cinit__(self, size_t room):
         self.room = min(max(room, 4 * FIRST_SLOTS * sizeof(Slot)), MOST_ROOM)
-        self.arena_memory = Reserve(self.room)
+        self.arena_memory = Reserve(self.room + 2 * CHUNK)
         self.slot_memory = Reserve(self.room)
         self.arena = <uint64_t*>self.arena_memory.start
         self.slots = <Slot*>self.slot_memory.start
@@ -38,8 +45,8 @@ cdef class Table:
         return 8 * self.arena_end
 
     cdef Slot* probe(self, Key key) noexcept nogil:
-        """Return the key's slot, or the vacant one where it belongs."""
-        cdef size_t at = key.hash & self.mask
+        """Return an announced key's slot, or the vacant one where it belongs."""
+        cdef size_t at = key.slot
         while self.slots[at].entry:
             if self.slots[at].hash == key.hash:
                 if holds(<Entry*>(self.arena + self.slots[at].entry), key):
@@ -47,13 +54,20 @@ cdef class Table:
             at = (at + 1) & self.mask
         return &self.slots[at]
 
-    cdef void announce(self, const Key* keys, size_t count) noexcept nogil:
+    cdef void announce(self, Key* keys, size_t count) noexcept nogil:
         """Start loading what looking up these keys will read."""
-        cdef size_t i
+        cdef size_t at, i, _
         for i in range(count):
             prefetch(&self.slots[keys[i].hash & self.mask])
         for i in range(count):
-            prefetch(self.arena + self.slots[keys[i].hash & self.mask].entry)
+            at = keys[i].hash & self.mask
+            for _ in range(2):  # Most probes end within these steps, which have no branch.
+                at = (at + is_other(self.slots[at], keys[i].hash)) & self.mask
+            while unlikely(is_other(self.slots[at], keys[i].hash)):
+                at = (at + 1) & self.mask
+            keys[i].slot = at
+            prefetch(self.arena + self.slots[at].entry)
+            prefetch(<char*>(self.arena + self.slots[at].entry) + sizeof(Entry) + CHUNK - 1)
 
     cdef Entry* find(self, Key key) noexcept nogil:
         cdef uint32_t entry = self.probe(key).entry
@@ -72,8 +86,10 @@ cdef class Table:
             return False
         cdef Entry* entry = <Entry*>(self.arena + self.arena_end)
         entry[0] = Entry(amount, key.size, key.hash)
-        self.arena[end - 1] = 0
-        memcpy(entry + 1, key.start, key.size)
+        if key.size <= CHUNK:
+            memcpy(entry + 1, key.start, CHUNK)
+        else:
+            memcpy(entry + 1, key.start, key.size)
         slot[0] = Slot(key.hash, self.arena_end)
         self.arena_end, self.arena_reach = end, reach
         self.entries += 1
@@ -81,12 +97,13 @@ cdef class Table:
             self.double_slots()
         return True
 
-    cdef size_t add_group(self, const Key* keys, const uint64_t* amounts,
-                          size_t count) noexcept nogil:
+    cdef size_t add_group(self, Key* keys, const uint64_t* amounts, size_t count) noexcept nogil:
         """Add keys, and return how many had room. Without `amounts`, each counts once."""
-        cdef size_t i
-        self.announce(keys, count)
+        cdef size_t mask = 0, i
         for i in range(count):
+            if unlikely(mask != self.mask):
+                self.announce(keys + i, count - i)
+                mask = self.mask
             if not self.add(keys[i], 1 if amounts == NULL else amounts[i]):
                 return i
         return count
@@ -127,7 +144,7 @@ cdef class Table:
                   const int64_t[::1] stops, const uint64_t[::1] amounts=None):
         """Count each `text[starts[i] : stops[i]]`, and return how many had room.
 
-        No word may be empty, and 8 readable bytes must follow the last.
+        No word may be empty, and 32 readable bytes must follow the last.
         """
         cdef Key keys[GROUP]
         cdef size_t done = 0, count, added
@@ -144,12 +161,12 @@ cdef class Table:
 
     def look_up(self, const uint8_t[::1] text, const int64_t[::1] starts,
                 const int64_t[::1] stops):
-        """Return the value of each word as 32 bits, or zero for one that is absent."""
+        """Return the value of each word, or zero for one that is absent."""
         cdef Key keys[GROUP]
         cdef size_t done = 0, count, i
         cdef Entry* entry
-        values = np.empty(starts.shape[0], np.uint32)
-        cdef uint32_t[::1] out = values
+        values = np.empty(starts.shape[0], np.uint64)
+        cdef uint64_t[::1] out = values
         with nogil:
             while done < <size_t>starts.shape[0]:
                 count = min(<size_t>GROUP, starts.shape[0] - done)
@@ -173,7 +190,7 @@ cdef class Table:
             while first < other.entries:
                 count = min(<size_t>GROUP, other.entries - first)
                 for i in range(count):
-                    keys[i] = Key(<uint8_t*>(entry + 1), entry.size, entry.hash)
+                    keys[i] = Key(<uint8_t*>(entry + 1), entry.size, entry.hash, 0)
                     amounts[i] = entry.value
                     entry = next_entry(entry)
                 added = self.add_group(keys, amounts, count)
@@ -182,47 +199,76 @@ cdef class Table:
                     break
         return first
 
-    def export(self, size_t part_bytes):
-        """Yield every entry, in parts: the keys joined, their sizes, and their values."""
+    def export(self, size_t part_tokens):
+        """Yield the keys and values, in parts. Byte b becomes token b + 1, and END closes a key."""
         cdef Entry* entry = first_entry(self)
-        cdef Entry* ahead
         cdef size_t left = self.entries, count, size, i
-        cdef uint8_t[::1] text
-        cdef int64_t[::1] sizes
+        cdef uint32_t[::1] tokens
         cdef uint64_t[::1] values
         while left:
-            ahead, count, size = entry, 0, 0
-            while count < left and size < part_bytes:
-                count += 1
-                size += ahead.size
-                ahead = next_entry(ahead)
-            part = np.empty(size, np.uint8), np.empty(count, np.int64), np.empty(count, np.uint64)
-            text, sizes, values = part
-            size = 0
-            for i in range(count):
-                memcpy(&text[size], entry + 1, entry.size)
-                sizes[i], values[i] = entry.size, entry.value
-                size += entry.size
-                entry = next_entry(entry)
+            most, count, size = max(part_tokens, entry.size + 1), 0, 0
+            part = np.empty(most + CHUNK, np.uint32), np.empty(most // 2, np.uint64)
+            tokens, values = part
+            with nogil:
+                while count < left and size + entry.size + CHUNK < <size_t>tokens.shape[0]:
+                    for i in range((entry.size + CHUNK - 1) // CHUNK):
+                        widen(&tokens[size + CHUNK * i], <uint8_t*>(entry + 1) + CHUNK * i)
+                    size += entry.size + 1
+                    tokens[size - 1], values[count] = END, entry.value
+                    entry, count = next_entry(entry), count + 1
             left -= count
-            yield part
+            yield part[0][:size], part[1][:count]
+
+
+cdef inline bint is_other(Slot slot, uint32_t hash) noexcept nogil:
+    return (slot.hash != hash) & (slot.entry != 0)
+
+
+cdef inline void widen(uint32_t* tokens, const uint8_t* text) noexcept nogil:
+    cdef uint8_t chunk[CHUNK]
+    cdef size_t i
+    memcpy(chunk, text, CHUNK)
+    for i in range(CHUNK):
+        tokens[i] = chunk[i] + 1
+
+
+cdef inline uint64_t folded(uint64_t one, uint64_t other) noexcept nogil:
+    cdef uint128_t product = one ^ 0xD6E8FEB86659FD93ULL
+    product *= other ^ 0x9E3779B97F4A7C15ULL
+    return <uint64_t>product ^ <uint64_t>(product >> 64)
+
+
+cdef inline uint64_t word_of(const uint8_t* start, size_t size, size_t at) noexcept nogil:
+    """Return 8 bytes from `at`, with zeros for those beyond `size`, which is at most CHUNK."""
+    return load64(start + at) & load64(&MASKS[CHUNK - size + at])
+
+
+cdef inline uint64_t mixed(uint64_t hash, const uint8_t* start, size_t size) noexcept nogil:
+    return folded(
+        folded(word_of(start, size, 0), word_of(start, size, 8) ^ hash),
+        folded(word_of(start, size, 16), word_of(start, size, 24)),
+    )
 
 
 cdef inline void make_keys(Key* keys, size_t count, const uint8_t* text, const int64_t* starts,
                            const int64_t* stops) noexcept nogil:
-    cdef size_t i
+    cdef const uint8_t* at
+    cdef uint64_t hash
+    cdef size_t left, i
     for i in range(count):
-        keys[i] = make_key(text + starts[i], stops[i] - starts[i])
+        at, left = text + starts[i], stops[i] - starts[i]
+        keys[i].start, keys[i].size, hash = at, left, left << 48
+        while unlikely(left > CHUNK):
+            hash, at, left = mixed(hash, at, CHUNK), at + CHUNK, left - CHUNK
+        keys[i].hash = mixed(hash, at, left)
 
 
 cdef inline bint holds(const Entry* entry, Key key) noexcept nogil:
-    if entry.size != key.size:
-        return False
-    cdef const uint64_t* stored = <const uint64_t*>(entry + 1)
-    while key.size > 8:
-        if stored[0] != load_head(key.start, 8):
-            return False
-        stored += 1
-        key.start += 8
-        key.size -= 8
-    return stored[0] == load_head(key.start, key.size)
+    cdef const uint8_t* stored = <const uint8_t*>(entry + 1)
+    cdef uint64_t differences = entry.size ^ key.size
+    cdef size_t at
+    if unlikely(key.size > CHUNK):
+        return not differences and memcmp(stored, key.start, key.size) == 0
+    for at in range(0, 32, 8):
+        differences |= word_of(stored, key.size, at) ^ word_of(key.start, key.size, at)
+    return not differences

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenshard.documents.batch import PADDING, Batch
-from tokenshard.training import _sweeps, spill
+from tokenshard.training import spill
 from tokenshard.training.budget import MIB, FullError
 from tokenshard.training.counting import _recent
 from tokenshard.training.counting._table import Table
@@ -124,8 +124,8 @@ def counting_words(path: Path, room: int) -> Iterator[Callable[..., None]]:
     with spill.writing(path) as writer:
 
         def write(table: Table) -> None:
-            for text, sizes, counts in table.export(spill.BLOCK_TOKENS // 2):
-                writer.write(Block(_sweeps.byte_sequences(text, sizes), counts))
+            for tokens, counts in table.export(spill.BLOCK_TOKENS):
+                writer.write(Block(tokens, counts))
 
         def count(words: Batch, counts: Weights | None = None) -> None:
             text, bounds = words.text, words.offsets

@@ -119,7 +119,7 @@ class BoundlessTrainer(ByteLevelTrainer):
             pieces, ends = self._split(batch)
             bounds = pieces.offsets
             tokens = eligible.look_up(pieces.text, bounds[:-1], bounds[1:])  # END if ineligible.
-            return Block(np.insert(tokens, ends, END)).pruned(2).tokens
+            return Block(np.insert(tokens.astype(np.uint32), ends, END)).pruned(2).tokens
 
         def write(batch: Batch) -> None:
             writer.write(Block(runs(batch)))

@@ -72,7 +72,7 @@ class Stage:
 def learn(stage: Stage, folder: Path, budget: Budget, threads: int) -> list[int]:
     """Run the stage, or resume it from `folder`. Returns each token's final count in the text."""
     folder.mkdir(parents=True, exist_ok=True)
-    return _Learner(stage, folder, budget).run(threads)
+    return _Learner(stage, folder, budget, threads).run()
 
 
 def _aim(free: int, text: Spill) -> int:
@@ -80,7 +80,7 @@ def _aim(free: int, text: Spill) -> int:
 
     Beyond a size in proportion to the text, a wider band costs more than a sweep saves.
     """
-    return int(min(0.7 * free, max(4 * text.size, 64 * MIB)))
+    return int(min(0.7 * free, max(4 * text.size, 256 * MIB)))
 
 
 def gather(sweeper: Sweeper, heat: Heat, free: int, wanted: int) -> tuple[Table, int]:
@@ -106,8 +106,8 @@ def tie_refusal(budget: Budget, text: Spill) -> InputError:
 
 
 class _Learner:
-    def __init__(self, stage: Stage, folder: Path, budget: Budget) -> None:
-        self._stage, self._folder, self._budget = stage, folder, budget
+    def __init__(self, stage: Stage, folder: Path, budget: Budget, threads: int) -> None:
+        self._stage, self._folder, self._budget, self._threads = stage, folder, budget, threads
         self._lexicon, self._rules = stage.lexicon, stage.rules
         self._occurrences: list[int] = []
         self._inherited = len(stage.lexicon.vocabulary)
@@ -121,11 +121,11 @@ class _Learner:
         self._too_long = False
         self._shortest = 1 if self._rules.deletes else 2  # A deletion may give a lone token a pair.
 
-    def run(self, threads: int) -> list[int]:
+    def run(self) -> list[int]:
         saved = self._resume()
         self._tidy(keep=saved is not None)
         if self._wanted():
-            self._learn(self._restore_text(saved, threads) if saved else self._write_text(threads))
+            self._learn(self._restore_text(saved) if saved else self._write_text())
         self._ceiling = 0
         self._lexicon.wanted(0)
         self._save()
@@ -134,28 +134,31 @@ class _Learner:
             console.warn(TOO_LONG)
         return self._occurrences
 
-    def _write_text(self, threads: int) -> Sweeper:
+    def _write_text(self) -> Sweeper:
         with spill.writing_folder(self._spill(0)) as writer:
             self._expected_floor = self._stage.write_text(writer)
-        sweeper = Sweeper(Spill(self._spill(0)), self._lexicon.size, self._budget, threads)
+        sweeper = self._sweeper(self._spill(0))
         self._occurrences = sweeper.token_counts(len(self._lexicon.spellings)).tolist()
         self._save()
         return sweeper
 
-    def _restore_text(self, saved: Checkpoint, threads: int) -> Sweeper:
+    def _restore_text(self, saved: Checkpoint) -> Sweeper:
         """Reopen the text after a restart, and finish applying the last band's steps to it.
 
         A killed run may have left part of the text as it was before that band.
         """
         before, after = self._spill(self._band - 1), self._spill(self._band)
-        text = Spill(before if before.exists() else after)
-        sweeper = Sweeper(text, self._lexicon.size, self._budget, threads)
+        sweeper = self._sweeper(before if before.exists() else after)
         if before.exists():
             heat = Heat(None if self._rules.deletes else saved.hot)
             steps = saved.steps[saved.first_step :]
             self._rewrite(sweeper, partial(_replay, self._lexicon, steps, heat))
             sweeper.forget_counts()  # They lack the files that were rewritten before the restart.
         return sweeper
+
+    def _sweeper(self, text: Path) -> Sweeper:
+        merges = self._lexicon.size - self._inherited
+        return Sweeper(Spill(text), merges, self._budget, self._threads)
 
     def _learn(self, sweeper: Sweeper) -> None:
         self._reported = len(self._lexicon.vocabulary)
@@ -173,7 +176,9 @@ class _Learner:
                 self._ceiling = min(self._ceiling, int(sweeper.counts.max()))
 
     def _rewrite(self, sweeper: Sweeper, change: Callable[[Block], Block]) -> None:
-        sweeper.rewrite(change, self._spill(self._band), self._shortest)
+        sweeper.rewrite(
+            change, self._spill(self._band), self._shortest, len(self._lexicon.spellings)
+        )
 
     def _wanted(self) -> int:
         return max(self._lexicon.wanted(2**63), 0) if self._ceiling else 0
@@ -215,7 +220,7 @@ class _Learner:
             except FullError:
                 self._uncut_limit = 0.7 * sweeper.text.size
         floor, self._forecasts = self._useful_floor(sweeper), {}
-        if BYTES_A_TOKEN * sweeper.text.size > self._budget.free():
+        if BYTES_A_TOKEN * sweeper.text.size > _aim(self._budget.free(), sweeper.text):
             floor = self._fitting_floor(sweeper, floor)
         while True:
             with suppress(FullError):
@@ -234,32 +239,30 @@ class _Learner:
         return max(math.isqrt(floor * self._ceiling), coolest + 1)
 
     def _fitting_floor(self, sweeper: Sweeper, lowest: int) -> int:
-        """Return the lowest floor that is likely to fit. A large text is judged by a sample."""
+        """Return a floor at which a band nearly fills its aim. A large text is tried by sample."""
+        floor = max(lowest, int(self._ceiling / self._width))
         if len(sweeper.text.files) < _TRIAL_PART:
-            return max(lowest, int(self._ceiling / self._width))
+            return floor
         room = int(_ENTRY_SHARE * _aim(self._budget.free(), sweeper.text))
-
-        def fits(floor: int) -> bool:
-            forecast = sweeper.forecast(sweeper.heat(floor), _TRIAL_PART, room // 2)
-            self._forecasts[floor] = forecast
-            return forecast * self._correction <= room
-
-        if fits(lowest):
-            return lowest
-        highest = self._ceiling
-        while highest > 1.15 * lowest + 1:
-            middle = max(math.isqrt(lowest * highest), lowest + 1)
-            lowest, highest = (lowest, middle) if fits(middle) else (middle, highest)
-        return min(highest, max(int(self._ceiling / NARROWEST), 1))
+        crowded, fitting = 0, max(int(self._ceiling / NARROWEST), lowest)
+        while fitting > max(1.15 * crowded + 1, lowest):
+            self._forecasts[floor] = sweeper.forecast(sweeper.heat(floor), _TRIAL_PART, room // 2)
+            share = self._forecasts[floor] * self._correction / room
+            if 0.75 < share <= 1:
+                return floor
+            crowded, fitting = (floor, fitting) if share > 1 else (crowded, floor)
+            floor = max(int(floor * min(max(share / 0.87, 1 / WIDEST), WIDEST)), lowest)
+            if not crowded < floor < fitting:
+                floor = max(math.isqrt(crowded * fitting), crowded + 1, lowest)
+        return fitting
 
     def _useful_floor(self, sweeper: Sweeper) -> int:
         """Return a floor that is likely to give all the merges wanted, and not many more."""
-        if 0 < self._expected_floor <= self._ceiling:
-            return self._expected_floor
         counts = sweeper.counts
         rank = max(len(counts) - self._wanted(), 0)
         estimate = int(np.partition(counts, rank)[rank]) if rank else 0
-        return max(min(estimate, self._ceiling) // 2, 1)
+        expected = self._expected_floor if self._expected_floor <= self._ceiling else 0
+        return max(min(estimate, self._ceiling) // 2, expected, 1)
 
     def _run_band(self, sweeper: Sweeper, floor: int) -> Rewriting | None:
         """Merge down to `floor`, and return the changes, or None if the text need not change.
@@ -295,9 +298,9 @@ class _Learner:
             return None
         if not self._wanted():
             return None
-        merged, starts = merger.finish()
+        merged = merger.finish()
         table.fill_slots()
-        return Rewriting(heat, table, merged, starts, splits)
+        return Rewriting(heat, table, merged, splits)
 
     def _merge(self, merger: Merger, floor: int, growth: int) -> list[TokenSplit]:
         """Merge while the band is exact and fits. Return the splits that it could not apply."""
@@ -392,7 +395,7 @@ def _replay(lexicon: Lexicon, steps: Sequence[Step], heat: Heat, block: Block) -
         else:
             left, right = lexicon.parents[step.token]
             merger.split(step.token, left, right, len(lexicon.spellings[left]))
-    return Rewriting(heat, table, *merger.finish()).apply(block)
+    return Rewriting(heat, table, merger.finish()).apply(block)
 
 
 def _widths(lexicon: Lexicon) -> NDArray[np.uint32]:

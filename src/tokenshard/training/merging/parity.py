@@ -204,7 +204,7 @@ class Learner:
             self._save()
             if rewriting and self._wanted():
                 folder = self._folder / "text" / str(len(self._lexicon.steps))
-                sweeper.rewrite(rewriting.apply, folder, 2)
+                sweeper.rewrite(rewriting.apply, folder, 2, self._texts << self._token_bits)
             del rewriting
 
     def _next_band(self, sweeper: Sweeper) -> Rewriting | None:
@@ -248,7 +248,7 @@ class Learner:
             self._ceilings[number] = (
                 best[0] if best else 1 if floor == _NEVER else max(floor - 1, 1)
             )
-        return Rewriting(heat, table, *merger.finish()) if len(lexicon.steps) > steps else None
+        return Rewriting(heat, table, merger.finish()) if len(lexicon.steps) > steps else None
 
     def _merge(self, merger: Merger, floors: list[int], growth: int) -> bool:
         """Merge while the band is exact and fits. Returns whether it reached a floor."""

@@ -4,9 +4,9 @@ import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,12 +20,15 @@ from tokenshard.training.spill import END, Block, Spill, Tokens, Weights
 
 _BYTES_A_TOKEN = 48
 """The most that a thread holds for each token of a block."""
-_SLOTS_A_TOKEN = 64
-"""Hashed counts for each token of the vocabulary: enough that collisions heat few pairs."""
+_SLOTS_A_MERGE = 64, 256
+"""The fewest and the most hashed counts for each merge: enough that collisions heat few pairs."""
 _TOKENS_A_SLOT = 16
 """A large text needs more, since its many rare pairs add up to the counts of the last merges."""
+_SLOTS_A_TOKEN = 512
+"""Few kinds of token make few pairs, whose counts are then best kept within the cache."""
 _FEWEST_SLOTS, _MOST_SLOTS = 2**10, 2**26
 
+T = TypeVar("T")
 Spans = tuple[NDArray[np.int64], NDArray[np.int64]]
 
 
@@ -57,21 +60,19 @@ class Rewriting:
 
     heat: Heat
     table: Table
-    """The number of each segment."""
+    """Where in `merged` each segment starts and, in the high 32 bits, its length."""
     merged: Tokens
-    starts: Tokens
-    """Where in `merged` each segment starts, and where the last one ends."""
     splits: Sequence[TokenSplit] = ()
     """Deletions that came after the last merge, and that `merged` does not show."""
 
     def apply(self, block: Block) -> Block:
         tokens = block.tokens
         starts, stops = self.heat.segments(tokens)
-        numbers = self.table.look_up(tokens.view(np.uint8), starts, stops)
+        places = self.table.look_up(tokens.view(np.uint8), starts, stops)
         most = len(tokens)
         if self.heat.hot is None:  # Deletions may have made the sequences longer.
-            most = int((self.starts[numbers + 1] - self.starts[numbers]).sum())
-        tokens = _sweeps.substitute(tokens, starts, stops, numbers, self.starts, self.merged, most)
+            most = int((places >> 32).sum()) + len(places)
+        tokens = _sweeps.substitute(tokens, starts, stops, places, self.merged, most)
         for token, left, right in self.splits:
             found = np.flatnonzero(tokens == token)
             tokens[found] = right
@@ -80,17 +81,21 @@ class Rewriting:
 
 
 class Sweeper:
-    """Holds the text's spill, and the counts of its pairs."""
+    """Holds the text's spill, and the counts of its pairs, which are to serve for `merges`."""
 
-    def __init__(self, text: Spill, vocab_size: int, budget: Budget, threads: int) -> None:
-        self.text, self._vocab_size = text, vocab_size
+    def __init__(self, text: Spill, merges: int, budget: Budget, threads: int) -> None:
+        self.text, self._merges = text, merges
         self._budget, self._threads = budget, threads
         self._counts: Weights | None = None
 
     @property
     def counts(self) -> Weights:
         """An upper bound on each pair's count in the text, by the pair's hash."""
-        return self._tally(_each_block) if self._counts is None else self._counts
+        return (
+            self._tally(_each_block, self.text.token_limit)
+            if self._counts is None
+            else self._counts
+        )
 
     def forget_counts(self) -> None:
         """Free the memory of the counts. They are tallied again if they are asked for."""
@@ -107,7 +112,9 @@ class Sweeper:
         def flag(block: Block) -> None:
             _sweeps.heat_pairs(block.tokens, counts, least, token_bits, hot)
 
-        self._sweep(lambda path: _each_block(path, flag), 0, self._budget.free() - len(hot))
+        self._sweep(
+            lambda path: _each_block(path, flag), 0, self._budget.free() - len(hot), self.text.files
+        )
         return Heat(np.packbits(hot, bitorder="little"), token_bits)
 
     def token_counts(self, tokens: int) -> Weights:
@@ -116,19 +123,22 @@ class Sweeper:
         def add(block: Block) -> None:
             _sweeps.tally_tokens(*block, counts.get())
 
-        self._sweep(lambda path: _each_block(path, add), 8 * tokens, self._budget.free())
+        self._sweep(
+            lambda path: _each_block(path, add), 8 * tokens, self._budget.free(), self.text.files
+        )
         return _total(counts)
 
     def gather(
-        self, heat: Heat, room: int, read: Callable[[Path], Iterable[Block]] = spill.read
+        self, heat: Heat, room: int, sample: Iterable[Iterable[Block]] | None = None
     ) -> Table:
-        """Return the distinct segments with their weights. Raise FullError beyond `room`."""
+        """Return the distinct segments, of all the text or of a sample, with their weights.
+
+        Raise FullError beyond `room`.
+        """
         shared, full = SharedTable(room), threading.Event()
 
-        def add(path: Path) -> None:
-            for tokens, weights in () if full.is_set() else read(path):
-                if full.is_set():
-                    return
+        def add(blocks: Iterable[Block]) -> None:
+            for tokens, weights in takewhile(lambda _: not full.is_set(), blocks):
                 starts, stops = heat.segments(tokens)
                 if weights is not None:
                     weights = _sweeps.weights_at(tokens, weights, starts)
@@ -137,7 +147,8 @@ class Sweeper:
                 except FullError:  # Through a future, it would keep the tables alive in a cycle.
                     full.set()
 
-        self._sweep(add, THREAD_TABLE, self._budget.free() - room)
+        parts = map(spill.read, self.text.files) if sample is None else sample
+        self._sweep(add, THREAD_TABLE, self._budget.free() - room, parts)
         if full.is_set():
             raise FullError
         return shared.finish()
@@ -148,17 +159,17 @@ class Sweeper:
         Distinct segments grow as a power of the text's size. The exponent is found by comparing the
         sample with a part of it. The forecast is infinite if the sample alone outgrows `room`.
         """
-        chosen = set(self.text.files[every // 2 :: every])
+        chosen = self.text.files[every // 2 :: every]
 
         def sample(stride: int) -> tuple[int, int]:
             sizes = [1]
 
             def read(path: Path) -> Iterator[Block]:
-                for block in islice(spill.read(path), 0, None, stride) if path in chosen else ():
+                for block in islice(spill.read(path), 0, None, stride):
                     sizes.append(len(block.tokens))
                     yield block
 
-            return self.gather(heat, room // stride, read).entry_bytes, sum(sizes)
+            return self.gather(heat, room // stride, map(read, chosen)).entry_bytes, sum(sizes)
 
         try:
             (less, fewer), (entry_bytes, tokens) = sample(4), sample(1)
@@ -167,10 +178,13 @@ class Sweeper:
         power = math.log(entry_bytes / less, tokens / fewer) if tokens > fewer else 1
         return float(entry_bytes * (self.text.size / tokens) ** min(power, 1))
 
-    def rewrite(self, change: Callable[[Block], Block], folder: Path, shortest: int) -> None:
+    def rewrite(
+        self, change: Callable[[Block], Block], folder: Path, shortest: int, tokens: int
+    ) -> None:
         """Move the text to `folder`, changed, and without the sequences under `shortest` tokens.
 
-        Each file is deleted as soon as its successor is whole, so the disk holds one copy.
+        It will have `tokens` kinds of token. Each file is deleted as soon as its successor is
+        whole, so the disk holds one copy.
         """
 
         def move(path: Path, add: Callable[[Block], None]) -> None:
@@ -182,14 +196,17 @@ class Sweeper:
             path.unlink()
 
         folder.mkdir(exist_ok=True)
-        self._tally(move)
+        self._tally(move, tokens)
         self.text.path.rmdir()
         self.text = Spill(folder)
 
-    def _tally(self, visit: Callable[[Path, Callable[[Block], None]], None]) -> Weights:
+    def _tally(
+        self, visit: Callable[[Path, Callable[[Block], None]], None], tokens: int
+    ) -> Weights:
         self.forget_counts()
         free = self._budget.free()
-        slots = max(_SLOTS_A_TOKEN * self._vocab_size, self.text.size // _TOKENS_A_SLOT)
+        fewest, most = (each * self._merges for each in _SLOTS_A_MERGE)
+        slots = min(max(fewest, self.text.size // _TOKENS_A_SLOT), most, _SLOTS_A_TOKEN * tokens)
         slots = min(slots, 2 * self.text.size, free // 64, _MOST_SLOTS)
         slots = 1 << max(slots, _FEWEST_SLOTS).bit_length() - 1
         counts = PerThread(lambda: np.zeros(slots, np.uint64))
@@ -197,16 +214,18 @@ class Sweeper:
         def add(block: Block) -> None:
             _sweeps.tally_pairs(*block, counts.get())
 
-        self._sweep(lambda path: visit(path, add), 8 * slots, free)
+        self._sweep(lambda path: visit(path, add), 8 * slots, free, self.text.files)
         self._counts = _total(counts)
         return self._counts
 
-    def _sweep(self, work: Callable[[Path], None], own_bytes: int, room: int) -> None:
+    def _sweep(
+        self, work: Callable[[T], None], own_bytes: int, room: int, parts: Iterable[T]
+    ) -> None:
         each = own_bytes + _BYTES_A_TOKEN * self.text.largest_block
         if each > room:
             purpose = "to pass over the longest stretch of text"
             raise self._budget.stretch_refusal(self.text.largest_block, purpose)
-        for _ in ordered_map(work, self.text.files, min(self._threads, room // each)):
+        for _ in ordered_map(work, parts, min(self._threads, room // each)):
             pass
 
 
