@@ -1,16 +1,19 @@
-"""A fixed-size cache from units of text to their ids. One thread uses it.
+"""A cache of bounded size, from units of text to their ids. One thread uses it.
 
 A key is the unit's bytes, inverted, then zeros. UTF-8 has no 0xFF, so it gives the length too,
 and a vacant entry has the key of the empty unit.
 """
 
 from libc.stdint cimport uint8_t, uint64_t
+from libc.stdlib cimport free
 from libc.string cimport memcpy, memset
 
 from tokenshard.tokenizers.core._simd cimport allocate_table, load64, make_key, same_key
 
 cdef enum:
-    BUCKET_BITS = 18  # A bucket is two entries, one cache line: 16 MB in all.
+    # A bucket is two entries, one cache line. They take 8 MB at first, and 32 MB at most.
+    FIRST_BUCKET_BITS = 17
+    MOST_BUCKET_BITS = 19
     LARGE_BITS = 15  # 4 MB.
     KEY_BYTES = 16
     LARGE_KEY_WORDS = 6
@@ -36,6 +39,7 @@ cdef struct Cache:
     uint8_t large_mask[2 * LARGE_KEY_BYTES]
     Entry* entries
     LargeEntry* large_entries
+    int shift  # Turns a hash into the number of a bucket.
     void* memory  # For the owner to free.
 
 # Where to look for a unit.
@@ -48,14 +52,14 @@ cdef struct LargeProbe:
     LargeEntry* entry
 
 
-cdef inline int allocate(Cache* cache) except -1:
-    """Allocate the entries of `cache`, which must be all zeros."""
-    cdef size_t small = 2 * sizeof(Entry) << BUCKET_BITS, large = sizeof(LargeEntry) << LARGE_BITS
+cdef inline int allocate(Cache* cache, int bits) except -1:
+    """Give `cache` 2**bits vacant buckets. Its masks must be all zeros, or already filled."""
+    cdef size_t small = 2 * sizeof(Entry) << bits, large = sizeof(LargeEntry) << LARGE_BITS
     cdef size_t length
     cache.entries = <Entry*>allocate_table(small + large, &cache.memory)
     if cache.entries == NULL:
         raise MemoryError("cannot allocate an encoder's cache")
-    cache.large_entries = <LargeEntry*>(<uint8_t*>cache.entries + small)
+    cache.large_entries, cache.shift = <LargeEntry*>(<uint8_t*>cache.entries + small), 64 - bits
     cache.entries[0].size = SPILLED  # The empty key's bucket, which is never used.
     for length in range(KEY_BYTES + 1):
         memset(cache.masks[length], 0xFF, length)
@@ -63,12 +67,40 @@ cdef inline int allocate(Cache* cache) except -1:
     return 0
 
 
+cdef inline int grow(Cache* cache, uint64_t misses) except -1:
+    """Double the buckets once there have been more misses than entries. None may be PENDING.
+
+    A large cache pays only on much text, since it costs time to clear, and is slower to read.
+    """
+    cdef Cache larger = cache[0]
+    cdef size_t at, count = <size_t>2 << (64 - cache.shift)
+    cdef uint64_t folded
+    cdef Probe probe
+    if misses <= count or 64 - cache.shift == MOST_BUCKET_BITS:
+        return 0
+    allocate(&larger, 65 - cache.shift)
+    for at in range(count):
+        probe.key = cache.entries[at].key
+        if probe.key[0]:
+            folded = probe.key[0] + (probe.key[1] << 4)
+            probe.bucket = bucket_of(larger.entries, larger.shift, folded)
+            admit(&probe)[0] = cache.entries[at]
+    memcpy(larger.large_entries, cache.large_entries, sizeof(LargeEntry) << LARGE_BITS)
+    free(cache.memory)
+    cache[0] = larger
+    return 0
+
+
+cdef inline Entry* bucket_of(Entry* entries, int shift, uint64_t folded) noexcept nogil:
+    return entries + 2 * (folded * 0x9E3779B97F4A7C15ULL >> shift)
+
+
 cdef inline void aim(
-    const Cache* cache, Entry* entries, Probe* probe, const uint8_t* text, size_t length
+    const Cache* cache, Entry* entries, int shift, Probe* probe, const uint8_t* text, size_t length
 ) noexcept nogil:
-    """Find the unit's key and bucket. `entries` is the cache's, which the caller has at hand."""
+    """Find the unit's key and bucket. `entries` and `shift` are the cache's, kept in registers."""
     cdef uint64_t folded = make_key(probe.key, text, cache.masks[min(length, KEY_BYTES + 1)])
-    probe.bucket = entries + 2 * (folded * 0x9E3779B97F4A7C15ULL >> (64 - BUCKET_BITS))
+    probe.bucket = bucket_of(entries, shift, folded)
 
 
 cdef inline Entry* look_up(const Probe* probe) noexcept nogil:

@@ -7,6 +7,7 @@ from libc.string cimport memcpy, memmove
 
 from tokenshard.tokenizers.core._buffer cimport Buffer, append_ids, reserve, write_ids
 from tokenshard.tokenizers.core._cache cimport (
+    FIRST_BUCKET_BITS,
     LARGE_IDS_BYTES,
     LARGE_KEY_BYTES,
     PENDING,
@@ -19,6 +20,7 @@ from tokenshard.tokenizers.core._cache cimport (
     aim,
     aim_large,
     allocate,
+    grow,
     has_large,
     load,
     look_up,
@@ -45,7 +47,7 @@ cdef class Worker:
     def __init__(self, size_t vocab_size, bint simd=True):
         self.width = 2 if vocab_size <= 1 << 16 else 4
         self.avx2 = simd and has_avx2()
-        allocate(&self.cache)
+        allocate(&self.cache, FIRST_BUCKET_BITS)
 
     def __dealloc__(self):
         free(self.cache.memory)
@@ -62,6 +64,7 @@ cdef class Worker:
         for i in range(count):
             if offsets[i] > offsets[i + 1]:
                 raise ValueError("the batch's offsets must not decrease")
+        grow(&self.cache, self.misses)
         id_offsets = np.empty(count + 1, np.int64)
         cdef int64_t[::1] starts = id_offsets
         self.out.size = self.dropped_bytes = 0
@@ -110,17 +113,18 @@ cdef class Worker:
         """
         cdef Probe probes[AHEAD]
         cdef Entry* entries = self.cache.entries
+        cdef int shift = self.cache.shift
         cdef uint8_t* end = reserve(&self.out, 16 * n)
         cdef const uint32_t* last = bounds + n
         cdef size_t i, ready = min(n, <size_t>AHEAD), coming
         self.units += n
         for i in range(ready):
-            look_ahead(self, entries, &probes[i], text, bounds + i)
+            look_ahead(self, entries, shift, &probes[i], text, bounds + i)
         while ready:  # Each probe that has been used is aimed at the unit AHEAD places later.
             coming = min(last - bounds - ready, <size_t>AHEAD)
             for i in range(coming):
                 end = copy_ids(self, end, &probes[i], text, bounds + i, last)
-                look_ahead(self, entries, &probes[i], text, bounds + i + AHEAD)
+                look_ahead(self, entries, shift, &probes[i], text, bounds + i + AHEAD)
             for i in range(coming, ready):
                 end = copy_ids(self, end, &probes[i], text, bounds + i, last)
             bounds, ready = bounds + ready, coming
@@ -204,9 +208,10 @@ cdef class Finished:
 
 
 cdef inline void look_ahead(
-    Worker worker, Entry* entries, Probe* probe, const uint8_t* text, const uint32_t* bounds
+    Worker worker, Entry* entries, int shift, Probe* probe,
+    const uint8_t* text, const uint32_t* bounds,
 ) noexcept nogil:
-    aim(&worker.cache, entries, probe, text + bounds[0], bounds[1] - bounds[0])
+    aim(&worker.cache, entries, shift, probe, text + bounds[0], bounds[1] - bounds[0])
     prefetch(probe.bucket)
 
 
