@@ -63,11 +63,23 @@ class Blend(ShardSet):
         for key, is_idle, cause in (
             ("seed", idle_seed and own.seed not in (0, top.seed), "`shuffle: none`"),
             ("val_docs", own.val_docs and not has_count, "a `valid` list in every blend file"),
+            ("text_separator", self._has_idle_separator(), "no plain text that takes it"),
         ):
             if is_idle:
                 raise InputError(
                     f"blends.{self.name}: `{key}` has no effect with {cause}.\nRemove it."
                 )
+
+    def _has_idle_separator(self) -> bool:
+        """Say whether `text_separator` is this blend's alone, and parts none of its files."""
+        top, separator = self.build.settings, self.settings.text_separator
+        others = top.docs or len(top.blends) > 1 or any(t.train_on for t in top.tokenizers.values())
+        if separator is None or (others and separator == top.text_separator):
+            return False
+        entries = [e for e in self.recipe.all_entries if "text_separator" in e.inherited]
+        return all(map(self.cache.is_listed, entries)) and not any(
+            file.reader.options.text_separator for e in entries for file in self.cache.files(e)
+        )
 
     def provenance(self) -> object:
         return describing.blend_settings(self.settings)
