@@ -7,6 +7,7 @@ hub       the README's command against a Hub on loopback, with the time split by
 """
 
 import gzip
+import hashlib
 import json
 import mmap
 import os
@@ -30,8 +31,9 @@ from workflow import TOKENSHARD, repeat_to, watch
 
 from tokenshard.documents import Scan, Span
 from tokenshard.engine import storage
-from tokenshard.layout.spool import Index, Spool
-from tokenshard.sources.chunks import FACTS, Chunk
+from tokenshard.layout.spool import Spool
+from tokenshard.layout.token_files import Index
+from tokenshard.sources.chunks import FACTS, Chunk, Summary
 from tokenshard.sources.files import ScannedFile, SourceFile
 from tokenshard.sources.sort_keys import sort_keys
 from tokenshard.steps.shards import Layout
@@ -74,12 +76,22 @@ def made_up_scan(file: SourceFile) -> ScannedFile:
     starts = range(0, SPANS * SPAN_BYTES, SPAN_BYTES)
     spans = [Span(at, at + SPAN_BYTES, 1, at, SPAN_DOCS, SPAN_BYTES) for at in starts]
     scan = Scan(sha256=4 * file.key, size=SPANS * SPAN_BYTES, spans=spans, has_text=True)
-    return ScannedFile(file, scan, seekable=True, facts_crcs=[0] * SPANS)
+    content = ScannedFile(file, scan, True, []).content
+    summaries = [Summary(0, least_hash(content, span * SPAN_DOCS)) for span in range(SPANS)]
+    return ScannedFile(file, scan, seekable=True, summaries=summaries)
+
+
+def least_hash(content: str, first: int) -> int:
+    """Draw the lowest of a span's hashes, without drawing the others."""
+    chance = int.from_bytes(hashlib.md5(f"{content}{first}".encode()).digest()) / 2**128
+    return int(2**64 * (1 - chance ** (1 / SPAN_DOCS)))
 
 
 def made_up_facts(chunk: Chunk) -> np.ndarray:
-    facts = np.zeros(SPAN_DOCS, FACTS)
-    facts["hash"] = sort_keys(int(chunk.file.content, 16), chunk.first, chunk.first + SPAN_DOCS)
+    facts, least = np.zeros(SPAN_DOCS, FACTS), chunk.summary.least_hash
+    hashes = sort_keys(int(chunk.file.content, 16), chunk.first, chunk.first + SPAN_DOCS)
+    facts["hash"] = least + hashes % (2**64 - least)
+    facts["hash"][hashes[0] % SPAN_DOCS] = least
     facts["size"] = SPAN_BYTES // SPAN_DOCS
     return facts
 
@@ -101,7 +113,7 @@ def made_up_corpus(files: int) -> Iterator[dict[str, Any]]:
         patch.object(Chunk, "span_facts", made_up_facts),
         patch.object(Spool, "has", lambda *_: True),
         patch.object(Spool, "index", lambda _, chunk: made_up_index(chunk.docs)),
-        patch("tokenshard.steps.shards.expected_chunks", lambda *_: ()),
+        patch("tokenshard.steps.planning.expected_chunks", lambda *_: ()),
     ):
         yield {"docs": str(folder), "data_dir": f"data{files}"}
 

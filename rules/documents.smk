@@ -94,6 +94,8 @@ checkpoint checksum:
                 "list_sources",
                 "keep_model",
                 "tokenizer_file",
+                "plan",
+                "encode",
             ],
         ),
     output:

@@ -5,7 +5,8 @@ import re
 from tokenshard.formats import DEFAULT_FORMAT, FORMATS
 from tokenshard.layout.sorted_runs import SortRuns
 from tokenshard.layout.spool import EncodeRange
-from tokenshard.steps.shards import Finish, Layout, PlanRanges
+from tokenshard.steps.planning import PlanRanges
+from tokenshard.steps.shards import Finish, Layout
 
 # As in data/datasets/fineweb10B_sp1024/fineweb_train_000000.bin, or
 # data/blends/mix/phase1/train_000000.bin. A shard of some formats is more than one file.
@@ -41,7 +42,7 @@ checkpoint plan:
 
 
 use rule any_task as encode with:
-    """Encode one range into the spool."""
+    """Encode one range into the spool. If all of some unread files is needed, scan them too."""
     input:
         inputs(EncodeRange),
     output:

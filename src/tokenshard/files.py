@@ -2,10 +2,12 @@
 
 import fcntl
 import hashlib
+import io
 import json
 import os
 import re
 import shutil
+import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,6 +19,7 @@ from tokenshard.errors import DamagedError, InputError, shortened
 
 PARTIAL_SUFFIX = ".tokenshard-partial"
 _CRC_BYTES = 4
+_WAITING_BYTES = 2**24
 _JSON_STRING_OR_BRACE = re.compile(r'("(?:[^"\\]|\\.)*+")(\s*:)?|[{}]')
 
 
@@ -52,6 +55,25 @@ def atomic(path: Path) -> Iterator[Path]:
     with partial(path) as temporary:
         yield temporary
         temporary.replace(path)
+
+
+class HashedFile(io.BufferedWriter):
+    """A new file, which is hashed as it is written, and goes to the disk as it grows.
+
+    So it is never read back, `sync` has little to wait for, and it does not fill the page cache.
+    """
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(io.FileIO(path, "w"))
+        self.sha256, self._waiting = hashlib.sha256(), 0
+
+    def write(self, data: Any, /) -> int:
+        self.sha256.update(data)
+        self._waiting += (count := super().write(data))
+        if self._waiting >= _WAITING_BYTES and sys.platform == "linux":
+            os.posix_fadvise(self.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            self._waiting = 0
+        return count
 
 
 def sync(path: Path) -> None:

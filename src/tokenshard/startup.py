@@ -1,4 +1,4 @@
-"""Shortening the start of a process that mostly imports.
+"""Tuning a process as it starts.
 
 Imports make many objects and no garbage, and collecting among them takes a fifth of a short job.
 """
@@ -12,6 +12,7 @@ from importlib import import_module
 from types import ModuleType
 
 _SELDOM = 200_000
+_LARGE_BLOCK = 2**23
 
 
 @contextmanager
@@ -41,6 +42,16 @@ def deferring(name: str) -> Iterator[None]:
     finally:
         if sys.modules.get(name) is stand_in:
             del sys.modules[name]
+
+
+def keep_freed_memory() -> None:
+    """Keep glibc from returning freed memory to the system after every batch.
+
+    glibc trims the heap once its unused part is twice the largest block freed so far (see mallopt).
+    Faulting those pages in again halves the reading speed. Allocating and freeing one larger block,
+    without touching it, raises the threshold.
+    """
+    bytes(_LARGE_BLOCK)
 
 
 def collect_seldom() -> None:

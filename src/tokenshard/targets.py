@@ -14,8 +14,9 @@ from tokenshard.recipes.corpus import PUBLISHED_DOCS
 from tokenshard.report.step import NAME as REPORT
 from tokenshard.report.step import report_target
 from tokenshard.steps.dataset import variant_of
+from tokenshard.steps.planning import SHARD_SETS, PlanRanges
 from tokenshard.steps.saving import SaveTokenizer
-from tokenshard.steps.shards import SHARD_SETS, Finish
+from tokenshard.steps.shards import Finish
 from tokenshard.steps.training import tokenizer_step
 
 TOP_NAMES = (*SHARD_SETS, "tokenizers", PUBLISHED_DOCS, REPORT)
@@ -112,7 +113,9 @@ def _shard_set_target(build: Build, section: str, name: str, *within: str) -> Wo
 def _guarded(build: Build, section: str, name: str) -> None:
     """Run a shard set's checks before the first job. `Build.get` ensures that they run once."""
     if not build.in_job:
-        build.get(SHARD_SETS[section], name).guard()
+        plan = build.get(PlanRanges, section, name)
+        plan.shards.guard()
+        plan.comes_first = plan.shards.defer_scans_to(plan.with_tasks)
 
 
 def _tokenizer_target(build: Build, name: str, *within: str) -> Sequence[Work]:

@@ -10,7 +10,7 @@ from support.blends import decoded, lowest, texts
 from support.documents import jsonl, write
 
 from tokenshard.errors import InputError
-from tokenshard.layout import spool
+from tokenshard.layout import token_files
 from tokenshard.sources import groups
 from tokenshard.steps.preview import Preview
 from tokenshard.units import format_size
@@ -44,7 +44,7 @@ def epochs(project):
 
 @pytest.mark.parametrize("added", [{}, {"add_eos": True}, {"add_bos": False, "add_eos": False}])
 def test_a_bucket_goes_by_tokens_without_delimiters(project, monkeypatch, added):
-    monkeypatch.setattr(spool, "_BLOCK_BYTES", 64)
+    monkeypatch.setattr(token_files, "_BLOCK_TOKENS", 32)
     project.source("web", WEB[:100], WEB[100:])
     project.blend.update(added, shuffle="none")
     project.phases((views({"min_tokens": 20, "max_tokens": 30}), "all"))

@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from support.shards import origins_of, write_shard
+from support.shards import origins_of, write_pieces, write_shard
 from typer.testing import CliRunner
 
 from tokenshard.cli import app
@@ -47,7 +47,9 @@ def test_a_document_is_followed_across_shards(tmp_path, recorded):
     (tmp_path / "origins").mkdir()
     for number, low in enumerate(range(0, len(stream), size)):
         stem, ids = tmp_path / format_.stem("train", number), stream[low : low + size]
-        format_.write(format_.files(stem), [Piece(ids, starts[:0])], VocabularyFacts(260, 1, 2))
+        write_pieces(
+            "llmc", format_.files(stem), [Piece(ids, starts[:0])], VocabularyFacts(260, 1, 2)
+        )
         first, stop = np.searchsorted(starts, [low + 1, low + size]) - [1, 0]
         if recorded:
             own = origins_of(starts[first:stop] - low, first_line=first + 1)

@@ -103,6 +103,7 @@ def test_a_dataset_stops_for_what_comes_to_nothing(project, hub, config, message
     ("blend", "entry", "message"),
     [
         ({"shuffle": "none", "seed": 1}, {}, "`seed` has no effect"),
+        ({"text_separator": "\n"}, {}, "`text_separator` has no effect with no plain"),
         ({}, {"text_separator": "\n"}, "`text_separator` has no effect"),
         ({}, {"filter": "score > 3"}, "the key 'filter' is unknown"),
     ],

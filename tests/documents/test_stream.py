@@ -56,7 +56,7 @@ def test_a_scan_hands_on_each_documents_digest_and_line(tmp_path):
         100,
         threads=2,
         digest=lambda batch: batch.offsets[1:] - batch.offsets[:-1],
-        record=lambda sizes, b, lines: seen.extend(zip(sizes, b.texts(), lines, strict=True)),
+        record=lambda sizes, b, lines, _: seen.extend(zip(sizes, b.texts(), lines, strict=True)),
     )
     each = [(1, "a", 1), (2, "bb", 3), (3, "ccc", 4)]
     assert seen == [(size, text, 4 * n + line) for n in range(50) for size, text, line in each]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.shards import origins_of, write_shard
+from support.shards import origins_of, write_pieces, write_shard
 
 from tokenshard import read_shard
 from tokenshard.errors import InputError
@@ -21,7 +21,7 @@ def write(tmp_path, name, size):
     pieces = [Piece(np.array(ids, dtype), np.array(at, np.int64)) for ids, at in stretches]
     paths = FORMATS[name].files(tmp_path / "shard")
     origins = origins_of([0, 3, 4], [("web", "a.jsonl"), ("@x", '=1,"2"\n猫')])
-    assert FORMATS[name].write(paths, pieces, VocabularyFacts(size, 1, 2, "org/m"), origins) == 7
+    write_pieces(name, paths, pieces, VocabularyFacts(size, 1, 2, "org/m"), origins)
     return paths
 
 
@@ -119,7 +119,7 @@ def test_a_missing_file_is_named(tmp_path, name):
 def test_other_delimiters_are_written_as_given(tmp_path, name, add_bos, add_eos, given, written):
     paths, starts = FORMATS[name].files(tmp_path / "shard"), np.array([0, 3])
     vocabulary = VocabularyFacts(100, 1, 2, add_bos=add_bos, add_eos=add_eos)
-    FORMATS[name].write(paths, [Piece(np.uint16(given), starts)], vocabulary, origins_of(starts))
+    write_pieces(name, paths, [Piece(np.uint16(given), starts)], vocabulary, origins_of(starts))
     assert read_shard(paths[0]).tolist() == written
     assert open_shard(paths[0]).bounds().tolist() == [0, 3, 6]
 
@@ -127,7 +127,7 @@ def test_other_delimiters_are_written_as_given(tmp_path, name, add_bos, add_eos,
 def test_a_document_cut_to_one_token_keeps_its_start_and_an_empty_one_is_not_indexed(tmp_path):
     paths, piece = FORMATS["megatron"].files(tmp_path / "shard"), np.uint16([1, 5, 2, 1])
     vocabulary = VocabularyFacts(100, 1, 2, add_bos=True)
-    FORMATS["megatron"].write(paths, [Piece(piece, np.array([0, 0, 3, 4]))], vocabulary)
+    write_pieces("megatron", paths, [Piece(piece, np.array([0, 0, 3, 4]))], vocabulary)
     assert read_shard(paths[0]).tolist() == [1, 5, 2, 1]
     assert open_shard(paths[0]).bounds().tolist() == [0, 3, 4]
 

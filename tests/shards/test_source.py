@@ -9,11 +9,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import sentencepiece
+from support.shards import write_pieces
 
 from tokenshard import load_tokenizer
 from tokenshard.documents import Batch, Documents, Part, Reading, TooLargeError, scan_file
 from tokenshard.errors import InputError
-from tokenshard.formats import FORMATS, Piece, VocabularyFacts
+from tokenshard.formats import Piece, VocabularyFacts
 from tokenshard.shards import source
 
 BYTES = load_tokenizer("byte260")
@@ -21,7 +22,7 @@ BYTES = load_tokenizer("byte260")
 
 def save(folder, name, ids):
     piece = Piece(np.array(ids, np.uint16), np.array([], np.int64))
-    FORMATS["llmc"].write([Path(folder, name)], [piece], VocabularyFacts(260, 1, 2))
+    write_pieces("llmc", [Path(folder, name)], [piece], VocabularyFacts(260, 1, 2))
     return Path(folder, name)
 
 

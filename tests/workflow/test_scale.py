@@ -67,7 +67,7 @@ def write_files():
 def test_one_more_file_opens_only_itself_and_those_of_the_last_shard(project, opened):
     write_files()
     config = {"docs": "in", "num_val_docs": 5, "shard_size": 1500, "range_size": "2K"}
-    assert complete(DATASET, **config).count("scan") > 3
+    assert complete(DATASET, **config).count("encode") > 3
     before, last = project.stamps(), max(project.data.glob("datasets/*/*_train_*")).name
     [plan] = project.data.glob(f".build/plans/datasets/*/{last}.json")
     in_last_shard = set(re.findall(r"\d+\.jsonl", plan.read_text()))

@@ -27,8 +27,8 @@ SPAN_BYTES = 256 * 2**20
 LISTED_LINES = 20
 """How many of a file's skipped lines are remembered."""
 
-Digest = Callable[[Batch], NDArray[Any]]
-Record = Callable[[NDArray[Any], Batch, NDArray[np.int64]], None]
+Digest = Callable[[Batch], Any]
+Record = Callable[[Any, Batch, NDArray[np.int64], int], None]
 
 
 class Checksum:
@@ -180,19 +180,23 @@ def file_state(path: Path) -> tuple[int, int, int]:
 
 
 class _Hasher:
-    """Hashes a file on its own thread, so close behind the parser that the disk is read once."""
+    """Hashes a file on its own thread, a little ahead of the parser.
 
-    _LAG = 64
+    So the disk is read once, and the parser does not wait for it.
+    """
+
+    _LEAD, _MOST_PENDING = 32 * BLOCK_BYTES, 64
 
     def __init__(self, file: BinaryIO, pool: ThreadPoolExecutor) -> None:
         self._file, self._pool = file, pool
         self._digest = hashlib.sha256()
         self._buffer = memoryview(bytearray(BLOCK_BYTES))
         self._pending: deque[Future[None]] = deque()
+        self.advance(self._LEAD)
 
     def advance(self, size: int) -> None:
         self._pending.append(self._pool.submit(self._hash, size))
-        if len(self._pending) > self._LAG:
+        if len(self._pending) > self._MOST_PENDING:
             self._pending.popleft().result()
 
     def finish(self, file_size: int) -> str:
@@ -207,7 +211,7 @@ class _Hasher:
             size -= count
 
 
-def _parse(digest: Digest | None, block: Block) -> tuple[Parsed, int, NDArray[Any] | None]:
+def _parse(digest: Digest | None, block: Block) -> tuple[Parsed, int, Any]:
     parsed = block.parse()
     return parsed, block.file_bytes, digest(parsed.batch) if digest and len(parsed.batch) else None
 
@@ -226,7 +230,8 @@ def scan_file(
 
     `progress` is called with the bytes read for each block, and skipped lines are written to
     `listing`. `digest` is called on the parsing threads with each batch that has documents.
-    `record` is then called, in file order, with that result, the batch, and each document's line.
+    `record` is then called, in file order, with that result, the batch, each document's line, and
+    the number of their span.
 
     A text file that is a single document over the size limit still gets a span, because training
     can stream it. The error comes only when that span is read as one document. It is never
@@ -272,7 +277,7 @@ def _scan_file(
                 progress(file_bytes)
             batch = parsed.batch
             if record and digested is not None:
-                record(digested, batch, line + parsed.line_numbers())
+                record(digested, batch, line + parsed.line_numbers(), len(found.spans))
             line += parsed.lines
             filled += max(parsed.source_bytes, batch.text_bytes)
             for checksum in {of_file, of_span}:

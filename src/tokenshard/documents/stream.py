@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenshard import console
+from tokenshard import console, startup
 from tokenshard.documents import columns
 from tokenshard.documents.base import (
     BLOCK_BYTES,
@@ -162,7 +162,7 @@ class Documents:
         progress: Callable[[int], None] | None = None,
     ) -> Iterator[T]:
         """Like `map`, but `work` also gets the documents' file, lines and fields."""
-        _keep_freed_memory()
+        startup.keep_freed_memory()
         reader = _Pass(self.limit, self.findings)
 
         def run(turn: _Turn) -> tuple[list[T], int]:
@@ -185,16 +185,6 @@ class Documents:
     def texts(self) -> Iterator[str]:
         for batch in self.batches():
             yield from batch.texts()
-
-
-def _keep_freed_memory() -> None:
-    """Keep glibc from returning freed memory to the system after every batch.
-
-    glibc trims the heap once its unused part is twice the largest block freed so far (see mallopt).
-    Faulting those pages in again halves the reading speed. Allocating and freeing one larger block,
-    without touching it, raises the threshold.
-    """
-    np.empty(8 * BLOCK_BYTES, np.uint8)
 
 
 def _pieces(rows: Rows) -> list[Rows]:

@@ -94,6 +94,7 @@ def _peak_memory() -> int:
 def main(arguments: list[str]) -> None:
     subject, *step, log, threads = arguments
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # They are unused, and slow to start on many cores.
+    startup.keep_freed_memory()
     path = Path(subject)
     locks.join_run(_private(path).parent)
     outbox = Outbox(_private(path), subject)

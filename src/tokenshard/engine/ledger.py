@@ -2,7 +2,6 @@
 
 import filecmp
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -122,10 +121,8 @@ class Ledger:
         sha256: str | None = None,
     ) -> FileRecord:
         """Sync a finished file to disk and move it to `path`, unless an identical file is there."""
-        with ThreadPoolExecutor(1) as pool:  # Hash the file while the disk takes it.
-            synced = pool.submit(sync, temporary)
-            sha256 = sha256 or sha256_file(temporary)
-            synced.result()
+        sync(temporary)
+        sha256 = sha256 or sha256_file(temporary)
         if adopted := self.adopt(path, build_key, sha256, origin):
             temporary.unlink()
             return adopted

@@ -6,8 +6,11 @@ starts as quickly for a trillion tokens as for a thousand.
 
 import os
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain, groupby
+from operator import attrgetter
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
@@ -52,7 +55,7 @@ class Plan(ABC):
     """All that a task needs to run. Subclasses are dataclasses, in modules that import quickly."""
 
     rule: ClassVar[str]
-    stage: ClassVar[int] = 0
+    stage: int = 0
     """When tasks are requested together, each waits for those with a lower `stage`."""
 
     @abstractmethod
@@ -165,24 +168,26 @@ class Issued:
 
     key: str
     """A random key for each set of issued tasks, so that earlier records never count as done."""
-    names: dict[str, list[str]]
-    """The tasks' names, by rule. Each rule's tasks wait for those of the rules before it."""
+    stages: list[list[str]]
+    """The tasks' names, each of which begins with its rule. A stage waits for the one before it."""
 
     @classmethod
     def save(cls, ledger: Ledger, owner: str, plans: Sequence[Plan]) -> "Issued":
-        issued = cls(f"{os.urandom(8).hex()}.0", {})
-        for plan in sorted(plans, key=lambda plan: plan.stage):
-            names = issued.names.setdefault(plan.rule, [])
-            names.append(f"{owner}/{len(names):06d}")
-            name = f"{plan.rule}/{names[-1]}"
-            _save(ledger, name, plan, issued.key, f"{name}/{issued.key}.json")
+        issued, counts = cls(f"{os.urandom(8).hex()}.0", []), Counter[str]()
+        for _, stage in groupby(sorted(plans, key=attrgetter("stage")), attrgetter("stage")):
+            issued.stages.append([])
+            for plan in stage:
+                issued.stages[-1].append(name := f"{plan.rule}/{owner}/{counts[plan.rule]:06d}")
+                counts[plan.rule] += 1
+                _save(ledger, name, plan, issued.key, f"{name}/{issued.key}.json")
         return issued
 
     def tasks(self, ledger: Ledger) -> list[Task]:
-        tasks: list[Task] = []
-        for rule, names in self.names.items():
-            records, before = ledger.private / "steps" / rule, tuple(tasks)
-            for name in names:
-                record = records / name / f"{self.key}.json"
-                tasks.append(Task(rule, plan_path(ledger, f"{rule}/{name}"), [record], before))
-        return tasks
+        stages: list[list[Task]] = [[]]
+        for names in self.stages:
+            stages.append([self._task(ledger, name, stages[-1]) for name in names])
+        return list(chain(*stages))
+
+    def _task(self, ledger: Ledger, name: str, after: Sequence[Task]) -> Task:
+        record = ledger.private / "steps" / name / f"{self.key}.json"
+        return Task(name.partition("/")[0], plan_path(ledger, name), [record], after)

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -215,12 +215,16 @@ class ShardFormat(ABC):
     @abstractmethod
     def write(
         self,
-        paths: Sequence[Path],
+        files: Sequence[BinaryIO],
         pieces: Iterable[Piece],
+        tokens: int,
         vocabulary: VocabularyFacts,
         origins: Origins | None = None,
-    ) -> int:
-        """Write one shard, given a path for each suffix, and return its token count."""
+    ) -> None:
+        """Write a shard of so many tokens, given a file for each suffix.
+
+        It must not seek. It may change the pieces' ids.
+        """
 
     @abstractmethod
     def open(self, path: Path, vocab_size: int | None = None) -> Shard:
@@ -270,7 +274,12 @@ class ShardFormat(ABC):
         return files
 
     def _write_documents(
-        self, path: Path, pieces: Iterable[Piece], vocabulary: VocabularyFacts, dtype: np.dtype[Any]
+        self,
+        file: BinaryIO,
+        pieces: Iterable[Piece],
+        tokens: int,
+        vocabulary: VocabularyFacts,
+        dtype: np.dtype[Any],
     ) -> Bounds:
         """Write whole documents as tokens with no header, and return their bounds.
 
@@ -278,21 +287,23 @@ class ShardFormat(ABC):
         truncated still gets its end token, unless only its start token fits.
         """
         shifted, (start, end) = self.is_default(vocabulary), self.delimiters(vocabulary)
-        tokens, starts = 0, []
-        with path.open("wb") as file:
-            for piece in pieces:
-                ids = piece.ids.astype(dtype)
-                # Each document's leading delimiter becomes the previous one's end token.
-                if shifted:
-                    ids[piece.starts] = end
-                file.write(ids[int(shifted and not tokens) :].data)
-                starts.append(piece.starts + tokens)
-                tokens += len(ids)
-            bounds = np.concatenate([*starts, [tokens]]).astype("<i8")
-            bounds = bounds[np.diff(bounds, prepend=-1) > 0]
-            if end is not None and (start is None or bounds[-2] < tokens - 1):
-                file.seek((tokens - 1) * dtype.itemsize)
-                file.write(np.array([end], dtype).data)
+        at, starts, last = 0, [], np.zeros(0, dtype)
+        for piece in pieces:
+            is_as_wide = piece.ids.itemsize == dtype.itemsize
+            ids = piece.ids.view(dtype) if is_as_wide else piece.ids.astype(dtype)
+            # Each document's leading delimiter becomes the previous one's end token.
+            if shifted:
+                ids[piece.starts] = end
+            starts.append(piece.starts + at)
+            ids, at = ids[int(shifted and not at) :], at + len(ids)
+            if at == tokens and len(ids) and not shifted:
+                ids, last = ids[:-1], ids[-1:]
+            file.write(ids.data)
+        bounds = np.concatenate([*starts, [tokens]]).astype("<i8")
+        bounds = bounds[np.diff(bounds, prepend=-1) > 0]
+        if end is not None and (start is None or bounds[-2] < tokens - 1):
+            last = np.array([end], dtype)
+        file.write(last.data)
         return bounds
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -28,18 +29,17 @@ class Datatrove(ShardFormat):
 
     def write(
         self,
-        paths: Sequence[Path],
+        files: Sequence[BinaryIO],
         pieces: Iterable[Piece],
+        tokens: int,
         vocabulary: VocabularyFacts,
         origins: Origins | None = None,
-    ) -> int:
+    ) -> None:
         dtype = id_dtype(vocabulary.size)
-        bounds = self._write_documents(paths[0], pieces, vocabulary, dtype)
-        tokens = int(bounds[-1])
-        paths[1].write_bytes(bounds[1:].data)
+        bounds = self._write_documents(files[0], pieces, tokens, vocabulary, dtype)
+        files[1].write(bounds[1:].data)
         lines = f"{vocabulary.name}|{dtype.itemsize}", str(tokens), _metric(tokens)
-        paths[2].write_bytes("\n".join(lines).encode())
-        return tokens
+        files[2].write("\n".join(lines).encode())
 
     def open(self, path: Path, vocab_size: int | None = None) -> Shard:
         path, _, metadata = self._files_beside(path)

@@ -2,8 +2,9 @@
 
 import os
 import struct
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -81,22 +82,41 @@ class Llmc(ShardFormat):
 
     def write(
         self,
-        paths: Sequence[Path],
+        files: Sequence[BinaryIO],
         pieces: Iterable[Piece],
+        tokens: int,
         vocabulary: VocabularyFacts,
         origins: Origins | None = None,
+    ) -> None:
+        dtype = id_dtype(vocabulary.size)
+        header = _FIELDS.pack(*_MAGIC_AND_VERSION[dtype.itemsize], _within_limit(tokens))
+        files[0].write(header.ljust(HEADER_BYTES, b"\0"))
+        for piece in pieces:
+            files[0].write(piece.ids.astype(dtype, casting="safe", copy=False).data)
+
+    def write_uncounted(
+        self, path: Path, pieces: Iterable[Piece], vocabulary: VocabularyFacts
     ) -> int:
-        dtype, tokens = id_dtype(vocabulary.size), 0
-        with paths[0].open("wb") as file:
-            file.write(bytes(HEADER_BYTES))
+        """Write a shard whose token count shows only at its end, and return that count."""
+        tokens = 0
+
+        def counted() -> Iterator[Piece]:
+            nonlocal tokens
             for piece in pieces:
-                tokens += len(piece.ids)
-                if tokens > MAX_TOKENS:
-                    raise InputError(
-                        f"One shard holds at most {MAX_TOKENS:,} tokens.\n"
-                        "Use the workflow (`tokenshard run`), which writes many."
-                    )
-                file.write(piece.ids.astype(dtype, casting="safe", copy=False).data)
+                tokens = _within_limit(tokens + len(piece.ids))
+                yield piece
+
+        with path.open("wb") as file:
+            self.write([file], counted(), 0, vocabulary)
             file.seek(0)
-            file.write(_FIELDS.pack(*_MAGIC_AND_VERSION[dtype.itemsize], tokens))
+            self.write([file], (), tokens, vocabulary)
         return tokens
+
+
+def _within_limit(tokens: int) -> int:
+    if tokens > MAX_TOKENS:
+        raise InputError(
+            f"One shard holds at most {MAX_TOKENS:,} tokens.\n"
+            "Use the workflow (`tokenshard run`), which writes many."
+        )
+    return tokens

@@ -4,7 +4,7 @@ import re
 import struct
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -44,19 +44,18 @@ class Megatron(ShardFormat):
 
     def write(
         self,
-        paths: Sequence[Path],
+        files: Sequence[BinaryIO],
         pieces: Iterable[Piece],
+        tokens: int,
         vocabulary: VocabularyFacts,
         origins: Origins | None = None,
-    ) -> int:
+    ) -> None:
         code = _type_code(vocabulary.size)
-        bounds = self._write_documents(paths[0], pieces, vocabulary, _DTYPES[code])
-        with paths[1].open("wb") as file:
-            file.write(_HEADER.pack(_MAGIC, _VERSION, code, len(bounds) - 1, len(bounds)))
-            file.write(np.diff(bounds).astype("<i4").data)
-            file.write((bounds[:-1] * _DTYPES[code].itemsize).data)
-            file.write(np.arange(len(bounds), dtype="<i8").data)
-        return int(bounds[-1])
+        bounds = self._write_documents(files[0], pieces, tokens, vocabulary, _DTYPES[code])
+        files[1].write(_HEADER.pack(_MAGIC, _VERSION, code, len(bounds) - 1, len(bounds)))
+        files[1].write(np.diff(bounds).astype("<i4").data)
+        files[1].write((bounds[:-1] * _DTYPES[code].itemsize).data)
+        files[1].write(np.arange(len(bounds), dtype="<i8").data)
 
     def open(self, path: Path, vocab_size: int | None = None) -> Shard:
         path = path.with_suffix(".bin")

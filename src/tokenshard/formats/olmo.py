@@ -6,6 +6,7 @@ import warnings
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -29,18 +30,20 @@ class Olmo(ShardFormat):
 
     def write(
         self,
-        paths: Sequence[Path],
+        files: Sequence[BinaryIO],
         pieces: Iterable[Piece],
+        tokens: int,
         vocabulary: VocabularyFacts,
         origins: Origins | None = None,
-    ) -> int:
-        bounds = self._write_documents(paths[0], pieces, vocabulary, id_dtype(vocabulary.size))
+    ) -> None:
+        bounds = self._write_documents(
+            files[0], pieces, tokens, vocabulary, id_dtype(vocabulary.size)
+        )
         if origins is None or not np.array_equal(origins.starts, bounds[:-1]):
             raise ValueError("this format needs the origin of each document that it is given")
         # With no name and no time in the header, every build gives the same bytes.
-        with paths[1].open("wb") as file, gzip.GzipFile("", "wb", 1, file, mtime=0) as packed:
+        with gzip.GzipFile("", "wb", 1, files[1], mtime=0) as packed:
             packed.writelines(_rows(bounds, origins))
-        return int(bounds[-1])
 
     def open(self, path: Path, vocab_size: int | None = None) -> Shard:
         path, table = self._files_beside(path)

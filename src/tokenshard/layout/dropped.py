@@ -32,7 +32,7 @@ class CountTokens(EncodeRange):
 
     def run(self, ledger: Ledger, threads: int) -> None:
         for chunk in self.chunks:
-            if not self.spool.has(chunk):
+            if not self.spool.is_counted(chunk):
                 self.spool.index(chunk, threads)
                 self.spool.discard(chunk)
 
@@ -73,7 +73,7 @@ class DroppedDocuments:
                     self._spans.append(span)
                     chunks += [chunk for chunk, _ in _to_count(stream, lost, rows)]
                     self.docs[stream.entry.source] += lost.docs
-        ranges = text.cache.chunk_ranges(c for c in chunks if not self._spool.has(c))
+        ranges = text.cache.chunk_ranges(c for c in chunks if not self._spool.is_counted(c))
         text.cache.perform([CountTokens(self._spool, each, 1) for each in ranges])
 
     def _dropped(self, span: _Span) -> tuple[Chunk, Dropped]:
@@ -169,11 +169,12 @@ def _streams(text: TrainingText) -> Iterator[Stream]:
 
 
 def _by_span(stream: Stream) -> list[list[tuple[Chunk, Items | None]]]:
-    """Return what a stream considered of each span, in the order of the files."""
+    """Return what a stream considered of each span that may have lost any, in file order."""
     spans = defaultdict[tuple[str, int], dict[object, tuple[Chunk, Items | None]]](dict)
     for chunks, items in stream.read:
         for chunk in chunks:
-            spans[chunk.file.name, chunk.first].setdefault((chunk.name, items), (chunk, items))
+            if stream.may_drop(chunk, items):
+                spans[chunk.file.name, chunk.first].setdefault((chunk.name, items), (chunk, items))
     return [list(spans[place].values()) for place in sorted(spans)]
 
 

@@ -11,7 +11,7 @@ from tokenshard.errors import InputError
 from tokenshard.layout import folders
 from tokenshard.recipes.recipe import Phase
 from tokenshard.recipes.source import Source
-from tokenshard.sources.chunks import Chunk, documents_of
+from tokenshard.sources.chunks import Chunk, SavedTokenizer, documents_of
 from tokenshard.sources.curated import MOST_GROWTH
 from tokenshard.sources.files import stored_bytes
 from tokenshard.sources.forecast import Forecast, cost_of_full, estimate, sampled_lengths
@@ -27,7 +27,7 @@ _CLEARLY_TOO_MANY = 1.5
 """An estimate of epochs stops a large download only if it is this far beyond the limit."""
 
 
-def expected_chunks(text: TrainingText, tokenizer: Tokenizer) -> Iterator[Chunk]:
+def expected_chunks(text: TrainingText, tokenizer: SavedTokenizer) -> Iterator[Chunk]:
     """Walk the streams as the layout will, and request the files that this needs."""
     recipe = text.recipe
     walks = [_Walk(text, stream, tokenizer) for stream in text.streams.values()]
@@ -64,7 +64,7 @@ def too_many_epochs(
 class _Walk:
     """Takes the groups of one stream, with tokens that are estimated from their size."""
 
-    def __init__(self, text: TrainingText, stream: Stream, tokenizer: Tokenizer) -> None:
+    def __init__(self, text: TrainingText, stream: Stream, tokenizer: SavedTokenizer) -> None:
         self._text, self._recipe, self._tokenizer = text, text.recipe, tokenizer
         self.stream, self.source = stream, stream.entry.source
         self._chunks: list[Chunk] = []
@@ -78,7 +78,7 @@ class _Walk:
         self._take()
         size, shard_size = stream.per_epoch()[1], recipe.cutter.shard_size
         is_small = demand == math.inf and size < folders.MAX_SHARDS * shard_size
-        self._rate = 1 if is_small else _tokens_per_byte(stream, self._tokenizer)
+        self._rate = 1 if is_small else _tokens_per_byte(stream, self._tokenizer.loaded)
         stream.wanted, tokens = _MARGIN * demand / self._rate, self._rate * size
         if stream.source.drops_much and len(stream.opened) < MOST_GROWTH:
             return  # So few files say too little of what curation keeps.
@@ -87,7 +87,7 @@ class _Walk:
         absent = stored_bytes(file for file in stream.source.files if not file.at_hand)
         most = _CLEARLY_TOO_MANY * recipe.epochs_allowed(self.source) * tokens
         if recipe.demand(self.source, epoch=tokens) > most and absent > _LARGE_DOWNLOAD:
-            raise too_many_epochs(self._text, self._tokenizer, self.source, tokens, None)
+            raise too_many_epochs(self._text, self._tokenizer.loaded, self.source, tokens, None)
 
     def through(self, phases: int) -> list[Chunk]:
         """Return the further chunks that the first `phases` phases need."""

@@ -12,7 +12,7 @@ from tokenshard.advice import remedies
 from tokenshard.engine.ledger import Ledger
 from tokenshard.engine.tasks import Plan, Reservation
 from tokenshard.errors import InputError
-from tokenshard.files import partial
+from tokenshard.files import HashedFile, partial
 from tokenshard.formats import FORMATS, Piece, ShardFormat, VocabularyFacts, is_trainer_file
 from tokenshard.formats.origins import Origins
 from tokenshard.layout.spool import Spool
@@ -99,8 +99,10 @@ class ShardPlan(Plan):
     def run(self, ledger: Ledger, threads: int) -> None:
         with ExitStack() as stack:
             temporaries = [stack.enter_context(partial(path)) for path in self.paths]
+            files = [stack.enter_context(HashedFile(path)) for path in temporaries]
             format_ = FORMATS[self.format]
             origins = Origins.joined([*self.origins()]) if format_.states_origins else None
-            format_.write(temporaries, self._counted(threads), self.vocabulary, origins)
-            for temporary, path in zip(temporaries, self.paths, strict=True):
-                ledger.install(temporary, path, self.build_key)
+            format_.write(files, self._counted(threads), self.tokens, self.vocabulary, origins)
+            for file, temporary, path in zip(files, temporaries, self.paths, strict=True):
+                file.close()
+                ledger.install(temporary, path, self.build_key, sha256=file.sha256.hexdigest())

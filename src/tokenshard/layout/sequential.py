@@ -1,15 +1,20 @@
 """A shard of documents that come one after another, as their files give them."""
 
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from tokenshard.engine.tasks import Reservation
 from tokenshard.formats import Piece
 from tokenshard.formats.origins import Origins
 from tokenshard.layout.folders import ShardPlan
 from tokenshard.sources.chunks import Chunk
+
+_SLOW_READING = 100e6
+"""The bytes of text that a slow node reads in a second."""
 
 
 class Slice(NamedTuple):
@@ -55,7 +60,13 @@ class SequentialShard(ShardPlan):
             before += stop - start
 
     def pieces(self, threads: int) -> Iterator[Piece]:
-        for chunk, start, stop, _ in self.slices:
-            yield from self.spool.read(chunk, start, stop, threads)
-            if stop - start == self.spool.index(chunk).tokens:
-                self.spool.release(chunk)
+        with ThreadPoolExecutor(1) as releasing:  # Deleting a file can wait for the disk.
+            for chunk, start, stop, _ in self.slices:
+                yield from self.spool.read(chunk, start, stop, threads)
+                if stop - start == self.spool.index(chunk).tokens:
+                    releasing.submit(self.spool.release, chunk)
+
+    def resources(self) -> Reservation:
+        """If its chunks are gone, it reads each one's whole span, however little it takes of it."""
+        seconds = sum(each.chunk.span.text_bytes for each in self.slices) / _SLOW_READING
+        return Reservation(super().resources().seconds + seconds)

@@ -12,6 +12,7 @@ from tokenshard.config import environment
 from tokenshard.documents import Batch, Documents, Rows
 from tokenshard.files import atomic
 from tokenshard.formats import DEFAULT_FORMAT, Delimiters, Piece, VocabularyFacts
+from tokenshard.formats.llmc import Llmc
 from tokenshard.ops import Op, for_tokenizer
 from tokenshard.ops.pieces import NO_TOKEN, Pieces
 from tokenshard.shards import boundaries
@@ -79,6 +80,12 @@ def spliced(pieces: Pieces, encoded: Encoded) -> Encoded:
     return replace(encoded, ids=ids, offsets=offsets - unused.searchsorted(offsets))
 
 
+def encode_framed(tokenizer: Tokenizer, delimiters: Delimiters | None, batch: Batch) -> Encoded:
+    """Encode a batch as `encode_documents` does when it has no operations."""
+    encoded = tokenizer.encode_batch(batch)
+    return encoded if delimiters is None else boundaries.frame(encoded, delimiters)
+
+
 def encode_documents(
     tokenizer: Tokenizer,
     documents: Documents,
@@ -131,7 +138,7 @@ def encode_file(
             yield Piece(encoded.ids, encoded.offsets[:-1])
 
     with atomic(out) as temporary:
-        tokens = DEFAULT_FORMAT.write([temporary], pieces(), vocabulary)
+        tokens = Llmc().write_uncounted(temporary, pieces(), vocabulary)
     warn_of_dropped_bytes(dropped, out)
     return tokens
 

@@ -2,8 +2,9 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from itertools import pairwise
 from pathlib import Path
 from posixpath import dirname
@@ -23,6 +24,7 @@ from tokenshard.recipes.source import Entry, Location, Source
 from tokenshard.shards import source as token_shards
 from tokenshard.sources.chunks import Chunk, Reader, by_span
 from tokenshard.sources.files import (
+    DOWNLOADS_AT_ONCE,
     SLOW_SCAN,
     FetchFiles,
     ScanFiles,
@@ -37,6 +39,8 @@ RANGE_BYTES = 512 * 2**20
 """The amount of text that justifies one thread of a job."""
 INLINE_BYTES = 2**30
 """A step scans up to this many bytes itself, instead of requesting a job to do it."""
+_MOST_SCAN_THREADS = 4
+_MOST_WAVES, _LEAST_WAVE_BYTES = 8, 2**30
 _SPAN_BYTES = 16 * 2**20
 _SMALL_RANGE_BYTES = 128 * 2**20
 _MOST_SMALL_RANGES, _MOST_RANGES, _SMALL_IN_LARGE = 16, 1024, 8
@@ -62,6 +66,7 @@ class SourceCache:
         self.folder, self._build = build.private / "sources", build
         self.curation, self.in_job = self.folder / "curation", build.in_job
         self.scratch = build.settings.scratch_dir or build.private / "scratch"
+        self.span_bytes = min(_SPAN_BYTES, build.settings.range_size or _SPAN_BYTES)
         self._listings: dict[Path, list[DocumentFile]] = {}
         self._files: dict[Source, list[SourceFile]] = {}
         self._scanned: dict[str, ScannedFile] = {}
@@ -83,10 +88,11 @@ class SourceCache:
         if (source := entry.source) not in self._files:
             listed = self.listed(entry, pin)
             own = [file for file in listed if file.split in source.splits]
+            reader = cache(partial(Reader, decoding=source.decoding))  # Its keys are made once.
             self._files[source] = [
                 SourceFile(
                     file,
-                    Reader(source.reading.of_file(file.name), source.decoding),
+                    reader(source.reading.of_file(file.name)),
                     self.folder,
                     entry.place,
                 )
@@ -142,6 +148,11 @@ class SourceCache:
         paths = (entry.source.location.path for entry in entries)
         return [str(Path(path).expanduser().absolute()) for path in paths if not is_remote(path)]
 
+    def range_bytes(self, total: int, smallest: int = 0) -> int:
+        """Return the size of each range, when `total` bytes are shared out."""
+        usual = max(math.ceil(total / _range_count(total)), smallest, 1)
+        return self._build.settings.range_size or usual
+
     def in_ranges(
         self,
         items: Sequence[T],
@@ -153,10 +164,7 @@ class SourceCache:
 
         An item for which `follows` is true stays in the same range as the item before it.
         """
-        total = sum(map(size, items))
-        limit = filled = self._build.settings.range_size or max(
-            math.ceil(total / _range_count(total)), smallest, 1
-        )
+        limit = filled = self.range_bytes(sum(map(size, items)), smallest)
         ranges: list[list[T]] = []
         for item in items:
             if not ranges or (
@@ -195,18 +203,22 @@ class SourceCache:
     def require(self, files: Iterable[SourceFile]) -> None:
         """Make these files ready, or raise `Request` for the tasks that will."""
         missing = [file for file in {f.key: f for f in files}.values() if not self.is_ready(file)]
-        span_bytes = min(_SPAN_BYTES, self._build.settings.range_size or _SPAN_BYTES)
         unscanned = [file for file in missing if file.at_hand or not file.scanned()]
-        ranges = self.in_ranges(unscanned, lambda file: file.listed.size)
-        scans = [ScanFiles(each, span_bytes) for each in ranges]
-        inline = self._build.in_job and len(scans) == 1 and scans[0].size <= INLINE_BYTES
-        absent = [file for file in missing if not file.at_hand]
-        plans: list[Plan] = [*([FetchFiles(absent)] if absent else []), *([] if inline else scans)]
+        size = stored_bytes(unscanned)
+        if not (self.in_job and size <= min(self.range_bytes(size), INLINE_BYTES)):
+            plans = in_waves(missing, unscanned, self._scans)
+        elif not (plans := in_waves(missing, [], self._scans)) and missing:
+            ScanFiles(unscanned, self.span_bytes).run(self._build.ledger, self._build.threads)
+            self.require(missing)
         if plans:
             raise Request(plans)
-        if inline:
-            scans[0].run(self._build.ledger, self._build.threads)
-            self.require(missing)
+
+    def _scans(self, files: Sequence[SourceFile], stage: int) -> Iterator[Plan]:
+        """Several files are scanned side by side. One that fills two ranges is given threads."""
+        usual = self.range_bytes(stored_bytes(files))
+        for own in self.in_ranges(files, lambda file: file.listed.size):
+            threads = min(max(stored_bytes(own) // usual, 1), _MOST_SCAN_THREADS)
+            yield ScanFiles(own, self.span_bytes, threads, stage)
 
     def perform(self, plans: Sequence[Plan]) -> None:
         """Run these plans in this job if they are quick, and else raise `Request` for them."""
@@ -221,6 +233,29 @@ class SourceCache:
         if not self.is_ready(file):
             self.require([file])
         return self._scanned[file.key]
+
+
+def in_waves(
+    files: Sequence[SourceFile],
+    unread: Sequence[SourceFile],
+    reading: Callable[[Sequence[SourceFile], int], Iterable[Plan]],
+) -> list[Plan]:
+    """Return the tasks that fetch `files`, and those that `reading` gives for the `unread` ones.
+
+    A large download comes in a few waves, and each wave is read while the next one is fetched.
+    `reading` is given a wave's files, and the stage of their tasks. The last stage is 1.
+    """
+    absent = [file for file in files if not file.at_hand]
+    most = min(len(absent) // DOWNLOADS_AT_ONCE, stored_bytes(absent) // _LEAST_WAVE_BYTES)
+    count, to_read, plans = min(max(most, 1), _MOST_WAVES), set(unread), list[Plan]()
+    for number in range(count):
+        wave = absent[len(absent) * number // count : len(absent) * (number + 1) // count]
+        stage, rest = number + 1 - count, absent[len(absent) * number // count :]
+        plans += [FetchFiles(wave, stored_bytes(rest), stage)] if wave else []
+        wave = [*([] if number else (file for file in files if file.at_hand)), *wave]
+        if own := [file for file in wave if file in to_read]:
+            plans += reading(own, stage + 1)
+    return plans
 
 
 def covering(batches: Iterable[list[SourceFile]], size: float) -> list[SourceFile]:

@@ -7,13 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenshard.documents import Batch, Documents, Part, Reading, Span
 from tokenshard.engine import storage
+from tokenshard.engine.keys import key
 from tokenshard.files import discard, fingerprint
 from tokenshard.ops import Op
 
@@ -24,6 +25,19 @@ Mask = NDArray[np.bool_]
 Facts = NDArray[np.void]
 FACTS = np.dtype([("hash", "<u8"), ("size", "<i8"), ("line", "<i8")])
 """What a scan records of each document: the hash and the size of its text, and its line."""
+
+
+class Summary(NamedTuple):
+    """What is known of a span's facts without reading them."""
+
+    crc: int
+    least_hash: int
+    """The lowest hash of a document that has text. Most spans hold nothing out, as this shows."""
+
+    @classmethod
+    def of(cls, facts: Facts) -> "Summary":
+        least = facts["hash"][facts["size"] > 0].min(initial=2**64 - 1)
+        return cls(zlib.crc32(facts.data), int(least))
 
 
 def hashes_of(batch: Batch) -> NDArray[np.uint64]:
@@ -71,6 +85,15 @@ class Reader:
     """The path of a saved `Decoding`. It lists every file, so it is kept out of the plans."""
 
     @cached_property
+    def key(self) -> str:
+        return key(self)
+
+    @cached_property
+    def meaning(self) -> str:
+        """A hash of the options that decide what each document is."""
+        return key(replace(self.options, skip_bad=False))
+
+    @cached_property
     def reading(self) -> Reading:
         if self.decoding is None:
             return self.options
@@ -108,7 +131,7 @@ class Chunk:
     span: Span
     first: int
     """How many documents of the file come before the span."""
-    facts_crc: int
+    summary: Summary
     docs: int
     text_bytes: int
     keep: bytes | None = None
@@ -144,6 +167,8 @@ class Chunk:
 
     @property
     def whole(self) -> "Chunk":
+        if self.keep is None:
+            return self
         return replace(self, docs=self.span.docs, text_bytes=self.span.text_bytes, keep=None)
 
     @cached_property
@@ -178,7 +203,7 @@ class Chunk:
         with suppress(FileNotFoundError), self.file.facts.open("rb") as file:
             file.seek(offset)
             data = file.read(self.span.docs * FACTS.itemsize)
-            if zlib.crc32(data) == self.facts_crc:
+            if zlib.crc32(data) == self.summary.crc:
                 return np.frombuffer(data, FACTS)
         rows = documents_of([self.whole]).rows()
         facts = np.concatenate([facts_of(hashes_of(r.batch), r.batch, r.lines) for r in rows])

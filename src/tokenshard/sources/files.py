@@ -1,41 +1,56 @@
 """One file of a source: fetching it, scanning it, and the chunks in which it is encoded."""
 
-import zlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokenshard import console, documents, hub
-from tokenshard.documents import READER_VERSION, locations
+from tokenshard.documents import READER_VERSION, Batch, locations
 from tokenshard.documents.base import changed
 from tokenshard.documents.formats import detect
 from tokenshard.documents.locations import DocumentFile
 from tokenshard.documents.spans import LISTED_LINES
 from tokenshard.engine import receipts, storage
-from tokenshard.engine.keys import key
 from tokenshard.engine.ledger import Ledger
 from tokenshard.engine.tasks import Plan, Reservation
 from tokenshard.errors import naming
-from tokenshard.files import discard, partial, sha256_file
+from tokenshard.files import discard, fingerprint, partial, sha256_file
 from tokenshard.parallel import ordered_map
-from tokenshard.sources.chunks import FACTS, Chunk, ChunkFile, Reader, facts_of, hashes_of
+from tokenshard.sources.chunks import FACTS, Chunk, ChunkFile, Reader, Summary, facts_of, hashes_of
 from tokenshard.units import format_size, plural
 
-_DOWNLOADS_AT_ONCE = 8
+DOWNLOADS_AT_ONCE = 8
 _MOST_LISTED_LINES = 1000
+_USUAL_COMPRESSION = {".gz": 2.7, ".gzip": 2.7, ".zst": 2.8, ".zstd": 2.8, ".parquet": 1.7}
+_USUAL_COMPRESSION |= {".xz": 3.5, ".bz2": 3.5}
 SLOW_SCAN = 20e6
 """The bytes that a slow node scans in a second."""
+
+
+class TextUser(Protocol):
+    """Does something more with a file's text while it is scanned."""
+
+    def work(self, batch: Batch) -> Any:
+        """Work on a batch. Many threads may call this at once."""
+
+    def take(self, span: int, batch: Batch, result: Any) -> None:
+        """Take each result of `work` in turn, with the number of its span."""
+
+    def end(self, scanned: "ScannedFile") -> None:
+        """Finish, now that the file has proved sound."""
 
 
 @dataclass(frozen=True)
 class _SavedScan:
     scan: documents.Scan
     seekable: bool
-    facts_crcs: list[int]
+    summaries: list[Summary]
 
 
 @dataclass(frozen=True)
@@ -58,7 +73,8 @@ class SourceFile:
     def key(self) -> str:
         listed = self.listed
         place = listed.location if listed.local else self.path.parent.name
-        return key(READER_VERSION, place, listed.name, listed.size, listed.version, self.reader)
+        state = listed.name, listed.size, listed.version
+        return fingerprint(READER_VERSION, place, *state, self.reader.key)
 
     @property
     def at_hand(self) -> bool:
@@ -91,12 +107,27 @@ class SourceFile:
     def scanned(self) -> "ScannedFile | None":
         """Return the saved scan, if there is one. It stays valid when `range_size` changes."""
         saved = storage.load(self._scan_path, _SavedScan)
-        found = saved and ScannedFile(self, saved.scan, saved.seekable, saved.facts_crcs)
+        found = saved and ScannedFile(self, saved.scan, saved.seekable, saved.summaries)
         return found if found and found.facts_path.exists() else None
 
-    def scan(self, span_bytes: int, threads: int, progress: console.Progress) -> None:
+    def scan(
+        self,
+        span_bytes: int,
+        threads: int,
+        progress: console.Progress,
+        user: TextUser | None = None,
+    ) -> None:
         """Hash and parse the whole file, cut it into spans, and record its documents' facts."""
         reading, listed = self.reader.reading, self.listed
+
+        def digest(batch: Batch) -> tuple[Any, Any]:
+            return hashes_of(batch), user and user.work(batch)
+
+        def record(digested: Any, batch: Batch, lines: NDArray[np.int64], span: int) -> None:
+            file.write(facts_of(digested[0], batch, lines).data)
+            if user:
+                user.take(span, batch, digested[1])
+
         expected = None if listed.local else receipts.read(self.path) or self._write_receipt()
         with (
             naming(self.place),
@@ -108,26 +139,34 @@ class SourceFile:
                 facts.open("w+b") as file,
             ):
                 found = documents.scan_file(
-                    *(self.path, reading, span_bytes, threads, progress.advance, skipped),
-                    digest=hashes_of,
-                    record=lambda *block: file.writelines([facts_of(*block).data]),
+                    self.path,
+                    reading,
+                    span_bytes,
+                    threads,
+                    progress.advance,
+                    skipped,
+                    digest,
+                    record,
                 )
                 if found.docs and not file.tell():  # One document, which is too large to hold.
                     row = int(found.sha256[:16], 16), found.text_bytes, 1
                     file.write(np.array([row], FACTS).tobytes())
                 file.seek(0)
-                crcs = [zlib.crc32(file.read(s.docs * FACTS.itemsize)) for s in found.spans]
+                stored = (file.read(span.docs * FACTS.itemsize) for span in found.spans)
+                summaries = [Summary.of(np.frombuffer(data, FACTS)) for data in stored]
             if expected not in (None, found.sha256):
                 raise discard(self.path)
             if listed.local and DocumentFile.of_path(self.path, "").version != listed.version:
                 raise changed(self.path)
             if found.skipped:
                 listing.replace(self._skipped_path)
-            scanned = ScannedFile(self, found, detect(self.path, reading).seekable, crcs)
+            scanned = ScannedFile(self, found, detect(self.path, reading).seekable, summaries)
             facts.replace(scanned.facts_path)
+            if user:
+                user.end(scanned)
         for message in found.messages(listed.location, found.docs, self._skipped_path):
             console.warn(message)
-        storage.save(self._scan_path, _SavedScan(found, scanned.seekable, crcs))
+        storage.save(self._scan_path, _SavedScan(found, scanned.seekable, summaries))
 
     @property
     def _skipped_path(self) -> Path:
@@ -144,13 +183,13 @@ class ScannedFile:
     file: SourceFile
     scan: documents.Scan
     seekable: bool
-    facts_crcs: list[int]
+    summaries: list[Summary]
 
     @cached_property
     def content(self) -> str:
         """A hash that changes with the documents, but not with the file's name, times or spans."""
-        scan, reading = self.scan, replace(self.file.reader.options, skip_bad=False)
-        return key(READER_VERSION, scan.sha256, scan.docs, scan.checksum, reading)
+        scan, meaning = self.scan, self.file.reader.meaning
+        return fingerprint(READER_VERSION, scan.sha256, scan.docs, scan.checksum, meaning)
 
     @property
     def facts_path(self) -> Path:
@@ -174,13 +213,20 @@ class ScannedFile:
         )
         firsts = accumulate((span.docs for span in spans), initial=0)
         return [
-            Chunk(own, span, first, crc, span.docs, span.text_bytes)
-            for span, first, crc in zip(spans, firsts, self.facts_crcs, strict=False)
+            Chunk(own, span, first, summary, span.docs, span.text_bytes)
+            for span, first, summary in zip(spans, firsts, self.summaries, strict=False)
         ]
 
 
 def stored_bytes(files: Iterable[SourceFile]) -> int:
     return sum(file.listed.size for file in files)
+
+
+def usual_text_bytes(files: Sequence[SourceFile]) -> float:
+    """Estimate the size of the text in these files, from their names and sizes."""
+    suffixes = (PurePosixPath(file.listed.name.lower()).suffix for file in files)
+    pairs = zip(files, suffixes, strict=True)
+    return sum(file.listed.size * _USUAL_COMPRESSION.get(suffix, 1) for file, suffix in pairs)
 
 
 def describe_files(named: Sequence[tuple[str, ScannedFile]]) -> storage.Json:
@@ -206,31 +252,36 @@ class FetchFiles(Plan):
     rule = "fetch"
 
     files: list[SourceFile]
+    space: int
+    """The bytes of these files, and of those that will be fetched after them."""
+    stage: int = 0
 
     def run(self, ledger: Ledger, threads: int) -> None:
         files = list({file.path: file for file in self.files if not file.at_hand}.values())
         size = stored_bytes(files)
-        hub.require_space(ledger.private, size)
+        hub.require_space(ledger.private, self.space - stored_bytes(self.files) + size)
         console.log(f"Fetching {plural(len(files), 'file')}, {format_size(size)}.")
         progress = console.Progress("Fetching", size)
-        fetched = ordered_map(SourceFile.fetch, files, _DOWNLOADS_AT_ONCE)
+        fetched = ordered_map(SourceFile.fetch, files, DOWNLOADS_AT_ONCE)
         for file, _ in zip(files, fetched, strict=True):
             progress.advance(file.listed.size)
 
 
 @dataclass(frozen=True)
 class ScanFiles(Plan):
-    rule, stage = "scan", 1
+    rule = "scan"
 
     files: list[SourceFile]
     span_bytes: int
+    threads: int = 1
+    stage: int = 1
 
     @property
     def size(self) -> int:
         return stored_bytes(self.files)
 
     def resources(self) -> Reservation:
-        return Reservation(self.size / SLOW_SCAN, threads=4 if self.size > 2**30 else 2)
+        return Reservation(self.size / SLOW_SCAN, threads=self.threads)
 
     def run(self, ledger: Ledger, threads: int) -> None:
         """Scan the files. Each is hashed on its own thread, in addition to the parsing threads."""

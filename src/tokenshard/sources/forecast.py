@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
-from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -23,14 +22,12 @@ from tokenshard.recipes.source import Source
 from tokenshard.shards.encoding import Encoding
 from tokenshard.sources import groups
 from tokenshard.sources.cache import covering
-from tokenshard.sources.files import SourceFile, stored_bytes
+from tokenshard.sources.files import SourceFile, stored_bytes, usual_text_bytes
 from tokenshard.sources.views import Views
 from tokenshard.tokenizers import Tokenizer
 from tokenshard.units import format_count, format_size, plural
 
 _SAMPLE_BYTES, _SAMPLE_FILES = 4 * 2**20, 16
-_USUAL_COMPRESSION = {".gz": 2.7, ".gzip": 2.7, ".zst": 2.8, ".zstd": 2.8, ".parquet": 1.7}
-_USUAL_COMPRESSION |= {".xz": 3.5, ".bz2": 3.5}
 
 
 @dataclass
@@ -56,13 +53,6 @@ class Supply:
     def files_for(self, tokens: float) -> list[SourceFile]:
         size = (tokens + self.held_tokens) / self.tokens_per_byte
         return covering(self.batches, size) if tokens > 0 else []
-
-
-def usual_text_bytes(files: Sequence[SourceFile]) -> float:
-    """Estimate the size of the text in these files, from their names and sizes."""
-    suffixes = (PurePosixPath(file.listed.name.lower()).suffix for file in files)
-    pairs = zip(files, suffixes, strict=True)
-    return sum(file.listed.size * _USUAL_COMPRESSION.get(suffix, 1) for file, suffix in pairs)
 
 
 def usual_bytes_per_token(vocab_size: int) -> float:

@@ -129,11 +129,21 @@ class HeldOutText:
         self._hashes, firsts = np.unique(np.concatenate(hashes), return_index=True)
         self._places = np.concatenate(places)[firsts]
 
-    def own(self, chunk: Chunk) -> Mask:
-        """Say which documents of a chunk's span are themselves held out."""
+    def own_docs(self, chunk: Chunk) -> NDArray[np.intp]:
+        """Return the numbers of the documents in a chunk's span that are themselves held out."""
         numbers = self._docs.get(chunk.file.path, _NO_DOCS)
-        low, high = numbers.searchsorted([chunk.first, chunk.first + chunk.span.docs])
-        return np.bincount(numbers[low:high] - chunk.first, minlength=chunk.span.docs) > 0
+        low, high = numbers.searchsorted((chunk.first, chunk.first + chunk.span.docs)).tolist()
+        return numbers[low:high] - chunk.first
+
+    def own(self, chunk: Chunk) -> Mask:
+        return np.bincount(self.own_docs(chunk), minlength=chunk.span.docs) > 0
+
+    def may_touch(self, chunk: Chunk) -> bool:
+        """Say whether a chunk's span may have documents that are barred, or are copies."""
+        return bool(self._reserved or self._may_copy(chunk) or len(self.own_docs(chunk)))
+
+    def _may_copy(self, chunk: Chunk) -> bool:
+        return len(self._hashes) > 0 and chunk.summary.least_hash <= int(self._hashes[-1])
 
     def barred(self, chunk: Chunk) -> Mask:
         """Say which documents of a chunk's span are held out or reserved."""
@@ -144,7 +154,7 @@ class HeldOutText:
 
     def copies(self, chunk: Chunk) -> Dropped:
         """Return the documents of a chunk's span that have the text of a held-out one."""
-        if not len(self._hashes):
+        if not self._may_copy(chunk):
             return dropped(_NO_DOCS, Reason.HELD_OUT)
         docs, matches = _find(chunk.span_facts()["hash"], self._hashes)
         return dropped(docs, Reason.HELD_OUT, *self._places[matches].T)
@@ -381,8 +391,12 @@ def _lowest(chunks: Sequence[Chunk], count: int, highest: int) -> NDArray[np.voi
         joined = np.concatenate(parts)
         return joined[np.unique(joined["hash"], return_index=True)[1][:count]]
 
+    leasts = sorted({chunk.summary.least_hash for chunk in chunks if chunk.keep is None})
+    highest = min([highest, *leasts[count - 1 : count]])  # So many texts have no higher a hash.
     parts, waiting = [np.zeros(0, _CANDIDATE)], 0
     for number, chunk in enumerate(chunks):
+        if chunk.summary.least_hash > highest:
+            continue
         facts = chunk.facts()
         docs = np.flatnonzero((facts["hash"] <= np.uint64(highest)) & (facts["size"] > 0))
         parts.append(part := np.empty(len(docs), _CANDIDATE))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenshard.curation.marks import Criteria
 from tokenshard.curation.verdicts import Dropped, Reason, dropped
 from tokenshard.engine.keys import key
 from tokenshard.engine.tasks import gathered
@@ -101,6 +102,7 @@ class Stream:
         self.source = CuratedSource(cache, entry, recipe.order, encoder)
         self.is_view = entry.source.criteria.has_lengths or len(views.sources) > 1
         """Whether its chunks are read in their parents, which other views may use too."""
+        self._is_curated = entry.source.criteria != Criteria() or bool(entry.source.against)
         self.wanted: float = 0
         """The `size` of the documents that will be taken, if that is known."""
         self.opened: list[ScannedFile] = []
@@ -113,7 +115,7 @@ class Stream:
         """The documents of each span that were found too short or too long."""
         self._counted: dict[str, list[Chunk]] = {}
         """What a view keeps of each opened file, whatever the lengths."""
-        self._docs = self._stored = 0
+        self._docs = self._stored = self._held_size = 0
         self._all_stored = stored_bytes(self.source.files)
         self.opened_size = self.held_docs = 0
         """The size that the opened files give, and their documents that are held out."""
@@ -168,6 +170,10 @@ class Stream:
             if files := [*(scanned.file for scanned in self.batch), *waiting]:
                 self.source.prepare(list(dict.fromkeys(files)))
 
+    def may_drop(self, chunk: Chunk, items: Items | None) -> bool:
+        """Say, with no reading, whether any document of a chunk's span may not be trained on."""
+        return bool(self._is_curated or items or self._held.may_touch(chunk))
+
     def dropped(self, chunk: Chunk, items: Items | None) -> Dropped:
         """Return the dropped documents of a chunk's span, in order, each with its first reason."""
         misfits = self._misfits.get(chunk.position)
@@ -214,17 +220,20 @@ class Stream:
             kept = list(map(self._keep, scanned.chunks))
             self._counted[scanned.file.key] = kept if self.is_view else []
             self.opened_size += sum(chunk.size for chunk in kept)
-            self.held_docs += sum(int(self._held.own(chunk).sum()) for chunk in kept)
+            held = [c.whole.select(docs) for c in kept if len(docs := self._held.own_docs(c))]
+            self.held_docs += sum(chunk.docs for chunk in held)
+            self._held_size += sum(chunk.size for chunk in held)
             self._stored += scanned.file.listed.size
             self._docs += sum(chunk.docs for chunk in kept)
 
     def _lacking(self) -> float:
         """Other files are expected to give as much as the opened ones, with what those hold out."""
-        chunks = (chunk for scanned in self.opened for chunk in scanned.chunks)
-        size = self.opened_size + sum(chunk.masked(self._held.own(chunk)).size for chunk in chunks)
+        size = self.opened_size + self._held_size
         return (self.wanted - self.opened_size) / size if size else 0
 
     def _keep(self, chunk: Chunk) -> Chunk:
+        if not self.may_drop(chunk, self.source.items):
+            return chunk
         if chunk.position not in self._kept:
             mask = ~self._held.barred(chunk)
             mask[self._dropped(chunk, self.source.items)["doc"]] = False

@@ -1,6 +1,6 @@
 """The corpus: finding its files, and checking them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -165,6 +165,8 @@ class Checksum(Step[Checked]):
     def __init__(self, build: Build, name: str) -> None:
         super().__init__(build, name)
         self._corpus = build.get(Corpus)
+        self.first_pass: Callable[[], list[Work]] | None = None
+        """Returns work that will scan the files, so that this step need not."""
 
     def identity(self) -> object:
         corpus, source = self._corpus, self._corpus.entry.source
@@ -172,7 +174,7 @@ class Checksum(Step[Checked]):
         return files, source.location, corpus.sidecars, self.build.settings.docs_sha256
 
     def inputs(self) -> list[Work]:
-        return self._corpus.inputs()
+        return [*self._corpus.inputs(), *(self.first_pass() if self.first_pass else ())]
 
     def resources(self) -> Reservation:
         return Reservation(4 * INLINE_BYTES / SLOW_SCAN)

@@ -1,5 +1,6 @@
 """A dataset: the corpus, encoded with one variant's tokenizer."""
 
+from collections.abc import Callable
 from contextlib import suppress
 
 from tokenshard import console
@@ -19,7 +20,7 @@ from tokenshard.steps import describing
 from tokenshard.steps.corpus import Corpus
 from tokenshard.steps.models import TokenizerStep
 from tokenshard.steps.shard_set import ShardSet
-from tokenshard.steps.training import tokenizer_step
+from tokenshard.steps.training import TrainTokenizer, tokenizer_step
 
 
 def variant_of(build: Build, name: str) -> str:
@@ -51,6 +52,18 @@ class Dataset(ShardSet):
 
     def inputs(self) -> list[Work]:
         return [self.corpus.checksum, *self.corpus.listing]
+
+    def defer_scans_to(self, first_pass: Callable[[], list[Work]]) -> bool:
+        """A stated hash or count is checked before any work, and training needs the scans."""
+        corpus = self.corpus
+        if corpus.is_remote or corpus.decoder or isinstance(self.tokenizer, TrainTokenizer):
+            return False
+        if corpus.download or self._settings.docs_sha256 or any(corpus.sidecars):
+            return False
+        if corpus.checksum.first_pass or corpus.checksum.done or not self.unread_files():
+            return False
+        corpus.checksum.first_pass = first_pass
+        return True
 
     def state(self, entry: Entry) -> str | None:
         return self.corpus.state(entry)

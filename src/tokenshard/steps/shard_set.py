@@ -1,7 +1,8 @@
 """A shard set: the folder of shards that a recipe gives with one tokenizer, in one format."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -10,12 +11,14 @@ from typing import ClassVar
 
 from tokenshard.config.blend import BlendSettings
 from tokenshard.config.settings import Settings
+from tokenshard.curation.marks import Criteria
 from tokenshard.engine.keys import key
 from tokenshard.engine.steps import Build, Pending
 from tokenshard.engine.storage import Json
 from tokenshard.engine.tasks import Work
 from tokenshard.formats import FORMATS, Delimiters, VocabularyFacts
 from tokenshard.layout import folders
+from tokenshard.layout.first_pass import fit_in_jobs
 from tokenshard.layout.folders import ShardName
 from tokenshard.layout.lengths import EncodedGroups
 from tokenshard.layout.sorted_runs import SortedRuns
@@ -26,7 +29,7 @@ from tokenshard.recipes.source import Entry
 from tokenshard.sources import checks, groups
 from tokenshard.sources.cache import SourceCache
 from tokenshard.sources.encoder import Encoder
-from tokenshard.sources.forecast import usual_text_bytes
+from tokenshard.sources.files import SourceFile, usual_text_bytes
 from tokenshard.sources.streams import TrainingText
 from tokenshard.steps.describing import Described
 from tokenshard.steps.models import TokenizerStep
@@ -76,6 +79,10 @@ class ShardSet(ABC):
 
         `contents` has the entry's final keys: `validation_bytes`, `files` and others.
         """
+
+    def defer_scans_to(self, first_pass: Callable[[], list[Work]]) -> bool:
+        """Have any step that would scan the files wait for this. Say whether one now does."""
+        return False
 
     def state(self, entry: Entry) -> str | None:
         return self.cache.state(entry)
@@ -130,6 +137,25 @@ class ShardSet(ABC):
         )
         encoder = Encoder(self.context(self.vocabulary), encoded.token_counts if encoded else None)
         return TrainingText(self.cache, self.recipe, sample=sample, encoder=encoder)
+
+    def unread_files(self) -> list[SourceFile]:
+        """Return the unscanned files, if encoding them as they are scanned would waste nothing.
+
+        So the recipe must take nearly all of each span, unchanged, and in one chunk. A folder that
+        has shards may need no new ones, since a file that was only touched is unscanned too.
+        """
+        recipe = self.recipe
+        if recipe.order.shuffle == "window" or folders.trainer_files(self.folder):
+            return []
+        for source in recipe.trained_on:
+            is_plain = source.criteria == Criteria() and not (source.encoding or source.decoding)
+            if not is_plain or recipe.demand(source) < math.inf:
+                return []
+        files = {f.key: f for entry in recipe.trained_on.values() for f in self.cache.files(entry)}
+        unread = [file for file in files.values() if not file.scanned()]
+        is_small = usual_text_bytes(unread) < folders.MAX_SHARDS * recipe.cutter.shard_size
+        range_size = self.build.settings.range_size
+        return unread if unread and is_small and fit_in_jobs(self.cache, unread, range_size) else []
 
     def text_bytes(self) -> float:
         """Estimate the bytes of text that are encoded, from the listings alone."""

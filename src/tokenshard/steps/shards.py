@@ -1,110 +1,41 @@
-"""The three steps of every dataset and blend: plan the encoding, lay out the shards, and finish.
-
-Each is named by its folder, as in `datasets/fineweb10B_sp1024` or `blends/mix`.
-"""
+"""The last two steps of every dataset and blend: laying out the shards, and finishing."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from tokenshard import console
 from tokenshard.audit import source_bytes, surface_bytes
 from tokenshard.audit.byte_counts import ByteCounts, PieceTable, SidecarCounts, sidecar_sum
-from tokenshard.config import environment
 from tokenshard.curation.dropped import NAME as DROPPED_NAME
 from tokenshard.engine import locks, storage
 from tokenshard.engine.keys import key
-from tokenshard.engine.steps import Build, Step
+from tokenshard.engine.steps import Pending
 from tokenshard.engine.storage import Json
-from tokenshard.engine.tasks import Issued, Reservation, Task, Work, is_planned, plan_file
+from tokenshard.engine.tasks import Task, Work, is_planned, plan_file
 from tokenshard.errors import changed_meanwhile
 from tokenshard.files import partial
 from tokenshard.formats import DEFAULT_FORMAT, VocabularyFacts, read_shard
 from tokenshard.formats.origins import count_beginning
 from tokenshard.layout import folders
 from tokenshard.layout.dropped import sentence_of
-from tokenshard.layout.estimate import expected_chunks
 from tokenshard.layout.folders import ShardName, ShardPlan
 from tokenshard.layout.schedule import Weights
 from tokenshard.layout.sequential import SequentialShard
-from tokenshard.layout.spool import EncodeRange
 from tokenshard.layout.val_bytes import ByteCountShard
 from tokenshard.manifest import trainers, writing
 from tokenshard.manifest.model import ListedShardSet
 from tokenshard.parallel import ordered_map
 from tokenshard.shards import boundaries
 from tokenshard.shards.encoding import warn_of_dropped_bytes
-from tokenshard.sources.cache import INLINE_BYTES, RANGE_BYTES
-from tokenshard.sources.checks import check_special_strings
-from tokenshard.sources.files import SLOW_SCAN
 from tokenshard.steps import origins
 from tokenshard.steps.arranging import Arrangement, unbalanced
-from tokenshard.steps.blend import Blend
-from tokenshard.steps.dataset import Dataset
 from tokenshard.steps.origins import PlannedOrigins
-from tokenshard.steps.shard_set import ShardSet
-
-ResultT = TypeVar("ResultT")
-SHARD_SETS: dict[str, Callable[[Build, str], ShardSet]] = {
-    kind.section: kind for kind in (Dataset, Blend)
-}
-_MOST_THREADS = 8
-_TEXT_BYTES_PER_SECOND = 500e6
-"""The speed, in bytes of text per second, at which a slow node reads indexes and scans."""
-
-
-class _ShardSetStep(Step[ResultT]):
-    def __init__(self, build: Build, section: str, name: str) -> None:
-        super().__init__(build, section, name)
-        self.shards, self._names = build.get(SHARD_SETS[section], name), (section, name)
-
-    def resources(self) -> Reservation:
-        """Scale with the text, and allow time for the step to scan a few files itself."""
-        self.shards.identity()  # This waits for the listings.
-        text_bytes = self.shards.text_bytes()
-        seconds = INLINE_BYTES / SLOW_SCAN + text_bytes / _TEXT_BYTES_PER_SECOND
-        return Reservation(seconds, 2 * 2**30 + int(text_bytes / 2000))
-
-    def _sources(self) -> list[Work]:
-        return [*self.shards.inputs(), self.shards.tokenizer.model]
-
-
-class PlanRanges(_ShardSetStep[Issued]):
-    """Requests the files that are expected to be needed, and lists the ranges to encode."""
-
-    rule = "plan"
-
-    def identity(self) -> object:
-        return self.shards.identity()
-
-    def inputs(self) -> list[Work]:
-        return self._sources()
-
-    def outputs_intact(self, result: Issued) -> bool:
-        """Return False, so that a run with an unfinished layout plans for what the spool lacks."""
-        return False
-
-    def run(self, threads: int) -> Issued:
-        shards, spool = self.shards, self.shards.spool
-        shards.check()
-        for entry in shards.recipe.entries:
-            files = shards.cache.files(entry)
-            check_special_strings(shards.recipe, entry, files, spool.tokenizer.loaded)
-        chunks = expected_chunks(shards.training_text(), spool.tokenizer.loaded)
-        ranges = shards.cache.chunk_ranges(chunk for chunk in chunks if not spool.has(chunk))
-        chosen = environment.encoder_threads(shards.tokenizer.result["kind"])
-        plans = []
-        for each in ranges:
-            worth = sum(chunk.text_bytes for chunk in each) // RANGE_BYTES
-            plans.append(EncodeRange(spool, each, chosen or min(max(worth, 1), _MOST_THREADS)))
-        return self.issue(plans)
-
-    @cached_property
-    def tasks(self) -> list[Task]:
-        return self.result.tasks(self.build.ledger)
+from tokenshard.steps.planning import PlanRanges, ShardSetStep
 
 
 class PlannedFiles(NamedTuple):
@@ -132,7 +63,7 @@ class LaidOut:
     """What the manifest says of the dropped documents, if there is a list of them."""
 
 
-class Layout(_ShardSetStep[LaidOut]):
+class Layout(ShardSetStep[LaidOut]):
     """Writes the plan of each shard, and removes stale shards from the folder.
 
     So a shard is done if it exists, and a folder never holds a mixture of two builds.
@@ -150,7 +81,7 @@ class Layout(_ShardSetStep[LaidOut]):
 
     def inputs(self) -> list[Work]:
         plan = self.build.get(PlanRanges, *self._names)
-        return self._sources() if self.done else [plan, *plan.tasks]
+        return self._sources() if self.done else plan.with_tasks()
 
     @cached_property
     def tasks(self) -> dict[Path, Task]:
@@ -192,6 +123,9 @@ class Layout(_ShardSetStep[LaidOut]):
 
     def run(self, threads: int) -> LaidOut:
         shards, ledger = self.shards, self.build.ledger
+        with suppress(Pending):  # A forced layout follows no plan.
+            if (planning := self.build.get(PlanRanges, *self._names)).result.is_first_pass:
+                shards.cache.perform(planning.ranges())
         arranged = Arrangement(shards)
         validation = [name for name in arranged.plans if name.split == "val"]
         plans = list(arranged.plans.values())
@@ -309,7 +243,7 @@ class Layout(_ShardSetStep[LaidOut]):
                 inner.rmdir()
 
 
-class Finish(_ShardSetStep[Json]):
+class Finish(ShardSetStep[Json]):
     """Enters a dataset or blend in the manifest. Its result is a `ListedShardSet`."""
 
     rule = "finish"
