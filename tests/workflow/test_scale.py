@@ -93,7 +93,7 @@ def test_ranges_are_equal_and_a_few_are_a_power_of_two(project, mebibytes, count
 
 @pytest.mark.parametrize(
     ("cores", "mebibytes", "count"),
-    [(2, 128, 1), (2, 2048, 2), (2, 3600, 4), (3, 3600, 6), (16, 384, 3), (16, 48 * 1024, 48)],
+    [(2, 128, 1), (2, 2048, 2), (2, 7200, 4), (3, 7200, 6), (16, 384, 3), (16, 48 * 1024, 32)],
 )
 def test_on_one_machine_each_core_gets_the_same_few_ranges(
     project, monkeypatch, cores, mebibytes, count

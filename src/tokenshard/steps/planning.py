@@ -11,7 +11,6 @@ from tokenshard.engine.tasks import Issued, Plan, Reservation, Task, Work
 from tokenshard.layout.estimate import expected_chunks
 from tokenshard.layout.first_pass import first_pass
 from tokenshard.layout.spool import MOST_THREADS, EncodeRange
-from tokenshard.parallel import ordered_map
 from tokenshard.sources.cache import INLINE_BYTES, RANGE_BYTES
 from tokenshard.sources.checks import check_special_strings
 from tokenshard.sources.files import SLOW_SCAN
@@ -89,9 +88,8 @@ class PlanRanges(ShardSetStep[Planned]):
         """Return the tasks that encode what the recipe is expected to need, and the spool lacks."""
         cache, spool, plans = self.shards.cache, self.shards.spool, list[Plan]()
         chunks = expected_chunks(self.shards.training_text(), spool.tokenizer)
-        lacking = [chunk for chunk in chunks if not spool.has(chunk)]
-        copied = zip(lacking, ordered_map(spool.copy_out, lacking, self.build.threads), strict=True)
-        for each in cache.chunk_ranges(chunk for chunk, is_there in copied if not is_there):
+        lacking = (chunk for chunk in chunks if not (spool.has(chunk) or spool.copy_out(chunk)))
+        for each in cache.chunk_ranges(lacking):
             worth = min(max(sum(c.text_bytes for c in each) // RANGE_BYTES, 1), MOST_THREADS)
             plans.append(EncodeRange(spool, each, self._threads or worth))
         return plans
