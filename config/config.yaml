@@ -57,7 +57,7 @@ data_dir: data
 # val_bytes: false        # Also write each validation token's source bytes.
 
 # --- Work; neither changes a byte
-# range_size: null        # Text for one encoding job. null: up to 1G, by the corpus and the cores.
+# range_size: null        # Text for one encoding job. null: up to 2G, by the corpus and the cores.
 # scratch_dir: null       # Where large sorts and training spill. null: under the data folder's .build/.
 
 # --- Tokenizers. An entry refines a standard variant, or defines a new one.
