@@ -67,7 +67,8 @@ def mix(with_ledger: bool) -> None:
             if with_ledger:
                 plan.run(build.ledger, 1)
             else:
-                blend.format.write(plan.paths, plan.pieces(1), plan.vocabulary)
+                with plan.paths[0].open("wb") as file:
+                    blend.format.write([file], plan.pieces(1), plan.tokens, plan.vocabulary)
 
 
 def copy() -> int:

@@ -55,6 +55,10 @@ class Supply:
         return covering(self.batches, size) if tokens > 0 else []
 
 
+def _three_figures(epochs: float) -> str:
+    return f"{float(f'{epochs:.3g}'):,.12g}"
+
+
 def usual_bytes_per_token(vocab_size: int) -> float:
     """Estimate the bytes in a token of English web text.
 
@@ -172,7 +176,7 @@ class Forecast:
         phase = phase or next(each for n, each in numbered if self.epochs(source, n) > most)
         return (
             f"{phase.sources[source][0].place}: this source runs out in the phase {phase.name}. "
-            f"In all, about {self.epochs(source):,.3g} epochs are needed, and max_epochs is "
+            f"In all, about {_three_figures(self.epochs(source))} epochs are needed, and max_epochs is "
             f"{most:g}.\nLower its weight, the tokens or val_docs, or raise max_epochs."
         )
 
@@ -211,6 +215,6 @@ class Forecast:
         return [
             *row,
             rough + format_count(supply.tokens),
-            f"{rough}{self.epochs(source, number + 1):,.3g}",
+            rough + _three_figures(self.epochs(source, number + 1)),
             format_size(stored_bytes(files)) if files else "-",
         ]
