@@ -47,6 +47,7 @@ def narrow_bands(monkeypatch):
     """Treat small text as large. A sweep's buffers alone would exceed a cramped budget."""
     monkeypatch.setattr(bands, "BYTES_A_TOKEN", 1000)
     monkeypatch.setattr(bands, "WIDEST", 3.0)
+    monkeypatch.setattr(bands, "_PART_SEGMENTS", 4)
     sweep = Sweeper._sweep
     monkeypatch.setattr(Sweeper, "_sweep", lambda *given: sweep(*given[:2], 1, 2**30, given[4]))
 
@@ -85,15 +86,16 @@ words = st.lists(chunks, min_size=1, max_size=5).map(
 )
 heavy = st.integers(2**29 - 2, 2**29 + 1) | st.integers(2**32 - 2, 2**40)
 weights = st.integers(1, 4) | st.integers(1, 300) | heavy
+rooms = st.sampled_from([120_000, 64 * MIB])
 texts = st.dictionaries(words, weights, max_size=25).map(Counter)
 
 
 @pytest.mark.parametrize("rules", RULES, ids=range(len(RULES)))
 @settings(max_examples=30)
-@given(text=texts, merges=st.integers(0, 60), room=st.sampled_from([120_000, 64 * MIB]))
-def test_learner_agrees_with_its_twin(rules, text, merges, room):
+@given(text=texts, merges=st.integers(0, 60), room=rooms, threads=st.integers(1, 3))
+def test_learner_agrees_with_its_twin(rules, text, merges, room, threads):
     expected = reference.train(text, ALPHABET, 256 + merges, rules)
-    assert learn(text, rules, 256 + merges, room) == expected
+    assert learn(text, rules, 256 + merges, room, threads) == expected
 
 
 @pytest.mark.parametrize("rules", RULES, ids=range(len(RULES)))

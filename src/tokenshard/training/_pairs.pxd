@@ -24,9 +24,9 @@ cdef class Pairs:
     cdef uint32_t* slots
     cdef size_t size, most_size, mask
 
-    cdef void resize(self, size_t slots) noexcept
-    cdef void clear(self) noexcept
-    cdef size_t footprint(self, size_t more) noexcept
+    cdef void resize(self, size_t slots) noexcept nogil
+    cdef void clear(self) noexcept nogil
+    cdef size_t footprint(self, size_t more) noexcept nogil
 
 
 cdef inline size_t pair_hash(uint64_t both, int bits) noexcept nogil:
@@ -34,11 +34,11 @@ cdef inline size_t pair_hash(uint64_t both, int bits) noexcept nogil:
     return (both * 0x9E3779B97F4A7C15ULL) >> (64 - bits)
 
 
-cdef inline uint32_t slot_hash(uint32_t left, uint32_t right) noexcept:
+cdef inline uint32_t slot_hash(uint32_t left, uint32_t right) noexcept nogil:
     return ((left * 0xD6E8FEB86659FD93ULL + right) * 0x9E3779B97F4A7C15ULL) >> 32
 
 
-cdef inline uint32_t* probe(Pairs pairs, uint32_t left, uint32_t right) noexcept:
+cdef inline uint32_t* probe(Pairs pairs, uint32_t left, uint32_t right) noexcept nogil:
     """Return the pair's slot, or the vacant one where it belongs."""
     cdef size_t hash = slot_hash(left, right), mask = pairs.mask, at = hash & mask
     cdef const Pair* pair
@@ -51,12 +51,12 @@ cdef inline uint32_t* probe(Pairs pairs, uint32_t left, uint32_t right) noexcept
     return pairs.slots + at
 
 
-cdef inline Pair* find(Pairs pairs, uint32_t left, uint32_t right) noexcept:
+cdef inline Pair* find(Pairs pairs, uint32_t left, uint32_t right) noexcept nogil:
     cdef uint32_t slot = probe(pairs, left, right)[0]
     return pairs.items + (slot & pairs.mask) - 1 if slot else NULL
 
 
-cdef inline Pair* get(Pairs pairs, uint32_t left, uint32_t right) noexcept:
+cdef inline Pair* get(Pairs pairs, uint32_t left, uint32_t right) noexcept nogil:
     """Find the pair, or add it with a count of zero."""
     cdef uint32_t* slot = probe(pairs, left, right)
     if slot[0]:
@@ -69,11 +69,11 @@ cdef inline Pair* get(Pairs pairs, uint32_t left, uint32_t right) noexcept:
     return pairs.items + pairs.size - 1
 
 
-cdef inline void fetch_slot(Pairs pairs, uint32_t left, uint32_t right) noexcept:
+cdef inline void fetch_slot(Pairs pairs, uint32_t left, uint32_t right) noexcept nogil:
     prefetch(pairs.slots + (slot_hash(left, right) & pairs.mask))
 
 
-cdef inline void fetch_item(Pairs pairs, uint32_t left, uint32_t right) noexcept:
+cdef inline void fetch_item(Pairs pairs, uint32_t left, uint32_t right) noexcept nogil:
     """Start loading the pair, some time after `fetch_slot`."""
     cdef size_t hash = slot_hash(left, right), mask = pairs.mask, at = hash & mask
     at = (at + (pairs.slots[at] ^ hash > mask)) & mask

@@ -19,7 +19,7 @@ cdef class Pairs:
         self.items = <Pair*>self.item_memory.start
         self.slots = <uint32_t*>self.slot_memory.start
 
-    cdef void resize(self, size_t slots) noexcept:
+    cdef void resize(self, size_t slots) noexcept nogil:
         cdef const Pair* pair
         cdef size_t i
         memset(self.slots, 0, sizeof(uint32_t) * (self.mask + 1))
@@ -32,7 +32,7 @@ cdef class Pairs:
                 slot_hash(pair.left, pair.right) & ~self.mask | (i + 1)
             )
 
-    cdef void clear(self) noexcept:
+    cdef void clear(self) noexcept nogil:
         """Empty the table. Its slots shrink towards what it just held, to stay in the cache."""
         cdef size_t slots = self.mask + 1
         if slots > 64 * self.size + FEWEST_SLOTS:
@@ -41,7 +41,7 @@ cdef class Pairs:
         self.size = 0
         self.resize(slots)
 
-    cdef size_t footprint(self, size_t more) noexcept:
+    cdef size_t footprint(self, size_t more) noexcept nogil:
         """Return the most bytes that it holds if `more` pairs are added."""
         cdef size_t size = max(self.most_size, self.size + more), slots = self.mask + 1
         while SLOTS_A_PAIR * size >= slots:

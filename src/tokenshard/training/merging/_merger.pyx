@@ -16,7 +16,7 @@ from tokenshard.training._pairs cimport END, Pair, Pairs, fetch_item, fetch_slot
 from tokenshard.training.counting._table cimport Table
 from tokenshard.training.merging._queue cimport Candidate, Queue
 from tokenshard.training.merging._segments cimport (
-    GROUP, HOLE, IS_SEQUENCE, SEEN, Cell, Segments, following, holds, preceding, put, weight_at
+    HOLE, IS_SEQUENCE, SEEN, Cell, Part, Segments, following, holds, preceding, put, weight_at
 )
 
 import numpy as np
@@ -38,7 +38,7 @@ cdef size_t MOST_ROOM = 1ULL << 33  # Places are 32 bits wide.
 
 @cython.final
 cdef class Merger:
-    """Merges within the segments of `table`, which `Segments` lays out by `widths`.
+    """Merges within the segments of `table`, which `Segments` lays out in `parts`.
 
     `floors` has a count for each language. A pair that reaches its floor in none is forgotten, so
     above a floor of 1 no step may add to the count of a pair that exists. If `overlapping`, `aaa`
@@ -73,20 +73,20 @@ cdef class Merger:
     cdef bint completed
 
     def __init__(self, Table table, size_t room, floors, bint overlapping, list spellings=None,
-                 bytes order=None, const uint32_t[::1] widths=None, int token_bits=31):
+                 bytes order=None, const uint32_t[::1] widths=None, int token_bits=31,
+                 size_t parts=1):
         self.room, self.overlapping = min(room, MOST_ROOM), overlapping
         self.floors, self.languages = np.array(floors, np.int64), len(floors)
         self.token_bits, self.plain = token_bits, (1U << token_bits) - 1
         self.saved_view = self.saved = np.zeros(self.languages, np.int64)
-        self.pairs, self.changes = Pairs(self.room), Pairs(self.room)
-        self.hot = Pairs(self.room)
+        self.changes, self.hot = Pairs(self.room), Pairs(self.room)
         self.queues = [Queue(self.room, spellings, order) for _ in floors]
         self.place_memory, self.arrival_memory = Reserve(self.room), Reserve(self.room)
         self.places = <uint32_t*>self.place_memory.start
         self.arrivals = <Arrival*>self.arrival_memory.start
         self.places_end = 1  # Zero ends a chain of lists, and takes what is not listed.
-        self.segments = Segments(table, self.room, widths)
-        self.cells, self.highest_token = self.segments.cells, self.segments.highest_token
+        self.segments = Segments(table, self.room, widths, parts)
+        self.cells = self.segments.cells
         self.index()
 
     @property
@@ -111,25 +111,41 @@ cdef class Merger:
         return 0
 
     cdef int index(self) except -1:
-        """Count the pairs, give each that may be merged one list of just its size, and fill it."""
+        """Add up the parts' pairs, and give each that may be merged one list of just its size."""
+        cdef Part part = self.segments.parts[0]
         cdef Pair* pair
-        cdef size_t cell_count = self.segments.cell_count, at, i
-        for i in range((cell_count + GROUP - 2) // GROUP):
-            at = 1 + i * GROUP
-            self.require(0, min(<size_t>GROUP, cell_count))
-            self.segments.count_pairs(self.pairs, at, min(at + GROUP, cell_count - 1))
+        cdef Pair* own
+        cdef size_t i
+        self.pairs, self.highest_token = part.pairs, part.highest_token
+        others = self.segments.parts[1:]
+        cdef size_t lent = sum([part.pairs.footprint(0) for part in others])
+        self.room -= lent
+        for part in others:
+            self.highest_token = max(self.highest_token, part.highest_token)
+            for i in range(part.pairs.size):
+                self.require(0, 1)
+                own = part.pairs.items + min(i + AHEAD, part.pairs.size - 1)
+                fetch_slot(self.pairs, own.left, own.right)
+                own = part.pairs.items + i
+                pair = get(self.pairs, own.left, own.right)
+                pair.count, pair.listed = pair.count + own.count, pair.listed + own.listed
+                own.places = pair - self.pairs.items
         for i in range(self.pairs.size):
             pair = self.pairs.items + i
             if self.languages > 1 or pair.count >= self.floors[0]:
                 pair.places = self.allot(HEADER + pair.listed)
                 self.require(0, 1)
-                self.places[pair.places + 1], pair.listed = pair.listed, pair.places + HEADER
+                self.places[pair.places + 1], pair.listed = pair.listed, self.places_end
                 self.offer(pair, pair.count)
             else:
                 pair.listed = 0
-        for i in range((cell_count + GROUP - 2) // GROUP):
-            at = 1 + i * GROUP
-            self.segments.list_places(self.pairs, self.places, at, min(at + GROUP, cell_count - 1))
+        for part in others:  # Each takes its share from the end of the list.
+            for i in range(part.pairs.size):
+                own = part.pairs.items + i
+                pair = self.pairs.items + own.places
+                own.listed, pair.listed = pair.listed, pair.listed and pair.listed - own.listed
+        self.segments.list_places(self.place_memory)
+        self.room += lent
         return 0
 
     cdef inline void offer(self, const Pair* pair, int64_t count) noexcept:

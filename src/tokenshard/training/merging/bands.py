@@ -51,6 +51,8 @@ _TRIAL_PART = 32
 """A floor is tried out on one file in this many."""
 _ENTRY_SHARE = 0.23
 """The approximate share of a band's memory that the segments' entries take."""
+_PART_SEGMENTS, _MOST_PARTS = 2**18, 8
+"""A thread indexes at least so many segments. Adding up more threads' pairs outweighs the gain."""
 _MOST_STEPS_A_TOKEN = 20
 _STEPS_A_REPORT = 64
 _AMPLE = 2**32
@@ -220,8 +222,11 @@ class _Learner:
             except FullError:
                 self._uncut_limit = 0.7 * sweeper.text.size
         floor, self._forecasts = self._useful_floor(sweeper), {}
-        if BYTES_A_TOKEN * sweeper.text.size > _aim(self._budget.free(), sweeper.text):
-            floor = self._fitting_floor(sweeper, floor)
+        aim = _aim(free := self._budget.free(), sweeper.text)
+        if BYTES_A_TOKEN * sweeper.text.size > aim:
+            fitting = self._fitting_floor(sweeper, floor, int(_ENTRY_SHARE * aim))
+            if fitting > 2 * floor or 4 * aim > free:  # Else a larger band may save one more.
+                floor = fitting
         while True:
             with suppress(FullError):
                 return self._run_band(sweeper, floor)
@@ -238,12 +243,11 @@ class _Learner:
         coolest = int(counts.min(where=can_cool, initial=self._ceiling))
         return max(math.isqrt(floor * self._ceiling), coolest + 1)
 
-    def _fitting_floor(self, sweeper: Sweeper, lowest: int) -> int:
-        """Return a floor at which a band nearly fills its aim. A large text is tried by sample."""
+    def _fitting_floor(self, sweeper: Sweeper, lowest: int, room: int) -> int:
+        """Return a floor whose segments nearly fill `room`. A large text is tried by sample."""
         floor = max(lowest, int(self._ceiling / self._width))
         if len(sweeper.text.files) < _TRIAL_PART:
             return floor
-        room = int(_ENTRY_SHARE * _aim(self._budget.free(), sweeper.text))
         crowded, fitting = 0, max(int(self._ceiling / NARROWEST), lowest)
         while fitting > max(1.15 * crowded + 1, lowest):
             self._forecasts[floor] = sweeper.forecast(sweeper.heat(floor), _TRIAL_PART, room // 2)
@@ -286,6 +290,7 @@ class _Learner:
             lexicon.spellings if rules.ties_by_bytes or rules.ties_by_spelling else None,
             SPELLING_ORDER if rules.ties_by_spelling else None,
             _widths(lexicon) if uncut else None,
+            parts=min(self._threads, table.entries // _PART_SEGMENTS + 1, _MOST_PARTS),
         )
         sweeper.forget_counts()
         steps = len(lexicon.steps)
