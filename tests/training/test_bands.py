@@ -14,7 +14,7 @@ from support.training import prose
 from tokenshard.errors import InputError
 from tokenshard.training import spill
 from tokenshard.training.budget import MIB, Budget
-from tokenshard.training.merging import bands, reference
+from tokenshard.training.merging import bands, floors, reference
 from tokenshard.training.merging.checkpoint import Checkpoint
 from tokenshard.training.merging.lexicon import LONGEST_TOKEN, Lexicon, Merge, Rules
 from tokenshard.training.merging.sweeps import Sweeper
@@ -45,8 +45,8 @@ class Cramped(Budget):
 @pytest.fixture(autouse=True)
 def narrow_bands(monkeypatch):
     """Treat small text as large. A sweep's buffers alone would exceed a cramped budget."""
-    monkeypatch.setattr(bands, "BYTES_A_TOKEN", 1000)
-    monkeypatch.setattr(bands, "WIDEST", 3.0)
+    monkeypatch.setattr(floors, "BYTES_A_TOKEN", 1000)
+    monkeypatch.setattr(floors, "WIDEST", 3.0)
     monkeypatch.setattr(bands, "_PART_SEGMENTS", 4)
     sweep = Sweeper._sweep
     monkeypatch.setattr(Sweeper, "_sweep", lambda *given: sweep(*given[:2], 1, 2**30, given[4]))
@@ -207,7 +207,7 @@ def test_floors_found_by_trial_change_no_merge(monkeypatch):
     expected = learn(text, Rules(), 330, 64 * MIB)
     monkeypatch.setattr(spill, "BLOCK_TOKENS", 100)
     monkeypatch.setattr(spill, "_SMALLEST_FILE", 100)
-    monkeypatch.setattr(bands, "_TRIAL_PART", 4)
+    monkeypatch.setattr(floors, "_TRIAL_PART", 4)
     assert learn(text, Rules(), 330, 120_000) == expected
 
 

@@ -28,8 +28,8 @@ MAIN = "from tokenshard.cli import main; main()"
 REPORT_PEAK = "import atexit; atexit.register(lambda: print(open('/proc/self/status').read()))\n"
 DIE_AFTER_A_BAND = """
 import os, signal
-from tokenshard.training.merging import bands
-bands.BYTES_A_TOKEN = 2**30  # So that even this little text takes several bands.
+from tokenshard.training.merging import bands, floors
+floors.BYTES_A_TOKEN = 2**30  # So that even this little text takes several bands.
 save = bands.Checkpoint.save
 def save_then_die(self, folder):
     save(self, folder)

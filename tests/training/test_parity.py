@@ -16,7 +16,7 @@ from tokenshard.errors import InputError
 from tokenshard.tokenizers.bytelevel.pretokenizing import patterns
 from tokenshard.training.budget import FullError
 from tokenshard.training.languages import Languages
-from tokenshard.training.merging import bands, parity
+from tokenshard.training.merging import floors, parity
 from tokenshard.training.merging.sweeps import Sweeper
 from tokenshard.training.standalone import train_tokenizer
 
@@ -68,7 +68,8 @@ def banded(request, monkeypatch):
     """Treat small text as large: narrow bands, the first attempt at which often overflows."""
     if request.param == "bands":
         monkeypatch.setattr(parity, "_ONE_BAND", 0)
-        monkeypatch.setattr(bands, "WIDEST", 3.0)
+        monkeypatch.setattr(parity, "WIDEST", 3.0)
+        monkeypatch.setattr(floors, "WIDEST", 3.0)
         gather, rng = Sweeper.gather, random.Random(0)
 
         def crowded(sweeper, heat, room):

@@ -26,6 +26,8 @@ _PIECE, _LARGEST_PIECE = 2**17, 2**20
 """Batches are worked on in pieces of about this much text: the more, the less time in Python."""
 _BYTES_A_BYTE = 32
 """The most that the work holds for a byte of text: each may be a pretoken of its own."""
+_ENOUGH_WORDS = 256 * MIB
+"""Beyond this, or an eighth of the text, a word table costs more time than listing words twice."""
 THREAD_BYTES = 8 * MIB + 2 * _PIECE * _BYTES_A_BYTE
 """The reader's buffers, and the work on the smallest piece."""
 
@@ -101,7 +103,7 @@ def count_words(
     """Write to `path` the counts of the words into which `split` cuts all the text."""
     decoder = job.documents.decoder_bytes()
     free = budget.require(decoder + LEAST_WORKSPACE, "to read the documents")
-    room = min((free - decoder) // 3, most_room)
+    room = min((free - decoder) // 3, most_room, max(job.documents.size // 8, _ENOUGH_WORDS))
     kept = room + THREAD_TABLE  # Writing the table out takes as much as one more thread.
     with counting_words(path, room) as count:
         read(job, "Counting words", lambda b: count(split(b)), cutter, budget, THREAD_COUNTS, kept)

@@ -5,8 +5,7 @@ common than that pair is now. Cutting the text at every pair rarer than some flo
 changes no merge whose count reaches the floor, and leaves few distinct segments. A band gathers
 those, merges within them down to the floor, and rewrites the text on disk.
 
-Any floor gives the same merges, and a band may stop after any merge. So the choices made here,
-by size and memory, only ever change the time taken.
+Any floor gives the same merges, and a band may stop after any merge.
 """
 
 import math
@@ -23,10 +22,11 @@ from numpy.typing import NDArray
 from tokenshard import console, files
 from tokenshard.errors import InputError
 from tokenshard.training import spill
-from tokenshard.training.budget import MIB, Budget, FullError
+from tokenshard.training.budget import Budget, FullError
 from tokenshard.training.counting._table import Table
 from tokenshard.training.merging._merger import Merger
 from tokenshard.training.merging.checkpoint import Checkpoint
+from tokenshard.training.merging.floors import WIDEST, Floors, next_width, tie_refusal
 from tokenshard.training.merging.lexicon import (
     LONGEST_TOKEN,
     SPELLING_ORDER,
@@ -43,14 +43,6 @@ TOKEN_BYTES = 600
 """What Python holds for each token learned, beside its spelling, and to save it."""
 _TABLE_SHARE = 0.4
 """The share of free memory for the segments; the merger needs at least as much again."""
-BYTES_A_TOKEN = 32
-"""About what a band takes for each token of its segments."""
-WIDEST, NARROWEST = 16.0, 1.05
-"""Bounds on a band's width: the ratio of its ceiling to its floor."""
-_TRIAL_PART = 32
-"""A floor is tried out on one file in this many."""
-_ENTRY_SHARE = 0.23
-"""The approximate share of a band's memory that the segments' entries take."""
 _PART_SEGMENTS, _MOST_PARTS = 2**18, 8
 """A thread indexes at least so many segments. Adding up more threads' pairs outweighs the gain."""
 _MOST_STEPS_A_TOKEN = 20
@@ -77,34 +69,10 @@ def learn(stage: Stage, folder: Path, budget: Budget, threads: int) -> list[int]
     return _Learner(stage, folder, budget, threads).run()
 
 
-def _aim(free: int, text: Spill) -> int:
-    """Return the bytes of memory that a band should aim to use.
-
-    Beyond a size in proportion to the text, a wider band costs more than a sweep saves.
-    """
-    return int(min(0.7 * free, max(4 * text.size, 256 * MIB)))
-
-
 def gather(sweeper: Sweeper, heat: Heat, free: int, wanted: int) -> tuple[Table, int]:
     """Return a band's segments, and the bytes to keep free for the `wanted` tokens to come."""
     growth = min(free // 8, (TOKEN_BYTES + LONGEST_TOKEN) * wanted)
     return sweeper.gather(heat, int(_TABLE_SHARE * max(free - growth, 0))), growth
-
-
-def next_width(width: float, reached_floor: bool, footprint: int, free: int, text: Spill) -> float:
-    """Return the next band's width, after one of `width` took `footprint` of `free` bytes."""
-    if not reached_floor:
-        return max(float(width**0.5), NARROWEST)
-    return min(max(width * float((_aim(free, text) / footprint) ** 0.7), NARROWEST), WIDEST)
-
-
-def tie_refusal(budget: Budget, text: Spill) -> InputError:
-    """Return the error for when no floor makes a band fit in memory.
-
-    Later bands may need more, so the budget that it suggests holds the whole text at once.
-    """
-    purpose = "for the text around the commonest pairs"
-    return budget.stretch_refusal(text.size, purpose, ", or remove very long or repetitive lines")
 
 
 class _Learner:
@@ -115,11 +83,8 @@ class _Learner:
         self._inherited = len(stage.lexicon.vocabulary)
         self._band = 0
         self._ceiling = 2**63 - 1
-        self._width = WIDEST
-        self._expected_floor = 0
+        self._floors = Floors(budget)
         self._uncut_limit = math.inf  # The text failed to fit uncut at about this size.
-        self._forecasts: dict[int, float] = {}  # For the next band, by floor.
-        self._correction = 1.0  # How the last band's size compared with its forecast.
         self._too_long = False
         self._shortest = 1 if self._rules.deletes else 2  # A deletion may give a lone token a pair.
 
@@ -138,7 +103,7 @@ class _Learner:
 
     def _write_text(self) -> Sweeper:
         with spill.writing_folder(self._spill(0)) as writer:
-            self._expected_floor = self._stage.write_text(writer)
+            self._floors.expected = self._stage.write_text(writer)
         sweeper = self._sweeper(self._spill(0))
         self._occurrences = sweeper.token_counts(len(self._lexicon.spellings)).tolist()
         self._save()
@@ -221,52 +186,10 @@ class _Learner:
                 return self._run_band(sweeper, 1)
             except FullError:
                 self._uncut_limit = 0.7 * sweeper.text.size
-        floor, self._forecasts = self._useful_floor(sweeper), {}
-        aim = _aim(free := self._budget.free(), sweeper.text)
-        if BYTES_A_TOKEN * sweeper.text.size > aim:
-            fitting = self._fitting_floor(sweeper, floor, int(_ENTRY_SHARE * aim))
-            if fitting > 2 * floor or 4 * aim > free:  # Else a larger band may save one more.
-                floor = fitting
-        while True:
+        for floor in self._floors.to_try(sweeper, self._ceiling, self._wanted()):
             with suppress(FullError):
                 return self._run_band(sweeper, floor)
-            floor = self._higher_floor(sweeper, floor)
-            self._correction = min(1.5 * self._correction, 2)
-            self._width = self._ceiling / floor
-
-    def _higher_floor(self, sweeper: Sweeper, floor: int) -> int:
-        """Return a floor that cuts the text in more places than `floor`, which did not fit."""
-        counts = sweeper.counts
-        can_cool = (counts >= floor) & (counts < self._ceiling)
-        if not can_cool.any():
-            raise tie_refusal(self._budget, sweeper.text)
-        coolest = int(counts.min(where=can_cool, initial=self._ceiling))
-        return max(math.isqrt(floor * self._ceiling), coolest + 1)
-
-    def _fitting_floor(self, sweeper: Sweeper, lowest: int, room: int) -> int:
-        """Return a floor whose segments nearly fill `room`. A large text is tried by sample."""
-        floor = max(lowest, int(self._ceiling / self._width))
-        if len(sweeper.text.files) < _TRIAL_PART:
-            return floor
-        crowded, fitting = 0, max(int(self._ceiling / NARROWEST), lowest)
-        while fitting > max(1.15 * crowded + 1, lowest):
-            self._forecasts[floor] = sweeper.forecast(sweeper.heat(floor), _TRIAL_PART, room // 2)
-            share = self._forecasts[floor] * self._correction / room
-            if 0.75 < share <= 1:
-                return floor
-            crowded, fitting = (floor, fitting) if share > 1 else (crowded, floor)
-            floor = max(int(floor * min(max(share / 0.87, 1 / WIDEST), WIDEST)), lowest)
-            if not crowded < floor < fitting:
-                floor = max(math.isqrt(crowded * fitting), crowded + 1, lowest)
-        return fitting
-
-    def _useful_floor(self, sweeper: Sweeper) -> int:
-        """Return a floor that is likely to give all the merges wanted, and not many more."""
-        counts = sweeper.counts
-        rank = max(len(counts) - self._wanted(), 0)
-        estimate = int(np.partition(counts, rank)[rank]) if rank else 0
-        expected = self._expected_floor if self._expected_floor <= self._ceiling else 0
-        return max(min(estimate, self._ceiling) // 2, expected, 1)
+        raise tie_refusal(self._budget, sweeper.text)
 
     def _run_band(self, sweeper: Sweeper, floor: int) -> Rewriting | None:
         """Merge down to `floor`, and return the changes, or None if the text need not change.
@@ -278,8 +201,7 @@ class _Learner:
         uncut = floor == 1 and rules.deletes
         heat = Heat() if uncut else sweeper.heat(floor)
         table, growth = gather(sweeper, heat, free, self._wanted())
-        if floor in self._forecasts:
-            self._correction = min(max(table.entry_bytes / self._forecasts[floor], 0.5), 2)
+        self._floors.gathered(floor, table.entry_bytes)
         room = max(self._budget.free() - growth, 0)
         table.drop_slots()
         merger = Merger(
@@ -297,9 +219,11 @@ class _Learner:
         splits = self._merge(merger, floor, growth)
         self._report()
         footprint = table.footprint + merger.footprint
-        self._width = next_width(self._width, self._ceiling < floor, footprint, free, sweeper.text)
+        self._floors.width = next_width(
+            self._floors.width, self._ceiling < floor, footprint, free, sweeper.text
+        )
         if len(lexicon.steps) == steps:  # Only banned pairs, or collisions, were that common.
-            self._width = WIDEST
+            self._floors.width = WIDEST
             return None
         if not self._wanted():
             return None

@@ -30,6 +30,13 @@ from tokenshard.training.counting.counters import word_batches
 from tokenshard.training.languages import Languages
 from tokenshard.training.merging import bands
 from tokenshard.training.merging._merger import Merger
+from tokenshard.training.merging.floors import (
+    BYTES_A_TOKEN,
+    NARROWEST,
+    WIDEST,
+    next_width,
+    tie_refusal,
+)
 from tokenshard.training.merging.lexicon import LONGEST_TOKEN, SPELLING_ORDER, Lexicon, Merge
 from tokenshard.training.merging.sweeps import Rewriting, Sweeper
 from tokenshard.training.merging.words import WordEncoder
@@ -141,7 +148,7 @@ class Learner:
             )
         self._first_step = len(lexicon.steps)
         self._winners: list[int] = []
-        self._width = bands.WIDEST
+        self._width = WIDEST
         self._too_long = False
 
     def run(self, counts: list[Path], threads: int) -> dict[str, int]:
@@ -209,7 +216,7 @@ class Learner:
 
     def _next_band(self, sweeper: Sweeper) -> Rewriting | None:
         """Run the widest band that fits. Return its changes, or None if it made no merge."""
-        if bands.BYTES_A_TOKEN * sweeper.text.size < min(_ONE_BAND, self._budget.free()):
+        if BYTES_A_TOKEN * sweeper.text.size < min(_ONE_BAND, self._budget.free()):
             with suppress(FullError):
                 return self._run_band(sweeper, [1] * self._texts)
         while True:
@@ -218,8 +225,8 @@ class Learner:
                 return self._run_band(sweeper, floors)
             except FullError:
                 if floors == self._ceilings:
-                    raise bands.tie_refusal(self._budget, sweeper.text) from None
-                self._width = self._width**0.5 if self._width > bands.NARROWEST else 1
+                    raise tie_refusal(self._budget, sweeper.text) from None
+                self._width = self._width**0.5 if self._width > NARROWEST else 1
 
     def _run_band(self, sweeper: Sweeper, floors: list[int]) -> Rewriting | None:
         """Merge down to `floors`, and return the changes, or None if there were no merges.
@@ -241,7 +248,7 @@ class Learner:
         steps = len(lexicon.steps)
         reached_floor = self._merge(merger, floors, growth)
         footprint = table.footprint + merger.footprint
-        self._width = bands.next_width(self._width, reached_floor, footprint, free, sweeper.text)
+        self._width = next_width(self._width, reached_floor, footprint, free, sweeper.text)
         self._lengths -= merger.saved
         for number, floor in enumerate(floors):
             best = merger.pop(number)
