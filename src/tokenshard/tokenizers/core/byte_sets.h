@@ -14,6 +14,15 @@ static inline void add_byte(ByteSet *set, uint8_t byte) {
     set->rows[byte >> 7][byte & 15] |= 1 << (byte >> 4 & 7);
 }
 
+/* Writes a mask of the set's members for each of `n` blocks of 64 bytes. */
+static inline void find_portable(const ByteSet *set, const uint8_t *text, size_t n, uint64_t *masks) {
+    for (size_t block = 0; block < n; block++, text += 64) {
+        uint64_t mask = 0;
+        for (int i = 63; i >= 0; i--) mask = 2 * mask + set->has[text[i]];
+        masks[block] = mask;
+    }
+}
+
 /* The first place from `at` where a byte of `first` is followed by one of `second`, or else `stop`.
  * 32 bytes after `stop` must be readable, and the first of them may count as the second byte. */
 static inline int64_t pair_portable(const ByteSet *first, const ByteSet *second,
@@ -36,6 +45,13 @@ TS_AVX2 static inline __m256i members(__m256i low_rows, __m256i high_rows, __m25
     return _mm256_cmpeq_epi8(row & bit, bit);
 }
 
+TS_AVX2 static inline void find_avx2(const ByteSet *set, const uint8_t *text, size_t n, uint64_t *masks) {
+    __m256i low = TABLE(set->rows[0]), high = TABLE(set->rows[1]);
+    for (size_t block = 0; block < n; block++, text += 64)
+        masks[block] = MASK(members(low, high, LOAD(text))) |
+                       MASK(members(low, high, LOAD(text + 32))) << 32;
+}
+
 TS_AVX2 static inline int64_t pair_avx2(const ByteSet *first, const ByteSet *second,
                                         const uint8_t *text, int64_t at, int64_t stop) {
     __m256i first_low = TABLE(first->rows[0]), first_high = TABLE(first->rows[1]);
@@ -56,6 +72,7 @@ TS_AVX2 static inline int64_t pair_avx2(const ByteSet *first, const ByteSet *sec
 #define DISPATCH(name, avx2, ...) name##_portable(__VA_ARGS__)
 #endif
 
+#define find_bytes(...) DISPATCH(find, __VA_ARGS__)
 #define find_pair(...) DISPATCH(pair, __VA_ARGS__)
 
 #endif

@@ -6,25 +6,19 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport memmove
 
 from tokenshard.tokenizers.core._buffer cimport Buffer, append_ids, id_at, reserve
+from tokenshard.tokenizers.core._byte_sets cimport add_byte
+from tokenshard.tokenizers.core._characters cimport character_length, code_point, is_trail
 from tokenshard.tokenizers.core._merges cimport JOB_SYMBOLS, Merges
 from tokenshard.tokenizers.core._simd cimport lowest_bit, unlikely
 from tokenshard.tokenizers.core._worker cimport Worker
 from tokenshard.tokenizers.sentencepiece._blocks cimport (
-    CutRule,
-    add_byte,
-    character_length,
-    code_point,
-    fill_set_bits,
-    find_cuts,
-    is_trail,
-    kind_of,
-    write_positions,
+    CutRule, fill_set_bits, find_cuts, kind_of, write_positions
 )
 from tokenshard.tokenizers.sentencepiece._normalizer cimport Normalizer, Stream
 from tokenshard.tokenizers.sentencepiece._rules cimport Match, Symbols
 
 cdef enum:
-    BLOCKS = 32  # Cut at a time.
+    BLOCKS = 32  # Blocks of 64 bytes that are cut at a time.
     CODE_POINTS = 1 << 21
     NEIGHBOUR_BITS = 18
     NO_ID = 0x7FFFFFFF
@@ -43,8 +37,8 @@ cdef class Model:
     cdef Symbols symbols
     cdef CutRule rule
     cdef uint32_t* characters  # Each code point's id xor NO_ID, so most pages stay untouched.
-    cdef uint32_t plain_ids[256]  # Of each ASCII piece that starts no symbol; else NO_ID.
-    cdef uint32_t lone_ids[256]  # Of a unit of one byte, if `has_lone_ids`.
+    cdef uint32_t plain_ids[256]  # The id of each ASCII piece that starts no symbol, or NO_ID.
+    cdef uint32_t lone_ids[256]  # The id of each one-byte unit, if `has_lone_ids`.
     cdef uint32_t byte_ids[256]
     cdef uint32_t unknown_id
     cdef bint byte_fallback, has_lone_ids
@@ -133,7 +127,7 @@ cdef inline bint may_join(Model model, uint32_t left, uint32_t right) noexcept n
 cdef struct Run:
     uint32_t pending[JOB_SYMBOLS]
     size_t count
-    size_t start  # Of its tokens in the output.
+    size_t start  # Where its tokens start in the output.
 
 
 @cython.final

@@ -2,7 +2,7 @@ cimport cython
 from libc.stdint cimport uint8_t
 
 from tokenshard.tokenizers.core._buffer cimport Buffer
-from tokenshard.tokenizers.sentencepiece._blocks cimport ByteSet
+from tokenshard.tokenizers.core._byte_sets cimport ByteSet
 from tokenshard.tokenizers.sentencepiece._rules cimport PLANE, CharsMap, Symbols
 
 # One document on its way through the normalizer.

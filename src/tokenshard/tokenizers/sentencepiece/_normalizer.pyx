@@ -5,16 +5,10 @@ from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from libc.string cimport memcmp, strlen
 
 from tokenshard.tokenizers.core._buffer cimport Buffer, reserve
+from tokenshard.tokenizers.core._byte_sets cimport add_byte, find_bytes
+from tokenshard.tokenizers.core._characters cimport character_length, code_point, is_trail
 from tokenshard.tokenizers.core._simd cimport lowest_bit, unlikely
-from tokenshard.tokenizers.sentencepiece._blocks cimport (
-    add_byte,
-    character_length,
-    code_point,
-    fill_set_bits,
-    find_bytes,
-    is_trail,
-    squeeze,
-)
+from tokenshard.tokenizers.sentencepiece._blocks cimport fill_set_bits, squeeze
 from tokenshard.tokenizers.sentencepiece._rules cimport (
     CONTINUES,
     PLANE,
@@ -25,7 +19,7 @@ from tokenshard.tokenizers.sentencepiece._rules cimport (
 )
 
 cdef enum:
-    BLOCKS = 64  # To a chunk, which stays in the first-level cache through every stage.
+    BLOCKS = 64  # Blocks in a chunk, which stays in the first-level cache through every stage.
     SPACE = 0x20
     META_SPACE = 0x2581
 

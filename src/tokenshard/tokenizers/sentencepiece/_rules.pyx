@@ -5,7 +5,7 @@ from libc.stdint cimport uint8_t, uint32_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
 
-from tokenshard.tokenizers.sentencepiece._blocks cimport character_length, code_point
+from tokenshard.tokenizers.core._characters cimport character_length, code_point
 
 cdef enum:
     MAX_MATCHES = 32  # sentencepiece considers at most this many nested matches at one position.

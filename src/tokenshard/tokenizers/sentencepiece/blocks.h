@@ -37,14 +37,6 @@ static inline uint64_t foreign_cuts(uint64_t leads, uint64_t trails, uint64_t *c
     return cuts;
 }
 
-static inline void find_portable(const ByteSet *set, const uint8_t *text, size_t n, uint64_t *masks) {
-    for (size_t block = 0; block < n; block++, text += 64) {
-        uint64_t mask = 0;
-        for (int i = 63; i >= 0; i--) mask = 2 * mask + set->has[text[i]];
-        masks[block] = mask;
-    }
-}
-
 /* Copies text, writing each blank as a space. If `collapse`, a blank after a blank is dropped. */
 static inline size_t squeeze_portable(const ByteSet *blanks, const uint8_t *text, size_t length,
                                       uint8_t *out, int collapse, int after_blank) {
@@ -91,13 +83,6 @@ TS_AVX2 static inline __m256i kinds(__m256i bytes) {
            (within(bytes, '0', 10) & EACH(KIND_DIGIT)) |
            (_mm256_cmpeq_epi8(bytes, EACH(' ')) & EACH(KIND_SPACE)) |
            (_mm256_cmpgt_epi8(EACH(0), bytes) & EACH(KIND_HIGH));
-}
-
-TS_AVX2 static inline void find_avx2(const ByteSet *set, const uint8_t *text, size_t n, uint64_t *masks) {
-    __m256i low = TABLE(set->rows[0]), high = TABLE(set->rows[1]);
-    for (size_t block = 0; block < n; block++, text += 64)
-        masks[block] = MASK(members(low, high, LOAD(text))) |
-                       MASK(members(low, high, LOAD(text + 32))) << 32;
 }
 
 TS_AVX2 static inline size_t squeeze_avx2(const ByteSet *blanks, const uint8_t *text, size_t length,
@@ -160,7 +145,6 @@ TS_AVX2 static inline size_t positions_avx2(uint64_t mask, uint32_t base, uint32
 }
 #endif
 
-#define find_bytes(...) DISPATCH(find, __VA_ARGS__)
 #define squeeze(...) DISPATCH(squeeze, __VA_ARGS__)
 #define find_cuts(...) DISPATCH(cuts, __VA_ARGS__)
 #define write_positions(...) DISPATCH(positions, __VA_ARGS__)

@@ -3,8 +3,8 @@
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
 
+from tokenshard.tokenizers.core._byte_sets cimport ByteSet, add_byte, find_bytes
 from tokenshard.tokenizers.core._simd cimport count_bits, has_avx2, lowest_bit, unlikely
-from tokenshard.tokenizers.sentencepiece._blocks cimport ByteSet, add_byte, find_bytes
 
 import numpy as np
 

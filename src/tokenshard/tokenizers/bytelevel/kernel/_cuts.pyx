@@ -10,22 +10,15 @@ from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
 from tokenshard.tokenizers.bytelevel.kernel._pairs cimport PairFilter, add, may_hold, new_filter
+from tokenshard.tokenizers.core._characters cimport character_length, is_trail
 from tokenshard.tokenizers.core._simd cimport load64
 
 import numpy as np
 
-cdef struct Ends:  # Of a token.
-    uint32_t first, last  # The bytes of those characters.
+cdef struct Ends:
+    uint32_t first, last  # The bytes of a token's first and last characters.
     uint8_t last_byte
     uint8_t lacks_trail, lacks_lead  # Whether it holds only part of the first, or of the last.
-
-
-cdef inline bint continues(uint8_t byte) noexcept nogil:
-    return byte & 0xC0 == 0x80
-
-
-cdef inline size_t character_size(uint8_t lead) noexcept nogil:
-    return 1 + (lead >= 0xC0) + (lead >= 0xE0) + (lead >= 0xF0)
 
 
 cdef inline uint32_t packed(const uint8_t* character, Py_ssize_t size) noexcept nogil:
@@ -35,15 +28,15 @@ cdef inline uint32_t packed(const uint8_t* character, Py_ssize_t size) noexcept 
 
 
 cdef Ends ends_of(const uint8_t* token, Py_ssize_t length) noexcept nogil:
-    cdef Py_ssize_t last = length - 1, size = character_size(token[0])
-    while last and continues(token[last]):
+    cdef Py_ssize_t last = length - 1, size = character_length(token[0])
+    while last and is_trail(token[last]):
         last -= 1
     return Ends(
         packed(token, min(size, length)),
         packed(token + last, length - last),
         token[length - 1],
         size > length,
-        continues(token[last]),
+        is_trail(token[last]),
     )
 
 
@@ -63,7 +56,7 @@ cdef class Cuts:
             i += 1
         for i in range(rows.shape[0]):
             left, right = ends + rows[i, 0], ends + rows[i, 1]
-            if continues(<uint8_t>right.first):
+            if is_trail(<uint8_t>right.first):
                 continue
             if (left.last | right.first) & 0x80 == 0 or left.lacks_lead or right.lacks_trail:
                 self.joined_bytes[left.last_byte][<uint8_t>right.first] = True
@@ -83,7 +76,7 @@ cdef class Cuts:
         Returns their count. Any of the `stop - at` places of `cuts` may be written.
         """
         cdef PairFilter characters = self.joined_characters
-        cdef size_t count = 0, size = character_size(text[at])
+        cdef size_t count = 0, size = character_length(text[at])
         cdef uint32_t before, after = <uint32_t>load64(text + at) & 0xFFFFFFFFU >> (32 - 8 * size)
         at += size
         while at < stop:

@@ -15,7 +15,7 @@ from tokenshard.tokenizers.core._simd cimport load64, unlikely
 from tokenshard.tokenizers.core._worker cimport UNCACHEABLE, Worker
 
 cdef enum:
-    PRETOKENS = 1024  # Found at a time.
+    PRETOKENS = 1024  # How many are found at a time.
     STRIDE = 1024  # Bytes of a long pretoken that are cut, or merged, at a time.
     UNITS = PRETOKENS + 2 * STRIDE  # The most that wait to be encoded.
     FARTHEST = 1 << 30  # Waiting units end within this many bytes, so their bounds fit 32 bits.

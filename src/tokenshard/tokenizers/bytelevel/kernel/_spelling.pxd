@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int64_t, uint8_t, uint32_t
 
-from tokenshard.tokenizers.bytelevel.pretokenizing._match cimport Decoded, decode
+from tokenshard.tokenizers.core._characters cimport Decoded, decode
 
 
 cdef extern from *:

@@ -7,8 +7,8 @@ cimport cython
 from libc.stdint cimport int64_t, uint8_t, uint32_t
 from libc.string cimport memcmp, memcpy
 
-from tokenshard.tokenizers.bytelevel.pretokenizing._match cimport Decoded, decode
 from tokenshard.tokenizers.bytelevel.kernel._spelling cimport spell_bytes, spell_characters
+from tokenshard.tokenizers.core._characters cimport Decoded, decode
 from tokenshard.tokenizers.core._merges cimport JOB_SYMBOLS, MAX_JOBS, Job, Merges
 from tokenshard.tokenizers.core._simd cimport prefetch
 

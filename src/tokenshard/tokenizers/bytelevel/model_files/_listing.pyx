@@ -24,8 +24,8 @@ from tokenshard.tokenizers.bytelevel.model_files._json cimport (
     read_id,
     read_string,
 )
-from tokenshard.tokenizers.bytelevel.pretokenizing._match cimport Decoded, decode
 from tokenshard.tokenizers.core._buffer cimport Buffer, append_ids, reserve
+from tokenshard.tokenizers.core._characters cimport Decoded, decode
 from tokenshard.tokenizers.core._simd cimport load64, prefetch, select
 
 import numpy as np

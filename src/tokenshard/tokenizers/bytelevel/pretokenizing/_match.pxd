@@ -6,6 +6,8 @@ must give. The text must be valid UTF-8, and `at < stop`.
 
 from libc.stdint cimport int64_t, uint8_t, uint32_t
 
+from tokenshard.tokenizers.core._characters cimport Decoded, decode
+
 cdef enum Family:  # See patterns.Family.
     WHOLE
     LINES
@@ -39,8 +41,8 @@ cdef struct Grammar:  # See patterns.Grammar.
     bint contractions
     bint whole_last_space
     const uint8_t* classes  # By code point.
-    uint32_t hard_classes  # Outside ASCII, a window cannot decide these,
-    uint32_t cases  # or a character of both these cases.
+    uint32_t hard_classes  # A window stops at a non-ASCII character of these classes.
+    uint32_t cases  # UPPER | LOWER if a window must also stop at a character that has both, or 0.
 
 cdef struct Text:
     const uint8_t* data
@@ -50,26 +52,6 @@ cdef struct Text:
 cdef struct Character:
     uint32_t classes  # This is 0 at the end of the text.
     int64_t end
-
-cdef struct Decoded:
-    uint32_t code
-    int64_t end
-
-
-cdef inline Decoded decode(const uint8_t* text, int64_t at) noexcept nogil:
-    cdef const uint8_t* lead = text + at
-    cdef uint32_t code
-    if lead[0] < 0x80:
-        return Decoded(lead[0], at + 1)
-    code = (lead[0] & 0x1F) << 6 | lead[1] & 0x3F
-    if lead[0] < 0xE0:
-        return Decoded(code, at + 2)
-    code = code << 6 | lead[2] & 0x3F
-    if lead[0] < 0xF0:
-        return Decoded(code, at + 3)
-    code = (code & 0x7FFF) << 6 | lead[3] & 0x3F
-    return Decoded(min(code, 0x10FFFFU), at + 4)
-
 
 cdef inline Character read(const Text* text, int64_t at) noexcept nogil:
     cdef Decoded character

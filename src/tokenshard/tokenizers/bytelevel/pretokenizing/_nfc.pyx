@@ -9,12 +9,12 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport free, qsort
 from libc.string cimport memcmp
 
-from tokenshard.tokenizers.bytelevel.pretokenizing._match cimport Decoded, decode
 from tokenshard.tokenizers.bytelevel.pretokenizing._rewrite cimport (
     Rewrite, begin, finish, moved, replace
 )
 from tokenshard.tokenizers.core._buffer cimport Buffer, reserve
 from tokenshard.tokenizers.core._byte_sets cimport ByteSet, add_byte, find_pair
+from tokenshard.tokenizers.core._characters cimport Decoded, decode
 from tokenshard.tokenizers.core._simd cimport has_avx2
 
 import numpy as np

@@ -1,8 +1,8 @@
 """Pretoken boundaries, by hand-written scanners.
 
-`_match.pxd` defines them. Where the processor allows, text goes 64 bytes at a time
-instead: a window opens at a pretoken's start, so nothing carries over from the last one, and
-bit i of a mask stands for its byte i. Whatever the masks cannot decide is marked hard, and left
+`_match.pxd` defines them, a character at a time. With AVX2, text is read in windows of 64 bytes
+instead. Each window starts at a pretoken's start, so it needs no state from the last one, and bit i
+of a mask stands for its byte i. A place that the masks cannot decide is marked `hard`, and is left
 to `_match.pxd`.
 """
 
@@ -11,6 +11,8 @@ from libc.string cimport memchr
 
 from tokenshard.tokenizers.bytelevel.pretokenizing cimport _match
 from tokenshard.tokenizers.bytelevel.pretokenizing._match cimport Grammar, Text
+from tokenshard.tokenizers.core._characters cimport decode
+from tokenshard.tokenizers.core._simd cimport leading_zeros, lowest_bit
 
 from functools import cache
 
@@ -35,8 +37,6 @@ cdef extern from "_ascii.h" nogil:
     bint prepare_windows()
     void classify_window(const uint8_t* text, Window* window)
     int list_bits(uint64_t bits, int64_t base, int64_t* positions)
-    int lowest_bit "__builtin_ctzll"(uint64_t bits)
-    int leading_zeros "__builtin_clzll"(uint64_t bits)
 
 
 cdef bint HAS_WINDOWS = prepare_windows()
@@ -70,7 +70,7 @@ cdef inline void classify_wide(
     cdef uint32_t classes
     while leads:
         lead = leads & -leads
-        classes = text.classes[_match.decode(text.data, at + lowest_bit(leads)).code]
+        classes = text.classes[decode(text.data, at + lowest_bit(leads)).code]
         if classes & g.hard_classes or (classes & g.cases) == (_match.UPPER | _match.LOWER):
             break
         letters |= lead if classes & _match.LETTER else 0
