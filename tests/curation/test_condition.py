@@ -24,7 +24,7 @@ def as_json(rows):
 
 
 def chosen(condition, table):
-    return Condition(condition).test(table).mask.nonzero()[0].tolist()
+    return Condition(condition).test(table).chosen.nonzero()[0].tolist()
 
 
 @pytest.mark.parametrize(
@@ -50,8 +50,8 @@ def chosen(condition, table):
 )
 def test_json_fields_are_judged_alike_in_any_company(condition, expected):
     test, table = Condition(condition).test, as_json(ROWS)
-    assert test(table).mask.nonzero()[0].tolist() == expected
-    assert [i for i in range(len(ROWS)) if test(table.slice(i, 1)).mask[0]] == expected
+    assert test(table).chosen.nonzero()[0].tolist() == expected
+    assert [i for i in range(len(ROWS)) if test(table.slice(i, 1)).chosen[0]] == expected
 
 
 def as_json_text(**columns):
@@ -104,8 +104,8 @@ SPANS = [
 )
 def test_whole_numbers_and_lists_work_in_functions_and_may_be_absent(condition, expected):
     test, table = Condition(condition).test, as_json(SPANS)
-    assert test(table).mask.nonzero()[0].tolist() == expected
-    assert [i for i in range(len(SPANS)) if test(table.slice(i, 1)).mask[0]] == expected
+    assert test(table).chosen.nonzero()[0].tolist() == expected
+    assert [i for i in range(len(SPANS)) if test(table.slice(i, 1)).chosen[0]] == expected
 
 
 @pytest.mark.parametrize("form", [as_json, pa.Table.from_pylist])
@@ -260,7 +260,7 @@ def test_the_fields_that_were_found_are_told():
     ],
 )
 def test_whether_a_condition_handles_absence(condition, absent, handled):
-    assert Condition(condition).handles_absence(*absent.split()) == handled
+    assert Condition(condition).expression.handles_absence(absent.split()) == handled
 
 
 def test_a_value_of_another_type_is_an_error_at_its_row():

@@ -15,7 +15,7 @@ import pytest
 import zstandard
 
 from tokenshard.documents import Batch, Reading, _text, text
-from tokenshard.documents.content import ContentError, compression_of, unpacked
+from tokenshard.documents.compression import ContentError, compression_of, unpacked
 from tokenshard.documents.formats import detect
 from tokenshard.errors import InputError
 
@@ -178,7 +178,7 @@ def test_any_bytes_as_csv_give_documents_or_a_message(tmp_path):
 def test_archives_give_all_their_content_or_an_error(pack, monkeypatch):
     rng = random.Random(5)
     for _ in range(CASES // 4):
-        monkeypatch.setattr("tokenshard.documents.content._PIECE", rng.choice([1, 7, 64, 5000]))
+        monkeypatch.setattr("tokenshard.documents.compression._PIECE", rng.choice([1, 7, 64, 5000]))
         members = [b"".join(rng.choices(WORDS, k=rng.randrange(60))) for _ in range(3)]
         packed = bytearray(b"".join(pack(each) + bytes(rng.choice([0, 8])) for each in members))
         compression = compression_of(packed)

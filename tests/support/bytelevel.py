@@ -13,8 +13,8 @@ from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_toke
 
 from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
+from tokenshard.ids import id_dtype
 from tokenshard.tokenizers import locate
-from tokenshard.tokenizers.base import id_dtype
 from tokenshard.tokenizers.bytelevel import alphabet
 from tokenshard.tokenizers.bytelevel.boundless.model_file import (
     BoundlessModel,

@@ -1,1 +1,1 @@
-"""Choosing documents: by a condition, as copies, or for contamination. Nothing is rewritten."""
+"""Finding the documents to drop, such as copies and benchmark items. No text is rewritten."""

@@ -64,7 +64,7 @@ class ItemIndex:
         return found
 
     def save(self, path: Path) -> None:
-        arrays.save(path, {name: self.tables[number] for number, name in enumerate(_TABLES)})
+        arrays.save(path, dict(zip(_TABLES, self.tables, strict=True)))
 
     @classmethod
     def load(cls, path: Path) -> "ItemIndex":

@@ -35,7 +35,7 @@ class Criteria:
 
     @property
     def has_lengths(self) -> bool:
-        """Whether a document's tokens decide too. Those need a tokenizer, so they are no marks."""
+        """Whether token counts are judged too. They need a tokenizer, so they are not marks."""
         return bool(self.min_tokens or self.max_tokens)
 
     def fits(self, tokens: NDArray[Any]) -> NDArray[np.bool_]:
@@ -97,7 +97,9 @@ class Marks:
 
     def keys(self, band: int | None) -> signatures.Hashes:
         """Return the documents' keys for `band`, or their digests if `band` is None."""
-        return self._load(*(("digests",) * 2 if band is None else ("bands", str(band))))[0]
+        if band is None:
+            return self._load("digests", "digests")[0]
+        return self._load("bands", str(band))[0]
 
     def items(self) -> NDArray[np.int64]:
         if not self.criteria.items:
@@ -129,7 +131,7 @@ class Marks:
         for op, documents in zip(ops, tee(reading := read(), len(ops)), strict=True):
             chosen, fields = op.loaded.apply(documents)
             files[op.setting] = {"chosen": chosen, "fields": np.array([*fields], np.str_)}
-        deque(reading, maxlen=0)
+        deque(reading, maxlen=0)  # Read the span even if no operation did.
         found = {name: np.concatenate([p[name] for p in pieces], axis=-1) for name in pieces[0]}
         for kind in work.keys() - {"bands"}:
             files[kind] = {kind: found[kind], "lines": found["lines"]}

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenshard.documents import _text, records
+from tokenshard.documents import records
 from tokenshard.documents.base import Fault, Parsed, Reading, too_large
 from tokenshard.documents.batch import PADDING, Batch
 from tokenshard.errors import InputError
@@ -152,7 +152,7 @@ def parse(path: Path, table: Any, reading: Reading, end: int | None) -> Parsed:
         fields = None if fields is None else select(fields, good)
         return replace(parsed, lines=len(table), end=end, fields=fields)
     column = text_column(path, table, text_field)
-    remedy = "Correct or remove the row."
+    remedy = records.MEND_ROW
     faults = [Fault(row, "invalid UTF-8", remedy) for row in _bad_utf8(column)]
     sizes = np.diff(_offsets(column))
     large = np.flatnonzero(sizes > reading.longest).tolist()
@@ -182,8 +182,16 @@ def _rows(path: Path, table: Any, reading: Reading) -> list[Any]:
         return list(table.select([*used]).to_pylist(maps_as_pydicts="lossy"))
     except UnicodeDecodeError:
         if (half := len(table) // 2) == 0:
-            return [records.BadRowError("invalid UTF-8", "Correct or remove the row.")]
+            return [records.BadRowError("invalid UTF-8", records.MEND_ROW)]
         return _rows(path, table[:half], reading) + _rows(path, table[half:], reading)
+
+
+def strings(batch: Batch, present: NDArray[np.bool_] | None = None) -> Any:
+    """Return a batch's documents as an Arrow array over its text, null where not `present`."""
+    pa = arrow()
+    valid = None if present is None else pa.py_buffer(np.packbits(present, bitorder="little"))
+    buffers = [valid, pa.py_buffer(batch.offsets), pa.py_buffer(batch.text)]
+    return pa.Array.from_buffers(pa.large_string(), len(batch), buffers)
 
 
 def json_table(names: Sequence[str], buffer: memoryview, places: Any) -> Any:
@@ -192,13 +200,9 @@ def json_table(names: Sequence[str], buffer: memoryview, places: Any) -> Any:
     `places[row, column]` is the cell's start and stop in `buffer`. An empty range means null.
     """
     pa = arrow()
-    arrays = []
-    for starts, stops in places.transpose(1, 2, 0):
-        offsets = np.append(0, np.cumsum(stops - starts))
-        text = np.empty(offsets[-1] + PADDING, np.uint8)
-        _text.gather(buffer, starts, offsets, text)
-        present = np.packbits(stops > starts, bitorder="little")
-        buffers = [pa.py_buffer(part) for part in (present, offsets, text)]
-        arrays.append(pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers))
+    arrays = [
+        strings(Batch.from_ranges(buffer, starts, stops), present=stops > starts)
+        for starts, stops in places.transpose(1, 2, 0)
+    ]
     fields = [pa.field(name, pa.large_string(), metadata={"json": "1"}) for name in names]
     return pa.Table.from_arrays(arrays, schema=pa.schema(fields))

@@ -41,7 +41,7 @@ class _Rows(Cutter):
 
     @property
     def _may_be_plain(self) -> bool:
-        """Whether it is open if quotes enclose cells, as TSV is written both ways."""
+        """Whether quotes might be plain text here, since TSV is written both ways."""
         dialect = self.dialect
         return dialect.delimiter == "\t" and dialect.quoted and not self.reading.read_as
 
@@ -202,7 +202,7 @@ class Csv(Sequential):
         head = bytes(content.take(_HEADER_BYTES))
         usual = Dialect(self.delimiter, quoted=reading.read_as != "plain_tsv")
         dialect = find_dialect(head, usual, reading.text_fields[0])
-        is_open = dialect and dialect.delimiter == "\t" and not reading.read_as
-        if dialect and is_open and lacks_quoting(head + b"\n" * (not content.held), dialect):
+        may_be_plain = dialect and dialect.delimiter == "\t" and not reading.read_as
+        if dialect and may_be_plain and lacks_quoting(head + b"\n" * (not content.held), dialect):
             return replace(dialect, quoted=False)
         return dialect

@@ -85,7 +85,7 @@ def _with_header(head: bytes, row: _Row, dialect: Dialect) -> Dialect:
 
 
 def _headers(head: bytes, rows: list[_Row], dialect: Dialect) -> Iterator[Dialect]:
-    """Yield each row that may be the header: it is wider than all above, or a gap parts them."""
+    """Yield each row that may be the header: it is the widest so far, or follows the only gap."""
     gaps = [at for at in range(1, len(rows)) if rows[at - 1].end < rows[at].start]
     widest = -1
     for at, row in enumerate(rows):
@@ -131,7 +131,7 @@ def find_dialect(data: bytes, usual: Dialect, text_field: str | int) -> Dialect 
 
 
 def lacks_quoting(data: bytes, dialect: Dialect) -> bool:
-    """Say whether the whole lines of `data` are a sound table only if quotes are mere text."""
+    """Say whether the whole lines of `data` are a valid table only if quotes are plain text."""
     rows = data[dialect.header_end : data.rfind(b"\n") + 1]
     if not rows or dialect.quotes_seen:
         return False

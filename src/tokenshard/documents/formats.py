@@ -8,16 +8,17 @@ from pathlib import Path
 from tokenshard.documents import jsonl, names
 from tokenshard.documents.arrow import Arrow
 from tokenshard.documents.base import Format, Reading
-from tokenshard.documents.content import WIDE_MARKS, Compression, Content, compression_of
+from tokenshard.documents.compression import WIDE_MARKS, Compression, compression_of
+from tokenshard.documents.content import Content
 from tokenshard.documents.delimited import Csv
 from tokenshard.documents.json_items import JsonItems
 from tokenshard.documents.parquet import Parquet
 from tokenshard.documents.text import Text
 from tokenshard.errors import InputError
+from tokenshard.files import refuse_lfs_pointer
 
 _HEAD_BYTES = 2**16
 _UNREADABLE = {
-    rb"version https://git-lfs": "a Git LFS pointer, not the file.\nRun `git lfs pull`.",
     rb"PK\x03\x04": "a zip archive.\nUnpack it; if it is a spreadsheet, save it as CSV.",
     rb"\x88\xd8\x34\x01|\xa1\xd9\x34\x01": "a token shard.\nRun the workflow with docs_tokenizer.",
 }
@@ -37,6 +38,7 @@ def detect(path: Path, reading: Reading | None = None) -> Format:
         return Parquet()
     if head.startswith((b"ARROW1\0", b"\xff\xff\xff\xff")):
         return Arrow()
+    refuse_lfs_pointer(path, head)
     for magic, what in _UNREADABLE.items():
         if re.match(magic, head):
             raise InputError(f"{path}: this is {what}")
@@ -55,7 +57,7 @@ def detect(path: Path, reading: Reading | None = None) -> Format:
             return Csv(compression, seekable, ",")
         case "tsv" | "plain_tsv":
             return Csv(compression, seekable, "\t")
-    # An archive that is named as JSON lines is taken at its word, to save unpacking its start.
+    # Trust the name of a compressed JSON lines file, to avoid decompressing its start twice.
     if kind == "json" or not (compression or reading.read_as):
         head = _head(path, compression)
         if (in_array := bool(jsonl.ARRAY.match(head))) or jsonl.INDENTED.match(head):

@@ -160,7 +160,7 @@ def _explain(problem: Problem, line: bytes, at: int, text_field: str) -> tuple[s
     if isinstance(value, dict) and value:
         keys = (repr(".".join([*reached, key[:40]])) for key in islice(value, 20))
         cause += f" (it has {', '.join(keys)})"
-    return cause, "Name the field that holds the text with `text_field`."
+    return cause, records.NAME_FIELD
 
 
 def _buffer(size: int) -> bytearray:

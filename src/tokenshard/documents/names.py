@@ -149,7 +149,7 @@ def split_name(split: str) -> str:
 
 
 def named_split(path: str) -> Split | None:
-    """Return the split that the outermost part of `path` to name exactly one split names."""
+    """Return the split in the first component of `path` that names exactly one split."""
     for part in path.lower().split("/"):
         words = set(re.split(r"[-._ 0-9]", part))
         named = [split for split, its in _SPLIT_WORDS.items() if not words.isdisjoint(its)]

@@ -16,7 +16,8 @@ CHAT_FORM = 'A list must be a chat, whose messages are like {"role": "user", "co
 _BETWEEN = "\n\n"
 _SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "observation": "tool"}
 _REASONING = ("reasoning_content", "thinking", "reasoning")
-_MEND = "Correct or remove the row."
+NAME_FIELD = "Name the field that holds the text with `text_field`."
+MEND_ROW = "Correct or remove the row."
 _to_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
 
@@ -28,7 +29,7 @@ class Chat:
     tools: list[Any] | None
 
     def text(self) -> str:
-        """Return what its messages say, which hashes, curation and samples go by."""
+        """Return the messages' text. Hashes, curation and tokenizer samples use this."""
         said = []
         for message in self.messages:
             content = message.get("content")
@@ -96,31 +97,30 @@ def _document(row: dict[str, Any], names: list[str]) -> tuple[str, Chat | None]:
             value = value.decode() if isinstance(value, bytes) else value
         except KeyError:
             known = ", ".join(repr(key[:40]) for key in [*row][:20])
-            remedy = "Name the field that holds the text with `text_field`."
-            raise BadRowError(f"no field {name!r} (it has {known})", remedy) from None
+            raise BadRowError(f"no field {name!r} (it has {known})", NAME_FIELD) from None
         except UnicodeDecodeError:
-            raise BadRowError("invalid UTF-8", _MEND) from None
+            raise BadRowError("invalid UTF-8", MEND_ROW) from None
         if isinstance(value, list) and len(names) == 1:
             chat = _chat(name, value, row.get(TOOLS))
             return chat.text(), chat
         if isinstance(value, list):
             raise BadRowError(f"the field {name!r} is a list", "Name a chat alone as `text_field`.")
         if not isinstance(value, str | None):
-            raise BadRowError(f"the field {name!r} is not a string", _MEND)
+            raise BadRowError(f"the field {name!r} is not a string", MEND_ROW)
         texts.append(value)
     if texts.count(None) == len(texts):
-        raise BadRowError(f"the field {names[0]!r} is null", _MEND)
+        raise BadRowError(f"the field {names[0]!r} is null", MEND_ROW)
     return _BETWEEN.join(filter(None, texts)), None
 
 
 def _chat(name: str, messages: list[Any], tools: Any) -> Chat:
     if not messages:
-        raise BadRowError(f"the chat in {name!r} has no messages", _MEND)
+        raise BadRowError(f"the chat in {name!r} has no messages", MEND_ROW)
     tools = None if tools == "" else _parsed(tools)
     if tools is not None:
         tools = list(map(_parsed, tools)) if isinstance(tools, list) else [None]
         if not all(isinstance(tool, dict) for tool in tools):
-            raise BadRowError(f"the field {TOOLS!r} is not a list of objects", _MEND)
+            raise BadRowError(f"the field {TOOLS!r} is not a list of objects", MEND_ROW)
     return Chat([_message(name, n, each) for n, each in enumerate(messages, start=1)], tools)
 
 
@@ -141,7 +141,7 @@ def _message(name: str, number: int, given: Any) -> dict[str, Any]:
         calls = _parsed(message["tool_calls"] or [])
         if not (isinstance(calls, list) and all(isinstance(call, dict) for call in calls)):
             raise BadRowError(
-                f"the tool_calls of message {number} are not a list of objects", _MEND
+                f"the tool_calls of message {number} are not a list of objects", MEND_ROW
             )
         for call in calls:
             function = call.get("function") or call

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -258,7 +259,7 @@ class _Pass:
                     yield cursor, block
             # Raise it in block order, so that the error reported does not depend on thread timing.
             except Exception as error:
-                yield cursor, Block(lambda error=error: _raise(error), 0)  # type: ignore[misc]
+                yield cursor, Block(partial(_raise, error), 0)
             yield cursor, _END
 
     def read(self, turn: _Turn) -> Rows | None:

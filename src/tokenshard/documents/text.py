@@ -18,7 +18,7 @@ from tokenshard.documents.content import Content, Cutter, Sequential
 _PART_IT = 'Part the file into documents with `text_separator`, such as "\\n" or "\\n\\n".'
 _USUAL_SEPARATOR = re.compile(rb"<\|endoftext\|>(?:\r?\n|(?<=\n<\|endoftext\|>))")
 _BLANKS = 1024
-"""The spaces allowed for in a separator that ends a document which is passed over."""
+"""The most spaces that a separator may hold while an oversized document is being skipped."""
 
 
 def _invalid(line: int) -> Fault:

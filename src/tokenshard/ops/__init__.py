@@ -24,7 +24,7 @@ OPS = {
 
 @dataclass(frozen=True)
 class Op:
-    """An operation as a key or a plan holds it."""
+    """An operation as plain data, which can go in a build key or a plan."""
 
     setting: str
     value: str
@@ -55,7 +55,8 @@ def in_context(ops: Iterable[Op], build: Mapping[str, Any], has_chats: bool) -> 
         needed = {name: build[name] for name in op.kind.needs} | {"version": op.kind.version}
         return replace(op, context=json.dumps(needed, sort_keys=True))
 
-    ops = [*ops, *[Op("chat_template", "null")] * has_chats]
+    if has_chats:
+        ops = [*ops, Op("chat_template", "null")]
     return tuple(sorted(map(completed, ops), key=lambda op: [*OPS].index(op.setting)))
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenshard.documents import Rows
+from tokenshard.documents.pieces import Pieces
 from tokenshard.errors import InputError
-from tokenshard.ops.pieces import Pieces
 
 
 class RefusedDocumentError(InputError):
@@ -19,7 +19,7 @@ class RefusedDocumentError(InputError):
 class Applied(NamedTuple):
     chosen: NDArray[np.bool_]
     found: set[str]
-    """The fields that the documents were seen to have."""
+    """The fields that some document has, by dotted name: those in use, and their neighbours."""
 
 
 class DocumentOp(ABC):
@@ -32,10 +32,10 @@ class DocumentOp(ABC):
 
     @abstractmethod
     def apply(self, documents: Iterable[Rows]) -> Applied:
-        """Go through consecutive documents of one file."""
+        """Say which of these consecutive documents of one file are kept."""
 
     def check_file(self, name: str, found: set[str], elsewhere: Callable[[], set[str]]) -> None:  # noqa: B027
-        """Raise if a file lacks a field, given those that it and the source's others have."""
+        """Raise if the file lacks a needed field. `elsewhere` gives the other files' fields."""
 
 
 class EncodingOp(ABC):

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tokenshard.documents import Batch, Rows
+from tokenshard.documents.pieces import NO_TOKEN, Pieces
 from tokenshard.documents.records import Chat
 from tokenshard.errors import shortened
 from tokenshard.ops.base import EncodingOp, RefusedDocumentError
-from tokenshard.ops.pieces import NO_TOKEN, Pieces
 from tokenshard.tokenizers import Tokenizer
 from tokenshard.tokenizers.delimiters import name_of
 from tokenshard.tokenizers.specials import specials_of
@@ -29,7 +29,7 @@ _to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, default=st
 
 
 class RenderChat(EncodingOp):
-    """It applies wherever a file holds chats. The tokenizer's `chat_template` is its config key."""
+    """Renders the chats in any file that holds them. Its config key is `chat_template`."""
 
     needs = ("template", "model_files", "delimiters")
 
@@ -67,8 +67,7 @@ class RenderChat(EncodingOp):
                     "Correct the row, leave it out with `where`, or set another `chat_template`."
                 ) from error
             texts.append(bare if ending and (bare := text.rstrip()).endswith(ending) else text)
-        whole = Pieces.of(Batch.from_texts(texts))
-        own = self._without_delimiters(whole.cut(*specials.split(whole.texts, whole.leads)))
+        own = self._without_delimiters(specials.split(Pieces.of(Batch.from_texts(texts))))
         return pieces.replaced(is_chat, own._replace(texts=disguise.undo(own.texts)))
 
     def _render(self, chat: Chat) -> str:
@@ -94,8 +93,9 @@ class RenderChat(EncodingOp):
 class _Disguise:
     """Keeps a message's own text from spelling a special token once it is rendered.
 
-    The first character of each such string gives way to one that occurs nowhere else. So does that
-    of a token's beginning at the end of a string, since a template may join two strings.
+    Before rendering, the first character of each such token is replaced by a stand-in that occurs
+    nowhere else, and `undo` puts it back. The same is done where a string ends with only the start
+    of a token, since a template may join two strings.
     """
 
     def __init__(self, tokenizer: Tokenizer, chats: list[Chat], template: str) -> None:
@@ -140,9 +140,8 @@ def _patterns(names: tuple[str, ...]) -> tuple[re.Pattern[str], re.Pattern[str]]
         def tree(rests: list[str]) -> str:
             if "" in rests:
                 return ""
-            return (
-                f"(?:{'|'.join([*(re.escape(c) + tree(own) for c, own in _by_first(rests)), end])})"
-            )
+            branches = [re.escape(c) + tree(own) for c, own in _by_first(rests)]
+            return f"(?:{'|'.join([*branches, end])})"
 
         heads = [f"{re.escape(c)}(?={tree(own)})" for c, own in _by_first(words)]
         return re.compile("|".join(heads) or "(?!)")

@@ -8,9 +8,9 @@ import xxhash
 from numpy.typing import NDArray
 
 from tokenshard.documents import Batch, Rows
+from tokenshard.documents.pieces import NO_TOKEN, Pieces
 from tokenshard.errors import InputError
 from tokenshard.ops.base import EncodingOp
-from tokenshard.ops.pieces import NO_TOKEN, Pieces
 from tokenshard.tokenizers import Tokenizer, delimiters
 
 _USUAL_TOKENS = (
@@ -22,7 +22,7 @@ _USUAL_TOKENS = (
 _PLACES = np.array([[0, 1, 2, 4, 3], [0, 1, 3, 4, 2]])
 """In PSM and in SPM, the places of two empty pieces, and of the prefix, middle and suffix."""
 _MULTIPLIER = np.uint64(6364136223846793005)
-"""That of Knuth's linear congruential generator, which passes through every 64-bit state."""
+"""The multiplier of Knuth's linear congruential generator, whose period is 2**64."""
 
 
 class FillInMiddle(EncodingOp):

@@ -7,9 +7,9 @@ import numpy as np
 
 from tokenshard import console
 from tokenshard.documents import Documents, Part, Rows, is_one_document
+from tokenshard.documents.pieces import Pieces
 from tokenshard.errors import InputError
 from tokenshard.ops.base import EncodingOp
-from tokenshard.ops.pieces import Pieces
 from tokenshard.tokenizers import Tokenizer
 from tokenshard.tokenizers.specials import specials_of, spell_specials
 
@@ -21,11 +21,11 @@ class ParseSpecial(EncodingOp):
         self._specials = specials_of(tokenizer)
 
     def apply(self, rows: Rows, pieces: Pieces) -> Pieces:
-        return pieces.cut(*self._specials.split(pieces.texts, pieces.leads))
+        return self._specials.split(pieces)
 
 
 def require_choice(place: str, files: Sequence[Part], tokenizer: Tokenizer) -> None:
-    """Raise if over a tenth of the first documents spell special tokens. The key is unset."""
+    """Ask for `parse_special` if over a tenth of the first documents spell special tokens."""
     docs, holding, examples = 0, 0, list[Rows]()
     with console.muted(True), suppress(InputError):  # Encoding names any fault of the files.
         for rows in Documents(files).head(CHECKED_DOCS).rows():
@@ -37,10 +37,10 @@ def require_choice(place: str, files: Sequence[Part], tokenizer: Tokenizer) -> N
     [first] = examples
     text, (path, _, reading, _) = first.batch.texts()[0], first.part
     name = min((name for name in tokenizer.special_tokens if name in text), key=text.index)
+    remedy = "Set `parse_special` to true to read them as tokens, or to false to keep them as text."
+    if is_one_document(path, reading):
+        remedy += f" If {name} stands between documents, make it the `text_separator`."
     raise InputError(
         f"{place}: {holding:,} of the first {docs:,} documents spell special tokens, such as "
-        f"{name} at {path}:{first.lines[0]}.\n"
-        "Set `parse_special` to true to read them as tokens, or to false to keep them as text."
-        + f" If {name} stands between documents, make it the `text_separator`."
-        * is_one_document(path, reading)
+        f"{name} at {path}:{first.lines[0]}.\n{remedy}"
     )

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from tokenshard.documents import Rows
+from tokenshard.documents.columns import strings
 from tokenshard.errors import InputError, shortened
 from tokenshard.ops.base import Applied, DocumentOp
 from tokenshard.ops.sql.condition import (
-    CONDITION_VERSION,
     Condition,
     RowError,
     lacks_field,
@@ -17,15 +17,15 @@ from tokenshard.ops.sql.condition import (
 )
 
 _TESTED_BYTES = 16 * 2**20
-"""A query costs a millisecond or two, so this much of fields is tested at once."""
+"""How many bytes of fields one query tests, since each query costs a millisecond or two."""
 
 
 class Where(DocumentOp):
-    version = CONDITION_VERSION
+    version = 2
 
     def __init__(self, text: str) -> None:
         self._condition = Condition(text)
-        self.columns = tuple(self._condition.columns)
+        self.columns = self._condition.columns
 
     def apply(self, documents: Iterable[Rows]) -> Applied:
         import pyarrow as pa
@@ -33,12 +33,12 @@ class Where(DocumentOp):
         masks, found = [np.zeros(0, np.bool_)], set[str]()
         for tables, lines, path in self._gathered(documents):
             try:
-                chosen = self._condition.test(pa.concat_tables(tables))
+                tested = self._condition.test(pa.concat_tables(tables))
             except RowError as error:
                 line, text = np.concatenate(lines)[error.row], shortened(self._condition.text, 200)
                 raise InputError(f"{path}:{line}: where: {text!r}: {error}") from error
-            masks.append(chosen.mask)
-            found |= chosen.found
+            masks.append(tested.chosen)
+            found |= tested.found
         return Applied(np.concatenate(masks), found)
 
     def check_file(self, name: str, found: set[str], elsewhere: Callable[[], set[str]]) -> None:
@@ -46,7 +46,7 @@ class Where(DocumentOp):
         if absent := set(condition.fields) - found:
             if unknown := absent - (others := elsewhere()):
                 raise no_such_field(condition.text, min(unknown), found | others)
-            if not condition.handles_absence(*absent):
+            if not condition.expression.handles_absence(absent):
                 raise lacks_field(condition.text, name, min(absent))
 
     def _gathered(self, documents: Iterable[Rows]) -> Iterator[tuple[list[Any], list[Any], object]]:
@@ -72,5 +72,4 @@ class Where(DocumentOp):
         if text not in self.columns or rows.chats is not None:
             return table
         table = table.select([name for name in table.column_names if name != text])
-        buffers = [None, pa.py_buffer(rows.batch.offsets), pa.py_buffer(rows.batch.text)]
-        return table.append_column(text, pa.Array.from_buffers(pa.large_string(), count, buffers))
+        return table.append_column(text, strings(rows.batch))

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from tokenshard import console
 from tokenshard.config import environment
 from tokenshard.documents import Batch, Documents, Rows
+from tokenshard.documents.pieces import NO_TOKEN, Pieces
 from tokenshard.files import atomic
 from tokenshard.formats import DEFAULT_FORMAT, Delimiters, Piece, VocabularyFacts
 from tokenshard.formats.llmc import Llmc
 from tokenshard.ops import Op, for_tokenizer
-from tokenshard.ops.pieces import NO_TOKEN, Pieces
 from tokenshard.shards import boundaries
 from tokenshard.tokenizers import Encoded, Tokenizer
 from tokenshard.tokenizers.specials import specials_of
@@ -28,7 +28,7 @@ class Encoding:
         self._ops = [for_tokenizer(op, tokenizer) for op in ops]
 
     def encode(self, rows: Rows, by_reference: bool = False) -> Encoded:
-        """Encode documents, with the delimiter's place before each."""
+        """Encode documents, with a placeholder for the delimiter before each."""
         if not (self._ops or by_reference):
             return self.tokenizer.encode_batch(rows.batch)
         pieces = self.pieces(rows)
@@ -67,15 +67,15 @@ class Encoding:
 
 
 def spliced(pieces: Pieces, encoded: Encoded) -> Encoded:
-    """Join the encoded pieces of each document. The place before a piece stays if it is used."""
+    """Join each document's encoded pieces, without the placeholders that hold no token."""
     is_unused = pieces.leads == NO_TOKEN
     is_unused[pieces.firsts[:-1]] = False
     unused, offsets = encoded.offsets[:-1][is_unused], encoded.offsets[pieces.firsts]
     if len(unused) == 0:
         return replace(encoded, offsets=offsets)
-    width, data = encoded.ids.itemsize, Batch(encoded.ids.view(np.uint8), encoded.offsets)
+    width, data = encoded.ids.itemsize, encoded.ids.view(np.uint8).data
     starts, stops = width * np.append(0, unused + 1), width * np.append(unused, offsets[-1])
-    kept = data.gather(starts[starts < stops], stops[starts < stops])
+    kept = Batch.from_ranges(data, starts[starts < stops], stops[starts < stops])
     ids = kept.text[: kept.text_bytes].view(encoded.ids.dtype)  # Quicker than `np.delete`.
     return replace(encoded, ids=ids, offsets=offsets - unused.searchsorted(offsets))
 
@@ -95,9 +95,10 @@ def encode_documents(
     delimiters: Delimiters | None = None,
     ops: Sequence[Op] = (),
 ) -> Iterator[Encoded]:
-    """Yield every document's tokens, in order, a batch at a time, and tell `on_lines` its line.
+    """Yield every document's tokens, in order, a batch at a time.
 
-    Without `delimiters`, the tokenizer's start token comes before each document.
+    `on_lines` is called with each batch's line numbers. Without `delimiters`, the tokenizer's start
+    token comes before each document.
     """
     most, encoding = environment.encode_batch_size(tokenizer.kind), Encoding(tokenizer, ops)
 

@@ -15,8 +15,7 @@ from numpy.typing import NDArray
 
 from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
-from tokenshard.ids import Ids as Ids
-from tokenshard.ids import id_dtype as id_dtype
+from tokenshard.ids import Ids, id_dtype
 from tokenshard.parallel import available_cores, ordered_map
 from tokenshard.tokenizers.options import Options
 
@@ -134,12 +133,14 @@ class Tokenizer(ABC):
         """This tokenizer without its transform."""
         return self
 
+    @property
+    def placeholder(self) -> int:
+        """The id that `Encoded` has before each document: `bos_id`, or 0 if there is none."""
+        return max(self.bos_id, 0)
+
     @abstractmethod
     def _encode(self, batch: Batch) -> Encoded:
-        """Encode to ids of `id_dtype(vocab_size)`. Many threads may call this at once.
-
-        Where `bos_id` is -1, id 0 holds the delimiter's place.
-        """
+        """Encode to ids of `id_dtype(vocab_size)`. Many threads may call this at once."""
 
     @abstractmethod
     def reference_encode(self, texts: Sequence[str]) -> list[list[int]]:

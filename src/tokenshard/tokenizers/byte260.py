@@ -8,7 +8,8 @@ import numpy as np
 from tokenshard import files
 from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
-from tokenshard.tokenizers.base import Encoded, Ids, Tokenizer
+from tokenshard.ids import Ids
+from tokenshard.tokenizers.base import Encoded, Tokenizer
 
 FILE_NAME = "fineweb_pure_byte_260.json"
 BYTE_OFFSET = 4

@@ -71,7 +71,7 @@ def _settings_of(
 
 class _Sandbox(ImmutableSandboxedEnvironment):
     def getattr(self, obj: Any, attribute: str) -> Any:
-        """Look in a message at once, where Jinja first tries an attribute. That halves the time."""
+        """Look up a dict's key without first trying an attribute, which halves the time."""
         if type(obj) is not dict or attribute in _DICT_METHODS:
             return super().getattr(obj, attribute)
         return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)

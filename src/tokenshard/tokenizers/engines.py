@@ -18,7 +18,7 @@ _LLAMA_CPP_NAMES = {
     patterns.QWEN35: "qwen35",
     patterns.DIGITS: "superbpe",
 }
-"""Its `gpt-4o` is absent, since it only approximates that pattern outside ASCII."""
+"""llama.cpp's `gpt-4o` is left out, since it only approximates that pattern outside ASCII."""
 
 
 def summary(tokenizer: Tokenizer, written: Sequence[Path]) -> str:

@@ -1,5 +1,6 @@
 """The families of tokenizers: finding a model, telling its family, and copying its files."""
 
+import codecs
 import importlib
 import os
 import re
@@ -114,7 +115,7 @@ def export(
     `with_settings` adds the files that transformers keeps beside it.
     """
     family, source = identify(location)
-    for key in sorted(options.additions.keys() - set(family.lacks))[:1]:
+    if key := min(options.additions.keys() - set(family.lacks), default=None):
         raise InputError(
             f"{source}: this model has its own {key.replace('_', ' ')}, or none.\nRemove `{key}`."
         )
@@ -171,6 +172,6 @@ def identify(location: Location) -> tuple[Family, Source]:
 
 def _family_of(path: Path) -> Family | None:
     with path.open("rb") as file:
-        head = file.read(_HEAD_BYTES).removeprefix(b"\xef\xbb\xbf")
+        head = file.read(_HEAD_BYTES).removeprefix(codecs.BOM_UTF8)
     files.refuse_lfs_pointer(path, head)
     return next((each for each in FAMILIES if re.match(each.signature, head, re.DOTALL)), None)

@@ -1,5 +1,6 @@
 """Reading special tokens' strings as those tokens, as the tokenizers library does by default."""
 
+import codecs
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenshard.documents.batch import Batch
+from tokenshard.documents.pieces import Pieces
 from tokenshard.errors import InputError
 from tokenshard.tokenizers.base import Tokenizer
 from tokenshard.tokenizers.bytelevel.pretokenizing._stretches import AddedTokens
 from tokenshard.tokenizers.folders import ListedToken
 
-Leads = NDArray[np.uint32]
 _ONLY_FIRST = re.compile(rb'"prepend_scheme"\s*:\s*"first"')
 _WHITE_SPACE = "".join(filter(str.isspace, map(chr, [*range(0x1C), *range(0x20, 0x3001)])))
 
@@ -35,7 +36,7 @@ class Specials:
         self._tokenizer, self._model = tokenizer, b""
         rules = _Rules()
         if tokenizer.kind.startswith(("bytelevel", "tokenizers")) and tokenizer.origin.contents:
-            model = tokenizer.origin.contents[0][1].removeprefix(b"\xef\xbb\xbf")
+            model = tokenizer.origin.contents[0][1].removeprefix(codecs.BOM_UTF8)
             if model.lstrip().startswith(b"{"):
                 self._model, rules = model, msgspec.json.decode(model, type=_Rules)
         listed, special = rules.added_tokens or [], tokenizer.special_tokens
@@ -47,32 +48,33 @@ class Specials:
         rewrites = any(step.get("type") != "NFC" for step in steps or ())
         own = {special[t.content]: t for t in listed if t.content in special}
         self._stripping = {n: t for n, t in own.items() if t.lstrip or t.rstrip}
-        self._unusual = {n: t for n, t in own.items() if t.single_word or t.normalized * rewrites}
+        self._unusual = {
+            n: t for n, t in own.items() if t.single_word or (t.normalized and rewrites)
+        }
 
-    def split(self, batch: Batch, leads: Leads) -> tuple[Batch, Leads, NDArray[np.int64]]:
-        """Cut each text at its special tokens. `leads` has the id that goes before each text.
-
-        Return the pieces, the id before each, and the index of each text's first piece.
-        """
-        pieces, leads, firsts = self._finder.split(batch, leads)
+    def split(self, pieces: Pieces) -> Pieces:
+        """Cut each piece at its special tokens."""
+        batch, leads, firsts = self._finder.split(pieces.texts, pieces.leads)
         if not (self._unusual or self._stripping):
-            return pieces, leads, firsts
+            return pieces.cut(batch, leads, firsts)
         found = leads.astype(np.int64)
         found[firsts[:-1]] = -1
-        for index in found[np.isin(found, [*self._unusual])][:1].tolist():
+        if len(unusual := found[np.isin(found, [*self._unusual])]):
             raise InputError(
-                f"The special token {self._unusual[index].content} is matched only as a whole word "
-                "or after normalizing, which is not supported.\n"
+                f"The special token {self._unusual[int(unusual[0])].content} is matched only as a "
+                "whole word or after normalizing, which is not supported.\n"
                 "Set its single_word and normalized to false in the tokenizer.json."
             )
         if len(places := np.flatnonzero(np.isin(found, [*self._stripping]))):
-            texts = pieces.texts()
+            texts = batch.texts()
             for at in places.tolist():
                 token = self._stripping[int(found[at])]
-                texts[at - 1] = texts[at - 1].rstrip(_WHITE_SPACE * token.lstrip)
-                texts[at] = texts[at].lstrip(_WHITE_SPACE * token.rstrip)
-            pieces = Batch.from_texts(texts)
-        return pieces, leads, firsts
+                if token.lstrip:
+                    texts[at - 1] = texts[at - 1].rstrip(_WHITE_SPACE)
+                if token.rstrip:
+                    texts[at] = texts[at].lstrip(_WHITE_SPACE)
+            batch = Batch.from_texts(texts)
+        return pieces.cut(batch, leads, firsts)
 
     @cached_property
     def following(self) -> Tokenizer:

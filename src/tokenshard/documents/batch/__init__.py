@@ -27,6 +27,16 @@ class Batch:
         return cls(*_strings.pack(list(texts), PADDING))
 
     @classmethod
+    def from_ranges(
+        cls, source: memoryview, starts: NDArray[np.int64], stops: NDArray[np.int64]
+    ) -> "Batch":
+        """Build a batch whose documents are copies of these ranges of bytes."""
+        offsets = np.append(0, np.cumsum(stops - starts))
+        text = np.empty(offsets[-1] + PADDING, np.uint8)
+        _text.gather(source, starts, offsets, text)
+        return cls(text, offsets)
+
+    @classmethod
     def join(cls, batches: Sequence["Batch"]) -> "Batch":
         if len(batches) == 1:
             return batches[0]
@@ -51,11 +61,7 @@ class Batch:
         return self if mask.all() else self.gather(self.offsets[:-1][mask], self.offsets[1:][mask])
 
     def gather(self, starts: NDArray[np.int64], stops: NDArray[np.int64]) -> "Batch":
-        """Return a batch whose documents are these stretches of `text`."""
-        offsets = np.append(0, np.cumsum(stops - starts))
-        text = np.empty(offsets[-1] + PADDING, np.uint8)
-        _text.gather(self.text, starts, offsets, text)
-        return Batch(text, offsets)
+        return Batch.from_ranges(self.text.data, starts, stops)
 
     def texts(self) -> list[str]:
         view = self.text.data

@@ -36,7 +36,7 @@ class Choice:
     read_as: ReadAs | None = None
     recognise: Callable[[str], bool] = names.is_recognised
     is_held_out: bool = False
-    """Then `include` may be meant for the training files, and need not all apply here."""
+    """If true, `include` may be meant for the training files, so a pattern may match nothing."""
 
     def of_file(self, name: str) -> Tagged:
         """Accept a file that the user named directly, whatever its format."""
@@ -154,16 +154,16 @@ class Choice:
         return InputError(f"{self.location}: {cause}.\n{self._choose(files, example)}")
 
     def _choose(self, files: list[str], example: str | None = None) -> str:
-        """Return the remedy. `include` would train on held-out files, so they need a glob."""
+        """Say how to choose files. Held-out ones need a glob, as `include` would train on them."""
         name = basename(example or files[0])
         pattern = f"*{ending}" if (ending := _ending(name)) else f"{name[:2]}*"
         unknown = not names.format_name(name)
         if set(names.tagged(files).values()) != {"train"}:
-            read_as = ", and give their format as `read_as`, such as text" * unknown
+            read_as = ", and give their format as `read_as`, such as text" if unknown else ""
             return (
                 f"Choose the files by ending the path with a glob, such as /**/{pattern}{read_as}."
             )
-        as_text = " Those of no known format are then read as text." * unknown
+        as_text = " Those of no known format are then read as text." if unknown else ""
         return f'Name the files to read with `include`, such as ["{pattern}"].{as_text}'
 
     def _included(self, found: list[str]) -> list[str]:

@@ -7,20 +7,17 @@ file is cut into blocks.
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenshard.errors import InputError, suggest
+from tokenshard.ops.base import Applied
 from tokenshard.ops.sql.database import connect, quoted_name, quoted_string
 from tokenshard.ops.sql.expression import ALL_KEYS, Expression
 from tokenshard.ops.sql.operands import AMBIGUOUS_COMMA, Operands
 from tokenshard.ops.sql.syntax import refusal
-
-CONDITION_VERSION = 2
-"""Raise it whenever a condition could choose other documents."""
 
 _INTEGER = re.compile(r'"U?BIGINT"(?!:)')
 _BEYOND_BIGINT = r"(^|[^.\d])(9[2-9]\d{17}|\d{20})"
@@ -55,37 +52,23 @@ class RowError(Exception):
         self.row = row
 
 
-@dataclass
-class Chosen:
-    mask: NDArray[np.bool_]
-    found: set[str] = field(default_factory=set)
-    """The fields that some document has, by dotted name: those in use, and their neighbours."""
-
-
 class Condition:
     """A parsed `where` condition."""
 
     def __init__(self, text: str) -> None:
         self.text = text
-        self._expression = Expression(text)
-        paths = dict.fromkeys(operand.path for operand in self._expression.operands.values())
+        self.expression = Expression(text)
+        paths = dict.fromkeys(operand.path for operand in self.expression.operands.values())
         self.columns = tuple(dict.fromkeys(path[0] for path in paths))
         """The top-level fields that it reads."""
         self.fields = [".".join(path) for path in paths]
 
-    def handles_absence(self, *fields: str) -> bool:
-        """Return whether it provides for documents that lack all of these `fields`.
-
-        It does so with IS NULL, `coalesce`, or an alternative after OR.
-        """
-        return self._expression.handles_absence(fields)
-
-    def test(self, table: Any) -> Chosen:
+    def test(self, table: Any) -> Applied:
         """Test each row of an Arrow table. Null counts as false, and an absent field as null."""
         import duckdb
 
         try:
-            return self._test(table) if len(table) else Chosen(np.zeros(0, np.bool_))
+            return self._test(table) if len(table) else Applied(np.zeros(0, np.bool_), set())
         except (duckdb.Error, ValueError, RecursionError) as error:
             if len(table) == 1:
                 raise RowError(0, error) from error
@@ -96,18 +79,18 @@ class Condition:
         except RowError as error:
             error.row += half
             raise
-        return Chosen(np.concatenate([first.mask, second.mask]), first.found | second.found)
+        return Applied(np.concatenate([first.chosen, second.chosen]), first.found | second.found)
 
-    def _test(self, table: Any) -> Chosen:
+    def _test(self, table: Any) -> Applied:
         import pyarrow as pa
 
-        operands = Operands.of(table, self._expression)
+        operands = Operands.of(table, self.expression)
         table = pa.table(operands.arrays or {"no field": pa.nulls(len(table))})
-        chosen = Chosen(np.zeros(len(table), np.bool_), operands.found)
+        chosen = np.zeros(len(table), np.bool_)
         for rows, types in self._groups(table, operands):
             part = table if isinstance(rows, slice) else table.take(rows)
-            chosen.mask[rows] = self._mask(self._evaluate(part, operands, types))
-        return chosen
+            chosen[rows] = self._mask(self._evaluate(part, operands, types))
+        return Applied(chosen, operands.found)
 
     def _groups(self, table: Any, operands: Operands) -> list[tuple[Any, dict[str, str]]]:
         """Return the rows whose JSON values have the same types, with those types.
@@ -119,7 +102,7 @@ class Condition:
         types = []
         for name, text in operands.untyped.items():
             kind = f"json_structure(coalesce({text}, 'null'))::VARCHAR"
-            if self._expression.operands[name].keys <= {ALL_KEYS}:
+            if self.expression.operands[name].keys <= {ALL_KEYS}:
                 kind = f"""regexp_replace({kind}, '[{{].*[}}]', '"JSON"')"""
             types.append(
                 f"if(regexp_matches({text}, '{_BEYOND_BIGINT}'), "
@@ -154,7 +137,7 @@ class Condition:
             }
             named = ", ".join(f"{sql} AS {quoted_name(name)}" for name, sql in values.items())
             # The condition is not in WHERE, because a filter reorders its parts as it runs.
-            sql = f"SELECT {self._expression.sql(nulls)} FROM (SELECT {named or 1} FROM documents)"
+            sql = f"SELECT {self.expression.sql(nulls)} FROM (SELECT {named or 1} FROM documents)"
             return _query(table, sql).column(0).combine_chunks()
 
         for integer in ('"HUGEINT"', '"BIGINT"'):

@@ -76,6 +76,10 @@ class Expression:
             self._note_use(node)
 
     def handles_absence(self, absent: Collection[str]) -> bool:
+        """Return whether the condition provides for documents that lack all of these fields.
+
+        It does so with IS NULL, `coalesce`, or an alternative after OR.
+        """
         tests = [node for node in walk(self._root) if _kind(node).endswith(_NULL_TESTS)]
         tested = {path for test in tests for node in walk(test) if (path := self._field(node))}
         unhandled = {
@@ -164,7 +168,7 @@ def _keys_taken(node: Node) -> set[str]:
 
 
 def _rests_on(node: Node, columns: Collection[str]) -> bool:
-    """Return whether a node has no way to a value but through these columns."""
+    """Return whether a node's value can come only from these columns."""
     if node["class"] == "CASE":
         return all(_rests_on(check["when_expr"], columns) for check in node["case_checks"])
     operands = [_rests_on(child, columns) for child in children(node)]

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from tokenshard.documents import Batch
+from tokenshard.documents.columns import strings
 from tokenshard.ops.sql.database import quoted_name, quoted_string
 from tokenshard.ops.sql.expression import ALL_KEYS, Expression, FieldPath, Operand
 
@@ -136,8 +137,6 @@ def _with_decimal_point(cell: str) -> str:
 
 def _picked(array: Any, used: dict[str, Operand]) -> dict[str, Any]:
     """Return the JSON text of each operand within a column of JSON text."""
-    import pyarrow as pa
-
     cells: dict[str, list[bytes]] = {name: [] for name in used}
     wanted = [(path[1:], keys - {ALL_KEYS} and keys, cells[n]) for n, (path, keys) in used.items()]
     for text in array.to_pylist():
@@ -153,9 +152,8 @@ def _picked(array: Any, used: dict[str, Operand]) -> dict[str, Any]:
     arrays = {}
     for name, texts in cells.items():
         sizes = np.fromiter(map(len, texts), np.int64, len(texts))
-        parts = np.packbits(sizes > 0, bitorder="little"), np.append(0, sizes.cumsum())
-        buffers = [*map(pa.py_buffer, parts), pa.py_buffer(b"".join(texts))]
-        arrays[name] = pa.Array.from_buffers(pa.large_string(), len(texts), buffers)
+        joined = Batch(np.frombuffer(b"".join(texts), np.uint8), np.append(0, sizes.cumsum()))
+        arrays[name] = strings(joined, present=sizes > 0)
     return arrays
 
 

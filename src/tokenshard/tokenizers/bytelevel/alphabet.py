@@ -1,6 +1,7 @@
 """GPT-2's way of writing any byte as a printable character, which all the text formats share."""
 
 import codecs
+from collections.abc import Container
 
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 
@@ -27,3 +28,8 @@ def unspell(written: str) -> bytes:
         return codecs.charmap_encode(written, "strict", _BYTES)[0]
     except UnicodeEncodeError:
         return b""
+
+
+def covers_utf8(tokens: Container[bytes]) -> bool:
+    """Return whether every byte that valid text can hold is one of `tokens`."""
+    return all(bytes([byte]) in tokens for byte in UTF8_BYTES)

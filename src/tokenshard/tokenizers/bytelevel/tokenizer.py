@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from tokenshard.documents.batch import PADDING, Batch
 from tokenshard.errors import InputError
-from tokenshard.tokenizers.base import Encoded, Ids, Tokenizer, id_dtype
+from tokenshard.ids import Ids, id_dtype
+from tokenshard.tokenizers.base import Encoded, Tokenizer
 from tokenshard.tokenizers.bytelevel.kernel import _decode
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenshard.tokenizers.base import Ids
+from tokenshard.ids import Ids
 
 class Worker:
     units: int

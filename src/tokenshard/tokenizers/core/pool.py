@@ -19,6 +19,6 @@ class WorkerPool:
             worker = self.idle.pop()
         except IndexError:
             worker = self._new_worker()
-        encoded = Encoded(*worker.encode(batch.text, batch.offsets, max(delimiter, 0)))
+        encoded = Encoded(*worker.encode(batch.text, batch.offsets, delimiter))
         self.idle.append(worker)
         return encoded

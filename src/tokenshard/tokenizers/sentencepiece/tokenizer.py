@@ -13,8 +13,9 @@ from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 from tokenshard import files
 from tokenshard.documents.batch import Batch
 from tokenshard.errors import InputError
+from tokenshard.ids import Ids
 from tokenshard.tokenizers import delimiters, folders
-from tokenshard.tokenizers.base import META_SPACE, Encoded, Ids, Tokenizer, UnsupportedError
+from tokenshard.tokenizers.base import META_SPACE, Encoded, Tokenizer, UnsupportedError
 from tokenshard.tokenizers.core.pool import WorkerPool
 from tokenshard.tokenizers.sentencepiece import escaping
 from tokenshard.tokenizers.sentencepiece._encoder import Encoder, Model
@@ -65,9 +66,9 @@ class SentencePiece(Tokenizer):
 
     def _encode(self, batch: Batch) -> Encoded:
         if self.workers:
-            return self.workers.encode(batch, self.bos_id)
+            return self.workers.encode(batch, self.placeholder)
         documents = self._library.encode_as_numpy(batch.texts(), num_threads=1) if batch else []
-        return Encoded.join(documents, max(self.bos_id, 0), self.vocab_size)
+        return Encoded.join(documents, self.placeholder, self.vocab_size)
 
     def reference_encode(self, texts: Sequence[str]) -> list[list[int]]:
         return [self._library.encode(text) for text in texts]

@@ -36,7 +36,7 @@ def saved(model: Path) -> str | None:
 def wrap(tokenizer: Tokenizer, model: Path | str, name: str | None) -> Tokenizer:
     """Put the transform `name` in front of the tokenizer that was loaded from `model`.
 
-    The name `IDENTITY` says that there is none, and None that nobody has said.
+    `IDENTITY` asks for no transform. None means that the setting was left out.
     """
     if name is None and (marked := missing(tokenizer)):
         raise InputError(

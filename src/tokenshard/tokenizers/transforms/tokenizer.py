@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from tokenshard.documents.batch import Batch
-from tokenshard.tokenizers.base import Encoded, Ids, Tokenizer, Transform
+from tokenshard.ids import Ids
+from tokenshard.tokenizers.base import Encoded, Tokenizer, Transform
 
 
 class TransformedTokenizer(Tokenizer):

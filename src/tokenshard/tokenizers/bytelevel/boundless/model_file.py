@@ -211,7 +211,7 @@ def _faults(model: BoundlessModel) -> Iterator[str]:
     tokens = {entry.token for entry in model.entries}
     if len(tokens) < len(model.entries):
         yield "a token is listed twice"
-    if not tokens >= {bytes([byte]) for byte in alphabet.UTF8_BYTES}:
+    if not alphabet.covers_utf8(tokens):
         yield "its vocabulary lacks a byte"
     if not all(len(tokens) <= index < MAX_IDS for index in model.special_tokens.values()):
         yield "a special token's id is out of range"

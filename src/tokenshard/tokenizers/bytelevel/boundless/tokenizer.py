@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenshard.documents.batch import Batch
+from tokenshard.ids import id_dtype
 from tokenshard.tokenizers import delimiters
-from tokenshard.tokenizers.base import Encoded, id_dtype
+from tokenshard.tokenizers.base import Encoded
 from tokenshard.tokenizers.bytelevel.boundless import model_file
 from tokenshard.tokenizers.bytelevel.boundless.model_file import BoundlessModel, Merge
 from tokenshard.tokenizers.bytelevel.boundless.twin import Twin, matcher
@@ -117,7 +118,7 @@ class Boundless(ByteLevel):
         return Superwords(merges, rows, np.array(final, np.uint32))
 
     def _encode(self, batch: Batch) -> Encoded:
-        encoded = self._first_pass(batch, max(self.bos_id, 0))
+        encoded = self._first_pass(batch, self.placeholder)
         self._superwords.apply(encoded.ids, encoded.offsets)
         encoded = replace(encoded, ids=encoded.ids[: encoded.offsets[-1]])
         if self._parts and encoded.ids.max(initial=0) >= self.vocab_size:

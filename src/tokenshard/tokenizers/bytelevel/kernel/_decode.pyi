@@ -1,7 +1,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenshard.tokenizers.base import Ids
+from tokenshard.ids import Ids
 
 def spell(
     ids: Ids, offsets: NDArray[np.int64], tokens: bytes, token_offsets: NDArray[np.int64]

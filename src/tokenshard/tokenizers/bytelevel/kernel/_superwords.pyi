@@ -1,7 +1,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenshard.tokenizers.base import Ids
+from tokenshard.ids import Ids
 from tokenshard.tokenizers.bytelevel.kernel._replay import Replay
 from tokenshard.tokenizers.core._merges import Merges
 

@@ -47,7 +47,7 @@ def _obstacle(vocabulary: Vocabulary) -> str | None:
     if re.search(patterns.DIALECTS_DIFFER, pattern):
         return "it would read the pattern differently"
     ranked = set(rank_file.ranks_of(vocabulary))
-    if not {bytes([byte]) for byte in alphabet.UTF8_BYTES} <= ranked:
+    if not alphabet.covers_utf8(ranked):
         return "some bytes have no token"
     tokens = [token if token in ranked else b"" for token in vocabulary.tokens]
     ours = _merges_in_order(tokens, vocabulary.merges)

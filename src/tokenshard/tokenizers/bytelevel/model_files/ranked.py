@@ -26,8 +26,7 @@ from tokenshard.tokenizers.base import Encoded, NoPatternError
 from tokenshard.tokenizers.bytelevel import alphabet
 from tokenshard.tokenizers.bytelevel.kernel.encoder import Encoder
 from tokenshard.tokenizers.bytelevel.model_files import rank_file, tokenizer_json
-from tokenshard.tokenizers.bytelevel.model_files.known_ranks import END_OF_TEXT
-from tokenshard.tokenizers.bytelevel.model_files.known_ranks import KNOWN as KNOWN
+from tokenshard.tokenizers.bytelevel.model_files.known_ranks import END_OF_TEXT, KNOWN
 from tokenshard.tokenizers.bytelevel.pretokenizing import nfc, patterns
 from tokenshard.tokenizers.bytelevel.pretokenizing.pretokenizer import gapless_scanner
 from tokenshard.tokenizers.bytelevel.tokenizer import ByteLevel, library_errors
@@ -37,7 +36,7 @@ from tokenshard.tokenizers.families import locate
 if TYPE_CHECKING:
     import tiktoken
 
-BUNDLE_VERSIONS = (1, 2)
+_BUNDLE_VERSIONS = (1, 2)
 _ENCODINGS = {"gpt2": "gpt2", "cl100k": "cl100k_base", "o200k": "o200k_base"}
 """tiktoken's names for the vocabularies that it downloads."""
 _GPT2_ON_THE_HUB = "hf://openai-community/gpt2/tokenizer.json"
@@ -55,7 +54,7 @@ class Ranked(ByteLevel):
             origin, delimiter, vocabulary.special_tokens, vocabulary.tokens
         )
         self._pattern = str(vocabulary.splits[0])
-        if not {bytes([byte]) for byte in alphabet.UTF8_BYTES} <= set(vocabulary.tokens):
+        if not alphabet.covers_utf8(set(vocabulary.tokens)):
             self.library_reason = (
                 "some bytes have no rank, so text that needs them cannot be encoded"
             )
@@ -70,10 +69,10 @@ class Ranked(ByteLevel):
         self.reference_encode([""])  # An invalid pattern fails now.
 
     def _encode(self, batch: Batch) -> Encoded:
-        delimiter = max(self.bos_id, 0)
+        delimiter = self.placeholder
         if not self.library_reason:
             return self._encoder.encode(batch, delimiter)
-        if self.vocabulary.nfc:  # Here too, so that only what tiktoken drops is counted.
+        if self.vocabulary.nfc:  # Normalize first, so that only what tiktoken drops is counted.
             batch = nfc.normalize(batch, "tiktoken")
         encoded = Encoded.join(self.reference_encode(batch.texts()), delimiter, self.vocab_size)
         # tiktoken leaves out whatever its pattern does not match.
@@ -121,7 +120,7 @@ def export(
         _vocabulary(data, source)
         return [files.write_bytes(path, data)]
     if not re.match(rank_file.SIGNATURE, data.removeprefix(codecs.BOM_UTF8)):
-        key, what = ("pattern",) * 2 if pattern else ("normalizer", "way to normalize")
+        key, what = ("pattern", "pattern") if pattern else ("normalizer", "way to normalize")
         raise InputError(f"{source}: this model has its own {what}.\nRemove `{key}`.")
     pattern = pattern and patterns.spelled_out(pattern, "tiktoken")
     Ranked(_with_settings(data, source, pattern, special_tokens, normalizer), None, source)
@@ -141,13 +140,14 @@ def _vocabulary(data: bytes, source: Path | str) -> Vocabulary:
 
 def _recognised(data: bytes, source: Path | str) -> Vocabulary:
     tokens = rank_file.parse(data, source)
-    if (digest := hashlib.sha256(data).hexdigest()) not in {each.sha256 for each in KNOWN.values()}:
-        lines = filter(None, data.removeprefix(codecs.BOM_UTF8).splitlines())  # However saved.
+    by_hash = {each.sha256: each for each in KNOWN.values()}
+    if (digest := hashlib.sha256(data).hexdigest()) not in by_hash:
+        # An editor may have changed the line ends, or added a byte-order mark.
+        lines = filter(None, data.removeprefix(codecs.BOM_UTF8).splitlines())
         digest = hashlib.sha256(b"\n".join(lines) + b"\n").hexdigest()
-    for known in KNOWN.values():
-        if known.sha256 == digest:
-            vocabulary = rank_file.vocabulary_of(tokens, known.pattern, known.special_tokens)
-            return replace(vocabulary, nfc=known.nfc)
+    if known := by_hash.get(digest):
+        vocabulary = rank_file.vocabulary_of(tokens, known.pattern, known.special_tokens)
+        return replace(vocabulary, nfc=known.nfc)
     raise NoPatternError(
         f"{source}: a rank file holds no pattern, and this is not one of OpenAI's, Llama's or "
         "Qwen's, whose patterns are known.\n"
@@ -157,16 +157,14 @@ def _recognised(data: bytes, source: Path | str) -> Vocabulary:
 
 def _read_bundle(path: Path) -> Vocabulary:
     bundle = files.read_json(path)
-    try:
-        if bundle["tiktoken_bundle"] not in BUNDLE_VERSIONS:
+    with tokenizer_json.reading(path):
+        if bundle["tiktoken_bundle"] not in _BUNDLE_VERSIONS:
             raise InputError(f"{path}: a later version wrote this file.\nUpgrade tokenshard.")
         pattern = None if bundle["pattern"] is None else bundle["pattern"].encode().decode()
         special = [text.encode().decode() for text in bundle["special_tokens"]]
         if (normalizer := bundle.get("normalizer")) not in (None, "nfc"):
             raise ValueError(f"no normalizer is called {normalizer!r}")
         return _with_settings(bundle["ranks"].encode(), path, pattern, special, normalizer)
-    except tokenizer_json.MALFORMED as error:
-        raise tokenizer_json.damaged(path, error) from error
 
 
 def _with_settings(

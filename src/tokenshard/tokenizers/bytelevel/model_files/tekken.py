@@ -21,10 +21,8 @@ _UNLISTED_SPECIAL_TOKENS = (
 
 def load(source: Path | str, delimiter: str | None) -> Ranked:
     path = Path(source)
-    try:
+    with tokenizer_json.reading(path):
         return Ranked(_vocabulary(*_read(path)), delimiter, path)
-    except tokenizer_json.MALFORMED as error:
-        raise tokenizer_json.damaged(path, error) from error
 
 
 def _read(path: Path) -> tuple[Json, list[bytes] | None]:
@@ -35,7 +33,7 @@ def _read(path: Path) -> tuple[Json, list[bytes] | None]:
         if (document := json.loads(rest.decode()))["vocab"] == 0:  # The key is not repeated.
             return document, tokens
     except tokenizer_json.MALFORMED:
-        pass  # It is saved in another way, or has a fault to be named.
+        pass  # `read_json` reads any other layout, and reports any fault.
     return files.read_json(path), None
 
 

@@ -3,6 +3,7 @@
 import io
 import json
 from collections.abc import Container, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
@@ -25,10 +26,16 @@ MALFORMED = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 """What reading JSON of the wrong shape raises."""
 
 
-def damaged(path: Path, cause: object) -> InputError:
-    if isinstance(cause, KeyError):
-        cause = f"it lacks {cause}"
-    return InputError(f"{path}: this tokenizer is damaged ({cause}).\nFetch or train it again.")
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn the errors that JSON of the wrong shape causes into an InputError about `path`."""
+    try:
+        yield
+    except MALFORMED as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise InputError(
+            f"{path}: this tokenizer is damaged ({cause}).\nFetch or train it again."
+        ) from error
 
 
 def read(path: Path) -> Vocabulary:
@@ -48,7 +55,7 @@ def read_document(path: Path) -> Json:
             document["model"] |= {"vocab": listing, "merges": listing}
             return document
     except MALFORMED:
-        pass  # It is another kind of model, is saved in another way, or has a fault to be named.
+        pass  # `read_json` reads any other model or layout, and reports any fault.
     return cast(Json, files.read_json(path))
 
 
@@ -61,10 +68,8 @@ def listing_of(document: Json) -> Listing:
 
 
 def parse(document: Json, path: Path) -> Vocabulary:
-    try:
+    with reading(path):
         return _parse(document)
-    except MALFORMED as error:
-        raise damaged(path, error) from error
 
 
 def _parse(document: Json) -> Vocabulary:
@@ -127,6 +132,17 @@ def steps(component: Json | None, key: str) -> Iterator[Json]:
             yield from steps(step, key)
     elif component is not None:
         yield component
+
+
+def stated_delimiters(document: Json) -> tuple[str | None, str | None]:
+    """Return the special tokens that the post-processor would put before and after a text."""
+    for step in steps(document.get("post_processor"), "processors"):
+        if "cls" in step:
+            return step["cls"][0], step["sep"][0]
+        if template := step.get("single"):
+            first, last = (template[end].get("SpecialToken", {}).get("id") for end in (0, -1))
+            return first, last
+    return None, None
 
 
 def _splits(listed: list[Json]) -> tuple[list[str | Grammar], bool]:

@@ -54,11 +54,9 @@ def export(
             f"{path}: it holds no pattern, and that of {name}, which its {folders.CONFIG} names, "
             f"is not known.\n{remedies('give its tokenizer.json', 'set `<pattern>`')}"
         )
-    try:
+    with tokenizer_json.reading(path):
         document = _document(path, config, splitting.pattern, splitting.nfc or bool(normalizer))
         text = json.dumps(document, ensure_ascii=False).encode()
-    except tokenizer_json.MALFORMED as error:
-        raise tokenizer_json.damaged(path, error) from error
     written = files.write_bytes(folder / "tokenizer.json", text)
     with folders.blaming(path, written):
         huggingface.load(written, None)

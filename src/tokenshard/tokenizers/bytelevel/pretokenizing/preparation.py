@@ -1,11 +1,9 @@
 """What some models do to text before splitting it: added tokens, NFC and the marking of spaces."""
 
-from typing import NamedTuple
-
 import numpy as np
-from numpy.typing import NDArray
 
 from tokenshard.documents.batch import Batch
+from tokenshard.documents.pieces import Pieces
 from tokenshard.tokenizers.base import UnsupportedError
 from tokenshard.tokenizers.bytelevel.pretokenizing import nfc
 from tokenshard.tokenizers.bytelevel.pretokenizing._stretches import (
@@ -14,22 +12,6 @@ from tokenshard.tokenizers.bytelevel.pretokenizing._stretches import (
     replace_metaspace,
 )
 from tokenshard.tokenizers.bytelevel.vocabulary import Vocabulary
-
-
-class Stretches(NamedTuple):
-    """The text between added tokens."""
-
-    batch: Batch
-    leads: NDArray[np.uint32]
-    """The id before each stretch: the delimiter, or an added token."""
-    firsts: NDArray[np.int64]
-    """The index of each document's first stretch, and then their count."""
-
-    def split(self, added: AddedTokens | None) -> "Stretches":
-        if added is None:
-            return self
-        batch, leads, firsts = added.split(self.batch, self.leads)
-        return Stretches(batch, leads, firsts[self.firsts])
 
 
 class Preparation:
@@ -44,12 +26,11 @@ class Preparation:
         needs = vocabulary.added_tokens, vocabulary.nfc, vocabulary.prefix_space
         return cls(vocabulary) if any(needs) or vocabulary.metaspace else None
 
-    def apply(self, batch: Batch, delimiter: int) -> Stretches:
-        leads = np.full(len(batch), delimiter, np.uint32)
-        stretches = Stretches(batch, leads, np.arange(len(batch) + 1)).split(self._raw)
-        stretches = stretches._replace(batch=self._normalize(stretches.batch))
-        stretches = stretches.split(self._normalized)
-        return stretches._replace(batch=self._mark_spaces(stretches))
+    def apply(self, batch: Batch, delimiter: int) -> Pieces:
+        """Return the text between added tokens, ready to be split into pretokens."""
+        pieces = _split(Pieces.of(batch, delimiter), self._raw)
+        pieces = _split(pieces._replace(texts=self._normalize(pieces.texts)), self._normalized)
+        return pieces._replace(texts=self._mark_spaces(pieces))
 
     def _normalize(self, batch: Batch) -> Batch:
         if self._vocabulary.nfc:
@@ -60,8 +41,8 @@ class Preparation:
                 batch = prefix_space(batch, np.diff(batch.offsets) > 0)
         return batch
 
-    def _mark_spaces(self, stretches: Stretches) -> Batch:
-        batch, metaspace = stretches.batch, self._vocabulary.metaspace
+    def _mark_spaces(self, pieces: Pieces) -> Batch:
+        batch, metaspace = pieces.texts, self._vocabulary.metaspace
         if metaspace and not metaspace.in_normalizer:
             batch = replace_metaspace(batch)
         if not self._vocabulary.prefix_space:
@@ -69,7 +50,7 @@ class Preparation:
         chosen = (np.diff(batch.offsets) > 0) & (batch.text[batch.offsets[:-1]] != ord(" "))
         if metaspace and metaspace.first_only:
             is_first = np.zeros(len(batch), np.bool_)
-            is_first[stretches.firsts[:-1]] = True
+            is_first[pieces.firsts[:-1]] = True
             chosen &= is_first
         return prefix_space(batch, chosen)
 
@@ -89,3 +70,7 @@ class Preparation:
         if len(set(texts)) < len(texts):
             raise UnsupportedError("two of its added tokens are the same once normalized")
         return AddedTokens(dict(zip(map(str.encode, texts), ids.values(), strict=True)))
+
+
+def _split(pieces: Pieces, added: AddedTokens | None) -> Pieces:
+    return pieces.cut(*added.split(pieces.texts, pieces.leads)) if added else pieces

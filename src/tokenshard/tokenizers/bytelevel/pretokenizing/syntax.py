@@ -65,6 +65,13 @@ def parse(pattern: str, dialect: Dialect) -> Node:
     return tree
 
 
+def extra_word_characters(dialect: Dialect, in_bracket: bool) -> str:
+    """Return the word characters of a dialect that `unicode`'s class `word` lacks."""
+    if dialect == "tiktoken":
+        return "\u200c\u200d"
+    return "" if in_bracket else "²³¹¼½¾"  # Outside brackets, Oniguruma has a table for Latin-1.
+
+
 def widths(node: Node) -> tuple[float, float]:
     """Return the least and the greatest number of characters that `node` can consume."""
     match node:
@@ -235,7 +242,7 @@ class _Parser:
             members = self.word(in_bracket)
         elif short:
             members = charsets.named("space" if short in "sS" else "Nd")
-        elif any(name in (category, category[0]) for category in unicode.CATEGORIES):
+        elif unicode.is_category(name):
             members = charsets.named(name)
         else:
             members = charsets.script(name)
@@ -244,12 +251,7 @@ class _Parser:
         return ~members if (short or letter).isupper() != bool(caret) else members
 
     def word(self, in_bracket: bool) -> CharSet:
-        """Return the set of word characters in this dialect.
-
-        Oniguruma's table for Latin-1 differs from its main one, which brackets use.
-        """
-        others = "\u200c\u200d" if self.dialect == "tiktoken" else "" if in_bracket else "²³¹¼½¾"
-        return charsets.named("word") | CharSet.of(others)
+        return charsets.named("word") | CharSet.of(extra_word_characters(self.dialect, in_bracket))
 
     def character(self) -> str:
         if found := _CHARACTER.match(self.pattern, self.at):

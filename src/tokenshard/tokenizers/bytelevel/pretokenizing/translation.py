@@ -12,7 +12,7 @@ import regex
 
 from tokenshard.tokenizers.bytelevel.pretokenizing import unicode
 from tokenshard.tokenizers.bytelevel.pretokenizing.patterns import Dialect
-from tokenshard.tokenizers.bytelevel.pretokenizing.syntax import LIGATURES
+from tokenshard.tokenizers.bytelevel.pretokenizing.syntax import LIGATURES, extra_word_characters
 
 _ESCAPE = r"\\[pP]\{[^}]*\}|\\x\{[0-9a-fA-F]{1,6}\}|\\x[0-7][0-9a-fA-F]|\\u[0-9a-fA-F]{4}|\\."
 _IN_SET = re.compile(rf"{_ESCAPE}|\[\^?[\]:]?|--|\|\||~~|.", re.DOTALL)
@@ -90,10 +90,8 @@ def _escape(token: str, dialect: Dialect, in_set: bool) -> str:
         return _negate(_property(name.removeprefix("^")), (letter == "P") != name.startswith("^"))
     if letter.lower() in _CLASSES:
         found = _class(_CLASSES[letter.lower()], rf"\{letter.lower()}")
-        if letter.lower() == "w" and dialect == "tiktoken":
-            found = rf"[{found}\u200c\u200d]"
-        elif letter.lower() == "w" and not in_set:
-            found = f"[{found}²³¹¼½¾]"  # Oniguruma's table for Latin-1 differs from its main one.
+        if letter.lower() == "w":
+            found = f"[{found}{extra_word_characters(dialect, in_set)}]"
         return _negate(found, letter.isupper())
     if letter in ("x", "u") and len(token) > 2:
         return rf"\U{int(token[2:].strip('{}'), 16):08x}"
@@ -108,7 +106,7 @@ def _escape(token: str, dialect: Dialect, in_set: bool) -> str:
 
 
 def _property(name: str) -> str:
-    if name in unicode.CATEGORIES or name in {category[0] for category in unicode.CATEGORIES}:
+    if unicode.is_category(name):
         return _class(name, rf"\p{{{name}}}")
     if not re.fullmatch(r"[\w -]+", name):  # The module would take it for plain text.
         raise _unsupported(rf"\p{{{name}}}")

@@ -48,6 +48,10 @@ def members(*names: str) -> Members:
     return found
 
 
+def is_category(name: str) -> bool:
+    return any(name in (category, category[0]) for category in CATEGORIES)
+
+
 def every_code_point() -> str:
     return np.arange(CODE_POINTS, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
 

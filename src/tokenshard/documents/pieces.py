@@ -1,4 +1,4 @@
-"""Documents as pieces of plain text with tokens between them, which operations refine in turn."""
+"""Documents as pieces of plain text with tokens between them."""
 
 from typing import NamedTuple
 
@@ -15,13 +15,13 @@ class Pieces(NamedTuple):
 
     texts: Batch
     leads: NDArray[np.uint32]
-    """The id that goes before each piece, or `NO_TOKEN`, as for a document's first."""
+    """The id that goes before each piece, or `NO_TOKEN`."""
     firsts: NDArray[np.int64]
     """The index of each document's first piece, and then the count of pieces."""
 
     @classmethod
-    def of(cls, batch: Batch) -> "Pieces":
-        return cls(batch, np.full(len(batch), NO_TOKEN, np.uint32), np.arange(len(batch) + 1))
+    def of(cls, batch: Batch, lead: int = NO_TOKEN) -> "Pieces":
+        return cls(batch, np.full(len(batch), lead, np.uint32), np.arange(len(batch) + 1))
 
     @property
     def owners(self) -> NDArray[np.int64]:
@@ -29,7 +29,7 @@ class Pieces(NamedTuple):
         return np.repeat(np.arange(len(self.firsts) - 1), np.diff(self.firsts))
 
     def cut(self, texts: Batch, leads: NDArray[np.uint32], firsts: NDArray[np.int64]) -> "Pieces":
-        """Return the same documents in finer pieces. `firsts` says where each of ours begins."""
+        """Return the same documents in finer pieces. Old piece i starts at new one `firsts[i]`."""
         return Pieces(texts, leads, firsts[self.firsts])
 
     def replaced(self, chosen: NDArray[np.bool_], others: "Pieces") -> "Pieces":
