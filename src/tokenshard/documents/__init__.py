@@ -3,18 +3,11 @@
 `locations` is not imported here, so that jobs that only read skip the Hub's code.
 """
 
-from tokenshard.documents.base import Block, Fault, Format, Parsed, Reading, TooLargeError
+from tokenshard.documents.base import Block, Format, Parsed, Reading, TooLargeError
 from tokenshard.documents.batch import Batch
 from tokenshard.documents.formats import field_names, is_one_document
 from tokenshard.documents.names import is_recognised
-from tokenshard.documents.spans import (
-    READER_VERSION,
-    Findings,
-    Scan,
-    Span,
-    check_findings,
-    scan_file,
-)
+from tokenshard.documents.spans import READER_VERSION, Scan, Span, check_findings, scan_file
 from tokenshard.documents.stream import Documents, Part, Rows
 
 __all__ = [
@@ -22,8 +15,6 @@ __all__ = [
     "Batch",
     "Block",
     "Documents",
-    "Fault",
-    "Findings",
     "Format",
     "Parsed",
     "Part",

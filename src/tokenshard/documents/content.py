@@ -99,12 +99,10 @@ class _Parked:
         """Keep an archive, first closing as many of the oldest as its decoder's memory requires."""
         size = max(min(decoder_bytes, content.position), self._LEAST_BYTES)
         with self._lock:
-            while (
-                self._contents
-                and size + sum(n for _, n in self._contents.values()) > self._MOST_BYTES
-            ):
-                del self._contents[next(iter(self._contents))]
-            self._contents[key] = content, size
+            kept = self._contents
+            while kept and size + sum(n for _, n in kept.values()) > self._MOST_BYTES:
+                del kept[next(iter(kept))]
+            kept[key] = content, size
 
 
 _parked = _Parked()

@@ -46,10 +46,8 @@ def _leaves(path: Path, file: Any, reading: Reading) -> list[int]:
         first, level = 0, list(schema)
         for name in names:
             at = [field.name for field in level].index(name)
-            first, kind = (
-                first + sum(_leaf_count(field.type) for field in level[:at]),
-                level[at].type,
-            )
+            first += sum(_leaf_count(field.type) for field in level[:at])
+            kind = level[at].type
             level = [kind.field(i) for i in range(kind.num_fields)]
         text.update(range(first, first + _leaf_count(kind)))
     owners = [field.name for field in schema for _ in range(_leaf_count(field.type))]
@@ -96,8 +94,7 @@ class Parquet(Format):
                 size = _group_bytes(metadata.row_group(group), leaves)
                 if not rows:
                     continue
-                # Dictionary encoding hides the text's size, so a group of many rows is streamed
-                # too.
+                # Dictionary encoding hides the text's size, so the rows are limited too.
                 if size <= _WHOLE_GROUP_BYTES and rows <= 2**14 and not frugal:
                     parse = partial(_parse_group, path, metadata, group, leaves, reading)
                     yield Block(parse, int(rows * file_bytes_a_row))

@@ -77,7 +77,7 @@ FAMILIES = (  # The first match wins.
     Family("byte260", rb'\s*\{.{0,400}"pure_byte"', names=("byte260",)),
     # A protobuf whose first field is a piece, whose own first field is its text.
     Family(
-        "sentencepiece",
+        "sentencepiece.tokenizer",
         rb"\n[\x80-\xff]?[\x01-\x7f]\n[\x80-\xff]?[\x01-\x7f][^{]",
         takes_added=True,
     ),

@@ -30,13 +30,8 @@ class KernelTokenizer(ByteLevel):
         tokens = self._spell(vocabulary)
         super().__init__(tokens, vocabulary.special_tokens)
         self.vocabulary, self._path = vocabulary, path
-        self.bos_id, self.eos_id = delimiters.choose(
-            path,
-            delimiter,
-            vocabulary.special_tokens,
-            tokens,
-            tokenizer_json.stated_delimiters(document),
-        )
+        special, stated = vocabulary.special_tokens, tokenizer_json.stated_delimiters(document)
+        self.bos_id, self.eos_id = delimiters.choose(path, delimiter, special, tokens, stated)
         self._encoder = Encoder(vocabulary)
         self.library_reason = self._encoder.slow_reason
 

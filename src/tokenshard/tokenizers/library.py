@@ -41,13 +41,9 @@ class Library:
             text = json.dumps(document | {"model": document["model"] | {"dropout": None}})
         with library_errors(path, "tokenizers"):
             self._tokenizer: Any = tokenizers.Tokenizer.from_str(text)
-            if hasattr(self._tokenizer, "compile"):
+            if hasattr(self._tokenizer, "compile"):  # Version 1.0.
                 self._tokenizer = self._tokenizer.compile()
-                self._options |= {
-                    "encode_special_tokens": True,
-                    "truncation": None,
-                    "padding": None,
-                }
+                self._options.update(encode_special_tokens=True, truncation=None, padding=None)
             else:
                 self._tokenizer.encode_special_tokens = True
                 self._tokenizer.no_truncation()

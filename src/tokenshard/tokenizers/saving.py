@@ -191,9 +191,8 @@ def _agree(one: Path, other: Path | None) -> bool:
     """Return whether two settings files are the same, but for the tokens that a user may choose."""
     if other is None or one.read_bytes() == other.read_bytes():
         return other is not None
-    return (
-        bool(first := _object_in(one)) and first | _CHOSEN_KEYS == _object_in(other) | _CHOSEN_KEYS
-    )
+    first, second = _object_in(one), _object_in(other)
+    return bool(first) and first | _CHOSEN_KEYS == second | _CHOSEN_KEYS
 
 
 def model_type(folder: Path) -> object:

@@ -121,11 +121,10 @@ class Choice:
                 f"{self.location}: no files of documents{only}.\n"
                 f"Check the path. The formats read are {names.READABLE}.{others}"
             )
+        formats = _grouped(chosen, names.family)
         if prefer:
             chosen = prefer(chosen)
-        elif len(formats := _grouped(chosen, names.family)) > 1 and any(
-            map(names.format_name, chosen)
-        ):
+        elif len(formats) > 1 and any(map(names.format_name, chosen)):
             each = "; ".join(names.listed(files, 3) for files in formats)
             most = max(formats, key=lambda files: sum(map(size, files)))
             raise self._ambiguous(f"its files are of several formats: {each}", most)

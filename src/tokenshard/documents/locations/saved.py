@@ -53,9 +53,8 @@ def datasets_in(found: list[str], read: Callable[[str], bytes], location: str) -
             datasets[folder] = {"": saved(folder)}
         elif join(folder, "dataset_info.json") in present:
             for name in files:
-                if not basename(name).startswith("data-0") and (
-                    cached := _CACHED.fullmatch(basename(name))
-                ):
+                cached = _CACHED.fullmatch(basename(name))
+                if cached and not basename(name).startswith("data-0"):
                     datasets.setdefault(folder, {}).setdefault(cached[1], []).append(name)
     return datasets
 

@@ -14,7 +14,7 @@ from tokenshard.tokenizers.base import Tokenizer, Transform
 from tokenshard.tokenizers.options import Options, companion
 from tokenshard.tokenizers.transforms.tokenizer import TransformedTokenizer
 
-__all__ = ["Transform", "companion", "find", "marked_by", "missing", "saved", "wrap"]
+__all__ = ["companion", "find", "marked_by", "missing", "saved", "wrap"]
 
 
 def find(name: str) -> Transform:
@@ -45,9 +45,9 @@ def wrap(tokenizer: Tokenizer, model: Path | str, name: str | None) -> Tokenizer
             f'{{"text_transform": "{marked}"}} to {companion(Path(model)).name} beside the model. '
             f"For text that is transformed already, give {IDENTITY} instead."
         )
-    return (
-        tokenizer if name in (None, IDENTITY) else TransformedTokenizer(tokenizer, find(str(name)))
-    )
+    if name is None or name == IDENTITY:
+        return tokenizer
+    return TransformedTokenizer(tokenizer, find(name))
 
 
 def missing(tokenizer: Tokenizer) -> str | None:

@@ -69,22 +69,18 @@ def listing_of(document: Json) -> Listing:
 
 def parse(document: Json, path: Path) -> Vocabulary:
     with reading(path):
-        return _parse(document)
+        check_model(document)
+        normalizers = [step["type"] for step in steps(document.get("normalizer"), "normalizers")]
+        if others := [name for name in normalizers if name != "NFC"]:
+            raise UnsupportedError(f"it has a {others[0]} normalizer")
+        splits, prefix_space = _splits(list(steps(document.get("pre_tokenizer"), "pretokenizers")))
 
-
-def _parse(document: Json) -> Vocabulary:
-    check_model(document)
-    normalizers = [step["type"] for step in steps(document.get("normalizer"), "normalizers")]
-    if others := [name for name in normalizers if name != "NFC"]:
-        raise UnsupportedError(f"it has a {others[0]} normalizer")
-    splits, prefix_space = _splits(list(steps(document.get("pre_tokenizer"), "pretokenizers")))
-
-    model, listing = document["model"], listing_of(document)
-    vocabulary = vocabulary_of(document, listing, listing.byte_level_tokens())
-    has_stand_in = model.get("unk_token") is not None or model.get("byte_fallback")
-    if has_stand_in and min(map(listing.get, alphabet.spell(alphabet.UTF8_BYTES))) < 0:
-        raise UnsupportedError("it has a stand-in for the bytes that it lacks")
-    return replace(vocabulary, splits=splits, nfc=bool(normalizers), prefix_space=prefix_space)
+        model, listing = document["model"], listing_of(document)
+        vocabulary = vocabulary_of(document, listing, listing.byte_level_tokens())
+        has_stand_in = model.get("unk_token") is not None or model.get("byte_fallback")
+        if has_stand_in and min(map(listing.get, alphabet.spell(alphabet.UTF8_BYTES))) < 0:
+            raise UnsupportedError("it has a stand-in for the bytes that it lacks")
+        return replace(vocabulary, splits=splits, nfc=bool(normalizers), prefix_space=prefix_space)
 
 
 def check_model(document: Json) -> None:

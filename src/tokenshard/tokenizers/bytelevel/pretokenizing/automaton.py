@@ -194,19 +194,18 @@ class _Compiler:
                     following[place.then] = None
             elif isinstance(place, _Fork):
                 waiting += reversed(place.places)
-            elif (
-                answer := answers.get(place.question, self.foresee(place.question, column))
-            ) is None:
-                return place.question
-            elif answer != place.negated:
-                waiting.append(place.then)
+            else:
+                answer = answers.get(place.question, self.foresee(place.question, column))
+                if answer is None:
+                    return place.question
+                if answer != place.negated:
+                    waiting.append(place.then)
         return _Step(False, tuple(following))
 
     def foresee(self, question: _Question, column: int) -> bool | None:
         """Answer a look-ahead if the next character alone settles it."""
-        if question.behind or not isinstance(
-            step := self.step((question.start,), column, {}), _Step
-        ):
+        step = None if question.behind else self.step((question.start,), column, {})
+        if not isinstance(step, _Step):
             return None
         if step.matched or _ACCEPT in step.state:
             return True
