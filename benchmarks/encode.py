@@ -101,7 +101,7 @@ class Peer(NamedTuple):
 
 def peers_for(model: Path, kind: str, flags: argparse.Namespace) -> Iterator[Peer]:
     from tokenshard import files
-    from tokenshard.tokenizers.bytelevel.model_files.ranked import KNOWN
+    from tokenshard.tokenizers.bytelevel.model_files.known_ranks import KNOWN
 
     if kind.startswith("sentencepiece"):
         yield Peer(sentencepiece, flags.peers, model, flags.slow_bytes)

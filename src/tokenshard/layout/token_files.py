@@ -124,22 +124,22 @@ def read_runs(
 
 
 def _read_blocks(file: BinaryIO, index: Index, vocab_size: int, blocks: range) -> Ids | None:
-    """Return the tokens of some blocks, with padding after them, or None if they are damaged."""
+    """Return the tokens of some blocks, or None if they are damaged."""
     bits, low = _bits(vocab_size), blocks.start * _BLOCK_TOKENS
     count = min(len(blocks) * _BLOCK_TOKENS, index.tokens + -index.tokens % _WORD - low)
-    ids = np.empty(count + PADDING, id_dtype(vocab_size))
-    data = np.empty(count // 8 * bits, np.uint8) if bits > 16 else ids[:count].view(np.uint8)
+    ids = np.empty(count, id_dtype(vocab_size))
+    data = np.empty(count // 8 * bits, np.uint8) if bits > 16 else ids.view(np.uint8)
     file.seek(low // 8 * bits)
     size = file.readinto(data.data)  # type: ignore[attr-defined]
     if _checksums(data[:size], bits) != index.checksums[blocks.start : blocks.stop].tolist():
         return None
     if bits > 16:
-        _packing.unpack(data, _BLOCK_TOKENS, bits, ids[:count])
+        _packing.unpack(data, _BLOCK_TOKENS, bits, ids)
     return ids
 
 
 def _joined(ids: Ids, starts: Places, stops: Places) -> Ids:
     if len(starts) == 1:
         return ids[starts[0] : stops[0]]
-    joined = Batch(ids.view(np.uint8), starts).gather(starts * ids.itemsize, stops * ids.itemsize)
+    joined = Batch.from_ranges(ids.view(np.uint8).data, starts * ids.itemsize, stops * ids.itemsize)
     return joined.text[:-PADDING].view(ids.dtype)

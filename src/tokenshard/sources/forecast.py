@@ -176,8 +176,9 @@ class Forecast:
         phase = phase or next(each for n, each in numbered if self.epochs(source, n) > most)
         return (
             f"{phase.sources[source][0].place}: this source runs out in the phase {phase.name}. "
-            f"In all, about {_three_figures(self.epochs(source))} epochs are needed, and max_epochs is "
-            f"{most:g}.\nLower its weight, the tokens or val_docs, or raise max_epochs."
+            f"In all, about {_three_figures(self.epochs(source))} epochs are needed, and "
+            f"max_epochs is {most:g}.\nLower its weight, the tokens or val_docs, or raise "
+            "max_epochs."
         )
 
     def downloads(self, source: Source, phases: int | None = None) -> set[SourceFile]:
