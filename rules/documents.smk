@@ -68,6 +68,7 @@ use rule any_task as fetch with:
         record(FetchFiles),
     log:
         log_of(FetchFiles),
+    priority: 1  # The next wave is fetched while this one is read.
     localrule: True
 
 

@@ -57,7 +57,10 @@ use rule any_task as encode with:
 checkpoint layout:
     """Write the plan of each shard, from the documents' lengths, and remove stale shards."""
     input:
-        inputs(Layout, after=["plan", "encode", "checksum", "list_sources", "tokenizer_file"]),
+        inputs(
+            Layout,
+            after=["plan", "fetch", "encode", "checksum", "list_sources", "tokenizer_file"],
+        ),
     output:
         record(Layout),
     log:

@@ -111,11 +111,11 @@ def _shard_set_target(build: Build, section: str, name: str, *within: str) -> Wo
 
 
 def _guarded(build: Build, section: str, name: str) -> None:
-    """Run a shard set's checks before the first job. `Build.get` ensures that they run once."""
+    """Check a shard set, and order its first steps. `Build.get` ensures that this runs once."""
     if not build.in_job:
         plan = build.get(PlanRanges, section, name)
         plan.shards.guard()
-        plan.comes_first = plan.shards.defer_scans_to(plan.with_tasks)
+        plan.come_first_if_possible()
 
 
 def _tokenizer_target(build: Build, name: str, *within: str) -> Sequence[Work]:

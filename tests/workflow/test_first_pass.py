@@ -9,7 +9,11 @@ from support.blends import BlendProject, by_default, decoded, texts, without
 from support.documents import jsonl, write
 
 from tokenshard.documents import jsonl as jsonl_reader
+from tokenshard.engine import storage
+from tokenshard.engine.ledger import Ledger
+from tokenshard.engine.tasks import Issued
 from tokenshard.errors import InputError
+from tokenshard.parallel import LOCAL_CORES
 from tokenshard.sources import cache
 
 DATASET = "datasets/fineweb10B_byte260"
@@ -104,10 +108,43 @@ def test_a_download_is_read_in_waves(project, hub, monkeypatch, config, reading)
     for name, content in files.items():
         write(project.folder / "local" / name, content)
     config |= {"num_val_docs": 20, "range_size": 20_000}
-    rules = project.make(DATASET, docs="hf://org/web", **config)
-    last = len(rules) - rules[::-1].index("fetch")
-    assert rules[:last].count("fetch") >= 3
-    assert rules[:last].count(reading) >= 2
+    assert project.make(DATASET, docs="hf://org/web", **config).count("fetch") >= 3
+    saved = (storage.load(p, dict) for p in project.data.glob(".build/steps/plan/**/*.json"))
+    issued = (each.get("request") or each["result"]["issued"] for each in saved)
+    ledger = Ledger(project.data)
+    tasks = [task for each in issued for task in storage.typed(each, Issued).tasks(ledger)]
+    waits = {tuple(work.rule for work in task.after) for task in tasks if task.rule == reading}
+    assert {("fetch",), ("fetch", "fetch")} <= waits
+    assert {rule for each in waits for rule in each} == {"fetch"}
     assert sorted(hub.downloads()) == sorted(files)
     project.make(DATASET, docs="local", data_dir="two", **config)
     assert shards(project) == shards(project, "two")
+
+
+def test_snakemake_reads_a_download_once(project, hub):
+    hub.commit("org/web", {f"{n:02d}.jsonl": jsonl(EVERY[n::10]) for n in range(10)})
+    outcome = project.run(f"data/{DATASET}", docs="hf://org/web", num_val_docs=0, range_size=None)
+    assert (outcome.jobs.count("fetch"), outcome.jobs.count("scan")) == (2, 0)
+    assert sorted(decoded(project.tokens(f"{DATASET}/*_train_*.bin"))) == sorted(EVERY)
+
+
+def test_special_tokens_in_a_download_and_a_bad_val_from_stop_it_before_any_encoding(project, hub):
+    marked = [f"{text}<s>" for text in FILES[0]]
+    hub.commit("org/web", {f"{n}.jsonl": jsonl(marked[n::3]) for n in range(3)})
+    with pytest.raises(InputError, match="parse_special"):
+        project.make(DATASET, docs="hf://org/web")
+    write(project.folder / "held.jsonl", b"{\n")
+    with pytest.raises(InputError, match=r"held\.jsonl:1"):
+        project.make(DATASET, val_from="held.jsonl")
+    assert not project.spooled()
+
+
+@pytest.mark.parametrize(
+    ("files", "cores", "jobs", "threads"),
+    [(8, 2, 4, 1), (3, 2, 1, 2), (9, 8, 2, 4), (12, 16, 4, 4)],
+)
+def test_files_that_divide_badly_get_threads(project, monkeypatch, files, cores, jobs, threads):
+    monkeypatch.setenv(LOCAL_CORES, str(cores))
+    sizes, sources = [10**9] * files, cache.SourceCache(project.new_build(range_size=None))
+    ranges, found = sources.whole_files(sizes, sizes, int, 8)
+    assert (len(ranges), found) == (jobs, threads)

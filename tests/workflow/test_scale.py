@@ -17,7 +17,7 @@ from support.steps import complete
 from support.workflow import Project
 
 from tokenshard.config.settings import Settings
-from tokenshard.documents import content
+from tokenshard.documents import compression, content
 from tokenshard.engine.steps import Build
 from tokenshard.errors import InputError
 from tokenshard.files import combined_sha256
@@ -190,7 +190,7 @@ def test_an_archive_is_encoded_by_one_job_and_decompressed_twice(project, monkey
             yield piece
 
     monkeypatch.setattr(content, "unpacked", counted)
-    monkeypatch.setattr(content, "_PIECE", 1024)
+    monkeypatch.setattr(compression, "_PIECE", 1024)
     write(Path("docs.jsonl.gz"), gzip.compress(jsonl(documents)))
     config = {"docs": "docs.jsonl.gz", "num_val_docs": 5, "range_size": "32K"}
     rules = complete(DATASET, **config, parse_special=False)  # Unset, it reads the first blocks.

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain, groupby
+from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
 from pkgutil import resolve_name
@@ -57,6 +57,8 @@ class Plan(ABC):
     rule: ClassVar[str]
     stage: int = 0
     """When tasks are requested together, each waits for those with a lower `stage`."""
+    only_after: ClassVar[str | None] = None
+    """If it is set, the task waits only for those of this rule."""
 
     @abstractmethod
     def run(self, ledger: Ledger, threads: int) -> None:
@@ -168,8 +170,8 @@ class Issued:
 
     key: str
     """A random key for each set of issued tasks, so that earlier records never count as done."""
-    stages: list[list[str]]
-    """The tasks' names, each of which begins with its rule. A stage waits for the one before it."""
+    stages: list[list[tuple[str, str | None]]]
+    """Each task's name, which begins with its rule, and its `only_after`."""
 
     @classmethod
     def save(cls, ledger: Ledger, owner: str, plans: Sequence[Plan]) -> "Issued":
@@ -177,16 +179,19 @@ class Issued:
         for _, stage in groupby(sorted(plans, key=attrgetter("stage")), attrgetter("stage")):
             issued.stages.append([])
             for plan in stage:
-                issued.stages[-1].append(name := f"{plan.rule}/{owner}/{counts[plan.rule]:06d}")
+                name = f"{plan.rule}/{owner}/{counts[plan.rule]:06d}"
+                issued.stages[-1].append((name, plan.only_after))
                 counts[plan.rule] += 1
                 _save(ledger, name, plan, issued.key, f"{name}/{issued.key}.json")
         return issued
 
     def tasks(self, ledger: Ledger) -> list[Task]:
-        stages: list[list[Task]] = [[]]
-        for names in self.stages:
-            stages.append([self._task(ledger, name, stages[-1]) for name in names])
-        return list(chain(*stages))
+        tasks: list[Task] = []
+        for stage in self.stages:
+            rules = {rule for _, rule in stage}
+            before = {rule: [t for t in tasks if rule in (None, t.rule)] for rule in rules}
+            tasks += [self._task(ledger, name, before[rule]) for name, rule in stage]
+        return tasks
 
     def _task(self, ledger: Ledger, name: str, after: Sequence[Task]) -> Task:
         record = ledger.private / "steps" / name / f"{self.key}.json"

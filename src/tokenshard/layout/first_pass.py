@@ -21,6 +21,7 @@ from tokenshard.shards.encoding import encode_framed
 from tokenshard.sources.cache import SourceCache, in_waves
 from tokenshard.sources.files import (
     SLOW_SCAN,
+    FetchFiles,
     ScannedFile,
     SourceFile,
     stored_bytes,
@@ -38,15 +39,11 @@ def fit_in_jobs(cache: SourceCache, files: Sequence[SourceFile], range_size: int
 def first_pass(
     cache: SourceCache, spool: Spool, files: Sequence[SourceFile], threads: int | None
 ) -> list[Plan]:
-    """Return the tasks that fetch, scan and encode these files.
-
-    Unless `threads` is given, a job has one for each range's worth of its text.
-    """
+    """Return the tasks that fetch, scan and encode these files. `threads` overrides each job's."""
 
     def plans(wave: Sequence[SourceFile], stage: int) -> Iterator[Plan]:
-        usual = cache.range_bytes(sum(map(_text_bytes, wave)))
-        for own in cache.in_ranges(wave, _text_bytes):
-            worth = min(max(round(usual_text_bytes(own) / usual), 1), MOST_THREADS)
+        ranges, worth = cache.whole_files(wave, files, _text_bytes, MOST_THREADS)
+        for own in ranges:
             yield ScanAndEncode(spool, own, cache.span_bytes, threads or worth, stage)
 
     return in_waves(files, files, plans)
@@ -58,7 +55,7 @@ def _text_bytes(file: SourceFile) -> int:
 
 @dataclass(frozen=True)
 class ScanAndEncode(Plan):
-    rule = "encode"
+    rule, only_after = "encode", FetchFiles.rule
 
     spool: Spool
     files: list[SourceFile]

@@ -40,6 +40,8 @@ RANGE_BYTES = 512 * 2**20
 INLINE_BYTES = 2**30
 """A step scans up to this many bytes itself, instead of requesting a job to do it."""
 _MOST_SCAN_THREADS = 4
+_UNEVEN = 1.2
+"""How much larger than its share a range may be."""
 _MOST_WAVES, _LEAST_WAVE_BYTES = 8, 2**30
 _SPAN_BYTES = 16 * 2**20
 _SMALL_RANGE_BYTES = 128 * 2**20
@@ -176,6 +178,26 @@ class SourceCache:
             filled += size(item)
         return ranges
 
+    def whole_files(
+        self,
+        wave: Sequence[SourceFile],
+        files: Sequence[SourceFile],
+        size: Callable[[SourceFile], int],
+        most_threads: int,
+    ) -> tuple[list[list[SourceFile]], int]:
+        """Group one wave of `files` into ranges, and return those with the threads for each.
+
+        Files that do not divide evenly go into fewer ranges, which are given more threads.
+        """
+        smallest = sum(map(size, files)) // _MOST_RANGES
+        usual, threads = self.range_bytes(sum(map(size, wave)), smallest), 1
+        while True:
+            ranges = self.in_ranges(wave, size, smallest=usual * threads)
+            is_even = all(sum(map(size, own)) <= _UNEVEN * usual * threads for own in ranges)
+            if is_even or threads >= most_threads or self._build.settings.range_size:
+                return ranges, threads
+            threads *= 2
+
     def chunk_ranges(self, chunks: Iterable[Chunk], smallest: int = 0) -> list[list[Chunk]]:
         """Group chunks into ranges. A span stays whole, as does a file that is not seekable."""
         spans = by_span(chunks)
@@ -205,20 +227,24 @@ class SourceCache:
         missing = [file for file in {f.key: f for f in files}.values() if not self.is_ready(file)]
         unscanned = [file for file in missing if file.at_hand or not file.scanned()]
         size = stored_bytes(unscanned)
-        if not (self.in_job and size <= min(self.range_bytes(size), INLINE_BYTES)):
-            plans = in_waves(missing, unscanned, self._scans)
-        elif not (plans := in_waves(missing, [], self._scans)) and missing:
+        is_inline = self.in_job and size <= min(self.range_bytes(size), INLINE_BYTES)
+        scanning = partial(self._scans, unscanned)
+        if plans := in_waves(missing, [] if is_inline else unscanned, scanning):
+            raise Request(plans)
+        if missing:
             ScanFiles(unscanned, self.span_bytes).run(self._build.ledger, self._build.threads)
             self.require(missing)
-        if plans:
-            raise Request(plans)
 
-    def _scans(self, files: Sequence[SourceFile], stage: int) -> Iterator[Plan]:
-        """Several files are scanned side by side. One that fills two ranges is given threads."""
-        usual = self.range_bytes(stored_bytes(files))
-        for own in self.in_ranges(files, lambda file: file.listed.size):
-            threads = min(max(stored_bytes(own) // usual, 1), _MOST_SCAN_THREADS)
-            yield ScanFiles(own, self.span_bytes, threads, stage)
+    def _scans(
+        self, files: Sequence[SourceFile], wave: Sequence[SourceFile], stage: int
+    ) -> Iterator[Plan]:
+        ranges, threads = self.whole_files(wave, files, lambda f: f.listed.size, _MOST_SCAN_THREADS)
+        return (ScanFiles(own, self.span_bytes, threads, stage) for own in ranges)
+
+    def fetch(self, files: Iterable[SourceFile]) -> None:
+        """Raise `Request` unless these files are on this machine."""
+        if plans := in_waves(list(files), [], lambda *_: ()):
+            raise Request(plans)
 
     def perform(self, plans: Sequence[Plan]) -> None:
         """Run these plans in this job if they are quick, and else raise `Request` for them."""

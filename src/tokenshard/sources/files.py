@@ -249,7 +249,7 @@ def describe_files(named: Sequence[tuple[str, ScannedFile]]) -> storage.Json:
 
 @dataclass(frozen=True)
 class FetchFiles(Plan):
-    rule = "fetch"
+    rule = only_after = "fetch"
 
     files: list[SourceFile]
     space: int
@@ -269,7 +269,7 @@ class FetchFiles(Plan):
 
 @dataclass(frozen=True)
 class ScanFiles(Plan):
-    rule = "scan"
+    rule, only_after = "scan", FetchFiles.rule
 
     files: list[SourceFile]
     span_bytes: int

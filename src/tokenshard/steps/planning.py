@@ -14,6 +14,7 @@ from tokenshard.layout.spool import MOST_THREADS, EncodeRange
 from tokenshard.sources.cache import INLINE_BYTES, RANGE_BYTES
 from tokenshard.sources.checks import check_special_strings
 from tokenshard.sources.files import SLOW_SCAN
+from tokenshard.sources.groups import sampling_batches
 from tokenshard.steps.blend import Blend
 from tokenshard.steps.dataset import Dataset
 from tokenshard.steps.shard_set import ShardSet
@@ -57,8 +58,11 @@ class PlanRanges(ShardSetStep[Planned]):
     """Requests the files that are expected to be needed, and lists the ranges to encode."""
 
     rule = "plan"
-    comes_first = False
-    """Whether it runs before the corpus is checked."""
+    _comes_first = False
+
+    def come_first_if_possible(self) -> None:
+        """Run before the corpus is checked, if its files can then be read only once."""
+        self._comes_first = self.shards.defer_scans_to(self.with_tasks)
 
     def identity(self) -> object:
         """The files' content is left out, since no run takes the result of an earlier one."""
@@ -68,7 +72,7 @@ class PlanRanges(ShardSetStep[Planned]):
         return self._sources()
 
     def _sources(self) -> list[Work]:
-        return [self.shards.tokenizer.model] if self.comes_first else super()._sources()
+        return [self.shards.tokenizer.model] if self._comes_first else super()._sources()
 
     def outputs_intact(self, result: Planned) -> bool:
         """Return False, so that a run with an unfinished layout plans for what the spool lacks."""
@@ -77,12 +81,22 @@ class PlanRanges(ShardSetStep[Planned]):
     def run(self, threads: int) -> Planned:
         shards, spool = self.shards, self.shards.spool
         shards.check()
+        if shards.unread_files():
+            self._prepare_first_pass()
         for entry in shards.recipe.entries:
             files = shards.cache.files(entry)
             check_special_strings(shards.recipe, entry, files, spool.tokenizer.loaded)
         if unread := shards.unread_files():
             return Planned(self.issue(first_pass(shards.cache, spool, unread, self._threads)), True)
         return Planned(self.issue(self.ranges()), False)
+
+    def _prepare_first_pass(self) -> None:
+        """Request what shows most faults early: each source's first files, and those held out."""
+        cache, recipe = self.shards.cache, self.shards.recipe
+        trained = map(cache.files, recipe.trained_on.values())
+        cache.fetch(file for files in trained for file in sampling_batches(files)[0])
+        held = (each for phase in recipe.phases for each in phase.held_out if each.rule == "all")
+        cache.require(file for each in held for file in cache.files(each.entry))
 
     def ranges(self) -> list[Plan]:
         """Return the tasks that encode what the recipe is expected to need, and the spool lacks."""

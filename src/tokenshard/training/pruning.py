@@ -61,7 +61,7 @@ def count_uses(tokenizer: Tokenizer, documents: Documents, threads: int) -> list
     def count(batch: Batch) -> NDArray[np.int64]:
         encoded = tokenizer.encode_batch(batch)
         found = np.bincount(encoded.ids, minlength=tokenizer.vocab_size)
-        found[max(tokenizer.bos_id, 0)] -= len(batch)
+        found[tokenizer.placeholder] -= len(batch)
         return found
 
     progress = console.Progress("Counting tokens", documents.size)
