@@ -35,6 +35,7 @@ CONFIG = {
         "mix": BLEND,
         "curated": BLEND | {"dedup": "near", "decontaminate": ["items.jsonl"], "format": "olmo"},
         "shuffled": BLEND | {"where": "length(text) > 200", "shuffle": "full"},
+        "long": BLEND | {"min_tokens": 200, "parse_special": True},
         "weighted": BLEND | {"format": "megatron"},
     },
 }

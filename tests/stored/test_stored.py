@@ -17,6 +17,8 @@ from tokenshard.manifest.trainers import weights_by_tokens
 from tokenshard.verification.checks import verify
 
 ARCHIVES = sorted(path.name for path in Path(__file__).parent.glob("*.tar.xz"))
+EARLIER_DEFAULTS = ("format1.tar.xz", "format2.tar.xz")
+"""The archives to which `HELD_OUT_BY_HASH` and `FORMER_DEFAULTS` apply."""
 SHARD = r"(train|val|test)_.*\.bin$"
 STOP = r"data/\S+( \(and \d+ more\))?: an earlier release made this file, .*\n.*CHANGELOG\.md"
 UNLISTED = r"manifest\.json|.*/blend\.(weighted\.)?json|tokenizers/\w+/(tokenizer|tiktoken)[\w.]+"
@@ -65,7 +67,7 @@ def test_a_stored_build_verifies_opens_and_keeps_every_byte(project, archive):
     stamps, listed = project.stamps(), listed_files(project)
     del stamps["manifest.json"]
     for target, config in reversed(runs().items()):
-        name = Path(target).name
+        name = Path(target).name if archive in EARLIER_DEFAULTS else None
         if name in HELD_OUT_BY_HASH or name in FORMER_DEFAULTS:
             before = project.stamps()
             with pytest.raises(InputError, match=STOP):
