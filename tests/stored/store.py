@@ -16,11 +16,8 @@ from support.documents import jsonl, write
 from support.training import prose
 from support.workflow import Project
 
-BLEND = {
-    "tokenizer": "byte260",
-    "val_docs": 2,
-    "phases": [{"name": "one", "blend": "mix.json", "tokens": 3000}],
-}
+PHASE = {"name": "one", "blend": "mix.json", "tokens": 3000}
+BLEND = {"tokenizer": "byte260", "val_docs": 2, "phases": [PHASE]}
 CONFIG = {
     "docs": "a.jsonl",
     "num_val_docs": 3,
@@ -35,7 +32,7 @@ CONFIG = {
         "mix": BLEND,
         "curated": BLEND | {"dedup": "near", "decontaminate": ["items.jsonl"], "format": "olmo"},
         "shuffled": BLEND | {"where": "length(text) > 200", "shuffle": "full"},
-        "long": BLEND | {"min_tokens": 200, "parse_special": True},
+        "long": BLEND | {"parse_special": True, "phases": [PHASE | {"blend": "long.json"}]},
         "weighted": BLEND | {"format": "megatron"},
     },
 }
@@ -69,6 +66,7 @@ def main(archive):
             "b.jsonl": jsonl(prose(2, docs=30) + prose(2, docs=30)[10:15]),
             "items.jsonl": jsonl(prose(2, docs=30)[5:8]),
             "mix.json": json.dumps({"datasets": sources}).encode(),
+            "long.json": json.dumps({"datasets": [sources[1] | {"min_tokens": 200}]}).encode(),
             "ranks.tiktoken": ranks,
             "runs.json": json.dumps([(targets, CONFIG | own) for targets, own in RUNS]).encode(),
         }.items():

@@ -51,8 +51,10 @@ def listed_files(project):
     return {entry["name"]: entry["files"] for entry in entries}
 
 
-def assert_verifies_and_opens(project):
-    assert [each for each in verify(project.data, "a.jsonl") if each.status == "damaged"] == []
+def assert_verifies_and_opens(project, unstored=()):
+    """`unstored` are the folders whose blend.json, with its absolute paths, was left out."""
+    damaged = (each for each in verify(project.data, "a.jsonl") if each.status == "damaged")
+    assert [(each.subject, each.check) for each in damaged] == [(n, "prefixes") for n in unstored]
     manifest = project.manifest()
     for entry in manifest["datasets"]:
         assert len(open_dataset(project.data / entry["path"])) == entry["stats"]["tokens_train"]
@@ -63,7 +65,8 @@ def assert_verifies_and_opens(project):
 
 @pytest.mark.parametrize("archive", ARCHIVES)
 def test_a_stored_build_verifies_opens_and_keeps_every_byte(project, archive):
-    assert_verifies_and_opens(project)
+    megatron = ["datasets/fineweb10B_bpe300", "blends/weighted"]
+    assert_verifies_and_opens(project, [] if archive in EARLIER_DEFAULTS else megatron)
     stamps, listed = project.stamps(), listed_files(project)
     del stamps["manifest.json"]
     for target, config in reversed(runs().items()):
