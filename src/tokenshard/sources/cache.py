@@ -226,8 +226,8 @@ class SourceCache:
         """Make these files ready, or raise `Request` for the tasks that will."""
         missing = [file for file in {f.key: f for f in files}.values() if not self.is_ready(file)]
         unscanned = [file for file in missing if file.at_hand or not file.scanned()]
-        size = stored_bytes(unscanned)
-        is_inline = self.in_job and size <= min(self.range_bytes(size), INLINE_BYTES)
+        ranges = self.in_ranges(unscanned, lambda file: file.listed.size)
+        is_inline = self.in_job and len(ranges) <= 1 and stored_bytes(unscanned) <= INLINE_BYTES
         scanning = partial(self._scans, unscanned)
         if plans := in_waves(missing, [] if is_inline else unscanned, scanning):
             raise Request(plans)
