@@ -17,6 +17,8 @@ from pathlib import Path
 import measure
 from train import texts, tokenshard, write_documents
 
+PARITY = "parity={ratios: {other: 1}}"
+"""Compares the languages by bytes per token, as the library does."""
 SIGNS = {  # The first with three matches in a document's start names its language.
     "japanese": "[ぁ-ん]",
     "korean": "[가-힣]",
@@ -115,7 +117,7 @@ def parity(flags, folder):
     docs, model = write_languages(folder / "text", by_language(flags.input)), folder / "ours.json"
     options = ["--kind", "bpe", "--vocab-size", 32_768, "--threads", flags.threads]
     limits = {"cores": flags.threads, "repeats": flags.repeats}
-    ours = measure.run(tokenshard, docs, model, [*options, "--set", "parity={}"], **limits)
+    ours = measure.run(tokenshard, docs, model, [*options, "--set", PARITY], **limits)
     arguments = docs, 32_768 - 257, SUPERBPE_STAGE1
     theirs = measure.run(library_parity, *arguments, python=flags.peers, **limits)
     same = theirs.value == json.loads(model.read_bytes())["model"]["merges"]
@@ -141,7 +143,7 @@ def recipes(flags, folder):
         "bpe 8192": ("bpe", 8192, docs),
         "bpe": ("bpe", 32_768, docs),
         "bpe 131072": ("bpe", 131_072, docs),
-        "bpe, parity": ("bpe", 32_768, docs, "parity={}"),
+        "bpe, parity": ("bpe", 32_768, docs, PARITY),
         "superbpe": ("superbpe", 32_768, docs, "superword_pattern=authors"),
         "superbpe, marks": ("superbpe", 32_768, docs, "superword_pattern=marks"),
         "model + 4000 khmer": (
