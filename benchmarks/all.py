@@ -107,7 +107,7 @@ def main() -> None:
     parser.add_argument("models", type=Path)
     parser.add_argument("--only", nargs="*", choices=BENCHMARKS, default=BENCHMARKS)
     parser.add_argument("--results", type=Path, default=HERE.parent / "build/benchmarks")
-    parser.add_argument("--languages", default="2G", help="a size, or what languages.py wrote")
+    parser.add_argument("--languages", default="20G", help="a size, or what languages.py wrote")
     flags = parser.parse_args()
     places = {
         "mixed": flags.corpus / "docs_selected.jsonl",
