@@ -81,12 +81,12 @@ class PlanRanges(ShardSetStep[Planned]):
     def run(self, threads: int) -> Planned:
         shards, spool = self.shards, self.shards.spool
         shards.check()
-        if shards.unread_files():
+        if unread := shards.unread_files():
             self._prepare_first_pass()
         for entry in shards.recipe.entries:
             files = shards.cache.files(entry)
             check_special_strings(shards.recipe, entry, files, spool.tokenizer.loaded)
-        if unread := shards.unread_files():
+        if unread:
             return Planned(self.issue(first_pass(shards.cache, spool, unread, self._threads)), True)
         return Planned(self.issue(self.ranges()), False)
 
